@@ -1,0 +1,93 @@
+package control
+
+import (
+	"encoding/base64"
+	"log/slog"
+	"math"
+	"strings"
+	"time"
+	"unicode/utf8"
+)
+
+// Forever is the TTL that never runs out.
+const Forever = time.Duration(math.MaxInt64)
+
+// Size is a number of bytes or a share of the cache disk. At most one field is set.
+type Size struct {
+	Bytes   int64   `json:"bytes,omitempty"`
+	Percent float64 `json:"percent,omitempty"`
+}
+
+// CacheSpec is what a daemon is started with.
+type CacheSpec struct {
+	Dir     Path    `json:"dir"`            // absolute, with symbolic links resolved
+	Address Address `json:"address"`        // worked out once, while Dir could still be reached
+	Size    *Size   `json:"size,omitempty"` // nil: half the space open to us
+	MinFree Size    `json:"min_free"`
+}
+
+// Identity is who the origin sees.
+type Identity struct {
+	UID    uint32   `json:"uid"`
+	GID    uint32   `json:"gid"`
+	Groups []uint32 `json:"groups,omitempty"`
+}
+
+// MountSpec describes one mount. It does not change while the mount lives.
+type MountSpec struct {
+	ID     string `json:"id"`               // random; names the mount's folder in the cache directory
+	Origin Path   `json:"origin"`           // absolute, with symbolic links resolved
+	Point  Path   `json:"point"`            // absolute; empty when another program made the mount
+	Device string `json:"device,omitempty"` // "major:minor", as in mountinfo; empty when unknown
+
+	// OriginType and OriginInode (statfs's f_type, and the root's inode number) tell
+	// a remounted origin from the empty folder that it was mounted on.
+	OriginType  int64  `json:"origin_type"`
+	OriginInode uint64 `json:"origin_inode"`
+
+	// User is set when root mounts for someone else. Every origin call is made as that user.
+	User *Identity `json:"user,omitempty"`
+	// AllowOther says that the kernel lets every user in, so the daemon has to check. Root's
+	// own such mount acts as each caller. Any other admits its user and root alone.
+	AllowOther bool `json:"allow_other,omitempty"`
+	// OwnIDs shows every file as the daemon's user's: a user namespace maps no other owner.
+	OwnIDs bool `json:"own_ids,omitempty"`
+
+	ReadOnly      bool          `json:"read_only,omitempty"`
+	TTL           time.Duration `json:"ttl"`
+	Timeout       time.Duration `json:"timeout,omitempty"`
+	Atomic        []Path        `json:"atomic,omitempty"` // patterns for a file's own name
+	LocalLocks    bool          `json:"local_locks,omitempty"`
+	NoPassthrough bool          `json:"no_passthrough,omitempty"`
+
+	// Scratch, when set, makes this a scratch mount of that size over a private local Origin.
+	Scratch *Size `json:"scratch,omitempty"`
+
+	LogFile  Path       `json:"log_file,omitempty"` // absolute; empty: stagefs.log in the cache directory
+	LogLevel slog.Level `json:"log_level"`
+}
+
+// Path is a string of any bytes but NUL that survives JSON, which holds only UTF-8.
+type Path string
+
+const encodedMark = "\x00"
+
+// MarshalText leaves valid UTF-8 as it is.
+func (p Path) MarshalText() ([]byte, error) {
+	if utf8.ValidString(string(p)) && !strings.HasPrefix(string(p), encodedMark) {
+		return []byte(p), nil
+	}
+	return base64.StdEncoding.AppendEncode([]byte(encodedMark), []byte(p)), nil
+}
+
+// UnmarshalText undoes MarshalText.
+func (p *Path) UnmarshalText(text []byte) error {
+	encoded, marked := strings.CutPrefix(string(text), encodedMark)
+	if !marked {
+		*p = Path(text)
+		return nil
+	}
+	raw, err := base64.StdEncoding.DecodeString(encoded)
+	*p = Path(raw)
+	return err
+}
