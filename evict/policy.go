@@ -1,0 +1,101 @@
+package evict
+
+import "iter"
+
+// tick is a place in the order of a Policy's calls. The first is 1.
+type tick uint64
+
+// abandonedAt stands for the last use of an item that no live mount has used.
+const abandonedAt tick = 0
+
+// Item is something that may be evicted. The caller allocates it, and must not copy it while it
+// is tracked. The zero Item is not tracked.
+type Item[T any] struct {
+	Value T
+
+	prev, next *Item[T]
+	used       tick
+}
+
+// Claim says how recently used a victim may be. The zero Claim displaces abandoned items only.
+type Claim struct {
+	idleSince tick
+}
+
+// Policy orders items for eviction, and remembers misses. It is not safe for concurrent use.
+type Policy[T any] struct {
+	abandoned, live Item[T] // the heads of two rings, each with its oldest item next
+	tracked         int
+	now             tick
+	misses          history
+}
+
+// New returns a policy that tracks nothing.
+func New[T any]() *Policy[T] {
+	p := &Policy[T]{misses: newHistory()}
+	p.abandoned.prev, p.abandoned.next = &p.abandoned, &p.abandoned
+	p.live.prev, p.live.next = &p.live, &p.live
+	return p
+}
+
+// Use tracks the item as the one that a live mount used most recently.
+func (p *Policy[T]) Use(item *Item[T]) {
+	p.now++
+	p.track(item, &p.live, p.now)
+}
+
+// Abandon tracks an item that no live mount has used. It goes before all used items, and after
+// those abandoned earlier.
+func (p *Policy[T]) Abandon(item *Item[T]) {
+	if item.next == nil || item.used != abandonedAt {
+		p.track(item, &p.abandoned, abandonedAt)
+	}
+}
+
+// Remove stops tracking an item that is open, pinned or gone. It need not have been tracked.
+func (p *Policy[T]) Remove(item *Item[T]) {
+	if item.next == nil {
+		return
+	}
+	item.prev.next, item.next.prev = item.next, item.prev
+	item.prev, item.next = nil, nil
+	p.tracked--
+}
+
+// Miss records that what key stands for was wanted and not cached, and returns its claim to room.
+func (p *Policy[T]) Miss(key uint64) Claim {
+	p.now++
+	horizon := p.now
+	if oldest := p.live.next; oldest != &p.live {
+		horizon = oldest.used
+	}
+	return Claim{p.misses.note(key, p.now, horizon, p.tracked)}
+}
+
+// Now returns a claim that displaces anything last used before this call.
+func (p *Policy[T]) Now() Claim {
+	return Claim{p.now + 1}
+}
+
+// Victims yields the items that the claim may displace, in the order to evict them. The loop's
+// body may Remove the item it was given, and no other.
+func (p *Policy[T]) Victims(c Claim) iter.Seq[*Item[T]] {
+	return func(yield func(*Item[T]) bool) {
+		for _, head := range [...]*Item[T]{&p.abandoned, &p.live} {
+			for item := head.next; item != head && (item.used == abandonedAt || item.used < c.idleSince); {
+				next := item.next
+				if !yield(item) {
+					return
+				}
+				item = next
+			}
+		}
+	}
+}
+
+func (p *Policy[T]) track(item, head *Item[T], used tick) {
+	p.Remove(item)
+	item.prev, item.next, item.used = head.prev, head, used
+	head.prev.next, head.prev = item, item
+	p.tracked++
+}
