@@ -1,0 +1,111 @@
+package report
+
+import (
+	"fmt"
+	"io"
+	"strings"
+
+	"stagefs/internal/control"
+)
+
+// Text writes each cache with its mounts, for people.
+func Text(w io.Writer, statuses []control.Status) error {
+	var p page
+	if len(statuses) == 0 {
+		p.WriteString("Nothing is mounted.\n")
+	}
+	for _, s := range statuses {
+		p.cache(s.Cache, s.Daemon)
+		for _, m := range s.Mounts {
+			p.mount(m)
+		}
+		if s.Path != nil {
+			p.path(*s.Path)
+		}
+	}
+	_, err := io.WriteString(w, p.String())
+	return err
+}
+
+type page struct{ strings.Builder }
+
+func (p *page) heading(kind string, path control.Path) {
+	if p.Len() > 0 {
+		p.WriteString("\n")
+	}
+	fmt.Fprintf(p, "%s %s\n", kind, printable(path))
+}
+
+func (p *page) row(name string, parts ...string) {
+	fmt.Fprintf(p, "  %-10s %s\n", name, strings.Join(parts, ", "))
+}
+
+// note is a row that matters only when something has happened.
+func (p *page) note(name string, n int64, text string) {
+	if n > 0 {
+		p.row(name, text)
+	}
+}
+
+func (p *page) cache(c control.CacheStatus, d control.DaemonStatus) {
+	p.heading("Cache", c.Dir)
+	p.row("used", fmt.Sprintf("%s of %s (%s)", size(c.UsedBytes), size(c.LimitBytes), percent(c.UsedBytes, c.LimitBytes)),
+		count(c.Files, "file"), count(c.Evictions, "eviction"))
+	p.note("filling", c.Fills+c.ReservedBytes, count(c.Fills, "chunk")+", "+size(c.ReservedBytes)+" reserved")
+	p.note("scratch", c.ScratchBytes, size(c.ScratchBytes)+" reserved, outside the limit")
+	if c.Fault != "" {
+		p.row("fault", printable(c.Fault)+"; reads go to the origin")
+	}
+	if d.PID == 0 {
+		p.row("daemon", "not running")
+	} else {
+		p.row("daemon", fmt.Sprint("process ", d.PID), "version "+printable(d.Version))
+	}
+}
+
+func (p *page) mount(m control.MountStatus) {
+	point := m.Point
+	if point == "" {
+		point = "(made by another program)"
+	}
+	if s := m.Scratch; s != nil {
+		p.heading("Scratch", point)
+		p.row("used", size(s.UsedBytes)+" of "+size(s.LimitBytes), "peak "+size(s.PeakBytes))
+		p.note("refused", s.Refusals, count(s.Refusals, "call")+" at the limit; ask for more with --scratch")
+		return
+	}
+	p.heading("Mount", point)
+	p.row("origin", originParts(m)...)
+	p.row("reads", "hit rate "+percent(m.HitBytes, m.HitBytes+m.MissBytes),
+		size(m.HitBytes)+" from the cache", size(m.FetchedBytes)+" fetched")
+	p.note("not kept", m.BypassBytes, size(m.BypassBytes)+", for want of room; see --cache-size")
+	p.note("written", m.WrittenBytes, size(m.WrittenBytes))
+	p.row("files", count(m.Opens, "open"), fmt.Sprint(m.OpenFiles, " open now"))
+	p.note("links", m.EscapingLinks, count(m.EscapingLinks, "symbolic link")+" led out of the cache")
+	p.note("survived", m.Outages+m.Takeovers, count(m.Outages, "outage")+", "+count(m.Takeovers, "takeover"))
+	p.note("discarded", m.SavesDiscarded, count(m.SavesDiscarded, "save"))
+	for _, failure := range m.SaveErrors {
+		p.row("failed", printable(failure))
+	}
+}
+
+func originParts(m control.MountStatus) []string {
+	state := printable(m.OriginState)
+	if m.OriginError != "" {
+		state += " (" + printable(m.OriginError) + ")"
+	}
+	parts := []string{printable(m.Origin), state}
+	if m.ReadOnly {
+		parts = append(parts, "read-only")
+	}
+	if m.Passthrough {
+		parts = append(parts, "passthrough")
+	}
+	return parts
+}
+
+func (p *page) path(s control.PathStatus) {
+	p.heading("Path", s.Path)
+	p.row("cached", size(s.CachedBytes)+" in "+count(s.CachedFiles, "file"))
+	p.note("pinned", s.PinnedBytes, size(s.PinnedBytes))
+}
