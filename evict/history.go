@@ -34,10 +34,11 @@ type bucket [ways]record
 // Either only moves the moment at which something is admitted.
 type history struct {
 	buckets []bucket // a power of two of them
+	base    int      // baseRecords, which a test lowers
 }
 
 func newHistory() history {
-	return history{buckets: make([]bucket, 16)}
+	return history{buckets: make([]bucket, 16), base: baseRecords}
 }
 
 // note records a miss, and returns the earlier of the key's previous two, or 0. Every item has been
@@ -54,7 +55,7 @@ func (h *history) note(key uint64, now, horizon tick, tracked int) tick {
 	slot := oldest(b[:])
 	switch {
 	case slot.last() < horizon:
-	case 2*len(h.buckets)*ways <= max(baseRecords, 2*tracked):
+	case 2*len(h.buckets)*ways <= max(h.base, 2*tracked):
 		h.grow()
 		slot = oldest(h.bucket(hash)[:])
 	case mix(uint64(now))%stickyOdds != 0:
