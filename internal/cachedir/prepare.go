@@ -1,0 +1,140 @@
+package cachedir
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	format     = 1
+	formatName = "format"
+	mountsName = "mounts"
+	private    = 0o700
+)
+
+// Prepare makes the cache directory, or checks that the one there is ours to use. Symbolic
+// links in dir have been resolved already, so one found now is refused.
+func Prepare(dir string) error {
+	if err := os.MkdirAll(filepath.Dir(dir), 0o755); err != nil {
+		return failed(dir, err)
+	}
+	if err := os.Mkdir(dir, private); err != nil && !errors.Is(err, fs.ErrExist) {
+		return failed(dir, err)
+	}
+	top, err := openFolder(dir)
+	if err != nil {
+		if info, _ := os.Lstat(dir); info != nil && info.IsDir() && ownerOf(info) != os.Geteuid() {
+			return notOurs(dir, info)
+		}
+		return failed(dir, err)
+	}
+	defer func() { _ = top.Close() }()
+	info, err := top.Stat()
+	if err != nil {
+		return failed(dir, err)
+	}
+	if ownerOf(info) != os.Geteuid() {
+		return notOurs(dir, info)
+	}
+
+	found := readFormat(dir)
+	if found > format {
+		return refuse(dir, "a newer stagefs wrote it in format %d, and this one knows format %d", found, format)
+	}
+	if found != format || info.Mode().Perm() != private {
+		if err := checkContents(top, info.Mode().Perm(), found == format); err != nil {
+			return failed(dir, err)
+		}
+	}
+	if info.Mode().Perm() != private {
+		if err := top.Chmod(private); err != nil {
+			return failed(dir, err)
+		}
+	}
+	if found != format {
+		if err := writeFormat(dir); err != nil {
+			return failed(dir, err)
+		}
+	}
+	return nil
+}
+
+func notOurs(dir string, info fs.FileInfo) error {
+	return refuse(dir, "it is owned by another user (uid %d)", ownerOf(info))
+}
+
+func openFolder(path string) (*os.File, error) {
+	return os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
+}
+
+// checkContents keeps the daemon, which deletes what it does not recognise, out of a folder
+// of someone's files. A cache that a cleaner has partly wiped passes.
+func checkContents(top *os.File, mode fs.FileMode, marked bool) error {
+	for {
+		entries, err := top.ReadDir(64)
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		for _, entry := range entries {
+			info, err := entry.Info()
+			switch name := entry.Name(); {
+			case name == "lost+found" || err != nil:
+			case ownerOf(info) != os.Geteuid():
+				return fmt.Errorf("it holds %q, which is owned by another user (uid %d)", name, ownerOf(info))
+			// "data" and "index" are common names, but we would have made the folder private.
+			case !marked && (!ourName(name) || mode != private && name != formatName && !startedMeanwhile(top)):
+				return fmt.Errorf("it is not a stagefs cache, and it holds %q", name)
+			}
+		}
+	}
+}
+
+// startedMeanwhile notices another mount that has made the folder a cache since we looked.
+func startedMeanwhile(top *os.File) bool { return readFormat(top.Name()) == format }
+
+func ourName(name string) bool {
+	return name == formatName || name == mountsName || name == "data" || name == "index" ||
+		strings.HasPrefix(name, "stagefs.log")
+}
+
+// readFormat gives 0 for a file that is missing or damaged.
+func readFormat(dir string) int {
+	file, err := os.OpenFile(filepath.Join(dir, formatName), os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return 0
+	}
+	defer func() { _ = file.Close() }()
+	text, _ := io.ReadAll(io.LimitReader(file, 16))
+	number, err := strconv.ParseUint(strings.TrimSpace(string(text)), 10, 16)
+	if err != nil {
+		return 0
+	}
+	return int(number)
+}
+
+func writeFormat(dir string) error {
+	path := filepath.Join(dir, formatName)
+	if info, err := os.Lstat(path); err == nil && (!info.Mode().IsRegular() || info.Mode().Perm() != 0o600) {
+		_ = os.Remove(path)
+	}
+	// Without O_TRUNC, mounts that start together never empty what another has written.
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|unix.O_NOFOLLOW, 0o600)
+	if err != nil {
+		return err
+	}
+	n, err := fmt.Fprintln(file, format)
+	if err == nil {
+		err = file.Truncate(int64(n))
+	}
+	return errors.Join(err, file.Close())
+}

@@ -1,0 +1,64 @@
+package config
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"strings"
+	"unicode/utf16"
+
+	"golang.org/x/sys/unix"
+)
+
+const maxList = 1 << 30
+
+// ReadList reads paths, one to a line, and leaves out blank lines and those that start
+// with #. If the text holds NUL bytes, as from find -print0, those alone end a path.
+func ReadList(r io.Reader) ([]string, error) {
+	raw, err := decode(r, maxList)
+	if err != nil {
+		return nil, err
+	}
+	text, end := string(raw), "\n"
+	if strings.Contains(text, "\x00") {
+		end = "\x00"
+	} else if !strings.Contains(text, "\n") {
+		end = "\r"
+	}
+	var paths []string
+	number := 0
+	for line := range strings.SplitSeq(text, end) {
+		number++
+		if end != "\x00" {
+			line = strings.TrimRight(line, "\r")
+			if bare := strings.TrimSpace(line); bare == "" || bare[0] == '#' {
+				continue
+			}
+		}
+		if len(line) >= unix.PathMax {
+			return nil, fmt.Errorf("line %d is longer than a path can be (%d bytes)", number, unix.PathMax-1)
+		}
+		if line != "" {
+			paths = append(paths, line)
+		}
+	}
+	return paths, nil
+}
+
+func toUTF8(raw []byte) []byte {
+	var order binary.ByteOrder
+	switch {
+	case bytes.HasPrefix(raw, []byte{0xff, 0xfe}):
+		order = binary.LittleEndian
+	case bytes.HasPrefix(raw, []byte{0xfe, 0xff}):
+		order = binary.BigEndian
+	default:
+		return bytes.TrimPrefix(raw, []byte("\ufeff"))
+	}
+	units := make([]uint16, len(raw)/2-1)
+	for i := range units {
+		units[i] = order.Uint16(raw[2+2*i:])
+	}
+	return []byte(string(utf16.Decode(units)))
+}

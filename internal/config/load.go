@@ -1,0 +1,105 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/pflag"
+)
+
+// given is a setting's value as someone typed it.
+type given struct {
+	words []string
+	where string // such as "--ttl" or "ttl in /etc/stagefs.toml"
+	err   error  // what is wrong with it already
+}
+
+// flagValue only collects. Parsing waits for Load, so that a hook can outlive a bad value.
+type flagValue struct {
+	setting
+	words []string
+}
+
+func (v *flagValue) String() string { return strings.Join(v.words, " ") }
+
+func (v *flagValue) Set(text string) error {
+	if v.kind != kindList || text == "" {
+		v.words = nil
+	}
+	v.words = append(v.words, v.split(text)...)
+	return nil
+}
+
+func (v *flagValue) Type() string {
+	if v.kind == kindSwitch {
+		return "bool"
+	}
+	return "string"
+}
+
+// AddFlags gives a command the settings of some groups.
+func AddFlags(flags *pflag.FlagSet, groups Group) {
+	for _, s := range table {
+		if s.group&groups == 0 {
+			continue
+		}
+		flag := flags.VarPF(&flagValue{setting: s}, s.name, "", s.usage)
+		flag.DefValue = s.fallback
+		if s.kind == kindSwitch {
+			flag.NoOptDefVal = "true"
+		}
+	}
+}
+
+// Load works out the settings that AddFlags put in flags, once those are parsed. With an
+// error it still returns all that was right, and defaults for the rest.
+func Load(flags *pflag.FlagSet) (Settings, error) {
+	files := []string{"/etc/stagefs.toml"}
+	if dir, err := os.UserConfigDir(); err == nil {
+		files = append(files, filepath.Join(dir, "stagefs.toml"))
+	}
+	return load(flags, files)
+}
+
+// load takes files in rising order of precedence.
+func load(flags *pflag.FlagSet, files []string) (Settings, error) {
+	var problems []error
+	values := map[string]given{}
+	for _, file := range files {
+		problems = append(problems, readFile(file, values))
+	}
+	settings := Defaults()
+	flags.VisitAll(func(flag *pflag.Flag) {
+		s, ours := flag.Value.(*flagValue)
+		if !ours {
+			return
+		}
+		value, set := values[s.name]
+		if text, ok := os.LookupEnv(s.variable()); text != "" || ok && s.kind == kindList {
+			value, set = given{words: s.split(text), where: s.variable()}, true
+		}
+		if flag.Changed {
+			value, set = given{words: s.words, where: "--" + s.name}, true
+		}
+		if set && value.err == nil {
+			value.err = s.apply(&settings, value.words)
+		}
+		if value.err != nil {
+			problems = append(problems, fmt.Errorf("bad value %s for %s: %w", quote(strings.Join(value.words, " ")), value.where, value.err))
+		}
+	})
+	return settings, errors.Join(problems...)
+}
+
+// quote shows someone's text in a message, whatever it holds.
+func quote(text string) string {
+	const most = 200
+	if len(text) > most {
+		return strconv.Quote(text[:most]) + "..."
+	}
+	return strconv.Quote(text)
+}

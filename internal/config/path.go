@@ -1,0 +1,62 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/user"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"stagefs/internal/mounts"
+)
+
+func parsePath(text string) (string, error) {
+	if strings.ContainsRune(text, 0) {
+		return "", errors.New("a path cannot hold a NUL byte")
+	}
+	// Shells leave the tilde in --cache-dir=~/x alone.
+	if text == "~" || strings.HasPrefix(text, "~/") {
+		home, err := os.UserHomeDir()
+		if err != nil {
+			return "", err
+		}
+		text = home + text[1:]
+	}
+	return mounts.Abs(text)
+}
+
+// expand fills in the variables of a path from a config file, so that one line in
+// /etc/stagefs.toml can give each user a cache.
+func expand(path string) (string, error) {
+	var err error
+	path = os.Expand(path, func(name string) string {
+		value := lookup(name)
+		if value == "" {
+			err = fmt.Errorf("$%s is not set", name)
+		}
+		return value
+	})
+	if err == nil && !filepath.IsAbs(path) && !strings.HasPrefix(path, "~/") {
+		err = errors.New("a path in a config file starts with / or ~/")
+	}
+	return path, err
+}
+
+// lookup knows UID and USER even in a scheduler's hook, which has neither.
+func lookup(name string) string {
+	switch value := os.Getenv(name); {
+	case name == "$":
+		return "$"
+	case name == "UID":
+		return strconv.Itoa(os.Geteuid())
+	case name == "USER" && value == "":
+		if me, err := user.LookupId(strconv.Itoa(os.Geteuid())); err == nil {
+			return me.Username
+		}
+		return ""
+	default:
+		return value
+	}
+}

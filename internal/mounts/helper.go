@@ -1,0 +1,93 @@
+package mounts
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Helper finds the setuid program that mounts for a plain user. The system's comes before
+// PATH, where a conda environment may have put a copy that is not setuid.
+func Helper() (string, error) {
+	for _, dir := range []string{"/usr/bin/", "/bin/", ""} {
+		for _, name := range []string{"fusermount3", "fusermount"} {
+			if path, err := exec.LookPath(dir + name); err == nil {
+				return path, nil
+			}
+		}
+	}
+	return "", fmt.Errorf("%w: fusermount3 is not installed. Ask for the fuse3 package, or use `stagefs run`", ErrNoFUSE)
+}
+
+func mountWithHelper(point string, o Options) (int, error) {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return -1, err
+	}
+	defer func() { _ = unix.Close(pair[0]) }()
+	theirs := os.NewFile(uintptr(pair[1]), "fusermount3's socket")
+
+	source := strings.NewReplacer(`\`, `\\`, `,`, `\,`).Replace(o.Source)
+	options := append(o.access(), "nosuid", "nodev", "subtype="+subtype, "fsname="+source)
+	if o.ReadOnly {
+		options = append(options, "ro")
+	}
+	err = runHelper([]*os.File{theirs}, "-o", strings.Join(options, ","), "--", point)
+	_ = theirs.Close()
+	if err == nil {
+		return receiveDevice(pair[0])
+	}
+	if denied := unix.Access(devicePath, unix.R_OK|unix.W_OK); denied != nil {
+		return -1, noDevice(denied)
+	}
+	return -1, err
+}
+
+func receiveDevice(socket int) (int, error) {
+	rights := make([]byte, unix.CmsgSpace(4))
+	_, n, _, _, err := unix.Recvmsg(socket, make([]byte, 1), rights, unix.MSG_CMSG_CLOEXEC|unix.MSG_DONTWAIT)
+	if err == nil {
+		if parts, _ := unix.ParseSocketControlMessage(rights[:n]); len(parts) == 1 {
+			if fds, _ := unix.ParseUnixRights(&parts[0]); len(fds) == 1 {
+				return fds[0], nil
+			}
+		}
+	}
+	return -1, errors.Join(errors.New("fusermount3 sent no descriptor"), err)
+}
+
+func unmountWithHelper(point string, lazy bool) error {
+	mode := "-u"
+	if lazy {
+		mode = "-uz"
+	}
+	err := runHelper(nil, mode, "--", point)
+	// Its exit status is 1 whatever the cause, so only its words tell.
+	if err != nil && strings.HasSuffix(err.Error(), "busy") {
+		return unix.EBUSY
+	}
+	return err
+}
+
+func runHelper(files []*os.File, arguments ...string) error {
+	helper, err := Helper()
+	if err != nil {
+		return err
+	}
+	command := exec.Command(helper, arguments...)
+	command.Dir = "/"
+	command.Env = []string{"_FUSE_COMMFD=3", "LC_ALL=C"}
+	command.ExtraFiles = files
+	output, err := command.CombinedOutput()
+	if err == nil {
+		return nil
+	}
+	if said := strings.TrimSpace(string(output)); said != "" {
+		return errors.New(said)
+	}
+	return fmt.Errorf("%s: %w", helper, err)
+}
