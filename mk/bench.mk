@@ -1,0 +1,10 @@
+# make bench [SECTIONS='speed scale'] [SCALE=0.1]; see docs/performance.md.
+
+SCALE ?= 1
+
+.PHONY: bench
+
+bench: need-go
+	@test/need.sh fusermount3:fuse3
+	CGO_ENABLED=0 go build -o bin/ ./test/bench
+	bin/bench -scale $(SCALE) $(SECTIONS)

@@ -1,0 +1,44 @@
+package main
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+func TestEverySectionHasItsPlaceAndARerunReplacesOnlyThat(t *testing.T) {
+	original, err := os.ReadFile(filepath.Join("..", "..", performancePage))
+	if err != nil {
+		t.Fatal(err)
+	}
+	page := filepath.Join(t.TempDir(), "page.md")
+	if err := os.WriteFile(page, original, 0o644); err != nil {
+		t.Fatal(err)
+	}
+	for _, run := range []string{"first run", "second run"} {
+		for _, s := range sections {
+			if err := replaceBetweenMarkers(page, s.name, run+"\n"); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+	got, _ := os.ReadFile(page)
+	if text := string(got); strings.Contains(text, "first run") || strings.Count(text, "second run") != len(sections) ||
+		strings.Count(text, "\n#") != strings.Count(string(original), "\n#") {
+		t.Errorf("the page became:\n%s", got)
+	}
+	if replaceBetweenMarkers(page, "unknown", "") == nil {
+		t.Error("a section without markers was dropped in silence")
+	}
+}
+
+func TestAFigureBeyondItsTargetIsAMiss(t *testing.T) {
+	var r results
+	r.atMost("slow", 1.26, 1.25, times)
+	r.atMost("quick", 1.25, 1.25, times)
+	r.atLeast("few", 0.9, 1, times)
+	if text := r.markdown(); r.met != 1 || strings.Count(text, "MISS") != 2 {
+		t.Errorf("%d met:\n%s", r.met, text)
+	}
+}

@@ -1,0 +1,172 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// cell is one kind of work ("cold stream") done by one subject.
+type cell struct{ row, subject string }
+
+// speeds holds times in seconds. Those that were paired with the local disk have a ratio too.
+type speeds struct{ took, overLocal map[cell]float64 }
+
+var (
+	coldRows   = []string{"cold stream", "cold mmap", "cold small", "cold write"}
+	cachedRows = []string{
+		"disk stream", "disk small", "warm stream", "warm random", "warm mmap", "warm small", "warm walk",
+	}
+)
+
+// speedTargets has the most that a subject's time may be, as a multiple of the reference's.
+var speedTargets = []struct {
+	rows, subjects, reference string
+	most                      float64
+}{
+	{"cold stream,cold mmap", "root,user", "link", 1.5},
+	{"cold small", "root,user", "origin", 0.6},
+	{"cold write", "root,user", "origin", 1.2},
+	{"disk stream,warm stream,warm random,warm mmap", "root", "local", 1.25},
+	{"disk stream", "user", "local", 2.5},
+	{"warm stream", "user", "local", 2},
+	{"warm random", "user", "local", 1.4},
+	{"warm small", "root,user", "local", 5.5},
+	{"warm small", "frozen", "local", 1.5},
+	{"warm walk", "root,user", "local", 1.6},
+	{"cold stream,cold mmap,cold small", "user", "rclone", 0.6},
+	{"disk stream,disk small", "user", "rclone", 0.3},
+	{"warm stream,warm random,warm mmap,warm small,warm walk", "user", "rclone", 0.1},
+}
+
+func speed(b *bench) {
+	big, small := b.putBig(), b.putSmall()
+	b.settle()
+	s := speeds{map[cell]float64{}, map[cell]float64{}}
+	for _, row := range coldRows[:2] {
+		s.took[cell{row, "link"}] = float64(big) / (linkMBs * 1e6)
+	}
+	for _, row := range coldRows {
+		s.took[cell{row, "origin"}] = repeat(func() float64 {
+			defer b.removeCheckpoint()
+			return workload(b.Node, pattern(row), b.Origin)
+		})
+	}
+	rclone := b.rcloneName()
+	if rclone != "" {
+		s.measure(b, "rclone", b.rclone("off"), coldRows[:3]) // Its close returns before the data is on the origin.
+	}
+	s.measure(b, "frozen", b.stagefs(b.user, "--read-only", "--ttl=forever"), nil)
+	s.measure(b, "root", b.stagefs(b.Node, "--ttl=1h"), coldRows)
+	s.measure(b, "user", b.stagefs(b.user, "--ttl=1h"), coldRows)
+
+	s.tabulate(b, rclone)
+	s.judge(b)
+	s.present(b, rclone, big, small)
+}
+
+func pattern(row string) string { return strings.Fields(row)[1] }
+
+func (b *bench) removeCheckpoint() { b.Must(os.RemoveAll(filepath.Join(b.Backing, "model.ckpt"))) }
+
+func (s speeds) measure(b *bench, name string, cache subject, cold []string) {
+	for _, row := range cold {
+		s.took[cell{row, name}] = repeat(func() float64 {
+			defer b.removeCheckpoint()
+			defer cache.mount()()
+			return workload(cache.as, pattern(row), b.Mnt)
+		})
+	}
+	defer cache.mount()()
+	b.Network(instant)
+	for _, filling := range []string{"stream", "small", "walk"} {
+		workload(cache.as, filling, b.Mnt)
+	}
+	b.Network(network)
+	for _, row := range cachedRows {
+		// The disk rows come first, and each leaves in memory only what it read.
+		if row == "warm stream" {
+			workload(cache.as, "stream", b.Mnt)
+			workload(b.Node, "stream", b.Backing)
+		}
+		p := compare(func() float64 {
+			if strings.HasPrefix(row, "disk") {
+				b.dropPages(cache.as, b.Mnt, b.Cache, b.Backing)
+			}
+			return workload(cache.as, pattern(row), b.Mnt)
+		}, func() float64 { return workload(b.Node, pattern(row), b.Backing) })
+		s.took[cell{row, name}], s.overLocal[cell{row, name}] = p.subject, p.ratio
+		s.took[cell{row, "local"}] = p.reference
+	}
+}
+
+func (s speeds) text(c cell) string {
+	if took, measured := s.took[c]; measured {
+		return duration(took)
+	}
+	return "-"
+}
+
+func (s speeds) tabulate(b *bench, rclone string) {
+	subjects := []string{"link", "origin", "local", "root", "user", "frozen"}
+	b.row(append([]string{"Work"}, subjects...)...)
+	if rclone != "" {
+		subjects, b.figures[0] = append(subjects, "rclone"), append(b.figures[0], rclone)
+	}
+	for _, row := range append(coldRows, cachedRows...) {
+		cells := []string{row}
+		for _, subject := range subjects {
+			cells = append(cells, s.text(cell{row, subject}))
+		}
+		b.row(cells...)
+	}
+}
+
+func (s speeds) judge(b *bench) {
+	for _, target := range speedTargets {
+		for row := range strings.SplitSeq(target.rows, ",") {
+			for subject := range strings.SplitSeq(target.subjects, ",") {
+				reference, measured := s.took[cell{row, target.reference}]
+				ratio := s.took[cell{row, subject}] / reference
+				if target.reference == "local" {
+					ratio = s.overLocal[cell{row, subject}]
+				}
+				if measured {
+					b.atMost(fmt.Sprintf("%s: %s / %s", row, subject, target.reference), ratio, target.most, times)
+				}
+			}
+		}
+	}
+}
+
+// present makes the chart and the README's table, which show the same few rows.
+func (s speeds) present(b *bench, rclone string, big, small int) {
+	shards, files := amount(big)+" of shards", count(small)+" small files"
+	columns := []struct{ subject, label, colour string }{
+		{"origin", "Origin", "#8c959f"}, {"rclone", rclone, "#d4a72c"}, {"user", "stagefs", "#0969da"},
+		{"root", "stagefs as root", "#54aeff"}, {"local", "Local disk", "#57606a"},
+	}
+	headline := table{{"Time to read"}}
+	var groups []group
+	for i, row := range []struct{ name, title string }{
+		{"cold stream", shards + ", first pass"}, {"warm stream", shards + ", cached"},
+		{"cold small", files + ", first pass"}, {"warm small", files + ", cached"},
+	} {
+		cells, g := []string{row.title}, group{title: row.title}
+		for _, column := range columns {
+			c := cell{row.name, column.subject}
+			if column.label == "" {
+				continue
+			}
+			if i == 0 {
+				headline[0] = append(headline[0], column.label)
+			}
+			if cells = append(cells, s.text(c)); s.took[c] > 0 {
+				g.bars = append(g.bars, bar{column.label, column.colour, s.took[c]})
+			}
+		}
+		headline, groups = append(headline, cells), append(groups, g)
+	}
+	b.headline, b.chart = headline.String(), chart(groups)
+}
