@@ -1,0 +1,141 @@
+package origin
+
+import (
+	"errors"
+	"math"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/internal/descriptor"
+)
+
+// Attr is what stat says, kept small because there is one for every known file.
+type Attr struct {
+	Ino                 uint64
+	Size, Blocks        int64
+	Atime, Mtime, Ctime int64 // nanoseconds since 1970
+	Mode, Nlink         uint32
+	UID, GID            uint32
+	Rdev, Dev           uint32
+}
+
+// Kind is the S_IFMT part of the mode.
+func (a Attr) Kind() uint32 { return a.Mode & unix.S_IFMT }
+
+// IsDir reports whether it is a directory.
+func (a Attr) IsDir() bool { return a.Kind() == unix.S_IFDIR }
+
+// IsRegular reports whether it is a regular file.
+func (a Attr) IsRegular() bool { return a.Kind() == unix.S_IFREG }
+
+// SameFile leaves Dev out, because that changes when the origin is mounted again.
+func (a Attr) SameFile(b Attr) bool { return a.Ino == b.Ino && a.Kind() == b.Kind() }
+
+// SameVersion reports whether nothing shows a change between a and b.
+func (a Attr) SameVersion(b Attr) bool {
+	return a.SameFile(b) && a.Size == b.Size && a.Mtime == b.Mtime && a.Ctime == b.Ctime
+}
+
+func fstat(fd int) (Attr, error) { return statAt(fd, "") }
+
+func statAt(dir int, name string) (Attr, error) {
+	var st unix.Stat_t
+	if err := unix.Fstatat(dir, name, &st, unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW); err != nil {
+		return Attr{}, err
+	}
+	return Attr{
+		Ino: st.Ino, Size: st.Size, Blocks: st.Blocks,
+		Atime: nanoseconds(st.Atim), Mtime: nanoseconds(st.Mtim), Ctime: nanoseconds(st.Ctim),
+		Mode: st.Mode, Nlink: uint32(st.Nlink), UID: st.Uid, GID: st.Gid, Rdev: uint32(st.Rdev), Dev: uint32(st.Dev),
+	}, nil
+}
+
+// nanoseconds saturates outside the years 1678 to 2262.
+func nanoseconds(t unix.Timespec) int64 {
+	const most = math.MaxInt64/1_000_000_000 - 1
+	return max(-most, min(most, t.Sec))*1e9 + t.Nsec
+}
+
+// Stat is lstat.
+func (o *Origin) Stat(c Caller, t Target) (Attr, error) { return ask(o, c, reads, t, fstat) }
+
+// StatFS describes the file system that holds the target.
+func (o *Origin) StatFS(c Caller, t Target) (unix.Statfs_t, error) {
+	return ask(o, c, reads, t, func(fd int) (fs unix.Statfs_t, err error) {
+		err = unix.Fstatfs(fd, &fs)
+		return fs, err
+	})
+}
+
+// Access asks the origin whether the caller may use the target as mask says.
+func (o *Origin) Access(c Caller, t Target, mask uint32) error {
+	_, err := ask(o, c, reads, t, func(fd int) (Attr, error) {
+		if c.As == nil {
+			return Attr{}, unix.Faccessat(unix.AT_FDCWD, descriptor.Path(fd), mask, 0)
+		}
+		err := unix.Faccessat2(unix.AT_FDCWD, descriptor.Path(fd), mask, unix.AT_EACCESS)
+		if !errors.Is(err, unix.ENOSYS) {
+			return Attr{}, err
+		}
+		// Before Linux 5.8, access can only judge the real user, who is root.
+		attr, err := fstat(fd)
+		if err == nil && !c.As.Permits(attr, mask) {
+			err = unix.EACCES
+		}
+		return attr, err
+	})
+	return err
+}
+
+// Readlink returns where a symbolic link points.
+func (o *Origin) Readlink(c Caller, t Target) ([]byte, error) {
+	return ask(o, c, reads, t, func(fd int) ([]byte, error) {
+		buf := make([]byte, unix.PathMax)
+		n, err := unix.Readlinkat(fd, "", buf)
+		return buf[:max(n, 0)], err
+	})
+}
+
+// Change lists attributes to set; a nil field is left alone.
+type Change struct {
+	Mode, UID, GID *uint32
+	Size           *int64
+	Times          *[2]unix.Timespec // access and modification, as for utimensat
+}
+
+// SetAttr makes the change and returns the attributes after it.
+func (o *Origin) SetAttr(c Caller, t Target, change Change) (Attr, error) {
+	return ask(o, c, changes, t, func(fd int) (Attr, error) {
+		if err := change.apply(fd, t.File != nil && t.File.Writable()); err != nil {
+			return Attr{}, err
+		}
+		return fstat(fd)
+	})
+}
+
+func (c Change) apply(fd int, writable bool) (err error) {
+	if c.UID != nil || c.GID != nil {
+		err = unix.Fchownat(fd, "", idOrSame(c.UID), idOrSame(c.GID), unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW)
+	}
+	if err == nil && c.Mode != nil {
+		err = unix.Chmod(descriptor.Path(fd), *c.Mode)
+	}
+	if err == nil && c.Size != nil {
+		if writable { // An open file may be truncated whatever its mode is by now.
+			err = unix.Ftruncate(fd, *c.Size)
+		} else {
+			err = unix.Truncate(descriptor.Path(fd), *c.Size)
+		}
+	}
+	if err == nil && c.Times != nil {
+		err = unix.UtimesNanoAt(unix.AT_FDCWD, descriptor.Path(fd), c.Times[:], 0)
+	}
+	return err
+}
+
+func idOrSame(id *uint32) int {
+	if id == nil {
+		return -1
+	}
+	return int(*id)
+}

@@ -1,0 +1,219 @@
+package origin
+
+import (
+	"errors"
+	"syscall"
+	"time"
+)
+
+const (
+	patience    = 2 * time.Second  // how long a silent origin passes for a slow one
+	retryPeriod = 15 * time.Minute // for errors, when no timeout is set
+	tick        = 100 * time.Millisecond
+	quickTries  = 3
+)
+
+// Caller says for whom a call is made, and how long it may wait.
+type Caller struct {
+	As *Identity // nil: the daemon's own user
+	// Dying is polled while waiting. Once it is true the call gives EINTR.
+	Dying func() bool
+	// Impatient callers have an older answer to fall back on, and get ErrUnavailable.
+	Impatient bool
+	// Repeat says that the same change may have been made already, by a daemon that died.
+	Repeat bool
+}
+
+// effect says what it means to repeat a call.
+type effect int
+
+const (
+	reads   effect = iota // harmless
+	changes               // must not overtake an earlier try that is still running
+	syncs                 // its error is the only report of lost data
+)
+
+// operation is one call. run gets the root, and whether an earlier try may have taken effect.
+type operation[T any] struct {
+	effect  effect
+	run     func(root int, again bool) (T, error)
+	discard func(T) // frees a result that nobody waited for
+}
+
+type outcome[T any] struct {
+	value T
+	err   error
+}
+
+var errRemounted = errors.New("the origin was opened anew")
+
+// call runs op until it has an answer that the caller should see.
+func call[T any](o *Origin, c Caller, op operation[T]) (T, error) {
+	var none T
+	w := waiter{origin: o, caller: c, effect: op.effect, start: time.Now()}
+	again := c.Repeat
+	for tries, pause := 1, 5*time.Millisecond; ; tries, pause = tries+1, min(2*pause, 5*tick) {
+		if c.Impatient && o.Down() != nil {
+			return none, ErrUnavailable
+		}
+		value, err := attempt(&w, op, again)
+		if err == nil || w.gaveUp || o.config.Local {
+			return value, err
+		}
+		switch {
+		case errors.Is(err, errRemounted):
+			continue
+		case op.effect == syncs && !errors.Is(err, syscall.ENOTCONN):
+			return none, err
+		case unreachable(err):
+			o.fail(err)
+			again = true
+		case !doubtful(err):
+			return none, err
+		case tries >= quickTries && !w.originIsAtFault():
+			return none, err
+		}
+		if o.config.Timeout == 0 && time.Since(w.start) > retryPeriod {
+			return none, syscall.EIO
+		}
+		if err := w.sleep(pause); err != nil {
+			return none, err
+		}
+	}
+}
+
+// do is call for an operation without a result.
+func do(o *Origin, c Caller, e effect, run func(root int, again bool) error) error {
+	_, err := call(o, c, operation[struct{}]{effect: e, run: func(root int, again bool) (struct{}, error) {
+		return struct{}{}, run(root, again)
+	}})
+	return err
+}
+
+func attempt[T any](w *waiter, op operation[T], again bool) (T, error) {
+	var none T
+	w.remount = w.origin.remount.Load()
+	root, slots := w.origin.link()
+	if root == nil {
+		w.gaveUp = true
+		return none, syscall.EIO
+	}
+	as := w.caller.As
+	run := func() (out outcome[T]) {
+		defer root.Release()
+		out.err = as.act(func() (err error) {
+			// Signals, Go's own among them, interrupt calls on a FUSE origin.
+			for {
+				if out.value, err = op.run(root.N, again); !errors.Is(err, syscall.EINTR) {
+					return err
+				}
+			}
+		})
+		return out
+	}
+	if w.origin.config.Local {
+		out := run()
+		return out.value, out.err
+	}
+
+	ticker := time.NewTicker(tick)
+	defer ticker.Stop()
+	done, abandoned := make(chan outcome[T]), make(chan struct{})
+	for queue := slots; ; {
+		select {
+		case queue <- struct{}{}:
+			queue = nil
+			go func() {
+				out := run()
+				<-slots
+				select {
+				case done <- out:
+				case <-abandoned:
+					if out.err == nil && op.discard != nil {
+						op.discard(out.value)
+					}
+				}
+			}()
+		case out := <-done:
+			return out.value, out.err
+		case <-ticker.C:
+			if err := w.check(queue == nil); err != nil {
+				if close(abandoned); queue != nil {
+					root.Release()
+				}
+				return none, err
+			}
+		}
+	}
+}
+
+// waiter is one caller's wait, over all its tries.
+type waiter struct {
+	origin  *Origin
+	caller  Caller
+	effect  effect
+	start   time.Time
+	remount uint32
+	gaveUp  bool
+}
+
+// check says why the wait should end, if it should.
+func (w *waiter) check(running bool) error {
+	o, waited := w.origin, time.Since(w.start)
+	if o.remount.Load() != w.remount && (w.effect == reads || !running) {
+		return errRemounted
+	}
+	// A long fsync is no outage, so a second opinion decides.
+	if waited > patience/2 {
+		o.checkOn()
+	}
+	var err error
+	switch down := o.Down() != nil; {
+	case o.isClosed():
+		err = syscall.EIO
+	case w.caller.Impatient && (down || waited > patience):
+		err = ErrUnavailable
+	case w.caller.Dying != nil && w.caller.Dying():
+		err = syscall.EINTR
+	case o.config.Timeout > 0 && waited > o.config.Timeout && (down || w.effect != syncs):
+		err = syscall.EIO
+	}
+	w.gaveUp = err != nil
+	return err
+}
+
+func (w *waiter) sleep(pause time.Duration) error {
+	for end := time.Now().Add(pause); time.Now().Before(end); time.Sleep(min(pause, tick)) {
+		if err := w.check(false); errors.Is(err, errRemounted) {
+			break
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// originIsAtFault tells a soft mount's outage, where every call gives EIO, from one bad file.
+func (w *waiter) originIsAtFault() bool {
+	select {
+	case <-w.origin.checkOn().done:
+	case <-time.After(patience):
+	}
+	return w.origin.Down() != nil || w.origin.remount.Load() != w.remount
+}
+
+func unreachable(err error) bool {
+	var errno syscall.Errno
+	errors.As(err, &errno)
+	switch errno {
+	case syscall.ENOTCONN, syscall.ETIMEDOUT, syscall.ESHUTDOWN, syscall.ECONNABORTED, syscall.ECONNRESET,
+		syscall.ECONNREFUSED, syscall.EHOSTDOWN, syscall.EHOSTUNREACH, syscall.ENETDOWN, syscall.ENETUNREACH,
+		syscall.ENETRESET, syscall.ECOMM, syscall.ENOLINK:
+		return true
+	}
+	return false
+}
+
+func doubtful(err error) bool {
+	return errors.Is(err, syscall.EIO) || errors.Is(err, syscall.ESTALE) || errors.Is(err, syscall.EREMOTEIO)
+}

@@ -1,0 +1,232 @@
+package origin
+
+import (
+	"errors"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/internal/descriptor"
+)
+
+// openFlags are those of a program's flags that the origin should see.
+const openFlags = unix.O_ACCMODE | unix.O_CREAT | unix.O_EXCL | unix.O_TRUNC | unix.O_APPEND |
+	unix.O_SYNC | unix.O_DSYNC | unix.O_TMPFILE
+
+// File is one file on the origin. Its descriptor is opened again when a reader's has been
+// dropped, or when the origin has been remounted, provided that it is still the same file.
+type File struct {
+	origin *Origin
+	flags  int
+	ino    uint64
+	locate func() (string, bool) // its present path, if it has one
+	cell   descriptor.Cell
+
+	opening sync.Mutex // so that parallel reads open it once
+	writing sync.Mutex // guards the descriptor's O_APPEND flag and offset
+
+	mu      sync.Mutex
+	remount uint32 // the origin's, when the descriptor was opened
+	closed  bool
+}
+
+// Known returns a File for an inode, which is opened only if it is used.
+func (o *Origin) Known(ino uint64, flags int, locate func() (string, bool)) *File {
+	f := &File{
+		origin: o, flags: flags & openFlags &^ (unix.O_CREAT | unix.O_EXCL | unix.O_TRUNC | unix.O_TMPFILE),
+		ino: ino, locate: locate, remount: o.remount.Load(),
+	}
+	if f.Writable() {
+		f.cell.Pin()
+	}
+	return f
+}
+
+// Adopt takes over a descriptor of the file, which is then never dropped.
+func (f *File) Adopt(n int) {
+	f.cell.Pin()
+	f.keep(descriptor.New(n)).Release()
+}
+
+// Follow tells the file how to learn its path. Call it before sharing the file.
+func (f *File) Follow(locate func() (string, bool)) { f.locate = locate }
+
+// Opened is a file and its attributes. On NFS those are fresh only just after an open.
+type Opened struct {
+	File *File
+	Attr Attr
+}
+
+// Open opens or creates the target. A target that is an open file is opened anew.
+func (o *Origin) Open(c Caller, t Target, flags int, mode Mode) (Opened, error) {
+	e := reads
+	if flags&(unix.O_CREAT|unix.O_TRUNC) != 0 {
+		e = changes
+	}
+	return call(o, c, operation[Opened]{
+		effect:  e,
+		discard: func(got Opened) { got.File.Close() },
+		run: func(root int, again bool) (Opened, error) {
+			n, err := t.open(root, flags&openFlags, mode, again)
+			if err != nil {
+				return Opened{}, err
+			}
+			fd := descriptor.New(n)
+			defer fd.Release()
+			attr, err := fstat(n)
+			if err != nil {
+				return Opened{}, err
+			}
+			f := o.Known(attr.Ino, flags, func() (string, bool) { return t.Path, t.File == nil })
+			f.keep(fd)
+			return Opened{f, attr}, nil
+		},
+	})
+}
+
+func (t Target) open(root, flags int, mode Mode, again bool) (n int, err error) {
+	if again {
+		flags &^= unix.O_EXCL
+	}
+	flags |= unix.O_NONBLOCK // A FIFO that has taken the file's place must not hang a worker.
+	for {
+		if t.File == nil {
+			err = mode.apply(func(bits uint32) error {
+				n, err = open(root, t.Path, flags, bits)
+				return err
+			})
+		} else {
+			err = t.File.with(root, func(fd int) error {
+				n, err = unix.Open(descriptor.Path(fd), flags|unix.O_CLOEXEC, 0)
+				return err
+			})
+		}
+		if !errors.Is(err, unix.EWOULDBLOCK) || flags&unix.O_NONBLOCK == 0 {
+			return n, err
+		}
+		flags &^= unix.O_NONBLOCK // A lease is being broken, which is worth the wait.
+	}
+}
+
+// Writable reports whether the file was opened for writing.
+func (f *File) Writable() bool { return f.flags&unix.O_ACCMODE != unix.O_RDONLY }
+
+// keep stores fd for later calls, and returns it.
+func (f *File) keep(fd *descriptor.FD) *descriptor.FD {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if !f.closed {
+		f.cell.Set(fd)
+		f.remount = f.origin.remount.Load()
+	}
+	return fd
+}
+
+// current returns the descriptor, held, unless it has to be opened again.
+func (f *File) current() *descriptor.FD {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.remount != f.origin.remount.Load() {
+		return nil
+	}
+	return f.cell.Get()
+}
+
+func (f *File) with(root int, use func(fd int) error) (err error) {
+	fd := f.current()
+	if fd == nil {
+		if fd, err = f.reopen(root); err != nil {
+			return err
+		}
+	}
+	defer fd.Release()
+	return use(fd.N)
+}
+
+func (f *File) reopen(root int) (*descriptor.FD, error) {
+	// Whoever holds the lock may be stuck on a mount that has been replaced, so do not wait long.
+	for range 100 {
+		if f.opening.TryLock() {
+			defer f.opening.Unlock()
+			break
+		}
+		time.Sleep(200 * time.Microsecond)
+	}
+	for tried := ""; ; time.Sleep(10 * time.Millisecond) {
+		if fd := f.current(); fd != nil {
+			return fd, nil
+		}
+		// The path may be just changing, by a rename through the mount.
+		path, ok := f.locate()
+		if !ok || path == tried {
+			return nil, ErrChanged
+		}
+		tried = path
+		n, err := Target{Path: path}.open(root, f.flags, Mode{}, false)
+		if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		fd := descriptor.New(n)
+		attr, err := fstat(n)
+		if err == nil && attr.Ino == f.ino {
+			return f.keep(fd), nil
+		}
+		if fd.Release(); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// IsOpen reports whether the file has a descriptor just now.
+func (f *File) IsOpen() bool {
+	fd := f.current()
+	if fd != nil {
+		fd.Release()
+	}
+	return fd != nil
+}
+
+// Pin opens the file if need be, never drops its descriptor again, and shows it to share.
+func (f *File) Pin(c Caller, share func(fd int)) error {
+	f.cell.Pin()
+	if fd := f.current(); fd != nil {
+		defer fd.Release()
+		share(fd.N)
+		return nil
+	}
+	return do(f.origin, c, reads, func(root int, _ bool) error {
+		return f.with(root, func(fd int) error { share(fd); return nil })
+	})
+}
+
+// Rest drops a reader's descriptor until it is needed again.
+func (f *File) Rest() {
+	fd := f.cell.Take()
+	if fd == nil {
+		return
+	}
+	if f.origin.config.Local {
+		fd.Release()
+		return
+	}
+	// Wait a little, so that an unlink which follows does not find the file open.
+	done := make(chan struct{})
+	go func() { fd.Release(); close(done) }()
+	if f.origin.Down() == nil {
+		select {
+		case <-done:
+		case <-time.After(tick):
+		}
+	}
+}
+
+// Close lets go of the file. Errors of writing come from Flush.
+func (f *File) Close() {
+	f.mu.Lock()
+	f.closed = true
+	f.mu.Unlock()
+	f.Rest()
+}

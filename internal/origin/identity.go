@@ -1,0 +1,86 @@
+package origin
+
+import (
+	"os"
+	"runtime"
+	"slices"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// Identity is a user for root to act as.
+type Identity struct {
+	UID, GID uint32
+	Groups   []int
+}
+
+var ownGroups = sync.OnceValues(unix.Getgroups)
+
+// act runs f on a thread that the file system takes for id. A nil id is the daemon itself.
+func (id *Identity) act(f func() error) error {
+	if id == nil {
+		return f()
+	}
+	groups, err := ownGroups()
+	if err != nil {
+		return err
+	}
+	runtime.LockOSThread()
+	if err = become(int(id.UID), int(id.GID), id.Groups); err == nil {
+		err = f()
+	}
+	// A thread that cannot change back stays locked, and ends with its goroutine.
+	if become(os.Geteuid(), os.Getegid(), groups) == nil {
+		runtime.UnlockOSThread()
+	}
+	return err
+}
+
+func become(uid, gid int, groups []int) error {
+	if err := unix.Setgroups(groups); err != nil {
+		return err
+	}
+	_, _ = unix.SetfsgidRetGid(gid)
+	_, _ = unix.SetfsuidRetUid(uid)
+	// These calls report no failure, only the id before them.
+	if now, _ := unix.SetfsuidRetUid(uid); now != uid {
+		return unix.EPERM
+	}
+	return nil
+}
+
+// Permits judges an access mask by mode bits alone, for when the origin cannot be asked.
+func (id *Identity) Permits(attr Attr, mask uint32) bool {
+	if id == nil {
+		groups, _ := ownGroups()
+		id = &Identity{uint32(os.Geteuid()), uint32(os.Getegid()), groups}
+	}
+	bits := attr.Mode
+	switch {
+	case id.UID == 0:
+		return mask&unix.X_OK == 0 || attr.IsDir() || bits&0o111 != 0
+	case id.UID == attr.UID:
+		bits >>= 6
+	case id.GID == attr.GID || slices.Contains(id.Groups, int(attr.GID)):
+		bits >>= 3
+	}
+	return bits&mask == mask
+}
+
+// Mode is the mode that a program asked for in a new file, and its umask.
+type Mode struct{ Bits, Umask uint32 }
+
+// apply runs create under the umask. The origin has to apply it, because a default ACL overrides it.
+func (m Mode) apply(create func(bits uint32) error) error {
+	if m.Bits&m.Umask == 0 {
+		return create(m.Bits)
+	}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	if unix.Unshare(unix.CLONE_FS) != nil {
+		return create(m.Bits &^ m.Umask)
+	}
+	defer unix.Umask(unix.Umask(int(m.Umask)))
+	return create(m.Bits)
+}

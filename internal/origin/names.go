@@ -1,0 +1,85 @@
+package origin
+
+import (
+	"errors"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/internal/descriptor"
+)
+
+// makeName runs create and returns the attributes of what it made.
+func (o *Origin) makeName(c Caller, path string, create func(root, dir int, name string) error) (Attr, error) {
+	return call(o, c, operation[Attr]{effect: changes, run: func(root int, again bool) (attr Attr, err error) {
+		err = inParent(root, path, func(dir int, name string) error {
+			if err := create(root, dir, name); err != nil && (!again || !errors.Is(err, unix.EEXIST)) {
+				return err
+			}
+			attr, err = statAt(dir, name)
+			return err
+		})
+		return attr, err
+	}})
+}
+
+// Mkdir makes a directory.
+func (o *Origin) Mkdir(c Caller, path string, mode Mode) (Attr, error) {
+	return o.makeName(c, path, func(_, dir int, name string) error {
+		return mode.apply(func(bits uint32) error { return unix.Mkdirat(dir, name, bits) })
+	})
+}
+
+// Mknod makes a FIFO, socket, device or empty file.
+func (o *Origin) Mknod(c Caller, path string, mode Mode, rdev uint32) (Attr, error) {
+	return o.makeName(c, path, func(_, dir int, name string) error {
+		return mode.apply(func(bits uint32) error { return unix.Mknodat(dir, name, bits, int(rdev)) })
+	})
+}
+
+// Symlink makes a symbolic link.
+func (o *Origin) Symlink(c Caller, path, target string) (Attr, error) {
+	return o.makeName(c, path, func(_, dir int, name string) error { return unix.Symlinkat(target, dir, name) })
+}
+
+// Link gives the target another name.
+func (o *Origin) Link(c Caller, t Target, path string) (Attr, error) {
+	return o.makeName(c, path, func(root, dir int, name string) error {
+		return t.with(root, func(fd int) error {
+			return unix.Linkat(unix.AT_FDCWD, descriptor.Path(fd), dir, name, unix.AT_SYMLINK_FOLLOW)
+		})
+	})
+}
+
+// Remove is unlinkat.
+func (o *Origin) Remove(c Caller, path string, flags int) error {
+	return do(o, c, changes, func(root int, again bool) error {
+		err := inParent(root, path, func(dir int, name string) error { return unix.Unlinkat(dir, name, flags) })
+		if again && errors.Is(err, unix.ENOENT) {
+			return nil
+		}
+		return err
+	})
+}
+
+// Rename is renameat2. The inode number of the file that moves tells a repeat whether it has.
+func (o *Origin) Rename(c Caller, from, to string, flags uint, ino uint64) error {
+	return do(o, c, changes, func(root int, again bool) error {
+		return inParent(root, from, func(fromDir int, fromName string) error {
+			return inParent(root, to, func(toDir int, toName string) error {
+				if again {
+					if there, err := statAt(toDir, toName); err == nil && there.Ino == ino {
+						return nil
+					}
+				}
+				if flags == 0 {
+					return unix.Renameat(fromDir, fromName, toDir, toName)
+				}
+				err := unix.Renameat2(fromDir, fromName, toDir, toName, flags)
+				if errors.Is(err, unix.ENOSYS) {
+					return unix.EINVAL
+				}
+				return err
+			})
+		})
+	})
+}

@@ -1,0 +1,76 @@
+package origin
+
+import (
+	"errors"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"stagefs/internal/descriptor"
+)
+
+// workers is how many calls may be in the kernel at once, for each mount.
+const workers = 128
+
+var (
+	// ErrUnavailable is what an impatient caller gets instead of waiting for the origin.
+	ErrUnavailable = errors.New("the origin does not answer")
+	// ErrChanged means that a path no longer leads to the file that it led to.
+	ErrChanged = errors.New("the file was replaced on the origin")
+)
+
+// Config describes an origin.
+type Config struct {
+	Root    int    // a descriptor of its root, which the Origin takes over
+	Path    string // where to look for it after a remount
+	Type    int64  // statfs's f_type, by which it is recognised there
+	Inode   uint64 // the root's inode number, likewise
+	Local   bool   // a local disk: calls neither hang nor are repeated
+	Timeout time.Duration
+	As      *Identity // who checks on it during an outage
+	Log     *slog.Logger
+}
+
+// Origin is one directory tree on network storage.
+type Origin struct {
+	config  Config
+	closed  chan struct{}
+	remount atomic.Uint32 // counts the times that the root was opened anew
+	outage  atomic.Pointer[outage]
+	outages atomic.Int64
+
+	mu    sync.Mutex
+	root  *descriptor.FD // nil once closed
+	slots chan struct{}  // a token for each running call; new after a remount
+	probe *probe         // the one in progress
+}
+
+// New makes no call on the origin, so it works during an outage.
+func New(config Config) *Origin {
+	return &Origin{
+		config: config, closed: make(chan struct{}),
+		root: descriptor.New(config.Root), slots: make(chan struct{}, workers),
+	}
+}
+
+// Close fails the calls that are waiting, and lets go of the root.
+func (o *Origin) Close() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.root != nil {
+		close(o.closed)
+		o.root.Release()
+		o.root = nil
+	}
+}
+
+// link returns the root, held for the caller, or nil once closed.
+func (o *Origin) link() (*descriptor.FD, chan struct{}) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.root == nil {
+		return nil, nil
+	}
+	return o.root.Hold(), o.slots
+}
