@@ -1,0 +1,258 @@
+package cache
+
+import (
+	"errors"
+	"io"
+	"os"
+	"path"
+	"strconv"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/internal/descriptor"
+)
+
+// WholeSize is the least size of a copy that is given out as a descriptor; see [Reader.Whole].
+const WholeSize = 4 << 20
+
+// shelves is the number of directories that the files are spread over.
+const shelves = 16
+
+var (
+	errTampered = errors.New("it was changed by another program")
+	errNoDir    = errors.New("the cache directory is gone")
+)
+
+func shelfName(shelf uint64) string { return "data/" + strconv.FormatUint(shelf, 16) }
+
+func fileName(id uint64) string { return shelfName(id%shelves) + "/" + strconv.FormatUint(id, 16) }
+
+// stamp is the mtime that we give an entry's file after every write. It lies in the past, so
+// any other program's write moves it, however coarse the clock.
+func stamp(id uint64) unix.Timespec { return unix.Timespec{Sec: int64(id/1e6) - 2} }
+
+// inDir runs f with the cache directory.
+func (c *Cache) inDir(f func(dir int) error) error {
+	c.mu.Lock()
+	dir := c.dir
+	if dir == nil {
+		c.mu.Unlock()
+		return errNoDir
+	}
+	dir.Hold()
+	c.mu.Unlock()
+	defer dir.Release()
+	return f(dir.N)
+}
+
+func (c *Cache) openFile(id uint64, flags int) (fd int, err error) {
+	flags |= unix.O_CLOEXEC | unix.O_NOFOLLOW
+	name := fileName(id)
+	err = c.inDir(func(dir int) error {
+		fd, err = unix.Openat(dir, name, flags, 0o600)
+		if errors.Is(err, unix.ENOENT) && flags&unix.O_CREAT != 0 {
+			for _, parent := range []string{"data", path.Dir(name)} {
+				if err := unix.Mkdirat(dir, parent, 0o700); err != nil && !errors.Is(err, unix.EEXIST) {
+					return err
+				}
+			}
+			fd, err = unix.Openat(dir, name, flags, 0o600)
+		}
+		return err
+	})
+	return fd, err
+}
+
+func (c *Cache) unlink(id uint64) error {
+	err := c.inDir(func(dir int) error { return unix.Unlinkat(dir, fileName(id), 0) })
+	if errors.Is(err, unix.ENOENT) || errors.Is(err, errNoDir) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.EISDIR) {
+		return nil
+	}
+	return err
+}
+
+// checked returns a held entry's file if it is as we left it. The caller holds use.writing.
+func (c *Cache) checked(e *entry, u *use) (*descriptor.FD, error) {
+	c.mu.Lock()
+	complete, ctime := e.partial == nil, e.ctime
+	c.mu.Unlock()
+	fd := u.file.Get()
+	if fd == nil {
+		flags := unix.O_RDWR
+		if complete {
+			flags = unix.O_RDONLY
+		}
+		n, err := c.openFile(e.id, flags)
+		if err != nil {
+			return nil, err
+		}
+		fd = descriptor.New(n)
+		u.file.Set(fd)
+	}
+	var st unix.Stat_t
+	err := unix.Fstat(fd.N, &st)
+	if err == nil && (st.Mtim != stamp(e.id) || st.Nlink == 0 ||
+		complete && (st.Size != e.version.Size || st.Ctim.Nano() != ctime)) {
+		err = errTampered
+	}
+	if err != nil {
+		fd.Release()
+		return nil, err
+	}
+	return fd, nil
+}
+
+// readable is checked for a reader, which treats any failure as a miss.
+func (c *Cache) readable(it *item, u *use) *descriptor.FD {
+	u.writing.RLock()
+	fd, err := c.checked(&it.Value, u)
+	u.writing.RUnlock()
+	if err != nil && !passing(err) {
+		c.condemn(it, err)
+	}
+	return fd
+}
+
+// passing errors are no fault of the disk or the file.
+func passing(err error) bool {
+	return errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) || errors.Is(err, unix.ENOMEM) || errors.Is(err, unix.EINTR)
+}
+
+// modify changes a held entry's file, making it if need be, and stamps it. done, if any, runs
+// before anyone can look at the file again.
+func (c *Cache) modify(it *item, change func(fd int) error, done func(fd int) error) error {
+	e := &it.Value
+	c.mu.Lock()
+	u := e.use
+	c.mu.Unlock()
+	u.writing.Lock()
+	defer u.writing.Unlock()
+	var fd *descriptor.FD
+	var err error
+	if u.created {
+		fd, err = c.checked(e, u)
+	} else {
+		fd, err = c.create(e, u)
+	}
+	if err != nil {
+		return err
+	}
+	defer fd.Release()
+	if err = errors.Join(change(fd.N), restamp(fd.N, e.id)); err != nil || done == nil {
+		return err
+	}
+	return done(fd.N)
+}
+
+func (c *Cache) create(e *entry, u *use) (*descriptor.FD, error) {
+	n, err := c.openFile(e.id, unix.O_RDWR|unix.O_CREAT|unix.O_EXCL)
+	if err != nil {
+		return nil, err
+	}
+	fd := descriptor.New(n)
+	u.file.Set(fd)
+	u.created = true
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.ledger.add(e)
+	return fd, nil
+}
+
+func (c *Cache) allocate(it *item, chunk int64) error {
+	return c.modify(it, func(fd int) error {
+		err := unix.Fallocate(fd, unix.FALLOC_FL_KEEP_SIZE, chunk*ChunkSize, it.Value.chunkLength(chunk))
+		if errors.Is(err, unix.EOPNOTSUPP) { // Then a full disk shows at the write, which is also no error.
+			return nil
+		}
+		return err
+	}, nil)
+}
+
+func (c *Cache) deallocate(it *item, chunk int64) {
+	c.mu.Lock()
+	onDisk := it.Value.onDisk
+	c.mu.Unlock()
+	if onDisk {
+		_ = c.modify(it, func(fd int) error { return punch(fd, &it.Value, chunk, chunk+1) }, nil)
+	}
+}
+
+// punch frees the chunks from first up to end. ext4 ignores a hole past the end of a file, so
+// the file grows first.
+func punch(fd int, e *entry, first, end int64) error {
+	var st unix.Stat_t
+	err := unix.Fstat(fd, &st)
+	if size := min(end*ChunkSize, e.version.Size); err == nil && st.Size < size {
+		err = unix.Ftruncate(fd, size)
+	}
+	if err != nil {
+		return err
+	}
+	return unix.Fallocate(fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, first*ChunkSize, (end-first)*ChunkSize)
+}
+
+func restamp(fd int, id uint64) error {
+	times := [2]unix.Timespec{{Nsec: unix.UTIME_OMIT}, stamp(id)}
+	// x/sys has no futimens, and its stand-ins take a detour through /proc.
+	if _, _, errno := unix.Syscall6(unix.SYS_UTIMENSAT, uintptr(fd), 0, uintptr(unsafe.Pointer(&times)), 0, 0, 0); errno != 0 {
+		return errno
+	}
+	return nil
+}
+
+// store writes a chunk into its room.
+func (r *reservation) store(data []byte) error {
+	return r.cache.modify(r.item, func(fd int) error {
+		n, err := unix.Pwrite(fd, data, r.chunk*ChunkSize)
+		if err == nil && n < len(data) {
+			return unix.ENOSPC
+		}
+		return err
+	}, func(fd int) error {
+		var st unix.Stat_t
+		err := unix.Fstat(fd, &st)
+		if err == nil {
+			r.commit(st.Ctim.Nano())
+		}
+		return err
+	})
+}
+
+// writeFailed decides whether an error is about one file, about room, or about the disk.
+func (c *Cache) writeFailed(it *item, err error) {
+	c.mu.Lock()
+	onDisk := it.Value.onDisk
+	c.mu.Unlock()
+	switch {
+	case passing(err) || errors.Is(err, unix.EFBIG):
+	case errors.Is(err, errTampered) || onDisk && errors.Is(err, unix.ENOENT):
+		c.condemn(it, err)
+	default:
+		c.setFault(err)
+	}
+}
+
+func readFull(fd int, dest []byte, off int64) error {
+	n, err := unix.Pread(fd, dest, off)
+	if err == nil && n < len(dest) {
+		return io.ErrUnexpectedEOF
+	}
+	return err
+}
+
+// isMapped reports whether an idle entry's file is still open in the kernel. A passthrough
+// mapping outlives its handle and keeps its blocks; a write lease is refused while it lasts.
+// The caller holds mu.
+func (c *Cache) isMapped(e *entry) bool {
+	if e.partial != nil || e.version.Size < WholeSize || c.dir == nil || os.Geteuid() != 0 {
+		return false
+	}
+	fd, err := unix.Openat(c.dir.N, fileName(e.id), unix.O_RDONLY|unix.O_CLOEXEC|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(fd)
+	_, err = unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_WRLCK)
+	return errors.Is(err, unix.EAGAIN)
+}
