@@ -29,7 +29,7 @@ var programs = sync.OnceValues(func() (dir string, err error) {
 	if built, err = sharedFolder("stagefs-bin-"); err != nil {
 		return "", err
 	}
-	if err := build(false, "stagefs/test/slowstore", "stagefs/test/workload"); err != nil || Bare() {
+	if err := build(false, "stagefs/test/slowstore", "stagefs/test/workload", "stagefs/test/load/loadgen"); err != nil || Bare() {
 		return built, err
 	}
 	return built, build(Race(), "stagefs/cmd/stagefs")

@@ -23,6 +23,6 @@
 // With CI=true a skip is a failure. Go cannot tell that a test depends on the program it
 // builds, so pass -count=1. Two more variables are read:
 //
-//	NODE_BIN=DIR   use the stagefs, slowstore and workload in DIR; build nothing
+//	NODE_BIN=DIR   use the stagefs, slowstore, workload and loadgen in DIR; build nothing
 //	NODE_BARE=1    Mount binds the bare origin, to check a test itself
 package node
