@@ -1,0 +1,17 @@
+.PHONY: test-vm soak fuzz
+
+# Debian's own kernel and NFS server, under QEMU. TESTFLAGS=-test.run=Locks picks tests.
+test-vm: need-go
+	test/vm/run $(TESTFLAGS)
+
+SEED ?= 1
+KILLS ?= 200
+soak: need-go
+	@test/need.sh fusermount3:fuse3 mkfs.ext4:e2fsprogs
+	go test -count=1 -v -timeout=0 $(TESTFLAGS) ./test/soak -args -seed=$(SEED) -kills=$(KILLS)
+
+FUZZTIME ?= 10s
+fuzz: need-go
+	@set -e; grep -rHo --include='*_test.go' '^func Fuzz[A-Za-z0-9]*' . | while IFS=': ' read -r file _ name; do \
+		echo "$$name"; go test -run='^$$' -fuzz="^$$name\$$" -fuzztime=$(FUZZTIME) "$$(dirname "$$file")"; \
+	done
