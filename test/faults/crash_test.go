@@ -1,0 +1,151 @@
+package faults
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/internal/control"
+	"stagefs/test/load"
+	"stagefs/test/node"
+)
+
+// Each script runs once for every call that it makes on the origin. The daemon is killed in that
+// call, which the origin then carries out although nobody is left to hear the answer.
+func TestAKillInAnyOriginCallChangesNoResult(t *testing.T) {
+	t.Parallel()
+	for name, script := range map[string]string{
+		"append":   "exec >> old; echo one; echo two",
+		"create":   "set -C; echo one > new",
+		"truncate": "echo one > old; echo two >> old",
+		"save":     "dd if=old of=model.pt status=none",
+		"new save": "dd if=old of=new.pt conv=excl status=none",
+		"mkdir":    "mkdir new; rmdir empty",
+		"link":     "ln old hard; ln -s old soft",
+		"rename":   "mv old new; mv new model.pt",
+		"unlink":   "exec < old; rm old; cat",
+		"refusal":  "! mkdir empty 2> /dev/null && ! unlink missing 2> /dev/null && ! ln old model.pt 2> /dev/null",
+	} {
+		t.Run(name, func(t *testing.T) {
+			node.Run(t, func(n *node.Node) { killInEveryCall(n, script) })
+		})
+	}
+}
+
+func killInEveryCall(n *node.Node, script string) {
+	const (
+		prepare = "mkdir $1 $1/empty; echo old > $1/old; echo checkpoint > $1/model.pt"
+		survey  = "find . -printf '%p %y %n %l\n' | sort; grep -r '' . | sort"
+	)
+	plain := n.Folder("plain")
+	n.Sh(plain, prepare, "0")
+	want := n.Sh(plain+"/0", script) + n.Sh(plain+"/0", survey)
+
+	n.Mount()
+	for step := int64(1); ; step++ {
+		folder := fmt.Sprint(step)
+		n.Sh(n.Backing, prepare, folder)
+		n.Sh(n.Path(folder), "true")
+		held := n.Network(nil)["calls"] + step
+		n.Network(node.Net{"hold_call": int(held)})
+		var output strings.Builder
+		command := n.Command("sh", "-ec", `cd "$0"; `+script, n.Path(folder))
+		command.Stdout, command.Stderr = &output, &output
+		running := start(n, command)
+		reached := func() bool { return n.Network(nil)["calls"] >= held }
+		n.Eventually("the call is reached", func() bool { return reached() || running.ended() })
+		if !reached() {
+			expect(n, step > 2, "the script made only %d calls", step-1)
+			n.Network(healthy)
+			return
+		}
+		load.ReplaceDaemon(n, unix.SIGKILL)
+		n.Network(healthy)
+		err := running.wait()
+		expect(n, err == nil, "after a kill in call %d: %v: %s", step, err, &output)
+		n.Eventually("no file is open", func() bool { return n.MountStatus().OpenFiles == 0 })
+		for _, view := range []string{n.Backing, n.Mnt} {
+			got := output.String() + n.Sh(filepath.Join(view, folder), survey)
+			expect(n, got == want, "after a kill in call %d, %s has\n%s\nwant\n%s", step, view, got, want)
+		}
+	}
+}
+
+// Such a daemon does not die until the origin answers, and keeps its lock and its sockets until then.
+func TestADaemonThatIsStuckOnTheOriginIsReplacedAllTheSame(t *testing.T) {
+	acrossTakeovers(t, func(n *node.Node, replace func()) {
+		cached := mixedFiles(n, "warm")
+		n.Put("cold", 100)
+		other := n.Neighbour()
+		other.Cache = n.Cache
+		warm(n.Mount(), cached...)
+		stop(n) // Makes the copies durable.
+		warm(n.Mount(), cached...)
+		other.Mount()
+
+		n.Network(hung)
+		cold := begin(n, func() error { return n.Verify("cold") })
+		awaitOrigin(n, control.OriginDown)
+		replace()
+		warm(other, cached...)
+		n.Must(begin(n, func() error { return n.Verify(cached...) }).wait())
+		n.Network(healthy)
+		n.Must(cold.wait())
+		n.Eventually("one daemon is left", func() bool { return len(processes("daemon")) == 1 })
+	})
+}
+
+func TestAnAppendThatHangsThroughTakeoversLandsOnce(t *testing.T) {
+	acrossTakeovers(t, func(n *node.Node, replace func()) {
+		n.Mount()
+		log := n.Open(n.Path("train.log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND)
+		write(n, log, "one\n")
+		n.Network(hung)
+		appending := begin(n, func() error { _, err := log.WriteString("two\n"); return err })
+		awaitOrigin(n, control.OriginDown)
+		replace()
+		n.Network(healthy)
+		n.Must(appending.wait())
+		write(n, log, "three\n")
+		n.Must(log.Close())
+		expectBytes(n, "the log", n.Read(filepath.Join(n.Backing, "train.log")), []byte("one\ntwo\nthree\n"))
+	})
+}
+
+// The kernel has sent its one interrupt to the daemon that is now gone.
+func TestACallerStaysKillableAcrossATakeover(t *testing.T) {
+	acrossTakeovers(t, func(n *node.Node, replace func()) {
+		n.Put("cold", 100)
+		n.Mount()
+		n.Network(disconnected)
+		reader := n.Child(stubbornReader.Name, n.Path("cold"))
+		reading := start(n, reader)
+		awaitBlocked(n, reader)
+		n.Must(reader.Process.Signal(unix.SIGTERM))
+		replace()
+		n.Must(reader.Process.Kill())
+		n.Eventually("the reader dies", reading.ended)
+	})
+}
+
+func TestDaemonsThatAreKilledAsTheyStartLoseNothing(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		n.Dataset("data", 4, 2*node.MiB)
+		n.Mount()
+		job := load.On(n)
+		killed := map[int]bool{}
+		n.Eventually("eight daemons are killed", func() bool {
+			for _, pid := range processes("daemon") {
+				killed[pid] = true
+				_ = unix.Kill(pid, unix.SIGKILL) // It may be dead already.
+			}
+			return len(killed) >= 8
+		})
+		job.Progress()
+		job.Finish()
+	})
+}

@@ -1,0 +1,183 @@
+package faults
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/test/load"
+	"stagefs/test/node"
+)
+
+// mixedFiles makes a small file, one of a few chunks, and one large enough for passthrough.
+func mixedFiles(n *node.Node, folder string) []string {
+	return slices.Concat(n.Dataset(folder+"/small", 1, 5000), n.Dataset(folder+"/medium", 1, 3*node.MiB/2),
+		n.Dataset(folder+"/large", 1, 4*node.MiB))
+}
+
+// sly damage keeps the size and puts the modification time back, as `rsync --inplace` would.
+var sly = load.Damage{Name: "overwritten with its time kept", Apply: func(path string, size int64) error {
+	info, err := os.Stat(path)
+	if err != nil {
+		return err
+	}
+	if err := os.WriteFile(path, node.Random(int(size)), 0); err != nil {
+		return err
+	}
+	return os.Chtimes(path, time.Time{}, info.ModTime())
+}}
+
+func damage(n *node.Node, how load.Damage, part string) {
+	n.T().Helper()
+	n.T().Logf("%s: %s", part, how.Name)
+	expect(n, how.Under(filepath.Join(n.Cache, part)) > 0, "there is nothing in %q to damage", part)
+}
+
+func stop(n *node.Node) {
+	n.T().Helper()
+	n.Unmount()
+	n.WaitForNoProcesses()
+}
+
+// expectNoOrphans shows that whatever the cache forgot, its blocks came back.
+func expectNoOrphans(n *node.Node) {
+	n.T().Helper()
+	n.Eventually("clean leaves no data", func() bool {
+		n.Stagefs("clean")
+		return n.Sh(n.Cache, "find . -path './data/*' -type f") == ""
+	})
+}
+
+func TestDamageBetweenMountsCostsOnlyAFetch(t *testing.T) {
+	t.Parallel()
+	for _, part := range []string{"data", "index", "format", "."} {
+		t.Run(part, func(t *testing.T) {
+			node.Run(t, func(n *node.Node) {
+				names := mixedFiles(n, "train")
+				warm(n.Mount(), names...)
+				for _, how := range append(load.Damages, sly) {
+					stop(n)
+					damage(n, how, part)
+					warm(n.Mount(), names...)
+				}
+				stop(n)
+				n.Mount()
+				expect(n, n.Fetched(func() { n.Check(names...) }) == 0, "the repaired cache did not outlive a remount")
+				expectNoOrphans(n)
+			})
+		})
+	}
+}
+
+func TestDamageUnderAMountCostsOnlyAFetch(t *testing.T) {
+	t.Parallel()
+	for _, part := range []string{"data", "index", "."} {
+		t.Run(part, func(t *testing.T) {
+			node.Run(t, func(n *node.Node) {
+				names := mixedFiles(n, "train")
+				fresh := n.Dataset("fresh", len(load.Damages)+1, 100)
+				warm(n.Mount(), names...)
+				daemon := n.Status().Daemon.PID
+				for i, how := range append(load.Damages, sly) {
+					n.Eventually("there is something to damage", func() bool { return how.Under(filepath.Join(n.Cache, part)) > 0 })
+					t.Log(how.Name)
+					warm(n, append(names, fresh[i])...)
+				}
+				expect(n, n.Status().Daemon.PID == daemon, "the daemon died of it")
+				stop(n)
+				warm(n.Mount(), names...)
+				expectNoOrphans(n)
+			})
+		})
+	}
+}
+
+func TestAnOpenFileOutlivesDamageToItsCopy(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		contents := map[string][]byte{"small": n.Put("small", 5000), "large": n.Put("large", 5*node.MiB)}
+		n.Mount("--no-passthrough") // The kernel reads a passthrough handle's copy without asking us.
+		for _, how := range append(load.Damages, sly) {
+			for name, data := range contents {
+				warm(n, name)
+				file := n.Open(n.Path(name), os.O_RDONLY)
+				expectContent(n, file, data)
+				damage(n, how, "data")
+				expectContent(n, file, data)
+				n.Must(file.Close())
+			}
+		}
+	})
+}
+
+func TestGarbageInAnyPageOfTheIndexIsSurvived(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		const page = 4096
+		names := n.Dataset("train", 100, 100)
+		warm(n.Mount(), names...)
+		for number := range 8 {
+			stop(n)
+			index := n.Open(filepath.Join(n.Cache, "index"), os.O_WRONLY)
+			_, err := index.WriteAt(node.Random(page/2), int64(number*page+number%2*16)) // Every other one keeps its header.
+			n.Must(err)
+			n.Must(index.Close())
+			warm(n.Mount(), names...)
+		}
+	})
+}
+
+func TestAfterTheCacheDirectoryIsRemovedOneDaemonCachesAgain(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		names := mixedFiles(n, "train")
+		warm(n.Mount(), names...)
+		daemon := n.Status().Daemon.PID
+		save := n.Open(n.Path("model.pt"), os.O_WRONLY|os.O_CREATE)
+		write(n, save, "saved")
+
+		n.Must(os.RemoveAll(n.Cache))
+		second := n.At("second").Mount()
+		expect(n, second.Status().Daemon.PID == daemon, "the second mount started a daemon of its own")
+		n.Must(os.RemoveAll(n.Cache))
+		warm(n, names...)
+		n.Must(save.Close())
+		n.Sh(n.Mnt, "test $(cat model.pt) = saved; echo again > model.pt")
+		info, err := os.Stat(n.Cache)
+		n.Must(err)
+		expect(n, info.Mode().Perm() == 0o700, "the directory came back as %v", info.Mode())
+
+		n.Must(os.RemoveAll(n.Cache))
+		load.ReplaceDaemon(n, unix.SIGKILL)
+		warm(second, names...)
+		n.Eventually("one daemon is left", func() bool { return len(processes("daemon")) == 1 })
+		second.Unmount()
+		stop(n)
+	})
+}
+
+func TestMountsThatStartTogetherShareOneDaemon(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		n.Put("file", 100)
+		var views []*node.Node
+		var mounting []*call
+		for _, name := range strings.Fields("a b c d e f") {
+			view := n.At(name)
+			views, mounting = append(views, view), append(mounting, start(n, n.Command("stagefs", "mount", n.Origin, view.Mnt)))
+		}
+		for _, c := range mounting {
+			n.Must(c.wait())
+		}
+		for range 3 {
+			for _, view := range views {
+				view.Check("file")
+			}
+			mounts := len(n.StatusOf(views[0].Mnt).Mounts)
+			expect(n, mounts == len(views), "the daemon serves %d of %d mounts", mounts, len(views))
+			n.Eventually("one daemon is left", func() bool { return len(processes("daemon")) == 1 })
+			load.ReplaceDaemon(views[0], unix.SIGKILL)
+		}
+	})
+}

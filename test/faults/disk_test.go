@@ -1,0 +1,105 @@
+package faults
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/test/load"
+	"stagefs/test/node"
+)
+
+func awaitCacheFault(n *node.Node, names []string) {
+	n.T().Helper()
+	n.Eventually("status says why nothing is cached", func() bool {
+		n.Check(names...)
+		return n.Status().Cache.Fault != ""
+	})
+}
+
+func TestAJobOutlivesTheCacheDisk(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		n.LoopDisk(64)
+		cached, cold := mixedFiles(n, "warm"), mixedFiles(n, "cold")
+		data := n.Put("held", 2*node.MiB)
+		logFile := filepath.Join(n.Root, "stagefs.log")
+		warm(n.Mount("--log-file="+logFile), append(cached, "held")...)
+		held, save := n.Open(n.Path("held"), os.O_RDONLY), n.Open(n.Path("model.pt"), os.O_WRONLY|os.O_CREATE)
+		write(n, save, "saved")
+
+		n.CutDiskPower()
+		n.Check(slices.Concat(cached, cold)...)
+		expectContent(n, held, data)
+		n.Must(save.Close())
+		awaitCacheFault(n, cold)
+		log := string(n.Read(logFile))
+		expect(n, strings.Count(log, "input/output error") == 1, "the log should give the cause once:\n%s", log)
+
+		load.ReplaceDaemon(n, unix.SIGKILL)
+		n.Check(slices.Concat(cached, cold)...)
+		expectContent(n, held, data)
+		n.Sh(n.Mnt, "test $(cat model.pt) = saved; echo again > model.pt")
+		n.Must(held.Close())
+		stop(n)
+	})
+}
+
+func TestWhatWasNotDurableAtAPowerCutIsFetchedAgain(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		n.LoopDisk(128)
+		durable, recent := mixedFiles(n, "durable"), mixedFiles(n, "recent")
+		warm(n.Mount(), durable...)
+		stop(n)
+		n.Mount().Check(recent...)
+		n.CutDiskPower()
+		stop(n)
+		n.RestoreDiskPower()
+
+		n.Mount().Check(recent...)
+		expect(n, n.Fetched(func() { n.Check(durable...) }) == 0, "what an unmount had left in the cache was lost")
+		expectNoOrphans(n)
+	})
+}
+
+func TestCachingResumesWhenAReadOnlyDiskIsWritableAgain(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		n.LoopDisk(64)
+		cached, cold := mixedFiles(n, "warm"), mixedFiles(n, "cold")
+		warm(n.Mount(), cached...)
+		daemon := n.Status().Daemon.PID
+
+		// A disk with files open for writing cannot be remounted, so the daemon is stopped for that moment.
+		keeper := processes("keeper")[0]
+		n.Must(unix.Kill(keeper, unix.SIGSTOP))
+		n.Must(unix.Kill(daemon, unix.SIGKILL))
+		n.Eventually("the disk is read-only", func() bool { return n.Try("mount", "-o", "remount,ro", n.Disk).Code == 0 })
+		n.Must(unix.Kill(keeper, unix.SIGCONT))
+		n.Check(slices.Concat(cached, cold)...)
+		awaitCacheFault(n, cold)
+		n.Sh(n.Mnt, "echo saved > model.pt")
+
+		n.Exec("mount", "-o", "remount,rw", n.Disk)
+		warm(n, slices.Concat(cached, cold)...)
+		expect(n, n.Status().Cache.Fault == "", "status still shows the fault")
+	})
+}
+
+func TestCachingResumesWhenAFullDiskHasRoomAgain(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		n.LoopDisk(64)
+		names := mixedFiles(n, "train")
+		n.Mount()
+		n.Sh(n.Disk, "cat /dev/zero > hog 2> /dev/null || true")
+		n.Check(names...)
+		n.Sh(n.Mnt, "echo saved > model.pt")
+		load.ReplaceDaemon(n, unix.SIGKILL)
+		n.Check(names...)
+
+		n.Must(os.Remove(filepath.Join(n.Disk, "hog")))
+		warm(n, names...)
+	})
+}

@@ -1,0 +1,186 @@
+package faults
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/test/load"
+	"stagefs/test/node"
+)
+
+// runJob starts loadgen under `stagefs run`, as a plain user.
+func runJob(user *node.Node, seed int) *load.Job {
+	user.T().Helper()
+	return load.Start(user.T(), user.Command("stagefs", "run", user.Origin, "--cache-size=12M", "--scratch=8M", "--",
+		"loadgen", fmt.Sprint("-seed=", seed), user.Origin, user.Backing))
+}
+
+func TestAJobOutlivesTheOneThatStartedItsDaemon(t *testing.T) {
+	t.Parallel()
+	for _, ending := range []string{"finishes", "is killed"} {
+		t.Run(ending, func(t *testing.T) {
+			node.Run(t, func(n *node.Node) {
+				user := n.As(node.User)
+				n.Dataset("data", 6, 3*node.MiB)
+				n.Settle()
+				first := runJob(user, 1)
+				family, daemon := node.Processes(), processes("daemon")
+				second := runJob(user, 2)
+				expect(n, len(daemon) == 1 && len(processes("daemon")) == 1, "the jobs do not share a daemon: %v", node.Processes())
+
+				if ending == "finishes" {
+					first.Finish()
+					expect(n, node.Processes()[daemon[0]] == "", "the first job left its daemon running")
+				} else {
+					killAll(family)
+				}
+				second.Progress()
+				second.Progress()
+				second.Finish()
+				n.WaitForNoProcesses()
+				user.Stagefs("clean")
+				expectNothingLeft(n)
+			})
+		})
+	}
+}
+
+// killAll is what the scheduler does to a job. None of them gets to see another die.
+func killAll(victims map[int]string) {
+	for _, signal := range []unix.Signal{unix.SIGSTOP, unix.SIGKILL} {
+		for pid := range victims {
+			_ = unix.Kill(pid, signal) // It may have ended by itself.
+		}
+	}
+}
+
+func expectNothingLeft(n *node.Node) {
+	n.T().Helper()
+	left := n.Sh(n.Root, `find "$1" -name '.stagefs-*'; find "$2" -path '*/mounts/*'`, n.Backing, n.Cache)
+	expect(n, left == "", "left behind:\n%s", left)
+}
+
+func TestScratchKeepsItsFilesAndItsLimitAcrossATakeover(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		n.LoopDisk(64)
+		const script = `cd $TMPDIR
+			head -c 5M /dev/zero > kept
+			exec 3> unlinked; head -c 5M /dev/zero >&3; rm unlinked
+			for signal in KILL TERM KILL; do
+				kill -$signal $(stagefs status --json . | python3 -c 'import json, sys; print(json.load(sys.stdin)["daemon"]["pid"])')
+				while ! stagefs status --json . | grep -q "\"takeovers\": *$((count + 1))"; do sleep 0.05; done
+				count=$((count + 1))
+			done
+			cat /dev/zero > "$1/hog" 2> /dev/null || true
+			head -c 5M /dev/zero > within
+			if head -c 2M /dev/zero > beyond 2> /dev/null; then echo the limit is gone; fi
+			cmp kept within`
+		n.Need("python3")
+		result := n.As(node.User).Stagefs("run", "--scratch=16M", "--", "sh", "-ec", script, "sh", n.Disk)
+		expect(n, result.Stdout == "", "%s", result.Stdout)
+		n.WaitForNoProcesses()
+		expectNothingLeft(n)
+	})
+}
+
+func TestAnUpgradeTakesEffectAtAHandover(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		n.Dataset("data", 4, 2*node.MiB)
+		built, err := exec.LookPath("stagefs")
+		n.Must(err)
+		folder := n.Folder("bin")
+		program := filepath.Join(folder, "stagefs")
+		install := func() { n.Sh(folder, `cp "$1" new; mv new stagefs`, built) }
+		running := func() string {
+			path, err := os.Readlink(fmt.Sprintf("/proc/%d/exe", n.Status().Daemon.PID))
+			n.Must(err)
+			return path
+		}
+		install()
+		n.Settle()
+		n.Exec(program, "mount", n.Origin, n.Mnt)
+		job := load.On(n)
+
+		install()
+		load.ReplaceDaemon(n, unix.SIGTERM)
+		expect(n, running() == program, "the new daemon runs %s", running())
+		job.Progress()
+
+		n.Must(os.Remove(program)) // Nor does removing the package end a mount.
+		load.ReplaceDaemon(n, unix.SIGKILL)
+		job.Progress()
+		job.Finish()
+	})
+}
+
+func TestTheNextCommandClearsAMountWhoseKeeperWasKilledToo(t *testing.T) {
+	t.Parallel()
+	for _, next := range []string{"unmount", "mount"} {
+		for name, uid := range map[string]int{"root": 0, "a user": node.User} {
+			t.Run(next+" by "+name, func(t *testing.T) {
+				node.Run(t, func(n *node.Node) {
+					user := n.As(uid)
+					user.Sh(n.Backing, "echo old > model.pt")
+					user.Mount()
+					saver := user.Command("sh", "-c", `exec > "$0"; echo half; exec sleep 600`, n.Path("model.pt"))
+					saving := start(n, saver)
+					n.Eventually("the save has begun", func() bool { return strings.Contains(n.Sh(n.Backing, "grep -r '' ."), "half") })
+					killAll(node.Processes())
+					_ = saving.wait() // It was killed.
+					n.WaitForNoProcesses()
+
+					if next == "mount" {
+						user.Mount()
+						expectNames(n, n.Backing, "model.pt")
+						user.Sh(n.Mnt, "test $(cat model.pt) = old")
+					}
+					user.Unmount()
+					expect(n, !node.Mounted(n.Mnt), "the dead mount is still there")
+					n.WaitForNoProcesses()
+					expectNothingLeft(n)
+					expectBytes(n, "the checkpoint", n.Read(filepath.Join(n.Backing, "model.pt")), []byte("old\n"))
+				})
+			})
+		}
+	}
+}
+
+func TestTheEpilogClearsAJobWhoseKeeperWasKilledToo(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		user := n.As(node.User)
+		for name, value := range map[string]string{"ID": "7", "USER": "bin", "UID": "2", "GID": "2"} {
+			t.Setenv("SLURM_JOB_"+name, value)
+		}
+		n.Stagefs("prolog", n.Origin, "--scratch=8M")
+		start(n, user.Command("sh", "-c", `exec > "$0"; echo half; exec sleep 600`, "/run/stagefs/7"+n.Origin+"/model.pt"))
+		n.Eventually("the save has begun", func() bool { return len(n.List(n.Backing)) == 1 })
+		killAll(node.Processes())
+		n.WaitForNoProcesses()
+
+		n.Stagefs("epilog")
+		expect(n, !strings.Contains(string(n.Read("/proc/self/mounts")), "fuse.stagefs"), "a dead mount is still there")
+		expectNames(n, n.Backing)
+		expectNothingLeft(n)
+	})
+}
+
+// With no keeper nobody would restart the daemon, but until it dies there is no reason to fail a job.
+func TestAMountOutlivesItsKeeperAlone(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		n.Dataset("data", 4, 2*node.MiB)
+		n.Mount()
+		job := load.On(n)
+		n.Must(unix.Kill(processes("keeper")[0], unix.SIGKILL))
+		n.Eventually("the keeper is gone", func() bool { return len(processes("keeper")) == 0 })
+		job.Progress()
+		job.Finish()
+		stop(n)
+		expectNothingLeft(n)
+	})
+}

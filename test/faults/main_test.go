@@ -1,0 +1,154 @@
+package faults
+
+import (
+	"errors"
+	"maps"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/internal/control"
+	"stagefs/test/node"
+)
+
+func TestMain(m *testing.M) { node.Main(m, stubbornReader) }
+
+// An outage is one way for an origin to be away.
+type outage struct {
+	name     string
+	settings node.Net
+}
+
+var (
+	hung         = node.Net{"stall": 1}
+	disconnected = node.Net{"errno": int(unix.ENOTCONN)}
+	healthy      = node.Net{"stall": 0, "errno": 0, "read_errno": 0, "hold_call": 0}
+
+	outages = []outage{{"hung", hung}, {"ENOTCONN", disconnected}}
+)
+
+func inEachOutage(t *testing.T, kinds []outage, body func(t *testing.T, n *node.Node, away node.Net)) {
+	t.Parallel()
+	for _, kind := range kinds {
+		t.Run(kind.name, func(t *testing.T) {
+			node.Run(t, func(n *node.Node) { body(t, n, kind.settings) })
+		})
+	}
+}
+
+func awaitOrigin(n *node.Node, state string) {
+	n.T().Helper()
+	n.Eventually("status says that the origin is "+state, func() bool { return n.MountStatus().OriginState == state })
+}
+
+func endOutage(n *node.Node) {
+	n.T().Helper()
+	n.Network(healthy)
+	awaitOrigin(n, control.OriginUp)
+}
+
+// A call is work that goes on beside the test.
+type call struct {
+	n    *node.Node
+	done chan struct{}
+	err  error
+}
+
+func begin(n *node.Node, work func() error) *call {
+	c := &call{n: n, done: make(chan struct{})}
+	go func() {
+		c.err = work()
+		close(c.done)
+	}()
+	return c
+}
+
+func start(n *node.Node, command *exec.Cmd) *call {
+	n.T().Helper()
+	if command.Stderr == nil {
+		command.Stderr = os.Stderr
+	}
+	n.Must(command.Start())
+	return begin(n, command.Wait)
+}
+
+func (c *call) ended() bool {
+	select {
+	case <-c.done:
+		return true
+	default:
+		return false
+	}
+}
+
+func (c *call) wait() error {
+	c.n.T().Helper()
+	c.n.Eventually("a call ends", c.ended)
+	return c.err
+}
+
+func expect(n *node.Node, holds bool, format string, values ...any) {
+	n.T().Helper()
+	if !holds {
+		n.T().Fatalf(format, values...)
+	}
+}
+
+func expectErrno(n *node.Node, what string, err error, want unix.Errno) {
+	n.T().Helper()
+	expect(n, errors.Is(err, want), "%s: got %v, want %v", what, err, want)
+}
+
+func expectBytes(n *node.Node, what string, got, want []byte) {
+	n.T().Helper()
+	expect(n, slices.Equal(got, want), "%s: got %d bytes (%.40q), want %d (%.40q)", what, len(got), got, len(want), want)
+}
+
+func expectNames(n *node.Node, folder string, want ...string) {
+	n.T().Helper()
+	got := n.List(folder)
+	expect(n, slices.Equal(got, want), "%s holds %q, want %q", folder, got, want)
+}
+
+func write(n *node.Node, file *os.File, text string) {
+	n.T().Helper()
+	_, err := file.WriteString(text)
+	n.Must(err)
+}
+
+// readAt reads past the kernel's memory.
+func readAt(file *os.File, offset, size int) ([]byte, error) {
+	if err := unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED); err != nil {
+		return nil, err
+	}
+	data := make([]byte, size)
+	count, err := file.ReadAt(data, int64(offset))
+	return data[:count], err
+}
+
+func expectContent(n *node.Node, file *os.File, want []byte) {
+	n.T().Helper()
+	got, err := readAt(file, 0, len(want))
+	n.Must(err)
+	expectBytes(n, file.Name(), got, want)
+}
+
+// warm reads files until that fetches nothing.
+func warm(n *node.Node, names ...string) {
+	n.T().Helper()
+	n.Eventually("the files are cached", func() bool { return n.Fetched(func() { n.Check(names...) }) == 0 })
+}
+
+// processes lists the live processes whose first argument is word, such as "daemon".
+func processes(word string) []int {
+	found := node.Processes()
+	maps.DeleteFunc(found, func(_ int, line string) bool {
+		words := strings.Fields(line)
+		return len(words) < 2 || words[1] != word
+	})
+	return slices.Sorted(maps.Keys(found))
+}

@@ -1,0 +1,257 @@
+package faults
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/test/load"
+	"stagefs/test/node"
+)
+
+// acrossTakeovers gives body a function that replaces the daemon twice: what the first
+// successor inherits, it must also pass on.
+func acrossTakeovers(t *testing.T, body func(n *node.Node, replace func())) {
+	t.Parallel()
+	for _, signal := range []unix.Signal{unix.SIGKILL, unix.SIGTERM} {
+		t.Run(unix.SignalName(signal), func(t *testing.T) {
+			node.Run(t, func(n *node.Node) {
+				body(n, func() {
+					load.ReplaceDaemon(n, signal)
+					load.ReplaceDaemon(n, signal)
+				})
+			})
+		})
+	}
+}
+
+func TestAWholeJobCarriesOnAcrossTakeovers(t *testing.T) {
+	acrossTakeovers(t, func(n *node.Node, replace func()) {
+		n.Dataset("data", 6, 4*node.MiB)
+		n.Network(node.Net{"rtt_us": 1000})
+		n.Mount("--cache-size=14M")
+		job := load.On(n)
+		for range 2 {
+			replace()
+			job.Progress()
+		}
+		job.Finish()
+		expect(n, n.MountStatus().Takeovers == 4, "status counts %d takeovers", n.MountStatus().Takeovers)
+		n.Eventually("no file is open", func() bool { return n.MountStatus().OpenFiles == 0 })
+		stop(n)
+	})
+}
+
+func TestOpenFilesCarryOnWhateverTheirNamesBecome(t *testing.T) {
+	acrossTakeovers(t, func(n *node.Node, replace func()) {
+		contents := map[string][]byte{}
+		for _, name := range []string{"kept", "renamed", "unlinked", "replaced", "saved-over.pt", "folder/moved", "linked"} {
+			contents[name] = n.Put(name, 3*node.MiB)
+		}
+		n.Mount("--cache-size=4M")
+		files := map[string]*os.File{}
+		for name := range contents {
+			files[name] = n.Open(n.Path(name), os.O_RDONLY)
+		}
+		n.Sh(n.Mnt, "mv renamed other; rm unlinked; echo x > new; mv new replaced; echo x > saved-over.pt; mv folder elsewhere;"+
+			"ln linked link; rm linked")
+		replace()
+		for name, file := range files {
+			expectContent(n, file, contents[name])
+			info, err := file.Stat()
+			n.Must(err)
+			expect(n, info.Size() == 3*node.MiB, "%s has %d bytes", name, info.Size())
+		}
+	})
+}
+
+func TestAFileReplacedElsewhereDuringATakeoverIsNeverMixed(t *testing.T) {
+	acrossTakeovers(t, func(n *node.Node, replace func()) {
+		old := n.Put("shard", 32*node.MiB)
+		n.Mount()
+		file := n.Open(n.Path("shard"), os.O_RDONLY)
+		expectContent(n, file, old[:100])
+		n.Must(os.Remove(filepath.Join(n.Backing, "shard")))
+		n.Put("shard", 32*node.MiB)
+		replace()
+		got, err := readAt(file, 0, len(old))
+		if err != nil {
+			expect(n, err != io.EOF, "the file ended after %d bytes", len(got))
+			old = old[:len(got)]
+		}
+		expectBytes(n, "the old handle", got, old)
+		n.Check("shard")
+	})
+}
+
+// The kernel gives EIO to an open that names another backing file than the inode's open handles.
+func TestPassthroughHandlesCarryOnAndTheirFileOpensAgain(t *testing.T) {
+	acrossTakeovers(t, func(n *node.Node, replace func()) {
+		data := n.Put("shard", 5*node.MiB)
+		warm(n.Mount(), "shard")
+		file := n.Open(n.Path("shard"), os.O_RDONLY)
+		replace()
+		n.Check("shard")
+		n.Stagefs("clean")
+		expect(n, n.Fetched(func() { expectContent(n, file, data) }) == 0, "the open file's copy was dropped")
+		n.Sh(n.Mnt, "printf EDIT | dd of=shard conv=notrunc status=none")
+		n.Must(file.Close())
+		expectBytes(n, "the edited file", n.Read(n.Path("shard")), append([]byte("EDIT"), data[4:]...))
+	})
+}
+
+func TestWritersAndSharedMappingsCarryOn(t *testing.T) {
+	acrossTakeovers(t, func(n *node.Node, replace func()) {
+		n.PutBytes("mapped", []byte("....."))
+		n.Mount()
+		mapped := n.Open(n.Path("mapped"), os.O_RDWR)
+		mapping, err := unix.Mmap(int(mapped.Fd()), 0, 5, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+		n.Must(err)
+		n.Must(mapped.Close())
+		copy(mapping, "dirty")
+		files := map[string]*os.File{}
+		for _, name := range []string{"log", "plain", "unlinked", "read-only", "model.pt", "renamed.pt", "dropped.pt"} {
+			files[name] = n.Open(n.Path(name), os.O_RDWR|os.O_CREATE|map[string]int{"log": os.O_APPEND}[name])
+			write(n, files[name], "one ")
+		}
+		n.Sh(n.Mnt, "rm unlinked dropped.pt; chmod 0400 read-only; mv renamed.pt best.pt")
+
+		replace()
+		expectNames(n, n.Mnt, "best.pt", "log", "mapped", "model.pt", "plain", "read-only")
+		_, err = os.Stat(filepath.Join(n.Backing, "model.pt"))
+		expectErrno(n, "the open save on the origin", err, unix.ENOENT)
+		for _, file := range files {
+			write(n, file, "two")
+			expectContent(n, file, []byte("one two"))
+			n.Must(file.Close())
+		}
+		n.Must(unix.Msync(mapping, unix.MS_SYNC))
+		expectNames(n, n.Backing, "best.pt", "log", "mapped", "model.pt", "plain", "read-only")
+		expectBytes(n, "the origin", []byte(n.Sh(n.Backing, "cat *")), []byte("one twoone twodirtyone twoone twoone two"))
+	})
+}
+
+func TestASaveThatFailedBeforeATakeoverIsStillDiscarded(t *testing.T) {
+	acrossTakeovers(t, func(n *node.Node, replace func()) {
+		old := n.Put("model.pt", 100)
+		n.Mount()
+		file := n.Open(n.Path("model.pt"), os.O_WRONLY|os.O_TRUNC)
+		write(n, file, "first")
+		n.Network(node.Net{"write_errno": int(unix.EDQUOT)})
+		_, err := file.WriteString("lost")
+		expectErrno(n, "a write", err, unix.EDQUOT)
+		n.Network(node.Net{"write_errno": 0})
+		replace()
+		_ = file.Close() // The write has reported the failure already.
+		n.Eventually("the hidden sibling is removed", func() bool { return len(n.List(n.Backing)) == 1 })
+		expectBytes(n, "the checkpoint", n.Read(n.Path("model.pt")), old)
+	})
+}
+
+// A dying daemon closes its descriptors, and NFS reports a late error to the first close only.
+func TestALateWriteErrorIsNotLostInATakeover(t *testing.T) {
+	acrossTakeovers(t, func(n *node.Node, replace func()) {
+		old := n.Put("model.pt", 100)
+		n.Mount()
+		files := []*os.File{n.Open(n.Path("model.pt"), os.O_WRONLY|os.O_TRUNC), n.Open(n.Path("result"), os.O_WRONLY|os.O_CREATE)}
+		n.Network(node.Net{"write_errno": int(unix.EDQUOT), "late": 1, "fail_at": 5})
+		for _, file := range files {
+			write(n, file, "first")
+			write(n, file, "lost")
+		}
+		replace()
+		for _, file := range files {
+			expect(n, file.Close() != nil, "closing %s reported no error", file.Name())
+		}
+		expectBytes(n, "the checkpoint", n.Read(filepath.Join(n.Backing, "model.pt")), old)
+	})
+}
+
+func TestADirectoryStreamAndAWorkingDirectoryCarryOn(t *testing.T) {
+	acrossTakeovers(t, func(n *node.Node, replace func()) {
+		n.Dataset("a/b", 1000, 0)
+		n.Mount()
+		n.Must(os.Chdir(n.Path("a/b")))
+		folder := n.Open(".", os.O_RDONLY)
+		names, err := folder.Readdirnames(100)
+		n.Must(err)
+		n.Sh(n.Mnt, "mv a moved")
+		want := n.List(filepath.Join(n.Backing, "moved/b"))
+		for _, name := range names { // As `rm -r` does.
+			n.Must(os.Remove(name))
+		}
+		replace()
+		rest, err := folder.Readdirnames(-1)
+		n.Must(err)
+		names = slices.Sorted(slices.Values(append(names, rest...)))
+		expect(n, slices.Equal(names, want), "listed %d names of %d", len(names), len(want))
+		n.Must(os.WriteFile("../made", nil, 0o644))
+		expectNames(n, filepath.Join(n.Backing, "moved"), "b", "made")
+	})
+}
+
+func TestLocksAreHeldThroughATakeoverAndFreedAfterIt(t *testing.T) {
+	t.Parallel()
+	kinds := map[string]func(file *os.File, wait bool) error{
+		"flock": func(file *os.File, wait bool) error {
+			return unix.Flock(int(file.Fd()), unix.LOCK_EX|map[bool]int{false: unix.LOCK_NB}[wait])
+		},
+		"fcntl": func(file *os.File, wait bool) error {
+			command := map[bool]int{false: unix.F_OFD_SETLK, true: unix.F_OFD_SETLKW}[wait]
+			return unix.FcntlFlock(file.Fd(), command, &unix.Flock_t{Type: unix.F_WRLCK, Start: 10, Len: 10})
+		},
+	}
+	for kind, lock := range kinds {
+		t.Run(kind, func(t *testing.T) {
+			acrossTakeovers(t, func(n *node.Node, replace func()) {
+				n.Mount()
+				open := func(folder string) *os.File { return n.Open(filepath.Join(folder, "lock"), os.O_RDWR|os.O_CREATE) }
+				holder, waiter, elsewhere := open(n.Mnt), open(n.Mnt), open(n.Backing)
+				n.Must(lock(holder, false))
+				waiting := begin(n, func() (err error) {
+					for err = unix.EINTR; err == unix.EINTR; {
+						err = lock(waiter, true)
+					}
+					return err
+				})
+				replace()
+				expectErrno(n, "a lock on another node", lock(elsewhere, false), unix.EAGAIN)
+				expect(n, !waiting.ended(), "the waiter did not wait")
+				n.Must(lock(holder, false))
+				n.Must(holder.Close())
+				n.Must(waiting.wait())
+				n.Must(waiter.Close())
+				n.Eventually("another node gets the lock", func() bool { return lock(elsewhere, false) == nil })
+			})
+		})
+	}
+}
+
+func TestAMountWithoutOpenCallsCarriesOn(t *testing.T) {
+	acrossTakeovers(t, func(n *node.Node, replace func()) {
+		n.Dataset("data", 20, 3*node.MiB/2)
+		n.Mount("--read-only", "--ttl=forever", "--cache-size=10M")
+		job := load.On(n, load.Readers)
+		replace()
+		job.Progress()
+		job.Finish()
+	})
+}
+
+func TestCachedAndPinnedFilesOutliveATakeover(t *testing.T) {
+	acrossTakeovers(t, func(n *node.Node, replace func()) {
+		names := mixedFiles(n, "pinned")
+		n.Mount()
+		n.Stagefs("prefetch", "--pin", n.Path("pinned"))
+		pinned := n.StatusOf(n.Path("pinned")).Path.PinnedBytes
+		replace()
+		n.Eventually(fmt.Sprint(pinned, " bytes are pinned"), func() bool { return n.StatusOf(n.Path("pinned")).Path.PinnedBytes == pinned })
+		n.Stagefs("clean")
+		expect(n, n.Fetched(func() { n.Check(names...) }) == 0, "pinned files were fetched again")
+	})
+}

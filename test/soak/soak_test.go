@@ -1,0 +1,166 @@
+package soak
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"stagefs/internal/control"
+	"stagefs/test/load"
+	"stagefs/test/node"
+)
+
+var (
+	seed  = flag.Int("seed", 1, "seed of the faults and the jobs")
+	kills = flag.Int("kills", 6, "how many daemons get SIGKILL")
+)
+
+const killsPerRound = 20
+
+func TestMain(m *testing.M) { node.Main(m) }
+
+type soak struct {
+	*node.Node
+	*rand.Rand
+	mounts      []*node.Node
+	passthrough bool
+	jobs        []*load.Job
+	made        map[string]int // by the fault's name
+	kills       int
+	steps       int
+	rounds      int
+}
+
+func TestNoFaultGivesAWrongByteAHangOrALeak(t *testing.T) {
+	for name, uid := range map[string]int{"root": 0, "a user": node.User} {
+		t.Run(name, func(t *testing.T) {
+			node.RunFor(t, node.Timeout+time.Duration(*kills)*10*time.Second, func(n *node.Node) {
+				s := newSoak(n, uid)
+				defer func() { t.Logf("seed %d: %d kills, %d checked steps, faults %v", *seed, s.kills, s.steps, s.made) }()
+				baseline := s.round(func() {})
+				for s.kills < *kills {
+					goal := min(*kills, s.kills+killsPerRound)
+					s.expectNoGrowth(baseline, s.round(func() {
+						for s.kills < goal {
+							s.inflict(faults[s.IntN(len(faults))])
+						}
+					}))
+				}
+				// A kill would hide what a daemon leaks, so one daemon lives through each of the other faults.
+				s.expectNoGrowth(baseline, s.round(func() {
+					for _, fault := range faults {
+						if !fault.endsDaemon {
+							s.inflict(fault)
+						}
+					}
+				}))
+				s.finish()
+			})
+		})
+	}
+}
+
+func newSoak(n *node.Node, uid int) *soak {
+	s := &soak{Node: n, Rand: rand.New(rand.NewPCG(uint64(*seed), uint64(uid))), made: map[string]int{}}
+	n.LoopDisk(96)
+	for i := range 30 {
+		limit := []int{8 * node.KiB, node.MiB, 6 * node.MiB}[i%3]
+		n.Put(fmt.Sprintf("data/%02d", i), 1+s.IntN(limit))
+	}
+	n.Network(node.Net{"rtt_us": 500})
+	for _, ttl := range []string{"0s", "1s"} {
+		s.mounts = append(s.mounts, n.As(uid).At("ttl-"+ttl).Mount("--cache-size=24M", "--ttl="+ttl))
+	}
+	s.passthrough = s.mounts[0].MountStatus().Passthrough
+	return s
+}
+
+// round runs a job on each mount around some faults, and measures what is in use afterwards.
+func (s *soak) round(inflict func()) usage {
+	s.jobs = nil
+	for i, mount := range s.mounts {
+		s.jobs = append(s.jobs, load.On(mount, fmt.Sprint("-seed=", *seed*1_000_000+s.rounds*len(s.mounts)+i)))
+	}
+	s.rounds++
+	inflict()
+	for _, job := range s.jobs {
+		s.steps += job.Progress()
+		job.Finish()
+	}
+	s.Eventually("no file is open and nothing is reserved", func() bool {
+		status := s.mounts[0].Status()
+		busy := status.Cache.ReservedBytes + status.Cache.Fills
+		for _, mount := range status.Mounts {
+			busy += mount.OpenFiles
+		}
+		return busy == 0 && len(status.Mounts) == len(s.mounts)
+	})
+	return s.usage()
+}
+
+func (s *soak) inflict(f fault) {
+	s.made[f.name]++
+	defer func() {
+		if s.T().Failed() {
+			s.T().Logf("the last fault: %s", f.name)
+		}
+	}()
+	s.pause(30 * time.Millisecond)
+	f.apply(s)
+	for _, job := range s.jobs {
+		job.Progress()
+	}
+	if cache := s.mounts[0].Status().Cache; cache.UsedBytes+cache.ReservedBytes > cache.LimitBytes {
+		s.T().Fatalf("the cache is over its limit: %+v", cache)
+	}
+}
+
+func (s *soak) pause(most time.Duration) { time.Sleep(time.Duration(s.Int64N(int64(most)))) }
+
+// usage is what a leak would make grow.
+type usage struct {
+	daemon            control.DaemonStatus
+	keeperDescriptors int
+}
+
+func (s *soak) usage() usage {
+	u := usage{daemon: s.mounts[0].Status().Daemon}
+	for pid := range node.Processes() {
+		if pid != u.daemon.PID {
+			descriptors, _ := os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid))
+			u.keeperDescriptors += len(descriptors)
+		}
+	}
+	return u
+}
+
+// The daemon keeps pools of idle workers and pipes, whose sizes depend on the busiest moment.
+const poolSlack = 32
+
+func (s *soak) expectNoGrowth(baseline, now usage) {
+	for deadline := time.Now().Add(node.Patience); now.keeperDescriptors > baseline.keeperDescriptors ||
+		now.daemon.Descriptors > baseline.daemon.Descriptors+poolSlack ||
+		now.daemon.Goroutines > baseline.daemon.Goroutines+poolSlack; now = s.usage() {
+		if time.Now().After(deadline) {
+			s.T().Fatalf("%+v has grown to %+v", baseline, now)
+		}
+		time.Sleep(100 * time.Millisecond)
+	}
+	s.T().Logf("after %d kills: %+v", s.kills, now)
+}
+
+func (s *soak) finish() {
+	for _, mount := range s.mounts {
+		mount.Unmount()
+	}
+	s.WaitForNoProcesses()
+	left := s.Sh(s.Root, `find "$1" -name '.*'; find "$2" -path '*/mounts/*'`, s.Backing, filepath.Dir(s.Cache))
+	if strings.TrimSpace(left) != "" {
+		s.T().Fatalf("left behind:\n%s", left)
+	}
+}
