@@ -99,3 +99,9 @@ func loadSettings(cmd *cobra.Command) (config.Settings, error) {
 	}
 	return settings, nil
 }
+
+// ignoreCacheDir lets a script pass --cache-dir to a command that learns it from the mount.
+func ignoreCacheDir(cmd *cobra.Command) {
+	cmd.Flags().String("cache-dir", "", "ignored")
+	cmd.Flags().Lookup("cache-dir").Hidden = true
+}

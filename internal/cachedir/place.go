@@ -12,6 +12,9 @@ import (
 	"stagefs/internal/mounts"
 )
 
+// ErrRefused marks a wrong choice of cache directory; compare [DiskFault].
+var ErrRefused = errors.New("cannot use the cache directory")
+
 // Use is what a cache directory is wanted for. Its paths are resolved, or empty.
 type Use struct {
 	Origin, Point string
@@ -68,20 +71,23 @@ func Check(dir string, use Use) (string, error) {
 	case slices.Contains([]string{"/tmp", "/var/tmp", "/dev/shm"}, dir):
 		return "", refuse(dir, "all users share it, and the cache needs a folder of its own such as %s/stagefs-%d", dir, os.Geteuid())
 	case disk.InMemory() && !use.Sized:
-		return "", fmt.Errorf("cannot use the cache directory %s: it is on a %s, so cached data would take the job's memory. "+
-			"Choose a local disk with --cache-dir, or say how much it may take with --cache-size", dir, disk.Type)
+		return "", fmt.Errorf("%w %s: it is on a %s, so cached data would take the job's memory. "+
+			"Choose a local disk with --cache-dir, or say how much it may take with --cache-size", ErrRefused, dir, disk.Type)
 	}
 	return dir, nil
 }
 
 func refuse(dir, format string, arguments ...any) error {
-	return fmt.Errorf("cannot use the cache directory %s: %w. Choose another with --cache-dir", dir, fmt.Errorf(format, arguments...))
+	return fmt.Errorf("%w %s: %w. Choose another with --cache-dir", ErrRefused, dir, fmt.Errorf(format, arguments...))
 }
 
 // failed is refuse for a system call's error.
 func failed(dir string, err error) error {
 	if path, ok := errors.AsType[*fs.PathError](err); ok && path.Path == dir {
 		err = path.Err
+	}
+	if DiskFault(err) {
+		return fmt.Errorf("the disk of the cache directory %s is unusable: %w", dir, err)
 	}
 	return refuse(dir, "%w", err)
 }

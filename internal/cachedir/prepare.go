@@ -104,7 +104,7 @@ func startedMeanwhile(top *os.File) bool { return readFormat(top.Name()) == form
 
 func ourName(name string) bool {
 	return name == formatName || name == mountsName || name == "data" || name == "index" ||
-		strings.HasPrefix(name, "stagefs.log")
+		strings.HasPrefix(name, logName)
 }
 
 // readFormat gives 0 for a file that is missing or damaged.

@@ -27,6 +27,7 @@ type Settings struct {
 	LogLevel      slog.Level
 
 	Scratch     *control.Size // nil: none
+	Origins     []string      // each is ORIGIN[:ro]
 	NoNamespace bool
 	Quiet       bool
 }

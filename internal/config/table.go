@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -21,6 +22,7 @@ const (
 	Mounting                   // how a mount behaves, and its log
 	Scratch                    // --scratch
 	Running                    // --no-namespace and --quiet
+	Origins                    // --origins
 
 	// ForMount is what every command that mounts has.
 	ForMount = CacheDir | Limits | Mounting
@@ -78,6 +80,11 @@ var table = []setting{
 		one(parseLevel, func(s *Settings, v slog.Level) { s.LogLevel = v })},
 	{"scratch", Scratch, kindText, "", "reserve `SIZE` of local disk as TMPDIR (default none)",
 		one(parseScratch, func(s *Settings, v *control.Size) { s.Scratch = v })},
+	{"origins", Origins, kindList, "", "cache these `ORIGINS` when the command line names none",
+		func(s *Settings, words []string) error {
+			s.Origins = slices.DeleteFunc(slices.Clone(words), func(word string) bool { return word == "" })
+			return nil
+		}},
 	{"no-namespace", Running, kindSwitch, "", "mount under $STAGEFS_ROOT instead of in place, as MPI ranks need",
 		one(parseSwitch, func(s *Settings, v bool) { s.NoNamespace = v })},
 	{"quiet", Running, kindSwitch, "", "print no summary",

@@ -1,0 +1,155 @@
+package keeper
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"slices"
+	"syscall"
+	"time"
+
+	"stagefs/internal/cachedir"
+	"stagefs/internal/control"
+	"stagefs/internal/mounts"
+)
+
+// Command is the hidden command that must call [RunDetached].
+const Command = "keeper"
+
+const (
+	// termGrace is just under Slurm's default KillWait. Slurm sends SIGTERM to every process
+	// of a job at once, and the job may answer it by saving a checkpoint through this mount.
+	termGrace   = 25 * time.Second
+	detachLimit = 2 * time.Minute
+)
+
+// kinds are the errors that errors.Is still finds after their trip between processes.
+var kinds = []error{ErrCachedAlready, ErrMounted, mounts.ErrNoFUSE, cachedir.ErrRefused}
+
+// outcome is a detached keeper's one report to its parent.
+type outcome struct {
+	Warnings []string     `json:"warnings,omitempty"`
+	Failure  control.Path `json:"failure,omitempty"`
+	Kind     int          `json:"kind"` // an index into kinds, or -1
+}
+
+func (o outcome) Error() string { return string(o.Failure) }
+
+func (o outcome) Is(target error) bool { return o.Kind >= 0 && o.Kind == slices.Index(kinds, target) }
+
+// Detach starts a keeper as a process of its own, and returns when its mount is usable.
+// If ctx ends first the keeper is killed, so that it cannot mount later.
+func Detach(ctx context.Context, o Options) (warnings []string, err error) {
+	command, report, err := startKeeper(o)
+	if err != nil {
+		return nil, err
+	}
+	defer report.Close()
+	exited := make(chan struct{})
+	go func() {
+		_ = command.Wait()
+		close(exited)
+	}()
+	ctx, cancel := context.WithTimeout(ctx, detachLimit)
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { _ = report.SetReadDeadline(time.Now()) })()
+
+	var result outcome
+	if err = json.NewDecoder(report).Decode(&result); err == nil && result.Failure == "" {
+		return result.Warnings, nil
+	}
+	if err != nil {
+		_ = command.Process.Kill()
+	}
+	select {
+	case <-exited:
+	case <-time.After(500 * time.Millisecond): // A thread of it is stuck on the origin.
+	}
+	if err == nil {
+		return nil, result
+	}
+	if m, found, _ := mountOn(string(o.Mount.Point)); found && !answers(doorAddress(m.Device), m) {
+		_ = Unmount(m.Point, true)
+	}
+	if ctx.Err() != nil {
+		return nil, fmt.Errorf("cannot mount %s: gave up waiting for it or for the cache disk", o.Mount.Origin)
+	}
+	return nil, fmt.Errorf("cannot mount %s: the keeper died while starting. Try `stagefs mount -f` to see why", o.Mount.Origin)
+}
+
+func startKeeper(o Options) (command *exec.Cmd, report *os.File, err error) {
+	// The keeper has no working directory. Nothing here touches the paths: a thread stuck on
+	// a hung origin would keep this process from exiting.
+	for _, path := range []*control.Path{&o.Cache.Dir, &o.Mount.Origin, &o.Mount.Point} {
+		if path == &o.Mount.Origin && o.Mount.Scratch != nil {
+			continue
+		}
+		full, err := mounts.Abs(string(*path))
+		if err != nil {
+			return nil, nil, err
+		}
+		*path = control.Path(full)
+	}
+	argument, err := json.Marshal(o)
+	if err != nil {
+		return nil, nil, err
+	}
+	report, theirs, err := os.Pipe()
+	if err != nil {
+		return nil, nil, fmt.Errorf("cannot start the keeper: %w", err)
+	}
+	defer theirs.Close()
+	command, err = startSelf(false, func(program string) *exec.Cmd {
+		command := background(program, Command, string(argument))
+		command.Env = append(command.Env, "PATH="+os.Getenv("PATH")) // for fusermount3
+		command.ExtraFiles = []*os.File{theirs}
+		return command
+	})
+	if err != nil {
+		_ = report.Close()
+		return nil, nil, fmt.Errorf("cannot start the keeper: %w", err)
+	}
+	return command, report, nil
+}
+
+// RunDetached is the main function of the process that Detach starts.
+func RunDetached(argument string) error {
+	var o Options
+	if err := json.Unmarshal([]byte(argument), &o); err != nil {
+		return fmt.Errorf("only stagefs itself starts a keeper: %w", err)
+	}
+	report := enterBackground()
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT)
+	signal.Ignore(syscall.SIGHUP)
+
+	var warnings []string
+	k, err := Prepare(o)
+	if err == nil {
+		defer k.Close()
+		if k.folder != nil {
+			cachedir.LogCrashes(string(k.options.Cache.Dir))
+		}
+		if warnings, err = k.mount(); err != nil {
+			k.Close()
+			HandOver()
+		}
+	}
+	result := outcome{Warnings: warnings, Kind: slices.IndexFunc(kinds, func(kind error) bool { return errors.Is(err, kind) })}
+	if err != nil {
+		result.Failure = control.Path(err.Error())
+	}
+	unheard := json.NewEncoder(report).Encode(result)
+	_ = report.Close()
+	switch {
+	case err != nil:
+		return err
+	case unheard != nil: // The user has pressed Ctrl-C, and expects no mount.
+		return k.stop()
+	}
+	return k.stay(signals, termGrace)
+}

@@ -1,0 +1,93 @@
+package keeper
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/internal/control"
+	"stagefs/internal/errand"
+	"stagefs/internal/mounts"
+)
+
+// blipLimit is how long an unreachable origin is retried at the start. An sshfs that is
+// gone for good gives the same errors, and deserves a quick answer.
+const blipLimit = 3 * time.Second
+
+type originRoot struct {
+	file   *os.File
+	path   string
+	fsType int64
+	inode  uint64
+}
+
+func (k *Keeper) findOrigin() error {
+	spec := &k.options.Mount
+	if spec.Scratch != nil {
+		return nil
+	}
+	given := spec.Origin
+	if m, _, found, _ := mounts.Find(string(given)); found {
+		return fmt.Errorf("the origin %s %w (%s). Use it as it is, or name the storage behind it", given, ErrCachedAlready, m.Point)
+	}
+	root, err := errand.Run(k.limit(), spec.User, func() (originRoot, error) {
+		for start := time.Now(); ; time.Sleep(100 * time.Millisecond) {
+			root, err := openOrigin(string(given))
+			if !unreachable(err) || time.Since(start) > blipLimit {
+				return root, err
+			}
+		}
+	})
+	if errors.Is(err, errand.ErrLate) || unreachable(err) {
+		return fmt.Errorf("cannot reach the origin %s: %w. Try again when its server is back", given, cause(err))
+	} else if err != nil {
+		return fmt.Errorf("cannot use the origin %s: %w", given, cause(err))
+	}
+	k.useOrigin(root)
+	if spec.Point == given {
+		spec.Point = spec.Origin
+	}
+	return nil
+}
+
+func (k *Keeper) useOrigin(root originRoot) {
+	spec := &k.options.Mount
+	k.origin, spec.Origin, spec.OriginType, spec.OriginInode = root.file, control.Path(root.path), root.fsType, root.inode
+}
+
+func openOrigin(path string) (originRoot, error) {
+	path, err := resolveFolder(path)
+	if err != nil {
+		return originRoot{}, err
+	}
+	// O_PATH checks no permission of its own, but "." needs the right to search.
+	fd, err := unix.Open(path+"/.", unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return originRoot{}, err
+	}
+	var stat unix.Stat_t
+	var disk unix.Statfs_t
+	if err = unix.Fstat(fd, &stat); err == nil {
+		if err = unix.Fstatfs(fd, &disk); errors.Is(err, unix.EBADF) { // O_PATH, before Linux 3.12
+			err = unix.Statfs(path, &disk)
+		}
+	}
+	if err != nil {
+		_ = unix.Close(fd)
+		return originRoot{}, err
+	}
+	return originRoot{file: os.NewFile(uintptr(fd), path), path: path, fsType: int64(disk.Type), inode: stat.Ino}, nil
+}
+
+func unreachable(err error) bool {
+	errno, _ := errors.AsType[syscall.Errno](err)
+	return slices.Contains([]syscall.Errno{
+		unix.ENOTCONN, unix.ETIMEDOUT, unix.ESHUTDOWN, unix.ECONNABORTED, unix.ECONNRESET, unix.ECONNREFUSED,
+		unix.EHOSTDOWN, unix.EHOSTUNREACH, unix.ENETDOWN, unix.ENETUNREACH, unix.ESTALE, unix.EINTR,
+	}, errno)
+}

@@ -1,0 +1,219 @@
+package keeper
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/internal/cachedir"
+	"stagefs/internal/control"
+	"stagefs/internal/errand"
+	"stagefs/internal/mounts"
+)
+
+// startLimit bounds each look at a path while starting. It leaves time for an automounter.
+const startLimit = 20 * time.Second
+
+var (
+	// ErrCachedAlready means that the origin is itself on a stagefs mount.
+	ErrCachedAlready = errors.New("is on a stagefs mount already")
+	// ErrMounted means that the mount point has a live stagefs mount.
+	ErrMounted = errors.New("has a stagefs mount already")
+)
+
+// Prepare checks everything, opens the origin or makes the scratch folder, and takes a
+// folder in the cache directory. Point must exist, or be empty if the caller does not know it.
+func Prepare(o Options) (*Keeper, error) {
+	k := &Keeper{options: o, held: map[string]*os.File{}, links: make(chan *link)}
+	k.ctx, k.cancel = context.WithCancel(context.Background())
+	for _, step := range []func() error{
+		k.clearPoint, k.findOrigin, k.checkPoint, k.prepareCache, k.makeScratch, k.checkLog, k.makeMemory,
+	} {
+		if err := step(); err != nil {
+			k.Close()
+			return nil, err
+		}
+	}
+	k.inForce = k.options.Cache
+	return k, nil
+}
+
+func (k *Keeper) limit() time.Duration {
+	if timeout := k.options.Mount.Timeout; timeout > 0 {
+		return min(max(timeout, time.Second), startLimit)
+	}
+	return startLimit
+}
+
+// clearPoint comes first, because a dead mount that was made in place hides the origin.
+func (k *Keeper) clearPoint() error {
+	spec := k.options.Mount
+	for spec.Point != "" {
+		m, found, err := mountOn(string(spec.Point))
+		switch {
+		case err != nil || !found: // checkPoint says what is wrong with the path.
+			return nil
+		case isDead(m):
+			if err := clearDead(m); err != nil {
+				return err
+			}
+		case spec.Origin == spec.Point:
+			return fmt.Errorf("the origin %s %w. Use it as it is, or unmount it first", m.Point, ErrCachedAlready)
+		default:
+			return fmt.Errorf("%s %w. Use it as it is, or run `stagefs unmount` on it first", m.Point, ErrMounted)
+		}
+	}
+	return nil
+}
+
+func (k *Keeper) checkPoint() error {
+	spec := &k.options.Mount
+	if spec.Point == "" || spec.Point == spec.Origin {
+		return nil
+	}
+	point, err := errand.Run(k.limit(), nil, func() (string, error) { return resolveFolder(string(spec.Point)) })
+	switch {
+	case errors.Is(err, os.ErrNotExist):
+		return fmt.Errorf("cannot use the mount point %s: %w. Make it with mkdir", spec.Point, cause(err))
+	case err != nil:
+		return fmt.Errorf("cannot use the mount point %s: %w", spec.Point, cause(err))
+	case point == "/":
+		return errors.New("cannot use the mount point /: choose an empty directory")
+	case spec.Scratch == nil && point != string(spec.Origin) && mounts.Within(point, string(spec.Origin)):
+		return fmt.Errorf("the mount point %s is inside the origin %s, so the mount would contain itself. "+
+			"Mount elsewhere, or on the origin's own path", point, spec.Origin)
+	}
+	spec.Point = control.Path(point)
+	return nil
+}
+
+func resolveFolder(path string) (string, error) {
+	path, err := mounts.Abs(path)
+	if err == nil {
+		path, err = filepath.EvalSymlinks(path)
+	}
+	if err != nil {
+		return "", err
+	}
+	if info, err := os.Stat(path); err != nil {
+		return "", err
+	} else if !info.IsDir() {
+		return "", unix.ENOTDIR
+	}
+	return path, nil
+}
+
+// cause leaves out the name of the system call, which means nothing to the user.
+func cause(err error) error {
+	if path, ok := errors.AsType[*os.PathError](err); ok {
+		return path.Err
+	}
+	return err
+}
+
+func (k *Keeper) prepareCache() error {
+	cache, spec := &k.options.Cache, &k.options.Mount
+	use := cachedir.Use{Point: string(spec.Point), Sized: cache.Size != nil}
+	if spec.Scratch == nil {
+		use.Origin = string(spec.Origin)
+	}
+	dir, err := errand.Run(k.limit(), nil, func() (string, error) { return cachedir.Check(string(cache.Dir), use) })
+	if errors.Is(err, errand.ErrLate) {
+		return fmt.Errorf("%w %s: %w", cachedir.ErrRefused, cache.Dir, err)
+	} else if err != nil {
+		return err
+	}
+	cache.Dir = control.Path(dir)
+
+	k.folder, err = errand.Run(k.limit(), nil, func() (*cachedir.Folder, error) {
+		if err := cachedir.Prepare(dir); err != nil {
+			return nil, err
+		}
+		return cachedir.NewFolder(dir)
+	})
+	if errors.Is(err, errand.ErrLate) {
+		return fmt.Errorf("the disk of the cache directory %s hangs: %w. Choose another with --cache-dir", dir, err)
+	} else if err != nil && !cachedir.DiskFault(err) {
+		return err
+	}
+	cache.Address = control.CacheAddress(dir)
+	cachedir.Sweep(dir)
+	if err != nil && cachedir.Prepare(dir) == nil {
+		k.folder, err = cachedir.NewFolder(dir) // A dead job's scratch may be what filled the disk.
+	}
+	switch {
+	case err == nil:
+		spec.ID = k.folder.ID
+	case spec.Scratch != nil:
+		return fmt.Errorf("cannot reserve scratch: %w. Choose another disk with --cache-dir, or leave out --scratch", err)
+	default:
+		spec.ID = cachedir.NewID()
+		k.warnings = append(k.warnings, fmt.Sprintf("%v. Reads go to the origin until it recovers", err))
+	}
+	return nil
+}
+
+func (k *Keeper) makeScratch() error {
+	spec := &k.options.Mount
+	if spec.Scratch == nil {
+		return nil
+	}
+	path, err := k.folder.MakeScratch(spec.User)
+	if err != nil {
+		return fmt.Errorf("cannot reserve scratch: %w", err)
+	}
+	spec.TTL, spec.LocalLocks, spec.Atomic, spec.NoPassthrough, spec.ReadOnly = control.Forever, true, nil, true, false
+	root, err := openOrigin(path) // As ourselves: the job's user may not enter the cache directory.
+	if err != nil {
+		return fmt.Errorf("cannot open the scratch folder %s: %w", path, cause(err))
+	}
+	k.useOrigin(root)
+	return nil
+}
+
+// checkLog finds a wrong --log-file now, while there is someone to tell.
+func (k *Keeper) checkLog() error {
+	spec := &k.options.Mount
+	if spec.LogFile == "" {
+		return nil
+	}
+	path, err := errand.Run(k.limit(), nil, func() (string, error) {
+		dir, name := filepath.Split(string(spec.LogFile))
+		dir, err := resolveFolder(dir)
+		if err != nil {
+			return "", err
+		}
+		if spec.Point != "" && mounts.Within(dir, string(spec.Point)) {
+			return "", fmt.Errorf("it is under the mount point %s", spec.Point)
+		}
+		path := filepath.Join(dir, name)
+		file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0o600)
+		if errors.Is(err, unix.ELOOP) {
+			return "", errors.New("it is a symbolic link")
+		} else if err != nil {
+			return "", err
+		}
+		return path, file.Close()
+	})
+	switch {
+	case err == nil:
+		spec.LogFile = control.Path(path)
+	case cachedir.DiskFault(err):
+		k.warnings = append(k.warnings, fmt.Sprintf("cannot write the log %s: %v", spec.LogFile, cause(err)))
+	default:
+		return fmt.Errorf("cannot write the log %s: %w. Choose another with --log-file", spec.LogFile, cause(err))
+	}
+	return nil
+}
+
+func (k *Keeper) makeMemory() (err error) {
+	if k.requests, err = newMemory("stagefs-requests"); err == nil {
+		k.journal, err = newMemory("stagefs-journal")
+	}
+	return err
+}

@@ -1,0 +1,74 @@
+package keeper
+
+import (
+	"os"
+	"os/exec"
+	"strconv"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/internal/mounts"
+)
+
+const (
+	ownBinary = "/proc/self/exe"
+	// reportFD is the pipe on which a background process tells its parent how starting went.
+	reportFD = 3
+)
+
+// background describes this program as a process that owes nothing to the job that starts
+// it: its own session, no terminal, no working directory, and next to no environment.
+func background(program string, arguments ...string) *exec.Cmd {
+	environment := []string{}
+	for _, name := range []string{"GORACE", "GOCOVERDIR", "GODEBUG", "STAGEFS_PROFILE"} {
+		if value, ok := os.LookupEnv(name); ok {
+			environment = append(environment, name+"="+value)
+		}
+	}
+	return &exec.Cmd{
+		Path: program, Args: append([]string{"stagefs"}, arguments...),
+		Dir: "/", Env: environment, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+	}
+}
+
+// startSelf starts the installed program, so that an upgrade takes effect, or else the very
+// file that is running.
+func startSelf(own bool, describe func(program string) *exec.Cmd) (*exec.Cmd, error) {
+	if path, err := os.Executable(); err == nil && !own && !onStagefs(path) {
+		if command := describe(path); command.Start() == nil {
+			return command, nil
+		}
+	}
+	command := describe(ownBinary)
+	return command, command.Start()
+}
+
+// onStagefs is true for a program that could only be read through a daemon.
+func onStagefs(path string) bool {
+	table, err := mounts.Read()
+	return err == nil && table.Holder(path).IsStagefs()
+}
+
+// enterBackground returns the report pipe, and closes what else was inherited: a pipe left
+// open would keep a shell or slurmd waiting.
+func enterBackground() *os.File {
+	_ = os.WriteFile("/proc/self/comm", []byte("stagefs"), 0) // not "exe"
+	unix.CloseOnExec(reportFD)
+	entries, _ := os.ReadDir("/proc/self/fd")
+	var inherited []int
+	for _, entry := range entries {
+		fd, _ := strconv.Atoi(entry.Name())
+		// All that Go opens is close-on-exec.
+		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); fd > reportFD && err == nil && flags&unix.FD_CLOEXEC == 0 {
+			unix.CloseOnExec(fd)
+			inherited = append(inherited, fd)
+		}
+	}
+	go func() { // A file of a hung origin does not close.
+		for _, fd := range inherited {
+			_ = unix.Close(fd)
+		}
+	}()
+	return os.NewFile(reportFD, "report pipe")
+}

@@ -1,0 +1,97 @@
+package keeper
+
+import (
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"stagefs/internal/mounts"
+)
+
+// Foreground mounts, calls ready, and returns when the mount has ended. SIGTERM, SIGINT and
+// SIGHUP end it at once. Given a device that another program has mounted, it serves that.
+func Foreground(o Options, device *os.File, ready func(warnings []string)) error {
+	defer HandOver()
+	k, err := Prepare(o)
+	if err != nil {
+		return err
+	}
+	defer k.Close()
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT)
+	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
+		signal.Notify(signals, syscall.SIGHUP)
+	}
+	defer signal.Stop(signals)
+
+	var warnings []string
+	if device != nil {
+		warnings, err = k.Serve(device, "")
+	} else {
+		warnings, err = k.mount()
+	}
+	if err != nil {
+		return err
+	}
+	ready(warnings)
+	return k.stay(signals, 0)
+}
+
+// mount mounts and serves, or leaves nothing mounted.
+func (k *Keeper) mount() (warnings []string, err error) {
+	device, number, err := mounts.Mount(string(k.options.Mount.Point), k.MountOptions())
+	if err != nil {
+		return nil, err
+	}
+	if warnings, err = k.Serve(device, number); err != nil {
+		_ = k.detach()
+	}
+	return warnings, err
+}
+
+// stay returns when the mount has ended, and ends it itself grace after a signal.
+func (k *Keeper) stay(signals <-chan os.Signal, grace time.Duration) error {
+	select {
+	case <-k.done:
+		return k.detachIfAborted()
+	case <-signals:
+	}
+	select {
+	case <-k.done:
+		return k.detachIfAborted()
+	case <-time.After(grace):
+		return k.stop()
+	}
+}
+
+func (k *Keeper) stop() error {
+	unmounted := k.detach()
+	if _, err := k.End(true); err != nil {
+		return err
+	}
+	return unmounted
+}
+
+// detachIfAborted removes a mount that ended without being unmounted here: its connection
+// was aborted, or it was ended from another namespace. The keeper is closed first, so that
+// a newer mount with the same place and number can be told by being alive.
+func (k *Keeper) detachIfAborted() error {
+	k.Close()
+	if m, ok := k.tableEntry(); ok && stillMounted(m) && aborted(probe(m)) {
+		return detach(m, true)
+	}
+	return nil
+}
+
+func (k *Keeper) detach() error {
+	if m, ok := k.tableEntry(); ok {
+		return detach(m, true)
+	}
+	return nil
+}
+
+func (k *Keeper) tableEntry() (m mounts.Info, ok bool) {
+	spec := k.options.Mount
+	return mounts.Info{Point: string(spec.Point), Device: spec.Device}, spec.Point != "" && spec.Device != ""
+}

@@ -1,0 +1,152 @@
+package keeper
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/internal/cachedir"
+	"stagefs/internal/control"
+	"stagefs/internal/errand"
+	"stagefs/internal/mounts"
+)
+
+const (
+	settleStep  = 3 * time.Second
+	busyLimit   = time.Second     // for the last close of a process that has just been killed
+	finishLimit = 8 * time.Second // for the keeper to clear up
+)
+
+// errUnsettled means that saves are still on their way to the origin.
+var errUnsettled = errors.New("saves are still waiting for the origin")
+
+// Unmount finishes pending saves, removes the stagefs mount on point, and waits for its
+// keeper to clear up. With force, programs that still use the mount get errors from then
+// on. It is no error if nothing is mounted.
+func Unmount(point string, force bool) error {
+	m, found, err := mountOn(point)
+	if err != nil || !found {
+		return err
+	}
+	if os.Geteuid() != 0 && int(m.Owner) != os.Geteuid() {
+		return fmt.Errorf("cannot unmount %s: it belongs to another user (uid %d)", m.Point, m.Owner)
+	}
+	if isDead(m) {
+		return clearDead(m)
+	}
+	unsettled := settle(m)
+
+	// The connection comes first: once unmounted, the number may go to another mount.
+	conn, err := dial(doorAddress(m.Device), m, time.Second)
+	keeperGone := err != nil
+	if keeperGone {
+		conn, _ = dial(control.MountAddress(m.Device), m, time.Second)
+	}
+	if conn != nil {
+		defer conn.Close()
+	}
+	if err := detach(m, force); err != nil {
+		return err
+	}
+	if conn != nil {
+		_ = conn.SetDeadline(time.Now().Add(finishLimit))
+		_, _ = conn.Call(control.Message{Op: control.OpEnd, Force: force})
+	}
+	if keeperGone {
+		cachedir.Sweep(m.Source)
+	}
+	if errors.Is(unsettled, errUnsettled) && !force {
+		return fmt.Errorf("%s is unmounted, but %w. Their old files stay until it is back; see the log", m.Point, unsettled)
+	}
+	return nil
+}
+
+// mountOn finds the stagefs mount whose mount point is path.
+func mountOn(path string) (m mounts.Info, found bool, err error) {
+	table, err := mounts.Read()
+	if err != nil {
+		return m, false, err
+	}
+	if path, err = table.Resolve(path); err != nil {
+		return m, false, err
+	}
+	m = table.Holder(path)
+	return m, m.IsStagefs() && m.Point == path, nil
+}
+
+// settle waits for saves while the origin is up: a large one can take long to sync.
+func settle(m mounts.Info) error {
+	for start := time.Now(); ; {
+		_, err := Ask(m, control.Message{Op: control.OpSettle}, settleStep)
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
+			return err
+		}
+		answer, _ := Ask(m, control.Message{Op: control.OpStatus}, time.Second)
+		if answer.Status == nil || time.Since(start) > endLimit {
+			return errUnsettled
+		}
+		for _, mount := range answer.Status.Mounts {
+			if string(mount.Point) == m.Point && mount.OriginState == control.OriginDown {
+				return errUnsettled
+			}
+		}
+	}
+}
+
+// detach takes m out of the mount table, unless someone else has done so.
+func detach(m mounts.Info, lazy bool) error {
+	for start := time.Now(); stillMounted(m); time.Sleep(20 * time.Millisecond) {
+		err := errand.Do(finishLimit, nil, func() error { return mounts.Unmount(m.Point, lazy) })
+		switch {
+		case err == nil || !stillMounted(m):
+			return nil
+		case errors.Is(err, errand.ErrLate):
+			return fmt.Errorf("cannot unmount %s: %w from the storage that it lies on", m.Point, err)
+		case !errors.Is(err, unix.EBUSY):
+			return err
+		case time.Since(start) > busyLimit:
+			return fmt.Errorf("cannot unmount %s: it is busy. A process has a file open or its working directory there "+
+				"(`fuser -vm` on it lists them). End that process, or use --force", m.Point)
+		}
+	}
+	return nil
+}
+
+func stillMounted(m mounts.Info) bool {
+	table, err := mounts.Read()
+	now := table.Holder(m.Point)
+	return err != nil || now.IsStagefs() && now.Point == m.Point && now.Device == m.Device
+}
+
+// isDead is true when nobody serves a mount or ever will.
+func isDead(m mounts.Info) bool {
+	if answers(doorAddress(m.Device), m) || answers(control.MountAddress(m.Device), m) {
+		return false
+	}
+	// Their sockets may be in another network namespace, so the kernel has the last word.
+	// It says nothing at all if a killed daemon has a stuck thread that holds the device.
+	err := probe(m)
+	if err == nil && os.Geteuid() == 0 && m.Owner != 0 {
+		return true // The kernel answers root itself on a user's mount, dead or alive.
+	}
+	return aborted(err) || errors.Is(err, errand.ErrLate)
+}
+
+func probe(m mounts.Info) error {
+	return errand.Do(2*time.Second, nil, func() error { return unix.Statfs(m.Point, new(unix.Statfs_t)) })
+}
+
+func aborted(err error) bool {
+	return errors.Is(err, unix.ENOTCONN) || errors.Is(err, unix.ECONNABORTED)
+}
+
+func clearDead(m mounts.Info) error {
+	if err := detach(m, true); err != nil {
+		return err
+	}
+	cachedir.Sweep(m.Source)
+	return nil
+}
