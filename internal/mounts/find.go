@@ -37,7 +37,7 @@ func (t Table) Find(path string) (m Info, rel string, ok bool, err error) {
 	if m = t.Holder(path); !m.IsStagefs() {
 		return Info{}, "", false, nil
 	}
-	return m, filepath.Join(".", m.Root, strings.TrimPrefix(path, m.Point)), true, nil
+	return m, m.Rel(path), true, nil
 }
 
 // Resolve makes path clean and absolute, and follows the symbolic links in it that lie
@@ -98,4 +98,9 @@ func Abs(path string) (string, error) {
 		return path, nil
 	}
 	return filepath.Clean(path), nil
+}
+
+// Rel turns a resolved path that m holds into one from its file system's root.
+func (m Info) Rel(path string) string {
+	return filepath.Join(".", m.Root, strings.TrimPrefix(path, m.Point))
 }

@@ -1,0 +1,109 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+	"github.com/vbauerster/mpb/v8"
+	"github.com/vbauerster/mpb/v8/decor"
+
+	"stagefs/internal/client"
+	"stagefs/internal/config"
+	"stagefs/internal/control"
+)
+
+func init() { register(newPrefetchCommand) }
+
+func newPrefetchCommand() *cobra.Command {
+	var lists []string
+	var pin bool
+	cmd := &cobra.Command{
+		Use:   "prefetch [PATH...]",
+		Short: "Copy files into the cache before they are needed",
+		Long: `Copy the data and metadata under each PATH in a mount into the cache, in parallel.
+If it will not all fit, prefetch says so first and copies what does.`,
+		Example: `  stagefs prefetch /mnt/data/train --pin
+  find /mnt/data -name '*.arrow' | stagefs prefetch --from -`,
+		RunE: func(cmd *cobra.Command, paths []string) error { return prefetch(cmd, paths, lists, pin) },
+	}
+	cmd.Flags().StringArrayVar(&lists, "from", nil, "also take paths from the file `LIST`, one to a line; - for standard input")
+	cmd.Flags().BoolVar(&pin, "pin", false, "keep the files from eviction for as long as the mount lives")
+	ignoreCacheDir(cmd)
+	return cmd
+}
+
+func prefetch(cmd *cobra.Command, paths, lists []string, pin bool) error {
+	if len(paths)+len(lists) == 0 {
+		return usageError(cmd, errors.New("give a PATH, or a list of them with --from"))
+	}
+	for _, list := range lists {
+		listed, err := readPathList(list)
+		if err != nil {
+			return fmt.Errorf("cannot read the list %s: %w", list, err)
+		}
+		paths = append(paths, listed...)
+	}
+	view := prefetchView{problemPrinter: problemPrinter{to: os.Stderr}}
+	tally := client.Prefetch(paths, pin, &view)
+	view.endBar()
+	if tally.Files > 0 || tally.Failed == 0 {
+		noRoom := ""
+		if tally.Skipped > 0 {
+			noRoom = fmt.Sprintf(", and had no room for %s", fileCount(tally.Skipped))
+		}
+		fmt.Fprintf(cmd.OutOrStdout(), "Cached %s%s.\n", amount(tally), noRoom)
+	}
+	return view.result(tally)
+}
+
+func readPathList(name string) ([]string, error) {
+	if name == "-" {
+		return config.ReadList(os.Stdin)
+	}
+	file, err := os.Open(name)
+	if err != nil {
+		return nil, errors.Unwrap(err)
+	}
+	defer file.Close()
+	return config.ReadList(file)
+}
+
+// prefetchView shows a prefetch on standard error, with a bar if that is a terminal.
+type prefetchView struct {
+	problemPrinter
+	screen *mpb.Progress
+	bar    *mpb.Bar
+}
+
+func (v *prefetchView) Plan(point string, all control.Tally, room int64) {
+	v.endBar()
+	if all.Bytes > room {
+		fmt.Fprintf(v.to, "stagefs: warning: %s in %s will not fit: the cache has room for %s. The rest will be read from the origin. "+
+			"Raise --cache-size, or prefetch less\n", amount(all), point, humanize.IBytes(uint64(max(room, 0))))
+	}
+	if !isTerminal(os.Stderr) || all.Bytes == 0 {
+		return
+	}
+	v.screen = mpb.New(mpb.WithOutput(os.Stderr))
+	v.to = v.screen
+	v.bar = v.screen.AddBar(all.Bytes, mpb.BarRemoveOnComplete(),
+		mpb.PrependDecorators(decor.CountersKibiByte("% .1f / % .1f")),
+		mpb.AppendDecorators(decor.Percentage(), decor.AverageSpeed(decor.SizeB1024(0), "  % .1f  "), decor.AverageETA(decor.ET_STYLE_GO)))
+}
+
+func (v *prefetchView) Progress(done control.Tally) {
+	if v.bar != nil {
+		v.bar.SetCurrent(done.Bytes)
+	}
+}
+
+func (v *prefetchView) endBar() {
+	if v.bar != nil {
+		v.bar.Abort(true)
+		v.screen.Wait()
+		v.to, v.screen, v.bar = os.Stderr, nil, nil
+	}
+}
