@@ -7,6 +7,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -75,7 +77,7 @@ func openFolder(path string) (*os.File, error) {
 	return os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
 }
 
-// checkContents keeps the daemon, which deletes what it does not recognise, out of a folder
+// checkContents keeps the daemon, which deletes and overwrites files, out of a folder
 // of someone's files. A cache that a cleaner has partly wiped passes.
 func checkContents(top *os.File, mode fs.FileMode, marked bool) error {
 	for {
@@ -92,7 +94,7 @@ func checkContents(top *os.File, mode fs.FileMode, marked bool) error {
 			case ownerOf(info) != os.Geteuid():
 				return fmt.Errorf("it holds %q, which is owned by another user (uid %d)", name, ownerOf(info))
 			// "data" and "index" are common names, but we would have made the folder private.
-			case !marked && (!ourName(name) || mode != private && name != formatName && !startedMeanwhile(top)):
+			case !marked && (!ours(top.Name(), name) || mode != private && name != formatName && !startedMeanwhile(top)):
 				return fmt.Errorf("it is not a stagefs cache, and it holds %q", name)
 			}
 		}
@@ -102,9 +104,19 @@ func checkContents(top *os.File, mode fs.FileMode, marked bool) error {
 // startedMeanwhile notices another mount that has made the folder a cache since we looked.
 func startedMeanwhile(top *os.File) bool { return readFormat(top.Name()) == format }
 
-func ourName(name string) bool {
-	return name == formatName || name == mountsName || name == "data" || name == "index" ||
-		strings.HasPrefix(name, logName)
+var (
+	topNames = regexp.MustCompile(`^(format|index(\.loading|\.probe)?|stagefs\.log(\.1)?)$`)
+	// innerNames is what each of our folders holds.
+	innerNames = map[string]*regexp.Regexp{"data": regexp.MustCompile(`^[0-9a-f]$`), mountsName: idPattern}
+)
+
+func ours(dir, name string) bool {
+	pattern, isFolder := innerNames[name]
+	if !isFolder {
+		return topNames.MatchString(name)
+	}
+	entries, _ := os.ReadDir(filepath.Join(dir, name))
+	return !slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return !pattern.MatchString(entry.Name()) })
 }
 
 // readFormat gives 0 for a file that is missing or damaged.

@@ -65,10 +65,14 @@ func (k *Keeper) clearPoint() error {
 		case spec.Origin == spec.Point:
 			return fmt.Errorf("the origin %s %w. Use it as it is, or unmount it first", m.Point, ErrCachedAlready)
 		default:
-			return fmt.Errorf("%s %w. Use it as it is, or run `stagefs unmount` on it first", m.Point, ErrMounted)
+			return mountedError(m.Point)
 		}
 	}
 	return nil
+}
+
+func mountedError(point string) error {
+	return fmt.Errorf("%s %w. Use it as it is, or run `stagefs unmount` on it first", point, ErrMounted)
 }
 
 func (k *Keeper) checkPoint() error {

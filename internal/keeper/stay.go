@@ -1,6 +1,9 @@
 package keeper
 
 import (
+	"crypto/sha256"
+	"fmt"
+	"net"
 	"os"
 	"os/signal"
 	"syscall"
@@ -40,7 +43,12 @@ func Foreground(o Options, device *os.File, ready func(warnings []string)) error
 
 // mount mounts and serves, or leaves nothing mounted.
 func (k *Keeper) mount() (warnings []string, err error) {
-	device, number, err := mounts.Mount(string(k.options.Mount.Point), k.MountOptions())
+	point := string(k.options.Mount.Point)
+	defer takeTurn(point)()
+	if _, found, _ := mountOn(point); found {
+		return nil, mountedError(point)
+	}
+	device, number, err := mounts.Mount(point, k.MountOptions())
 	if err != nil {
 		return nil, err
 	}
@@ -48,6 +56,19 @@ func (k *Keeper) mount() (warnings []string, err error) {
 		_ = k.detach()
 	}
 	return warnings, err
+}
+
+// takeTurn keeps the tasks of a job that all mount on one point from stacking their mounts.
+// Anyone may bind the name, so it is waited for only so long.
+func takeTurn(point string) (done func()) {
+	name := fmt.Sprintf("@stagefs/point/%x", sha256.Sum256([]byte(point)))
+	for start := time.Now(); time.Since(start) < daemonLimit; time.Sleep(5 * time.Millisecond) {
+		turn, err := net.ListenPacket("unixgram", name)
+		if err == nil {
+			return func() { _ = turn.Close() }
+		}
+	}
+	return func() {}
 }
 
 // stay returns when the mount has ended, and ends it itself grace after a signal.

@@ -1,0 +1,98 @@
+package cachedir
+
+import (
+	"os"
+	"path/filepath"
+	"sync"
+	"testing"
+
+	"stagefs/internal/control"
+)
+
+func newMount(t *testing.T) (dir string, folder *Folder) {
+	t.Helper()
+	dir = folderWith(t, 0o700)
+	must(t, Prepare(dir))
+	folder, err := NewFolder(dir)
+	must(t, err)
+	return dir, folder
+}
+
+func TestASweepRemovesTheSiblingsOfDeadMountsOnly(t *testing.T) {
+	dir, folder := newMount(t)
+	origin := folderWith(t, 0o755, ".stagefs-1.tmp", ".stagefs-2.tmp", "model.pt")
+	must(t, NoteSave(folder.File, "a/1", origin+"/.stagefs-1.tmp", nil))
+	must(t, NoteSave(folder.File, "2", origin+"/.stagefs-2.tmp", nil))
+	must(t, NoteSave(folder.File, "3", origin+"/model.pt", nil))
+	ForgetSave(folder.File, "2")
+
+	Sweep(dir)
+	if !exists(origin + "/.stagefs-1.tmp") {
+		t.Fatal("a live mount's sibling was removed")
+	}
+	must(t, folder.File.Close())
+	Sweep(dir)
+	if exists(origin+"/.stagefs-1.tmp") || exists(folder.File.Name()) {
+		t.Error("the dead mount's sibling or folder is left")
+	}
+	if !exists(origin+"/.stagefs-2.tmp") || !exists(origin+"/model.pt") {
+		t.Error("a file was removed that is no pending save")
+	}
+}
+
+func TestASiblingIsRemovedWithItsUsersRightsAndNoMore(t *testing.T) {
+	dir, folder := newMount(t)
+	if os.Chown(folderWith(t, 0o700), 1, 1) != nil {
+		t.Skip("acting as another user needs root")
+	}
+	roots := folderWith(t, 0o755, ".stagefs-1.tmp")
+	must(t, NoteSave(folder.File, "1", roots+"/.stagefs-1.tmp", &control.Identity{UID: 1, GID: 1}))
+	must(t, folder.File.Close())
+	Sweep(dir)
+	if !exists(roots+"/.stagefs-1.tmp") || exists(folder.File.Name()) {
+		t.Error("the note was followed as root, or was kept")
+	}
+}
+
+func TestASweepRemovesUnreadableScratchAndFollowsNoLink(t *testing.T) {
+	dir, folder := newMount(t)
+	outside := folderWith(t, 0o755, "keep")
+	scratch, err := folder.MakeScratch(nil)
+	must(t, err)
+	must(t, os.MkdirAll(scratch+"/a/b/c", 0o700))
+	must(t, os.Symlink(outside, scratch+"/a/b/link"))
+	for _, name := range []string{"a/b", "a", "."} {
+		must(t, os.Chmod(filepath.Join(scratch, name), 0))
+	}
+	must(t, folder.File.Close())
+	Sweep(dir)
+	if exists(folder.File.Name()) || !exists(outside+"/keep") {
+		t.Errorf("scratch is left: %v; the link's target is left: %v", exists(folder.File.Name()), exists(outside+"/keep"))
+	}
+}
+
+func TestASweepNeverTakesAFolderThatIsBeingMade(t *testing.T) {
+	dir, first := newMount(t)
+	first.Remove()
+	stop := make(chan struct{})
+	var sweeper sync.WaitGroup
+	defer sweeper.Wait()
+	defer close(stop)
+	sweeper.Go(func() {
+		for {
+			select {
+			case <-stop:
+				return
+			default:
+				Sweep(dir)
+			}
+		}
+	})
+	for range 500 {
+		folder, err := NewFolder(dir)
+		must(t, err)
+		_, err = folder.MakeScratch(nil)
+		must(t, err)
+		folder.Remove()
+	}
+}
