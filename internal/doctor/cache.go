@@ -1,0 +1,99 @@
+package doctor
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/internal/cachedir"
+	"stagefs/internal/control"
+	"stagefs/internal/mounts"
+)
+
+func probeCache(r Request) ([]finding, error) {
+	const topic = "cache disk"
+	table, err := mounts.Read()
+	if err != nil {
+		return nil, err
+	}
+	use := cachedir.Use{Sized: r.Cache.Size != nil}
+	use.Origin, _ = table.Resolve(string(r.Origin)) // The origin's own line says what is wrong with it.
+	dir, err := cachedir.Check(string(r.Cache.Dir), use)
+	if err != nil {
+		if cause, fix, found := strings.Cut(err.Error(), ". Choose "); found {
+			return []finding{{failure, topic, cause, "choose " + fix}}, nil
+		}
+		return nil, err
+	}
+	if fault := unfit(dir); fault != "" {
+		return []finding{{failure, topic, dir + " " + fault + ", so a mount would refuse it", "choose another folder with --cache-dir"}}, nil
+	}
+	place := nearestFolder(dir)
+	trial, err := namelessFile(place)
+	if err != nil {
+		return []finding{{failure, topic, fmt.Sprintf("cannot write in %s (%v), so nothing can be cached", place, err), anotherDisk}}, nil
+	}
+	defer trial.Close()
+	d, err := diskOf(table, place)
+	kind := finding{good, topic, fmt.Sprintf("%s is local (%v)", dir, d), ""}
+	if d.InMemory() {
+		kind = finding{warning, topic, fmt.Sprintf("%s is a %s, so cached data takes the job's memory", dir, d.Type), anotherDisk}
+	}
+	return []finding{kind, judgeSpace(d, r.Cache), tryPreallocation(trial)}, err
+}
+
+// unfit says what cachedir.Prepare, which changes the folder, would have against it.
+func unfit(dir string) string {
+	var stat unix.Stat_t
+	switch {
+	case unix.Stat(dir, &stat) != nil:
+		return ""
+	case stat.Mode&unix.S_IFMT != unix.S_IFDIR:
+		return "is not a folder"
+	case int(stat.Uid) != os.Geteuid():
+		return fmt.Sprintf("is owned by another user (uid %d)", stat.Uid)
+	case unix.Access(filepath.Join(dir, "format"), unix.F_OK) == nil:
+		return ""
+	}
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		name := entry.Name()
+		remnant := slices.Contains([]string{"data", "index", "mounts"}, name) || strings.HasPrefix(name, "stagefs.log")
+		if name != "lost+found" && (!remnant || stat.Mode&0o077 != 0) {
+			return fmt.Sprintf("is not a stagefs cache, and holds %q", name)
+		}
+	}
+	return ""
+}
+
+func judgeSpace(d disk, cache control.CacheSpec) finding {
+	const topic, makeRoom = "cache space", "free some space (`stagefs clean` empties the cache), lower --min-free, or " + anotherDisk
+	open := d.free - d.bytes(cache.MinFree)
+	text := fmt.Sprintf("%s of %s is free, and %s beyond --min-free", size(d.free), size(d.size), size(open))
+	switch {
+	case open <= 0:
+		return finding{warning, topic, text + ", so the cache cannot grow", makeRoom}
+	case d.stats.Files > 0 && d.stats.Ffree < fewInodes:
+		return finding{warning, topic, fmt.Sprintf("%s, but only %d inodes are, and each cached file takes one", text, d.stats.Ffree), anotherDisk}
+	case cache.Size != nil && d.bytes(*cache.Size) > open:
+		return finding{note, topic, text + ", so the cache may not reach its --cache-size of " + size(d.bytes(*cache.Size)), makeRoom}
+	case cache.Size != nil:
+		return finding{good, topic, text + ", enough for a --cache-size of " + size(d.bytes(*cache.Size)), ""}
+	case open < littleSpace:
+		return finding{warning, topic, text + ", so most of a dataset would be read from the origin", makeRoom}
+	}
+	return finding{good, topic, text + ". The cache takes half of that, unless you set --cache-size", ""}
+}
+
+func tryPreallocation(trial *os.File) finding {
+	const topic = "preallocation"
+	if err := unix.Fallocate(int(trial.Fd()), 0, 0, 1<<20); err != nil {
+		return finding{warning, topic, fmt.Sprintf("fallocate failed (%v), so room for fills and --scratch cannot be held against other programs", err),
+			"choose an ext4 or XFS disk with free space with --cache-dir"}
+	}
+	return finding{good, topic, "fallocate works, so other programs cannot take the room reserved for fills and --scratch", ""}
+}

@@ -1,0 +1,144 @@
+package doctor
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/dustin/go-humanize"
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+
+	"stagefs/internal/control"
+	"stagefs/internal/mounts"
+)
+
+const (
+	anotherDisk = "choose another disk with --cache-dir"
+	littleSpace = 1 << 30
+	fewInodes   = 10_000
+)
+
+func examineDisks(r Request) []finding {
+	cache, err := ask("cache", r, probeLimit, syscall.SysProcAttr{})
+	if err != nil {
+		cache = []finding{{failure, "cache disk", fmt.Sprintf("cannot look at %s: %v", r.Cache.Dir, err), anotherDisk}}
+	}
+	others, err := ask("disks", r, probeLimit, syscall.SysProcAttr{})
+	if err != nil {
+		others = []finding{{warning, "other disks", fmt.Sprint("cannot look at them: ", err), "an admin checks `dmesg` for a failing disk"}}
+	}
+	return slices.Concat(cache, others, examineTmp())
+}
+
+// disk is a file system, as this user finds it.
+type disk struct {
+	mounts.Info
+	size, free int64
+	stats      unix.Statfs_t
+	spinning   bool
+}
+
+func diskOf(table mounts.Table, dir string) (d disk, err error) {
+	d.Info = table.Holder(dir)
+	err = unix.Statfs(dir, &d.stats)
+	d.size, d.free = int64(d.stats.Blocks)*d.stats.Frsize, int64(d.stats.Bavail)*d.stats.Frsize
+	for _, queue := range []string{"/queue", "/../queue"} { // A partition's queue is its disk's.
+		flag, _ := os.ReadFile("/sys/dev/block/" + d.Device + queue + "/rotational")
+		d.spinning = d.spinning || strings.HasPrefix(string(flag), "1")
+	}
+	return d, err
+}
+
+func (d disk) String() string {
+	kind := d.Type + " on " + d.Point
+	if d.spinning {
+		kind += ", a spinning or virtual disk"
+	}
+	return kind
+}
+
+func (d disk) bytes(s control.Size) int64 { return s.Bytes + int64(s.Percent/100*float64(d.size)) }
+
+func size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
+
+// nearestFolder is dir, or the folder that it would be made in.
+func nearestFolder(dir string) string {
+	for ; dir != "/"; dir = filepath.Dir(dir) {
+		if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
+			break
+		}
+	}
+	return dir
+}
+
+// probeDisks looks for a local disk that is solid where the cache's spins, or has twice its room.
+func probeDisks(r Request) ([]finding, error) {
+	const topic = "other disks"
+	table, err := mounts.Read()
+	if err != nil {
+		return nil, err
+	}
+	var best disk
+	if dir, err := table.Resolve(string(r.Cache.Dir)); err == nil && !table.Holder(dir).Remote() && !table.Holder(dir).InMemory() {
+		best, _ = diskOf(table, nearestFolder(dir))
+	}
+	locals, err := mountinfo.GetMounts(mountinfo.FSTypeFilter("ext4", "ext3", "xfs", "btrfs", "f2fs", "zfs"))
+	found := finding{good, topic, "no local disk that you can write to would hold the cache better", ""}
+	for _, local := range locals {
+		for _, name := range []string{".", "tmp", "var/tmp", "scratch", "scratch/" + os.Getenv("USER"), os.Getenv("USER")} {
+			place := filepath.Join(local.Mountpoint, name, ".")
+			if resolved, _ := table.Resolve(place); resolved != place || table.Holder(place).Point != local.Mountpoint ||
+				table.Holder(place).Type != local.FSType || unix.Access(place+"/.", unix.W_OK|unix.X_OK) != nil {
+				continue
+			}
+			if d, err := diskOf(table, place); err == nil && d.beats(best) {
+				best, found = d, finding{note, topic, fmt.Sprintf("%s (%v) has %s free, and would hold the cache better", place, d, size(d.free)),
+					fmt.Sprintf("pass --cache-dir %s, or set cache-dir in ~/.config/stagefs.toml", filepath.Join(place, fmt.Sprint("stagefs-", os.Geteuid())))}
+			}
+		}
+	}
+	return []finding{found}, err
+}
+
+func (d disk) beats(other disk) bool {
+	switch {
+	case d.Device == other.Device || d.free < littleSpace:
+		return false
+	case d.spinning == other.spinning:
+		return d.free > 2*other.free
+	case other.spinning:
+		return d.free > other.free/2
+	}
+	return other.free < littleSpace
+}
+
+func examineTmp() []finding {
+	table, err := mounts.Read()
+	if err != nil {
+		return nil // The cache's line has said so.
+	}
+	var findings []finding
+	for _, dir := range slices.Compact([]string{"/tmp", filepath.Clean(os.TempDir())}) {
+		topic := "/tmp"
+		if dir != topic {
+			topic = "TMPDIR"
+		}
+		const fix = "give jobs a TMPDIR on local disk with `stagefs run --scratch SIZE`"
+		resolved, err := table.Resolve(dir)
+		switch holder := table.Holder(resolved); {
+		case err != nil:
+			findings = append(findings, finding{warning, topic, err.Error(), fix})
+		case holder.InMemory():
+			findings = append(findings, finding{warning, topic, fmt.Sprintf("%s is a %s, so temporary files take the job's memory", dir, holder.Type), fix})
+		default:
+			findings = append(findings, finding{good, topic, fmt.Sprintf("%s is on %s, so temporary files take no memory", dir, holder.Type), ""})
+		}
+	}
+	return findings
+}

@@ -1,0 +1,6 @@
+// Package doctor tries what stagefs needs of a node, and says what each result means and how to
+// fix it. It asks the kernel by doing, never by its version: distributions backport features.
+//
+// Whatever can hang (a disk, the origin, a trial mount) is tried in a process of its own. A thread
+// stuck in a system call would keep the doctor itself from exiting.
+package doctor

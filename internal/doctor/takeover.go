@@ -1,0 +1,90 @@
+package doctor
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/internal/control"
+	"stagefs/internal/mounts"
+)
+
+const takeoverLimit = 15 * time.Second
+
+var sample = bytes.Repeat([]byte("stagefs\n"), 1024)
+
+// examineTakeover runs a real job, with an origin and a cache of its own, that kills its daemon.
+func examineTakeover(r Request) []finding {
+	findings, err := ask("takeover", r, takeoverLimit+probeLimit, syscall.SysProcAttr{})
+	if err != nil {
+		return []finding{{failure, "takeover", fmt.Sprint("a trial job failed, and so would caching for yours: ", err),
+			"see to the warnings above; if there are none, report this as a bug"}}
+	}
+	return findings
+}
+
+func probeTakeover(r Request) ([]finding, error) {
+	dir, err := trialFolder(r)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = os.RemoveAll(dir) }() // The job's mount is in its own namespace or its own root folder.
+	origin, cache := filepath.Join(dir, "origin"), filepath.Join(dir, "cache")
+	if err := errors.Join(os.Mkdir(origin, 0o700), os.WriteFile(filepath.Join(origin, "sample"), sample, 0o600)); err != nil {
+		return nil, err
+	}
+	program, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	job := []string{
+		"run", origin + ":ro", "--quiet", "--cache-dir=" + cache, "--cache-size=16M", "--scratch=none",
+		"--log-file=" + filepath.Join(dir, "log"), "--", program,
+	}
+	trial := Request{Cache: control.CacheSpec{Dir: control.Path(cache)}, Origin: control.Path(origin)}
+	return collect(exec.Command(program, append(job, probeArguments("kill", trial)...)...), takeoverLimit)
+}
+
+// probeKill is that job's command.
+func probeKill(r Request) ([]finding, error) {
+	path := filepath.Join(os.Getenv("STAGEFS_ROOT"), string(r.Origin), "sample")
+	mount, _, mounted, err := mounts.Find(path)
+	if err != nil || !mounted || mount.Source != string(r.Cache.Dir) || !strings.Contains(mount.Source, "/stagefs-doctor-") {
+		return nil, errors.New("nothing was mounted")
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	ctx, cancel := context.WithTimeout(context.Background(), probeLimit)
+	defer cancel()
+	daemon, err := control.MountAddress(mount.Device).Dial(ctx, uint32(os.Geteuid()))
+	if err != nil {
+		return nil, err
+	}
+	defer daemon.Close()
+	if daemon.Peer.Pid <= 0 {
+		return nil, errors.New("its daemon is in another PID namespace")
+	}
+	began := time.Now()
+	if err := unix.Kill(int(daemon.Peer.Pid), unix.SIGKILL); err != nil {
+		return nil, err
+	}
+	_, _ = daemon.Answer() // This ends when the daemon has.
+	if got, err := io.ReadAll(file); err != nil || !bytes.Equal(got, sample) {
+		return nil, errors.Join(errors.New("an open file did not survive a kill of the daemon"), err)
+	}
+	return []finding{{good, "takeover", fmt.Sprintf("a trial job read on %v after its daemon was killed, so yours survive that too",
+		time.Since(began).Round(time.Millisecond)), ""}}, nil
+}
