@@ -16,7 +16,7 @@ func init() {
 		return &cobra.Command{
 			Use: "manual DIR", Hidden: true, Args: argumentCount(1, 1),
 			RunE: func(cmd *cobra.Command, args []string) error {
-				escapeMarkdown(cmd.Root())
+				prepare(cmd.Root())
 				header := &doc.GenManHeader{Section: "1", Source: "stagefs " + buildVersion(), Manual: "stagefs manual"}
 				return doc.GenManTree(cmd.Root(), header, args[0])
 			},
@@ -24,12 +24,18 @@ func init() {
 	})
 }
 
-// escapeMarkdown keeps help, which is plain text, from being read as emphasis, links or HTML.
-func escapeMarkdown(cmd *cobra.Command) {
+// prepare keeps help, which is plain text, from being read as Markdown, and lays out the flags.
+func prepare(cmd *cobra.Command) {
 	escape := strings.NewReplacer(`\`, `\\`, "*", `\*`, "_", `\_`, "<", `\<`, "[", `\[`).Replace
 	cmd.Long = escape(cmd.Long)
-	cmd.Flags().VisitAll(func(flag *pflag.Flag) { flag.DefValue = escape(flag.DefValue) })
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+		flag.Usage = "\n\n> " + flag.Usage // A paragraph of its own.
+		if flag.NoOptDefVal != "" {
+			flag.DefValue = "false"
+		}
+	})
+	cmd.Hidden = cmd.Hidden || cmd.Name() == "completion" // Packages come with the completions.
 	for _, child := range cmd.Commands() {
-		escapeMarkdown(child)
+		prepare(child)
 	}
 }
