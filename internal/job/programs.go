@@ -1,0 +1,75 @@
+package job
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"unicode"
+
+	"stagefs/internal/job/layout"
+)
+
+// refuseLaunchers turns down commands whose work is started by the scheduler, where none of
+// the job's mounts are.
+func refuseLaunchers(request Request) error {
+	var origins string
+	for _, origin := range request.Origins {
+		origins += layout.Quote(origin) + " "
+	}
+	if request.Settings.Scratch != nil {
+		origins += "--scratch SIZE "
+	}
+	switch name := filepath.Base(request.Command[0]); name {
+	case "srun":
+		return fmt.Errorf("srun starts its tasks outside this job's mounts. Put it first: srun stagefs run %s-- COMMAND", origins)
+	case "sbatch", "qsub":
+		return fmt.Errorf("%s starts its script outside this job's mounts. Put this in the script instead: "+
+			"stagefs run %s-- COMMAND (for several tasks: srun stagefs run ...)", name, origins)
+	}
+	return nil
+}
+
+// setuidRuntime returns the container runtime that the command line names, if it is
+// installed setuid, which has no effect in a user namespace. `sh -c` scripts are looked into.
+func setuidRuntime(command []string) string {
+	words := strings.FieldsFunc(strings.Join(command, " "), func(r rune) bool {
+		return unicode.IsSpace(r) || strings.ContainsRune(`;&|()'"`, r)
+	})
+	if strings.HasSuffix(command[0], ".sif") {
+		words = append(words, "run-singularity") // The interpreter that an image names.
+	}
+	for _, word := range append(words, command[0]) {
+		if !slices.Contains([]string{"singularity", "apptainer", "run-singularity"}, filepath.Base(word)) {
+			continue
+		}
+		if program, err := exec.LookPath(word); err == nil && hasSetuidStarter(program) {
+			return program
+		}
+	}
+	return ""
+}
+
+func hasSetuidStarter(program string) bool {
+	program, err := filepath.EvalSymlinks(program)
+	if err != nil {
+		return false
+	}
+	// run-singularity is a script, beside the program that it starts.
+	if beside, err := filepath.EvalSymlinks(filepath.Dir(program) + "/singularity"); err == nil && filepath.Base(program) == "run-singularity" {
+		program = beside
+	}
+	prefix, name := os.DirFS(filepath.Dir(filepath.Dir(program))), filepath.Base(program)
+	for _, pattern := range []string{"bin/" + name, "lib*/" + name + "/bin/*-suid", "lib/*-linux-*/" + name + "/bin/*-suid"} {
+		starters, _ := fs.Glob(prefix, pattern)
+		for _, starter := range starters {
+			if info, err := fs.Stat(prefix, starter); err == nil && info.Mode()&fs.ModeSetuid != 0 {
+				return true
+			}
+		}
+	}
+	return false
+}

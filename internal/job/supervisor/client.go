@@ -1,0 +1,173 @@
+package supervisor
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/internal/mounts"
+)
+
+// CommandName is the hidden subcommand that must call [Main] with its arguments.
+const CommandName = "supervise"
+
+// self is this program, even after an upgrade has replaced its file.
+const self = "/proc/self/exe"
+
+// Isolation says which namespaces a supervisor gets.
+type Isolation int
+
+// The kinds of Isolation.
+const (
+	Shared         Isolation = iota // none
+	MountNamespace                  // enough for root
+	UserNamespace                   // a mount namespace inside a user namespace
+)
+
+// ErrGone means that the supervisor died.
+var ErrGone = errors.New("the job's supervisor was killed")
+
+// Supervisor is run's handle on a supervisor process. Signal may be called during Wait;
+// otherwise one goroutine uses it at a time.
+type Supervisor struct {
+	pid  int
+	link *link
+}
+
+// Start starts a supervisor, which will pass the inherited descriptors on to the command.
+// This process becomes a subreaper, to inherit the job's processes if the supervisor dies.
+func Start(isolation Isolation, inherited Descriptors) (*Supervisor, error) {
+	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	link, err := newLink(pair[0])
+	if err != nil {
+		return nil, errors.Join(err, unix.Close(pair[1]))
+	}
+	files, slot := inherited.table(pair[1])
+	args := []string{"stagefs", CommandName, strconv.Itoa(slot), strconv.Itoa(int(isolation))}
+	pid, err := syscall.ForkExec(self, args, &syscall.ProcAttr{Env: os.Environ(), Files: files, Sys: isolation.attributes()})
+	_ = unix.Close(pair[1])
+	if err != nil {
+		return nil, errors.Join(err, link.socket.Close())
+	}
+	s := &Supervisor{pid: pid, link: link}
+	if _, err := s.receive(); err != nil {
+		s.Finish()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (i Isolation) attributes() *syscall.SysProcAttr {
+	switch i {
+	case MountNamespace:
+		return &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNS}
+	case UserNamespace:
+		uid, gid := os.Geteuid(), os.Getegid()
+		return &syscall.SysProcAttr{
+			Cloneflags:  unix.CLONE_NEWUSER | unix.CLONE_NEWNS,
+			UidMappings: []syscall.SysProcIDMap{{ContainerID: uid, HostID: uid, Size: 1}},
+			GidMappings: []syscall.SysProcIDMap{{ContainerID: gid, HostID: gid, Size: 1}},
+			AmbientCaps: []uintptr{unix.CAP_SYS_ADMIN}, // Any other kind is lost at exec, as we are not root.
+		}
+	default:
+		return nil
+	}
+}
+
+// Adopt names a root folder for the supervisor to remove should this process die.
+func (s *Supervisor) Adopt(root string) error {
+	_, err := s.call(request{Adopt: root})
+	return err
+}
+
+// Mount is mounts.Mount in the supervisor's namespaces.
+func (s *Supervisor) Mount(point string, options mounts.Options) (device *os.File, number string, err error) {
+	answer, err := s.call(request{Mount: &mountRequest{Point: point, Options: options}})
+	if err != nil {
+		return nil, "", err
+	}
+	device, s.link.incoming = s.link.incoming, nil
+	if device == nil {
+		return nil, "", errors.Join(fmt.Errorf("receive the mount of %s: %w", point, unix.EMFILE), s.Unmount(point))
+	}
+	return device, answer.Device, nil
+}
+
+// Unmount takes back a Mount.
+func (s *Supervisor) Unmount(point string) error {
+	_, err := s.call(request{Unmount: point})
+	return err
+}
+
+// Launch starts the command. If it cannot, status is what a shell would exit with.
+func (s *Supervisor) Launch(command Command) (status int, err error) {
+	answer, err := s.call(request{Launch: &command})
+	if errors.Is(err, ErrGone) {
+		return s.takeOver(), err
+	}
+	return answer.Status, err
+}
+
+// Signal passes a signal to the command, unless it was witnessed and the command is still in
+// the witness's process group.
+func (s *Supervisor) Signal(number syscall.Signal, witnessed bool) {
+	_ = s.link.encoder.Encode(request{Signal: &signalRequest{Number: number, Witnessed: witnessed}})
+}
+
+// Wait returns the command's exit status once all of its processes have ended. An error
+// says what went wrong on the way; the status holds regardless.
+func (s *Supervisor) Wait() (status int, err error) {
+	answer, err := s.receive()
+	if errors.Is(err, ErrGone) {
+		return s.takeOver(), err
+	}
+	return answer.Status, err
+}
+
+// takeOver ends the job's processes in a dead supervisor's place.
+func (s *Supervisor) takeOver() (status int) {
+	s.reap() // Its children are ours only once it has fully exited.
+	_ = endProcesses(adoptedProcesses)
+	return SignalStatus(unix.SIGKILL) // The kernel sent that to the command when its parent died.
+}
+
+// Finish has the supervisor unmount everything, and waits until it is gone.
+func (s *Supervisor) Finish() {
+	_ = s.link.encoder.Encode(request{Finish: true})
+	_ = s.link.socket.Close()
+	s.reap()
+}
+
+func (s *Supervisor) reap() {
+	for s.pid != 0 {
+		if _, err := unix.Wait4(s.pid, nil, 0, nil); !errors.Is(err, unix.EINTR) {
+			s.pid = 0
+		}
+	}
+}
+
+func (s *Supervisor) call(r request) (reply, error) {
+	if s.link.encoder.Encode(r) != nil {
+		return reply{}, ErrGone
+	}
+	return s.receive()
+}
+
+func (s *Supervisor) receive() (reply, error) {
+	var answer reply
+	if s.link.decoder.Decode(&answer) != nil {
+		return reply{}, ErrGone
+	}
+	if answer.Error != "" {
+		return answer, errors.New(answer.Error)
+	}
+	return answer, nil
+}
