@@ -12,6 +12,7 @@ import (
 	"math/rand"
 	"os"
 	"path/filepath"
+	"runtime"
 	"sync"
 	"syscall"
 	"time"
@@ -51,10 +52,10 @@ func random(dir string) {
 	}
 }
 
-var touched byte
-
 // mapped touches every page of every shard through mmap, as Arrow readers do.
 func mapped(dir string) {
+	var touched byte
+	defer func() { runtime.KeepAlive(touched) }() // Or the compiler drops the reads.
 	for _, path := range list(dir, "big") {
 		file := must(os.Open(path))
 		size := int(must(file.Stat()).Size())

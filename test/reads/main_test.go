@@ -1,0 +1,68 @@
+package reads
+
+import (
+	"math/rand/v2"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"stagefs/test/node"
+)
+
+const (
+	KiB = node.KiB
+	MiB = node.MiB
+)
+
+func TestMain(m *testing.M) { node.Main(m) }
+
+func backing(n *node.Node, name string) string { return filepath.Join(n.Backing, name) }
+
+func shuffled(names []string, seed int) []string {
+	order := slices.Clone(names)
+	rand.New(rand.NewPCG(1, uint64(seed))).Shuffle(len(order), func(i, j int) { order[i], order[j] = order[j], order[i] })
+	return order
+}
+
+// fetchedBy reads the files and returns what that cost the origin.
+func fetchedBy(n *node.Node, names ...string) int64 {
+	n.T().Helper()
+	return n.Fetched(func() { n.Check(names...) })
+}
+
+func checkWarm(n *node.Node, names ...string) {
+	n.T().Helper()
+	if fetched := fetchedBy(n, names...); fetched != 0 {
+		n.T().Errorf("%d bytes of cached files were fetched again", fetched)
+	}
+}
+
+// waitForQuiet returns once the background fetches have ended: the origin has had no call for a while.
+func waitForQuiet(n *node.Node) {
+	n.T().Helper()
+	n.Eventually("the origin is left alone", func() bool {
+		return n.Cost("calls", func() { time.Sleep(400 * time.Millisecond) }) == 0 && n.Status().Cache.Fills == 0
+	})
+}
+
+func remount(n *node.Node, flags ...string) {
+	n.T().Helper()
+	n.Unmount()
+	n.WaitForNoProcesses()
+	n.Mount(flags...)
+}
+
+// eachReadPath runs a test on the three ways in which bytes reach a reader.
+func eachReadPath(t *testing.T, body func(t *testing.T, n *node.Node, flags ...string)) {
+	t.Parallel()
+	for name, flags := range map[string][]string{
+		"default":    nil,
+		"page-cache": {"--no-passthrough"},
+		"frozen":     {"--read-only", "--ttl=forever"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			node.Run(t, func(n *node.Node) { body(t, n, flags...) })
+		})
+	}
+}
