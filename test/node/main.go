@@ -77,7 +77,12 @@ func RunFor(t *testing.T, limit time.Duration, body func(n *Node)) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	printed := progressLines.ReplaceAllString(string(raw), "")
+	printed := progressLines.ReplaceAllStringFunc(string(raw), func(line string) string {
+		if strings.Contains(line, "--- FAIL: "+t.Name()+"/") {
+			return line // It names a subtest that only the sandbox knows.
+		}
+		return ""
+	})
 	switch {
 	case failure != nil:
 		t.Fatalf("%v\n%s", failure, printed)
@@ -90,7 +95,7 @@ func RunFor(t *testing.T, limit time.Duration, body func(n *Node)) {
 	}
 }
 
-var progressLines = regexp.MustCompile(`(?m)^(=== .*|\s*--- (PASS|SKIP).*|PASS|FAIL)\n`)
+var progressLines = regexp.MustCompile(`(?m)^(=== (RUN|PAUSE|CONT|NAME).*|\s*--- (PASS|SKIP|FAIL).*|PASS|FAIL)\n`)
 
 // testArguments selects one test, and passes on the flags that are not the testing package's.
 func testArguments(name string) []string {

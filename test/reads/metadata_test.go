@@ -94,6 +94,7 @@ func TestSymbolicLinksAreShownAsTheyAre(t *testing.T) {
 
 func TestAFolderThatBecomesALinkIsNotFollowedByTheDaemon(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
+		n.Origin = n.Backing // The simulated origin's own server would follow the link.
 		n.Put("d/file", 100)
 		outside := n.Folder("outside")
 		n.Must(os.WriteFile(outside+"/secret", nil, 0o644))

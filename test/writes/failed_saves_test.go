@@ -1,0 +1,233 @@
+package writes
+
+import (
+	"errors"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/test/node"
+)
+
+// saveAndEnd is a threaded program that writes "new" to args[0], leaves it open, and ends as args[1] says.
+func saveAndEnd(args []string) error {
+	fd, err := unix.Open(args[0], unix.O_WRONLY|unix.O_CREAT|unix.O_TRUNC, 0o644)
+	if err != nil {
+		return err
+	}
+	if _, err := unix.Write(fd, []byte("new")); err != nil {
+		return err
+	}
+	switch args[1] {
+	case "exit":
+		return nil
+	case "exit 3":
+		os.Exit(3)
+	case "handle TERM":
+		received := make(chan os.Signal, 1)
+		signal.Notify(received, unix.SIGTERM)
+		err := unix.Kill(os.Getpid(), unix.SIGTERM)
+		<-received
+		return err
+	}
+	err = unix.Kill(os.Getpid(), unix.SignalNum(args[1]))
+	time.Sleep(time.Minute)
+	return err
+}
+
+// checkKept wants the old checkpoint everywhere, and a log line that names the file and the cause.
+func checkKept(t *testing.T, n *node.Node, cause string) {
+	t.Helper()
+	waitUntilHolds(n, n.Path(checkpoint), "old")
+	n.Eventually("the log names the file, "+cause+", and that the old file was kept", func() bool {
+		return slices.ContainsFunc(strings.Split(strings.ToLower(n.Log()), "\n"), func(line string) bool {
+			return strings.Contains(line, checkpoint) && strings.Contains(line, cause) && strings.Contains(line, "kept")
+		})
+	})
+	if status := n.MountStatus(); status.SavesDiscarded == 0 || len(status.SaveErrors) == 0 {
+		t.Errorf("status does not report the save: %+v", status)
+	}
+	checkOnly(n, checkpoint)
+	checkHolds(n, backing(n, checkpoint), "old")
+}
+
+func TestAFailedWriteKeepsTheOldCheckpoint(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		errno unix.Errno
+		late  int
+		cause string
+	}{"quota": {unix.EDQUOT, 0, "quota"}, "quota at close": {unix.EDQUOT, 1, "quota"}, "space": {unix.ENOSPC, 0, "space"}} {
+		t.Run(name, func(t *testing.T) {
+			withCheckpoint(t, func(t *testing.T, n *node.Node) {
+				n.Network(node.Net{"write_errno": int(c.errno), "fail_at": MiB, "late": c.late})
+				for _, name := range []string{checkpoint, "first.tar.gz"} {
+					n.Fails("saving "+name, os.WriteFile(n.Path(name), make([]byte, 2*MiB), 0o644), c.errno)
+				}
+				checkHolds(n, n.Path(checkpoint), "old")
+				if n.Exists(n.Path("first.tar.gz")) {
+					t.Error("the mount shows a save that failed")
+				}
+				checkKept(t, n, c.cause)
+			})
+		})
+	}
+}
+
+func TestASaveStaysFailedWhenItsWriterIgnoresTheError(t *testing.T) {
+	hideFrom := map[string]func(*os.File) error{
+		"write": func(*os.File) error { return nil },
+		"fsync": (*os.File).Sync,
+		"a duplicate's close": func(file *os.File) error {
+			duplicate, err := unix.Dup(int(file.Fd()))
+			return errors.Join(err, unix.Close(duplicate))
+		},
+	}
+	withCheckpoint(t, func(t *testing.T, n *node.Node) {
+		for call, report := range hideFrom {
+			late := 1
+			if call == "write" {
+				late = 0
+			}
+			file := create(n, checkpoint)
+			n.Network(node.Net{"write_errno": int(unix.EDQUOT), "late": late})
+			_, err := file.WriteString("lost")
+			n.Fails(call, errors.Join(err, report(file)), unix.EDQUOT)
+			n.Network(node.Net{"write_errno": 0})
+			_, _ = file.WriteString("written")
+			n.Fails("close after a failed "+call, file.Close(), unix.EDQUOT)
+		}
+		checkKept(t, n, "quota")
+	})
+}
+
+func TestAFailedWriteThroughAMappingKeepsTheOldCheckpoint(t *testing.T) {
+	withCheckpoint(t, func(t *testing.T, n *node.Node) {
+		file := create(n, checkpoint)
+		n.Must(file.Truncate(8192))
+		shared := n.Map(file, unix.PROT_READ|unix.PROT_WRITE)
+		n.Network(node.Net{"write_errno": int(unix.EDQUOT)})
+		copy(shared, "lost")
+		n.Must(unix.Munmap(shared))
+		if file.Close() == nil {
+			t.Error("close succeeded")
+		}
+		checkKept(t, n, "quota")
+	})
+}
+
+func TestASaveIsMadeAgainAfterOneFailed(t *testing.T) {
+	withCheckpoint(t, func(_ *testing.T, n *node.Node) {
+		n.Network(node.Net{"write_errno": int(unix.EDQUOT)})
+		n.Fails("the first save", os.WriteFile(n.Path(checkpoint), []byte("lost"), 0o644), unix.EDQUOT)
+		n.Network(node.Net{"write_errno": 0})
+		n.Must(os.WriteFile(n.Path(checkpoint), []byte("new"), 0o644))
+		checkHolds(n, backing(n, checkpoint), "new")
+		checkOnly(n, checkpoint)
+	})
+}
+
+func TestAKilledWriterKeepsTheOldCheckpoint(t *testing.T) {
+	withCheckpoint(t, func(t *testing.T, n *node.Node) {
+		for range 10 { // Any of the program's threads may be the one that closes its files.
+			for _, name := range []string{"SIGKILL", "SIGTERM"} {
+				n.Finish(n.Child("save", n.Path(checkpoint), name))
+				checkHolds(n, backing(n, checkpoint), "old")
+			}
+		}
+		n.Finish(n.Child("save", n.Path("first.pt"), "SIGKILL"))
+		checkKept(t, n, "killed")
+	})
+}
+
+func TestAPlainUsersKilledWriterKeepsTheOldCheckpoint(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		user := n.As(node.User)
+		user.Sh(n.Backing, "printf old > model.pt")
+		user.Mount()
+		for range 5 {
+			user.Finish(user.Child("save", n.Path(checkpoint), "SIGKILL"))
+		}
+		user.Try("sh", "-c", `exec > "$0"; echo half; kill -SEGV $$`, n.Path(checkpoint))
+		checkKept(t, user, "killed")
+	})
+}
+
+func TestAKilledProgramBehindARedirectKeepsTheOldCheckpoint(t *testing.T) {
+	withCheckpoint(t, func(t *testing.T, n *node.Node) {
+		n.Need("bash")
+		for _, shell := range []string{"sh", "bash"} {
+			n.Exec(shell, "-c", `sh -c 'echo half; kill -KILL $$' > "$0"; true`, n.Path(checkpoint))
+		}
+		checkKept(t, n, "killed")
+	})
+}
+
+func TestAKilledChildThatNeverWroteDoesNotSpoilASave(t *testing.T) {
+	withCheckpoint(t, func(_ *testing.T, n *node.Node) {
+		file := create(n, checkpoint)
+		write(n, file, "new")
+		worker := n.Command("sh", "-c", "kill -KILL $$") // As a data loader's forked worker is ended.
+		worker.ExtraFiles = []*os.File{file}
+		n.Finish(worker)
+		n.Must(file.Close())
+		checkHolds(n, backing(n, checkpoint), "new")
+	})
+}
+
+func TestAThreadedProgramThatExitsWithItsSaveOpenPublishesIt(t *testing.T) {
+	withCheckpoint(t, func(_ *testing.T, n *node.Node) {
+		for range 5 {
+			for _, ending := range []string{"exit", "exit 3", "handle TERM"} {
+				n.Must(os.WriteFile(n.Path(checkpoint), []byte("old"), 0o644))
+				n.Finish(n.Child("save", n.Path(checkpoint), ending))
+				waitUntilHolds(n, backing(n, checkpoint), "new")
+			}
+		}
+		checkOnly(n, checkpoint)
+	})
+}
+
+func TestACrashedNodesSiblingGoesAtItsNextMountAndALiveOneStays(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		n.Must(os.WriteFile(backing(n, checkpoint), []byte("old"), 0o644))
+		write(n, create(n.Mount(), checkpoint), "half")
+		crashed := node.Processes()
+		for _, signal := range []unix.Signal{unix.SIGSTOP, unix.SIGKILL} {
+			for pid := range crashed {
+				n.Must(unix.Kill(pid, signal))
+			}
+		}
+		n.WaitForNoProcesses()
+		live := create(n.Neighbour().Mount(), "live.pt")
+		write(n, live, "whole")
+		n.Mount().List(n.Mnt)
+		n.Eventually("only the live save's sibling is left", func() bool { return len(n.List(n.Backing)) == 2 })
+		n.Must(live.Close())
+		checkHolds(n, n.Path(checkpoint), "old")
+		checkHolds(n, n.Path("live.pt"), "whole")
+		checkOnly(n, "live.pt", checkpoint)
+	})
+}
+
+func TestAListingRemovesASiblingThatIsADayOld(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		other := n.Neighbour().Mount()
+		write(n, create(other, "abandoned.pt"), "half")
+		abandoned := n.List(n.Backing)[0]
+		write(n, create(other, "recent.pt"), "half")
+		n.Sh(n.Backing, `touch -d '25 hours ago' "$1"`, abandoned)
+		if got := n.Mount().List(n.Mnt); len(got) != 0 {
+			t.Errorf("the mount lists %q", got)
+		}
+		n.Eventually("the old sibling goes", func() bool { return !n.Exists(backing(n, abandoned)) })
+		if got := n.List(n.Backing); len(got) != 1 {
+			t.Errorf("the origin holds %q, not the recent sibling alone", got)
+		}
+	})
+}

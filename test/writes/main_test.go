@@ -1,0 +1,75 @@
+package writes
+
+import (
+	"bytes"
+	"flag"
+	"log"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"stagefs/test/node"
+)
+
+const (
+	KiB = node.KiB
+	MiB = node.MiB
+)
+
+func TestMain(m *testing.M) {
+	// The command line overrides these: -rapid.seed=0 -rapid.checks=200 explores.
+	for name, value := range map[string]string{"seed": "1", "checks": "10", "steps": "120", "nofailfile": "true"} {
+		if err := flag.Set("rapid."+name, value); err != nil {
+			log.Fatal(err)
+		}
+	}
+	node.Main(m, node.Child{Name: "save", Main: saveAndEnd}, node.Child{Name: "lock", Main: lockAndHold})
+}
+
+func backing(n *node.Node, name string) string { return filepath.Join(n.Backing, name) }
+
+func write(n *node.Node, file *os.File, text string) {
+	n.T().Helper()
+	_, err := file.WriteString(text)
+	n.Must(err)
+}
+
+func create(n *node.Node, name string) *os.File {
+	n.T().Helper()
+	return n.Open(n.Path(name), os.O_RDWR|os.O_CREATE|os.O_TRUNC)
+}
+
+func checkHolds[Text string | []byte](n *node.Node, path string, want Text) {
+	n.T().Helper()
+	if got, err := os.ReadFile(path); err != nil || !bytes.Equal(got, []byte(want)) {
+		n.T().Errorf("%s holds %d bytes, %.40q (%v); want %d, %.40q", path, len(got), got, err, len(want), want)
+	}
+}
+
+func waitUntilHolds(n *node.Node, path, want string) {
+	n.T().Helper()
+	n.Eventually(path+" holds "+want, func() bool {
+		got, err := os.ReadFile(path)
+		return err == nil && string(got) == want
+	})
+}
+
+// checkOnly unmounts, which finishes every save, and then wants just these names on the origin.
+func checkOnly(n *node.Node, names ...string) {
+	n.T().Helper()
+	n.Unmount()
+	if got := n.List(n.Backing); !slices.Equal(got, names) {
+		n.T().Errorf("the origin holds %q, not %q", got, names)
+	}
+}
+
+// eachTTL runs a test with nothing trusted and with everything trusted.
+func eachTTL(t *testing.T, body func(t *testing.T, n *node.Node, ttl string)) {
+	t.Parallel()
+	for _, ttl := range []string{"--ttl=0s", "--ttl=forever"} {
+		t.Run(ttl, func(t *testing.T) {
+			node.Run(t, func(n *node.Node) { body(t, n, ttl) })
+		})
+	}
+}

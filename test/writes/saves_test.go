@@ -1,0 +1,284 @@
+package writes
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/test/node"
+)
+
+const checkpoint = "model.pt"
+
+// withCheckpoint runs a test on a mount whose origin holds a checkpoint that says "old".
+func withCheckpoint(t *testing.T, body func(t *testing.T, n *node.Node)) {
+	eachTTL(t, func(t *testing.T, n *node.Node, ttl string) {
+		n.Must(os.WriteFile(backing(n, checkpoint), []byte("old"), 0o644))
+		body(t, n.Mount(ttl))
+	})
+}
+
+func TestASaveShowsInTheMountAtOnceAndOnTheOriginAtClose(t *testing.T) {
+	withCheckpoint(t, func(t *testing.T, n *node.Node) {
+		other := n.Neighbour().Mount()
+		replacing, fresh := create(n, checkpoint), create(n, "fresh.pt")
+		write(n, replacing, "newer")
+		write(n, fresh, "first")
+		checkHolds(n, n.Path(checkpoint), "newer")
+		checkHolds(n, n.Path("fresh.pt"), "first")
+		checkHolds(n, other.Path(checkpoint), "old")
+		if got := n.Sh(n.Mnt, "ls -A; stat -c %s *"); got != "fresh.pt\nmodel.pt\n5\n5\n" {
+			t.Errorf("the mount shows %q", got)
+		}
+		if got := n.List(other.Mnt); !slices.Equal(got, []string{checkpoint}) {
+			t.Errorf("another node lists %q", got)
+		}
+		inode := n.Stat(n.Path(checkpoint)).Ino
+		n.Must(errors.Join(replacing.Close(), fresh.Close()))
+		checkHolds(n, other.Path(checkpoint), "newer")
+		checkHolds(n, other.Path("fresh.pt"), "first")
+		if now := n.Stat(n.Path(checkpoint)).Ino; now != inode {
+			t.Errorf("the inode number went from %d to %d at close", inode, now)
+		}
+		checkOnly(n, "fresh.pt", checkpoint)
+	})
+}
+
+func TestOnlyNamesThatMatchAreSavedAtomically(t *testing.T) {
+	defaults := strings.Fields("a.pt a.pth a.ckpt a.torch a.safetensors a.npz a.pkl a.rds a.RData a.parquet a.tar.gz .b.pt " +
+		strings.Repeat("n", 252) + ".pt")
+	ordinary := strings.Fields("a.log a.lock a.db a.npy a.h5 a.pt.txt a.gz")
+	node.Run(t, func(n *node.Node) {
+		for i, c := range []struct{ flags, atomic []string }{
+			{nil, defaults}, {[]string{"--atomic="}, nil}, {[]string{"--atomic=*.h5"}, []string{"a.h5"}},
+		} {
+			mount := n.At(fmt.Sprint("mount", i)).Mount(c.flags...)
+			for _, name := range slices.Concat(defaults, ordinary) {
+				file := create(mount, name)
+				write(n, file, "data")
+				if hidden := !n.Exists(backing(n, name)); hidden != slices.Contains(c.atomic, name) {
+					t.Errorf("with %q, is %s kept back until its close? %v", c.flags, name, hidden)
+				}
+				n.Must(file.Close())
+				checkHolds(n, backing(n, name), "data")
+				n.Must(os.Remove(mount.Path(name)))
+			}
+		}
+	})
+}
+
+func TestAChildOrADuplicateDoesNotPublishASaveEarly(t *testing.T) {
+	withCheckpoint(t, func(_ *testing.T, n *node.Node) {
+		file := create(n, checkpoint)
+		write(n, file, "first ")
+		duplicate, err := unix.Dup(int(file.Fd()))
+		n.Must(err)
+		n.Must(unix.Close(duplicate))
+		child := n.Command("printf", "second ")
+		child.Stdout = file
+		n.Must(child.Run())
+		n.Must(file.Sync())
+		n.Read(n.Path(checkpoint))
+		checkHolds(n, backing(n, checkpoint), "old")
+		write(n, file, "third")
+		n.Must(file.Close())
+		checkHolds(n, backing(n, checkpoint), "first second third")
+	})
+}
+
+func TestShellRedirectsAreSaved(t *testing.T) {
+	withCheckpoint(t, func(_ *testing.T, n *node.Node) {
+		for script, want := range map[string]string{
+			"echo builtin > $1":                             "builtin\n",
+			"/bin/echo program > $1":                        "program\n",
+			"(/bin/echo a; /bin/echo b) > $1":               "a\nb\n",
+			"{ echo a; /bin/echo b; echo c; } > $1":         "a\nb\nc\n",
+			"exec 3> $1; echo d >&3; echo e >&3":            "d\ne\n",
+			"echo piped | gzip | gunzip > $1":               "piped\n",
+			"echo one > $1; echo two >> $1":                 "one\ntwo\n",
+			"echo lost > $1; echo kept > $1":                "kept\n",
+			"echo moved > x.pt; mv x.pt $1":                 "moved\n",
+			"/bin/echo link > y.pt; ln -f y.pt $1; rm y.pt": "link\n",
+			": > $1": "",
+		} {
+			n.Sh(n.Mnt, script, checkpoint)
+			checkHolds(n, n.Path(checkpoint), want)
+			waitUntilHolds(n, backing(n, checkpoint), want)
+		}
+		checkOnly(n, checkpoint)
+	})
+}
+
+func TestASaverMaySeekReadBackTruncateAndMap(t *testing.T) {
+	withCheckpoint(t, func(t *testing.T, n *node.Node) {
+		file := create(n, checkpoint)
+		write(n, file, "....body and too much")
+		_, err := file.WriteAt([]byte("head"), 0)
+		n.Must(err)
+		n.Must(file.Truncate(12))
+		n.DropPages(file)
+		if got, err := io.ReadAll(io.NewSectionReader(file, 0, 100)); string(got) != "headbody and" {
+			t.Errorf("read back %q, %v", got, err)
+		}
+		shared := n.Map(file, unix.PROT_READ|unix.PROT_WRITE)
+		copy(shared[8:], "tail")
+		n.Must(unix.Munmap(shared))
+		checkHolds(n, backing(n, checkpoint), "old")
+		n.Must(file.Close())
+		checkHolds(n, backing(n, checkpoint), "headbodytail")
+	})
+}
+
+func TestAMappingThatOutlivesItsDescriptorIsStillSaved(t *testing.T) {
+	withCheckpoint(t, func(_ *testing.T, n *node.Node) {
+		file := create(n, checkpoint)
+		n.Must(file.Truncate(4))
+		shared := n.Map(file, unix.PROT_READ|unix.PROT_WRITE)
+		n.Must(file.Close())
+		copy(shared, "late")
+		n.Must(unix.Munmap(shared))
+		waitUntilHolds(n, backing(n, checkpoint), "late")
+		checkOnly(n, checkpoint)
+	})
+}
+
+func TestASaveFollowsARenameWhileItIsOpen(t *testing.T) {
+	withCheckpoint(t, func(t *testing.T, n *node.Node) {
+		n.Must(os.Mkdir(n.Path("d"), 0o755))
+		file := create(n, "d/next.pt")
+		write(n, file, "new")
+		n.Fails("removing its folder", unix.Rmdir(n.Path("d")), unix.ENOTEMPTY)
+		n.Must(os.Rename(n.Path("d"), n.Path("e")))
+		checkHolds(n, n.Path("e/next.pt"), "new")
+		n.Must(os.Rename(n.Path("e/next.pt"), n.Path(checkpoint)))
+		write(n, file, "er")
+		checkHolds(n, n.Path(checkpoint), "newer")
+		if n.Exists(n.Path("e/next.pt")) {
+			t.Error("the old name is still there")
+		}
+		n.Must(unix.Rmdir(n.Path("e")))
+		n.Must(file.Close())
+		checkHolds(n, backing(n, checkpoint), "newer")
+		checkOnly(n, checkpoint)
+	})
+}
+
+func TestASaveIsPublishedInAFolderThatWasRenamed(t *testing.T) {
+	eachTTL(t, func(_ *testing.T, n *node.Node, ttl string) {
+		n.Must(os.Mkdir(n.Mount(ttl).Path("incomplete"), 0o755))
+		file := create(n, "incomplete/"+checkpoint)
+		write(n, file, "new")
+		n.Must(os.Rename(n.Path("incomplete"), n.Path("done")))
+		n.Must(file.Close())
+		checkHolds(n, backing(n, "done/"+checkpoint), "new")
+	})
+}
+
+func TestASaveThatIsUnlinkedOrReplacedWhileOpenIsNotPublished(t *testing.T) {
+	withCheckpoint(t, func(t *testing.T, n *node.Node) {
+		unlinked, replaced := create(n, checkpoint), create(n, "best.pt")
+		write(n, unlinked, "one")
+		write(n, replaced, "one")
+		n.Sh(n.Mnt, "rm model.pt; printf winner > x; mv x best.pt")
+		for _, file := range []*os.File{unlinked, replaced} {
+			write(n, file, "two")
+			n.DropPages(file)
+			if got, err := io.ReadAll(io.NewSectionReader(file, 0, 100)); string(got) != "onetwo" {
+				t.Errorf("read back %q, %v", got, err)
+			}
+			n.Must(file.Close())
+		}
+		checkOnly(n, "best.pt")
+		checkHolds(n, backing(n, "best.pt"), "winner")
+	})
+}
+
+func TestASaveKeepsTheOldFilesModeAndGroup(t *testing.T) {
+	withCheckpoint(t, func(t *testing.T, n *node.Node) {
+		n.NeedRoot("a second group")
+		n.Sh(n.Mnt, "chgrp 1 model.pt; chmod 660 model.pt")
+		n.Must(os.WriteFile(n.Path(checkpoint), []byte("new"), 0o600))
+		if got := n.Sh(n.Backing, "stat -c '%a %g %s' model.pt"); got != "660 1 3\n" {
+			t.Errorf("the mode, group and size are %s", got)
+		}
+	})
+}
+
+func TestASaveThroughASymbolicLinkReplacesItsTarget(t *testing.T) {
+	withCheckpoint(t, func(t *testing.T, n *node.Node) {
+		n.Must(os.Symlink(checkpoint, n.Path("latest.pt")))
+		n.Must(os.WriteFile(n.Path("latest.pt"), []byte("new"), 0o644))
+		checkHolds(n, backing(n, checkpoint), "new")
+		if target, err := os.Readlink(backing(n, "latest.pt")); target != checkpoint {
+			t.Errorf("the link leads to %q, %v", target, err)
+		}
+	})
+}
+
+func TestWhatCannotBeReplacedIsWrittenInPlaceAndLogged(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		user := n.As(node.User)
+		user.Sh(n.Backing, "mkdir closed; echo old | tee linked.pt protected.pt > closed/inside.pt; ln linked.pt twin; chmod 555 closed; chmod 444 protected.pt")
+		user.Mount().Sh(n.Mnt, "printf new | tee linked.pt > closed/inside.pt; ! tee protected.pt </dev/null")
+		checkHolds(n, backing(n, "twin"), "new")
+		checkHolds(n, backing(n, "closed/inside.pt"), "new")
+		checkHolds(n, backing(n, "protected.pt"), "old\n")
+		n.Eventually("the log names both", func() bool {
+			return strings.Contains(n.Log(), "linked.pt") && strings.Contains(n.Log(), "inside.pt")
+		})
+	})
+}
+
+func TestOpeningWithoutTruncationWritesInPlace(t *testing.T) {
+	withCheckpoint(t, func(_ *testing.T, n *node.Node) {
+		write(n, n.Open(n.Path(checkpoint), os.O_WRONLY|os.O_CREATE|os.O_APPEND), "er")
+		checkHolds(n, backing(n, checkpoint), "older")
+	})
+}
+
+func TestOfTwoNodesSavesTheLastToCloseWinsWhole(t *testing.T) {
+	withCheckpoint(t, func(_ *testing.T, n *node.Node) {
+		here, there := create(n, checkpoint), create(n.Neighbour().Mount(), checkpoint)
+		write(n, here, "from here")
+		write(n, there, "from over there")
+		n.Must(there.Close())
+		checkHolds(n, backing(n, checkpoint), "from over there")
+		n.Must(here.Close())
+		checkHolds(n, backing(n, checkpoint), "from here")
+		checkOnly(n, checkpoint)
+	})
+}
+
+func TestRanksThatSaveOneNameAtOnceLeaveAWholeFile(t *testing.T) {
+	withCheckpoint(t, func(_ *testing.T, n *node.Node) {
+		data := node.Random(300 * KiB)
+		for range 5 {
+			n.Together(4, func(int) error { return os.WriteFile(n.Path(checkpoint), data, 0o644) })
+			checkHolds(n, n.Path(checkpoint), data)
+		}
+		checkOnly(n, checkpoint)
+		checkHolds(n, backing(n, checkpoint), data)
+	})
+}
+
+func TestAnExclusiveSaveLosesAtCloseToAFileMadeMeanwhile(t *testing.T) {
+	withCheckpoint(t, func(_ *testing.T, n *node.Node) {
+		const exclusive = os.O_WRONLY | os.O_CREATE | os.O_EXCL
+		file := n.Open(n.Path("once.pt"), exclusive)
+		for _, name := range []string{checkpoint, "once.pt"} {
+			_, err := os.OpenFile(n.Path(name), exclusive, 0o644)
+			n.Fails("O_EXCL on "+name, err, unix.EEXIST)
+		}
+		write(n, file, "mine")
+		n.PutBytes("once.pt", []byte("theirs"))
+		n.Fails("close", file.Close(), unix.EEXIST)
+		checkOnly(n, checkpoint, "once.pt")
+		checkHolds(n, backing(n, "once.pt"), "theirs")
+	})
+}
