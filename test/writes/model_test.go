@@ -94,7 +94,8 @@ var sampleBytes = func() []byte {
 func plant(n *node.Node, root string, names []string) {
 	n.Must(os.MkdirAll(root+"/d/e", 0o777))
 	for i, name := range names {
-		if size := []int{1300 * KiB, 5000, 300 * KiB, 10}[i%4]; i%5 != 4 && !n.Exists(root+"/"+name) && n.Exists(filepath.Dir(root+"/"+name)) {
+		if !slices.Contains([]string{"c", "d", "d/e", "g", "g/a", "g/m.pt", "n.pt"}, name) {
+			size := []int{1300 * KiB, 5000, 300 * KiB, 10}[i%4]
 			n.Must(os.WriteFile(root+"/"+name, sampleBytes[i:][:size], 0o644))
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/hanwen/go-fuse/v2/posixtest"
@@ -15,14 +16,18 @@ import (
 )
 
 // excluded are the tests of go-fuse's suite that do not apply, with the reasons.
-var excluded = map[string]string{}
+var excluded = map[string]string{
+	"FcntlFlockLocksFile": "it wants a process's record locks to conflict with each other, which POSIX forbids and ext4 fails too",
+}
 
 func TestGoFusesPosixSuitePasses(t *testing.T) {
 	eachTTL(t, func(t *testing.T, n *node.Node, ttl string) {
-		n.Origin = n.Backing
+		n.Origin = "/run/origin" // A tmpfs, because ext4 takes no large extended attributes.
+		n.Must(os.Mkdir(n.Origin, 0o755))
+		hasXattrs := unix.Setxattr(n.Origin, "user.probe", nil, 0) == nil // Since Linux 6.6.
 		n.Mount(ttl)
 		for _, name := range slices.Sorted(maps.Keys(posixtest.All)) {
-			if excluded[name] != "" {
+			if excluded[name] != "" || strings.HasPrefix(name, "XAttr") && !hasXattrs {
 				continue
 			}
 			t.Run(name, func(t *testing.T) {
