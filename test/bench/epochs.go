@@ -30,7 +30,7 @@ func epochs(b *bench) {
 		through := func(cache subject) func() float64 {
 			return func() float64 {
 				defer cache.mount()()
-				return b.threeEpochs(cache.as, b.Path(folder), b.Cache)
+				return b.threeEpochs(cache.as, b.Path(folder), b.Disk)
 			}
 		}
 		measure("stagefs", through(b.stagefs(b.user, "--read-only", "--cache-size="+cacheSize)))

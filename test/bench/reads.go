@@ -75,7 +75,7 @@ func readers(b *bench) {
 	defer cache.mount()()
 	b.read(b.user, b.Mnt, many, 0)
 	measure("shards from the cache disk", shards*shardSize, true, func(readers int) float64 {
-		b.dropPages(b.user, b.Path("shards"), b.Cache)
+		b.dropPages(b.user, b.Path("shards"), b.Disk)
 		return b.read(b.user, b.Path("shards"), readers, 0)
 	})
 	measure("warm small files", smallBytes, true, func(readers int) float64 {

@@ -68,7 +68,7 @@ func speed(b *bench) {
 
 func pattern(row string) string { return strings.Fields(row)[1] }
 
-func (b *bench) removeCheckpoint() { b.Must(os.RemoveAll(filepath.Join(b.Backing, "model.ckpt"))) }
+func (b *bench) removeCheckpoint() { b.Must(os.RemoveAll(filepath.Join(b.Origin, "model.ckpt"))) }
 
 func (s speeds) measure(b *bench, name string, cache subject, cold []string) {
 	for _, row := range cold {
@@ -92,7 +92,7 @@ func (s speeds) measure(b *bench, name string, cache subject, cold []string) {
 		}
 		p := compare(func() float64 {
 			if strings.HasPrefix(row, "disk") {
-				b.dropPages(cache.as, b.Mnt, b.Cache, b.Backing)
+				b.dropPages(cache.as, b.Mnt, b.Disk, b.Backing)
 			}
 			return workload(cache.as, pattern(row), b.Mnt)
 		}, func() float64 { return workload(b.Node, pattern(row), b.Backing) })
