@@ -40,10 +40,9 @@ Exit codes: 0 for success, 1 for a failure, 2 for a wrong command line or settin
 
 		SuggestionsMinimumDistance: 2,
 		Args:                       cobra.ArbitraryArgs,
-		// A mistyped command is a better thing to report than the flags meant for it.
-		FParseErrWhitelist: cobra.FParseErrWhitelist{UnknownFlags: true},
-		RunE:               noSuchCommand,
+		RunE:                       noSuchCommand,
 	}
+	root.Flags().SetInterspersed(false) // Report a mistyped command, not the flags meant for it.
 	root.SetVersionTemplate("stagefs {{.Version}}\n")
 	root.SetFlagErrorFunc(usageError)
 	for _, build := range commands {

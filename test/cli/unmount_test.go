@@ -1,0 +1,125 @@
+package cli
+
+import (
+	"slices"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/test/node"
+)
+
+// beginSave leaves a process in the middle of an atomic save.
+func beginSave(n *node.Node) (pid int) {
+	n.PutBytes("model.pt", []byte("old"))
+	writer := n.Command("sh", "-c", `exec 3>"$0"; printf new >&3; exec sleep 1000`, n.Path("model.pt"))
+	n.Must(writer.Start())
+	n.Eventually("the save has begun", func() bool { return n.MountStatus().WrittenBytes > 0 })
+	return writer.Process.Pid
+}
+
+func expectOldFileAlone(n *node.Node) {
+	n.T().Helper()
+	if names, text := n.List(n.Backing), n.Read(n.Backing+"/model.pt"); !slices.Equal(names, args("model.pt")) || string(text) != "old" {
+		n.T().Errorf("the origin holds %q, and model.pt is %q", names, text)
+	}
+}
+
+func TestUnmountingNothingSucceedsAndLeavesOtherMountsAlone(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		for _, path := range args(n.Mnt, "nowhere", n.Origin) {
+			n.Stagefs("unmount", path)
+		}
+		if !node.Mounted(n.Origin) {
+			t.Error("the origin was unmounted")
+		}
+		n.Mount()
+		expect(n, 1, args("unmount", n.Path("sub")), "inside the mount on "+n.Mnt)
+	})
+}
+
+func TestUnmountReturnsOnceTheMountsFolderIsGone(t *testing.T) {
+	asRootAndAsUser(t, func(t *testing.T, n *node.Node) {
+		for range 3 {
+			n.Mount().Unmount()
+			if left := n.List(n.Cache + "/mounts"); len(left) > 0 {
+				t.Errorf("left: %q", left)
+			}
+		}
+		expectNothingLeft(n)
+	})
+}
+
+func TestABusyMountNeedsForceWhichKeepsTheOldCheckpoint(t *testing.T) {
+	asRootAndAsUser(t, func(t *testing.T, n *node.Node) {
+		writer := beginSave(n.Mount())
+		expect(n, 1, args("unmount", n.Mnt), n.Mnt, "busy", "--force")
+		n.Stagefs("unmount", n.Mnt, "--force")
+		kill(n, writer)
+		expectNothingLeft(n)
+		expectOldFileAlone(n)
+	})
+}
+
+func TestADeadMountAndItsLeftoversAreClearedByUnmountAndByMount(t *testing.T) {
+	asRootAndAsUser(t, func(t *testing.T, n *node.Node) {
+		for _, clear := range []func(){n.Unmount, func() { n.Mount().Unmount() }} {
+			writer := beginSave(n.Mount())
+			daemon := n.Status().Daemon.PID
+			for _, pid := range []int{keeperOf(n), daemon, writer} {
+				kill(n, pid)
+			}
+			expect(n, 1, args("status", n.Mnt), "dead", "stagefs unmount")
+			expect(n, 0, args("status"), "dead")
+			clear()
+			expectNothingLeft(n)
+			expectOldFileAlone(n)
+		}
+	})
+}
+
+func TestRootClearsAUsersDeadMount(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		writer := beginSave(n.As(node.User).Mount())
+		daemon := n.Status().Daemon.PID
+		for _, pid := range []int{keeperOf(n), daemon, writer} {
+			kill(n, pid)
+		}
+		n.Unmount()
+		expectNothingLeft(n)
+		expectOldFileAlone(n)
+	})
+}
+
+func TestAMountOutlivesItsKeeperAndIsStillUnmountedTidily(t *testing.T) {
+	asRootAndAsUser(t, func(t *testing.T, n *node.Node) {
+		n.PutBytes("file", []byte("data"))
+		kill(n, keeperOf(n.Mount()))
+		expectServed(n)
+		n.Unmount()
+		expectNothingLeft(n)
+	})
+}
+
+func TestStatusAndUnmountWorkWhileTheOriginHangs(t *testing.T) {
+	asRootAndAsUser(t, func(t *testing.T, n *node.Node) {
+		n.PutBytes("file", []byte("data"))
+		expectServed(n.Mount())
+		n.Network(node.Net{"stall": 1})
+		expect(n, 0, args("status"), n.Mnt)
+		expect(n, 0, args("status", n.Path("never/seen")), n.Mnt)
+		n.Unmount()
+		n.Network(node.Net{"stall": 0})
+		expectNothingLeft(n)
+	})
+}
+
+func TestUnmountWorksWhileTheDaemonIsBeingReplaced(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		for _, signal := range []unix.Signal{unix.SIGKILL, unix.SIGTERM, unix.SIGKILL} {
+			n.Must(unix.Kill(n.Mount().Status().Daemon.PID, signal))
+			n.Unmount()
+			expectNothingLeft(n)
+		}
+	})
+}
