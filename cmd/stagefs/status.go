@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -14,6 +15,7 @@ import (
 	"stagefs/internal/client"
 	"stagefs/internal/config"
 	"stagefs/internal/control"
+	"stagefs/internal/errand"
 	"stagefs/internal/report"
 )
 
@@ -74,7 +76,12 @@ func statusReader(cmd *cobra.Command, args []string) (func() ([]control.Status, 
 			return []control.Status{status}, err
 		}, nil
 	}
-	settings, err := loadSettings(cmd)
+	settings, err := config.LoadWithin(cmd.Flags(), time.Second)
+	if errors.Is(err, errand.ErrLate) { // The home folder may be on the very server that hangs.
+		warn(cmd, err.Error())
+	} else if err != nil {
+		return nil, exitError{exitUsage, err}
+	}
 	told := map[string]bool{}
 	return func() ([]control.Status, error) {
 		statuses, problems := client.Survey(settings.CacheDir)
@@ -85,7 +92,7 @@ func statusReader(cmd *cobra.Command, args []string) (func() ([]control.Status, 
 			}
 		}
 		return statuses, nil
-	}, err
+	}, nil
 }
 
 // writeStatusJSON puts the first daemon at the top level. With none, daemon and cache are

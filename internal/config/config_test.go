@@ -29,7 +29,7 @@ func loadWith(t *testing.T, arguments []string, texts ...string) (Settings, erro
 	if err := flags.Parse(arguments); err != nil {
 		t.Fatal(err)
 	}
-	return load(flags, files)
+	return load(flags, files, fileLimit)
 }
 
 func mustLoad(t *testing.T, arguments []string, texts ...string) Settings {

@@ -23,8 +23,8 @@ const (
 )
 
 // readFile adds a config file's settings to values. A missing file has none.
-func readFile(path string, values map[string]given) error {
-	text, err := errand.Run(fileLimit, nil, func() ([]byte, error) { return readText(path) })
+func readFile(path string, limit time.Duration, values map[string]given) error {
+	text, err := errand.Run(limit, nil, func() ([]byte, error) { return readText(path) })
 	if err != nil {
 		return fmt.Errorf("cannot read the config file %s: %w", path, err)
 	}

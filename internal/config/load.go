@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/pflag"
 )
@@ -57,20 +58,23 @@ func AddFlags(flags *pflag.FlagSet, groups Group) {
 
 // Load works out the settings that AddFlags put in flags, once those are parsed. With an
 // error it still returns all that was right, and defaults for the rest.
-func Load(flags *pflag.FlagSet) (Settings, error) {
+func Load(flags *pflag.FlagSet) (Settings, error) { return LoadWithin(flags, fileLimit) }
+
+// LoadWithin is Load that waits at most limit for a config file, and then gives errand.ErrLate.
+func LoadWithin(flags *pflag.FlagSet, limit time.Duration) (Settings, error) {
 	files := []string{"/etc/stagefs.toml"}
 	if dir, err := os.UserConfigDir(); err == nil {
 		files = append(files, filepath.Join(dir, "stagefs.toml"))
 	}
-	return load(flags, files)
+	return load(flags, files, limit)
 }
 
 // load takes files in rising order of precedence.
-func load(flags *pflag.FlagSet, files []string) (Settings, error) {
+func load(flags *pflag.FlagSet, files []string, limit time.Duration) (Settings, error) {
 	var problems []error
 	values := map[string]given{}
 	for _, file := range files {
-		problems = append(problems, readFile(file, values))
+		problems = append(problems, readFile(file, limit, values))
 	}
 	settings := Defaults()
 	flags.VisitAll(func(flag *pflag.Flag) {

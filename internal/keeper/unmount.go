@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -51,7 +52,7 @@ func Unmount(point string, force bool) error {
 	if err := detach(m, force); err != nil {
 		return err
 	}
-	if conn != nil {
+	if conn != nil && (force || !boundElsewhere(m)) {
 		_ = conn.SetDeadline(time.Now().Add(finishLimit))
 		_, _ = conn.Call(control.Message{Op: control.OpEnd, Force: force})
 	}
@@ -119,6 +120,12 @@ func stillMounted(m mounts.Info) bool {
 	table, err := mounts.Read()
 	now := table.Holder(m.Point)
 	return err != nil || now.IsStagefs() && now.Point == m.Point && now.Device == m.Device
+}
+
+// boundElsewhere is true while a bind mount still shows the same file system.
+func boundElsewhere(m mounts.Info) bool {
+	all, _ := mounts.List()
+	return slices.ContainsFunc(all, func(other mounts.Info) bool { return other.Device == m.Device && other.Source == m.Source })
 }
 
 // isDead is true when nobody serves a mount or ever will.

@@ -50,6 +50,18 @@ func TestUnmountReturnsOnceTheMountsFolderIsGone(t *testing.T) {
 	})
 }
 
+func TestUnmountingABindOfAMountLeavesTheMountWorking(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		n.PutBytes("file", []byte("data"))
+		bind := n.Mount().At("bind")
+		n.Must(unix.Mount(n.Mnt, bind.Mnt, "", unix.MS_BIND, ""))
+		bind.Unmount()
+		expectServed(n)
+		n.Unmount()
+		expectNothingLeft(n)
+	})
+}
+
 func TestABusyMountNeedsForceWhichKeepsTheOldCheckpoint(t *testing.T) {
 	asRootAndAsUser(t, func(t *testing.T, n *node.Node) {
 		writer := beginSave(n.Mount())
