@@ -134,3 +134,16 @@ func TestCachedBytesAreNotServedOnceTheOriginDeniesThem(t *testing.T) {
 		denied("on a frozen mount")
 	})
 }
+
+// Lustre projects, GPFS filesets and NFS exports can be mounted inside one origin.
+func TestFilesOfDifferentFileSystemsInOneOriginStayApart(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		n.Origin = n.Backing
+		n.Sh(n.Backing, "for name in a b; do mkdir $name; mount -t tmpfs node $name; echo $name > $name/file; ln $name/file $name/twin; done")
+		n.Touched()
+		n.Mount("--ttl=1h")
+		if got := n.Sh(n.Mnt, `cat a/file b/file; cp -a . "$1"; cd "$1"; cat a/twin b/twin`, n.Root+"/copy"); got != "a\nb\na\nb\n" {
+			t.Errorf("the files and their copies hold %q", got)
+		}
+	})
+}

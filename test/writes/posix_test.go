@@ -53,7 +53,9 @@ func TestShellScriptsBehaveAsInAPlainFolder(t *testing.T) {
 		"fifo":     `mkfifo p; echo through > p & cat p; wait`,
 		"sizes":    `truncate -s 5M a; echo end >> a; truncate -s 100 a; fallocate -l 64K b; yes | head -c 64K > c; fallocate -p -o 4096 -l 8192 c`,
 		"xattrs":   `echo > a; setfattr -n user.k -v one a; setfattr -n user.j -v two a; getfattr -d a; setfattr -x user.k a; getfattr -d a`,
-		"times":    `echo > a; touch -m -d @1000.123456789 a; touch -a -d @2000.5 a; stat -c '%.9X %.9Y' a; ln -s a s; touch -h -d @5 s; stat -c %Y s`,
+		"acls": `mkdir d; setfacl -d -m o::rwx d; umask 077; echo > d/a; echo > d/m.pt; mkdir d/e; echo > b; setfacl -m u:0:rw,g::r b
+			stat -c %a b; chmod 600 b; getfacl -n b d/a d/m.pt d/e`,
+		"times": `echo > a; touch -m -d @1000.123456789 a; touch -a -d @2000.5 a; stat -c '%.9X %.9Y' a; ln -s a s; touch -h -d @5 s; stat -c %Y s`,
 		"mtime": `mkdir d; for change in 'echo > d/a' 'mv d/a d/b' 'ln d/b d/c' 'rm d/c' 'mkdir d/e' 'rmdir d/e' 'echo x > d/m.pt'; do
 			touch -d @1 d; ls d >/dev/null; eval "$change"; test $(stat -c %Y d) != 1; stat -c %h d; done
 			touch -d @1 d/b; echo >> d/b; test $(stat -c %Y d/b) != 1; touch -d @1 d/b; : > d/b; test $(stat -c %Y d/b) != 1`,
@@ -64,7 +66,7 @@ func TestShellScriptsBehaveAsInAPlainFolder(t *testing.T) {
 	}
 	const tree = `find . ! -type d -printf '%p %y %m %n %s %l\n' -o -printf '%p %m\n' | sort; find . -type f -exec cksum {} + | sort`
 	eachTTL(t, func(t *testing.T, n *node.Node, ttl string) {
-		n.Need("setfattr")
+		n.Need("setfattr", "setfacl")
 		n.Origin = n.Backing
 		n.Mount(ttl)
 		plain := n.Folder("plain")

@@ -235,6 +235,18 @@ func TestWhatCannotBeReplacedIsWrittenInPlaceAndLogged(t *testing.T) {
 	})
 }
 
+func TestASaveByAnOutsiderLeavesTheFileToItsGroup(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		user := n.As(node.User)
+		n.Sh(n.Backing, "echo old > model.pt; chown 1:1 model.pt; chmod 666 model.pt")
+		n.Must(os.Chmod(n.Backing, 0o777))
+		user.Mount().Sh(n.Mnt, "printf new | tee model.pt")
+		if got := n.Sh(n.Backing, "stat -c '%a %g' model.pt; cat model.pt"); got != "666 1\nnew" {
+			t.Errorf("the mode, group and bytes are %q", got)
+		}
+	})
+}
+
 func TestOpeningWithoutTruncationWritesInPlace(t *testing.T) {
 	withCheckpoint(t, func(_ *testing.T, n *node.Node) {
 		write(n, n.Open(n.Path(checkpoint), os.O_WRONLY|os.O_CREATE|os.O_APPEND), "er")
