@@ -4,19 +4,18 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os/exec"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"stagefs/internal/errand"
 	"stagefs/internal/job/layout"
 )
 
-// lookLimit bounds the look at each of a job's paths. A cached one answers within it even in an outage.
-const lookLimit = 4 * time.Second
+// lookLimit bounds the look at each of a job's paths.
+const lookLimit = time.Second
 
 // Env returns the `export` lines that give a job what its prolog made. They are quoted for a
 // shell, or with taskProlog left bare, as Slurm reads them.
@@ -83,7 +82,7 @@ func (j Job) view() (view layout.View, warnings []string) {
 	looks.Wait()
 	for i, origin := range made.Origins {
 		if direct[i] != nil {
-			warnings = append(warnings, fmt.Sprintf("%q is left out of the containers' bind lists: %v", origin, direct[i]))
+			warnings = append(warnings, fmt.Sprint(direct[i], ", and is left out of the containers' bind lists"))
 			continue
 		}
 		view.Origins = append(view.Origins, string(origin))
@@ -95,10 +94,18 @@ func (j Job) view() (view layout.View, warnings []string) {
 	return view, warnings
 }
 
-// reach uses statfs because the kernel may answer stat for a dead mount from memory.
+// reach fails if path is known to lead nowhere; a slow one passes. It asks statfs, because the
+// kernel may answer stat for a dead mount from memory, and in another process, because a
+// thread stuck on a hung origin would keep our output open and the job waiting for it.
 func reach(path string) error {
-	if err := errand.Do(lookLimit, nil, func() error { return unix.Statfs(path, &unix.Statfs_t{}) }); err != nil {
-		return &fs.PathError{Op: "look at", Path: path, Err: err}
+	look := exec.Command(systemProgram("stat"), "-f", "--", path)
+	look.Dir = "/"
+	if look.Start() != nil {
+		return nil
+	}
+	defer func() { _ = look.Process.Kill() }()
+	if err := errand.Do(lookLimit, nil, look.Wait); err != nil && !errors.Is(err, errand.ErrLate) {
+		return fmt.Errorf("%q cannot be reached", path)
 	}
 	return nil
 }

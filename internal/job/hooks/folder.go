@@ -69,7 +69,7 @@ func checkJobsFolder() error {
 
 // claim makes a job's root folder if need be, and locks it.
 func claim(ctx context.Context, root string) (*os.File, error) {
-	if _, err := layout.MakePoint("", jobsFolder); err != nil {
+	if _, err := layout.MakePoint("/", jobsFolder); err != nil {
 		return nil, err
 	}
 	if err := checkJobsFolder(); err != nil {

@@ -114,13 +114,16 @@ func parseID(text string) (uint32, error) {
 	return uint32(id), err
 }
 
-// ask runs a program from the system's folders, since a hook has no PATH.
-func ask(ctx context.Context, program string, args ...string) (string, error) {
-	path := "/usr/bin/" + program
-	if _, err := os.Stat(path); err != nil {
-		path = "/bin/" + program
+// systemProgram finds a program without PATH, which a hook does not have.
+func systemProgram(name string) string {
+	if _, err := os.Stat("/usr/bin/" + name); err == nil {
+		return "/usr/bin/" + name
 	}
-	command := exec.CommandContext(ctx, path, args...)
+	return "/bin/" + name
+}
+
+func ask(ctx context.Context, program string, args ...string) (string, error) {
+	command := exec.CommandContext(ctx, systemProgram(program), args...)
 	command.Env, command.WaitDelay = []string{"LC_ALL=C"}, time.Second
 	output, err := command.Output()
 	if _, refused := errors.AsType[*exec.ExitError](err); refused {

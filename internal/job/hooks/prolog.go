@@ -10,8 +10,6 @@ import (
 	"strings"
 	"sync"
 
-	"golang.org/x/sys/unix"
-
 	"stagefs/internal/config"
 	"stagefs/internal/control"
 	"stagefs/internal/job/layout"
@@ -117,8 +115,11 @@ func usable(origins []config.Origin, earlier []control.Path) (kept []config.Orig
 }
 
 func (p prolog) provideOrigin(ctx context.Context, origin config.Origin) []string {
-	if point := p.root + origin.Path; !isMounted(point) && isLink(point) {
-		return nil // An earlier call fell back on this link, and the job may be using it.
+	if point := p.root + origin.Path; !isMounted(point) {
+		if isLink(point) {
+			return nil // An earlier call fell back on this link, and the job may be using it.
+		}
+		_ = layout.Clear(ctx, point) // An earlier call's origins may lie inside this one.
 	}
 	warnings, err := p.mount(ctx, origin.Path, func(point string) control.MountSpec { return p.settings.Mount(origin, point) })
 	if err == nil {
@@ -142,23 +143,27 @@ func (p prolog) provideScratch(ctx context.Context) (ok bool, warnings []string)
 // mount leaves a live mount at path under the root folder, or none at all.
 func (p prolog) mount(ctx context.Context, path string, describe func(point string) control.MountSpec) ([]string, error) {
 	point := p.root + path
-	if isMounted(point) && !isDead(point) {
-		return nil, nil
-	}
-	_ = layout.Clear(ctx, point)
+	mounted := isMounted(point)
 	switch {
+	case mounted && (p.user == nil || p.settings == nil):
+		return nil, nil
 	case p.user == nil:
 		return nil, errors.New("the job's user is unknown")
 	case p.settings == nil:
 		return nil, errors.New("the settings are wrong")
-	}
-	if _, err := layout.MakePoint(p.root, path); err != nil {
-		return nil, err
+	case !mounted:
+		if _, err := layout.MakePoint(p.root, path); err != nil {
+			return nil, err
+		}
 	}
 	spec := describe(point)
 	spec.User, spec.AllowOther = p.user, true
+	// The keeper replaces an earlier mount that is dead, and refuses to replace a live one.
 	warnings, err := keeper.Detach(ctx, keeper.Options{Cache: p.settings.Cache(), Mount: spec})
 	if err != nil && isMounted(point) {
+		if mounted {
+			return nil, nil
+		}
 		_ = mounts.Unmount(point, true)
 	}
 	return warnings, err
@@ -172,10 +177,4 @@ func isMounted(point string) bool {
 func isLink(path string) bool {
 	_, err := os.Readlink(path)
 	return err == nil
-}
-
-// isDead spots a mount whose keeper and daemon were killed. A slow one is alive.
-func isDead(point string) bool {
-	err := reach(point)
-	return errors.Is(err, unix.ENOTCONN) || errors.Is(err, unix.ECONNABORTED)
 }

@@ -1,0 +1,191 @@
+//go:build cluster
+
+// Package cluster tests stagefs under a real two-node Slurm and real Apptainer. `make test-cluster` runs it.
+package cluster
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/test/node"
+)
+
+func TestMain(m *testing.M) { node.Main(m) }
+
+const slurmConf = `ClusterName=test
+SlurmctldHost=head(127.0.0.1)
+SlurmUser=root
+AuthInfo=socket=/run/munge/socket
+StateSaveLocation=/run/slurm/state
+SlurmctldPidFile=/run/slurm/slurmctld.pid
+SlurmdPidFile=/run/slurm/%%n.pid
+SlurmdSpoolDir=/run/slurm/spool-%%n
+SlurmctldLogFile=/run/slurm/slurmctld.log
+SlurmdLogFile=/run/slurm/%%n.log
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+MpiDefault=none
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SlurmdParameters=config_overrides
+SchedulerParameters=batch_sched_delay=0
+MailProg=/bin/true
+KillWait=10
+Prolog=%[1]s/prolog
+Epilog=%[1]s/epilog
+TaskProlog=%[1]s/task-prolog
+PrologFlags=Alloc
+NodeName=n1 NodeHostname=head NodeAddr=127.0.0.1 Port=17001 CPUs=4
+NodeName=n2 NodeHostname=head NodeAddr=127.0.0.1 Port=17002 CPUs=4
+PartitionName=all Nodes=n1,n2 Default=YES State=UP
+`
+
+// cluster is two slurmd on one machine. Each has a mount namespace, and in it its own
+// /run/stagefs, /tmp and local disk; the origin is common to both.
+type cluster struct {
+	*node.Node
+	slurmds []int
+}
+
+// onCluster runs body with the shipped hooks installed and settings as /etc/stagefs.toml, in
+// which ORIGIN stands for the origin. Afterwards no node may be drained, and nothing left.
+func onCluster(t *testing.T, settings string, body func(c *cluster)) {
+	t.Helper()
+	node.RunFor(t, 5*time.Minute, func(n *node.Node) {
+		n.Need("slurmctld", "slurmd", "sbatch", "munged", "mungekey", "ip")
+		n.OwnEtc()
+		n.Must(unix.Mount(os.Getenv("NODE_BIN"), "/usr/local/bin", "", unix.MS_BIND, ""))
+		n.Must(os.Unsetenv("STAGEFS_CACHE_DIR"))
+		settings = strings.ReplaceAll(settings, "ORIGIN", n.Origin) + fmt.Sprintf("\ncache-dir = '%s/$UID'\n", n.Disk)
+		n.Must(os.WriteFile("/etc/stagefs.toml", []byte(settings), 0o644))
+		c := &cluster{Node: n}
+		t.Cleanup(c.showLogs)
+		c.boot()
+		body(c)
+		c.checkIdleAndClean()
+	})
+}
+
+func (c *cluster) boot() {
+	hooks, err := filepath.Abs("../../packaging/hooks/slurm")
+	c.Must(err)
+	c.Must(unix.Sethostname([]byte("head")))
+	// Slurm's name lookups find nothing on a machine that has only lo.
+	c.Sh("/", `echo 127.0.0.1 localhost head >/etc/hosts.new; mv /etc/hosts.new /etc/hosts
+		ip link add v0 type veth peer name v1; ip address add 10.255.0.1/24 dev v0; ip link set v0 up; ip link set v1 up
+		mkdir -p /etc/slurm /run/munge /run/slurm/state /run/stagefs; cp -r "$1" /run/slurm/hooks
+		mungekey --create --keyfile=/run/munge/key`, hooks)
+	c.Must(os.WriteFile("/etc/slurm/slurm.conf", fmt.Appendf(nil, slurmConf, "/run/slurm/hooks"), 0o644))
+	c.service("munged", "--foreground", "--socket=/run/munge/socket", "--key-file=/run/munge/key", "--seed-file=/run/munge/seed")
+	c.Eventually("munged listens", func() bool { _, err := os.Stat("/run/munge/socket"); return err == nil })
+	c.service("slurmctld", "-D")
+	for _, name := range []string{"n1", "n2"} {
+		c.Must(os.Chmod(c.Folder("disk-"+name), os.ModeSticky|0o777))
+		c.slurmds = append(c.slurmds, c.service("unshare", "--mount", "sh", "-ec",
+			`mount -t tmpfs -o mode=755 run /run/stagefs; mount -t tmpfs tmp /tmp; mount --bind "$2-$1" "$2"; exec slurmd -D -N "$1"`,
+			"sh", name, c.Disk))
+	}
+	c.Eventually("both nodes are idle", c.idle)
+}
+
+func (c *cluster) service(name string, args ...string) (pid int) {
+	command := c.Command(name, args...)
+	command.SysProcAttr.Setsid = true
+	c.Must(command.Start())
+	return command.Process.Pid
+}
+
+func (c *cluster) idle() bool {
+	return c.Try("sinfo", "--noheader", "--Node", "--format=%T").Stdout == "idle\nidle\n"
+}
+
+var slurmServices = regexp.MustCompile(`^(munged|slurmctld|slurmd) |slurmscriptd$`)
+
+func (c *cluster) checkIdleAndClean() {
+	c.Eventually("both nodes are idle, not drained", c.idle)
+	c.Eventually("only Slurm's own processes are left", func() bool {
+		for _, line := range node.Processes() {
+			if !slurmServices.MatchString(line) {
+				return false
+			}
+		}
+		return true
+	})
+	for _, pid := range c.slurmds {
+		if table := string(c.Read(fmt.Sprint("/proc/", pid, "/mountinfo"))); strings.Contains(table, "fuse.stagefs") {
+			c.T().Errorf("a mount is left:\n%s", table)
+		}
+		for _, pattern := range []string{"/run/stagefs/*", "/tmp/stagefs*", c.Disk + "/*/mounts/*"} {
+			if left, _ := filepath.Glob(fmt.Sprint("/proc/", pid, "/root", pattern)); len(left) > 0 {
+				c.T().Errorf("left behind: %q", left)
+			}
+		}
+	}
+}
+
+func (c *cluster) showLogs() {
+	if c.T().Failed() {
+		c.T().Logf("processes: %v\n%s", node.Processes(), c.Try("sh", "-c", "grep -hiv 'pmix\\|state file' /run/slurm/*.log | sort | tail -n 20; tail -n 20 out/* disk-*/*/stagefs.log").Stdout)
+	}
+}
+
+// batch is a submitted job.
+type batch struct {
+	*cluster
+	id, log string
+}
+
+// submit starts a batch script as a user. It has the origin as $1, and `pause`, which waits for resume.
+func (c *cluster) submit(uid int, script string, options ...string) *batch {
+	c.T().Helper()
+	out := c.Folder("out")
+	c.Must(os.Chmod(out, 0o777))
+	command := c.As(uid).Command("sbatch", slices.Concat([]string{"--parsable", "--output=out/%j"}, options, []string{"/dev/stdin", c.Origin})...)
+	// A file, because the pipe that Go would make is root's to reopen.
+	file, err := os.CreateTemp(c.Root, "script")
+	c.Must(err)
+	_, err = fmt.Fprintf(file, "#!/bin/sh -e\npause() { echo paused; until test -e %s/$SLURM_JOB_ID.go; do sleep 0.1; done; }\n%s\n", out, script)
+	c.Must(err)
+	c.Must(file.Chmod(0o644))
+	command.Stdin = file
+	id := strings.TrimSpace(c.Succeed(command).Stdout)
+	return &batch{c, id, filepath.Join(out, id)}
+}
+
+func (b *batch) output() string {
+	text, _ := os.ReadFile(b.log)
+	return string(text)
+}
+
+func (b *batch) await(phrase string) *batch {
+	b.T().Helper()
+	b.Within(time.Minute, fmt.Sprintf("job %s prints %q", b.id, phrase), func() bool { return strings.Contains(b.output(), phrase) })
+	return b
+}
+
+func (b *batch) resume() *batch {
+	b.Must(os.WriteFile(b.log+".go", nil, 0o644))
+	return b
+}
+
+// ends waits for the job and its epilog, checks its last state, and returns its output.
+func (b *batch) ends(want string) string {
+	b.T().Helper()
+	var state string
+	b.Within(time.Minute, "job "+b.id+" ends", func() bool {
+		state = strings.TrimSpace(b.Exec("squeue", "--noheader", "--states=all", "--format=%T", "--jobs="+b.id).Stdout)
+		return !slices.Contains([]string{"PENDING", "CONFIGURING", "RUNNING", "COMPLETING"}, state)
+	})
+	if state != want {
+		b.T().Errorf("job %s is %s, not %s:\n%s", b.id, state, want, b.output())
+	}
+	return b.output()
+}

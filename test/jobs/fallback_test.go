@@ -1,0 +1,143 @@
+package jobs
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"syscall"
+	"testing"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/test/node"
+)
+
+// restrict runs a command as the plain user on a stand-in for a stricter node. A seccomp
+// filter fails the calls that args[0] names: "namespaces", or "mounts" as under AppArmor.
+func restrict(args []string) error {
+	runtime.LockOSThread()
+	call, argument, flag := uint32(unix.SYS_CLONE), uint32(0), uint32(unix.CLONE_NEWUSER)
+	if args[0] == "mounts" {
+		call, argument, flag = unix.SYS_MOUNT, 3, unix.MS_SLAVE
+	}
+	const load, jump, answer = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, unix.BPF_JMP | unix.BPF_K, unix.BPF_RET | unix.BPF_K
+	filter := []unix.SockFilter{
+		{Code: load},
+		{Code: jump | unix.BPF_JEQ, K: call, Jf: 3},
+		{Code: load, K: 16 + 8*argument},
+		{Code: jump | unix.BPF_JSET, K: flag, Jf: 1},
+		{Code: answer, K: unix.SECCOMP_RET_ERRNO | uint32(unix.EPERM)},
+		{Code: answer, K: unix.SECCOMP_RET_ALLOW},
+	}
+	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
+	if _, _, errno := unix.Syscall(unix.SYS_PRCTL, unix.PR_SET_SECCOMP, unix.SECCOMP_MODE_FILTER, uintptr(unsafe.Pointer(&program))); errno != 0 {
+		return errno
+	}
+	path, err := exec.LookPath(args[1])
+	if err = errors.Join(err, syscall.Setgroups(nil), syscall.Setgid(node.User), syscall.Setuid(node.User)); err != nil {
+		return err
+	}
+	return syscall.Exec(path, args[1:], os.Environ())
+}
+
+func TestWithoutNamespacesTheOriginsAreCachedUnderTheRoot(t *testing.T) {
+	onNode(t, func(n *node.Node) {
+		want := sum(n.Put("shard", 2*node.MiB))
+		n.Settle()
+		args := script(n, `test -n "$STAGEFS_ROOT"; sha256sum <"$STAGEFS_ROOT$1/shard"; touch "$TMPDIR/t"`, n.Origin, "--scratch=4M")
+		first := n.Stagefs(append([]string{"run", "--no-namespace"}, args[1:]...)...)
+		equal(n, "sum", first.Stdout, want)
+		equal(n, "warnings with --no-namespace", strings.Count(first.Stderr, "warning"), 0)
+		for _, denied := range []string{"namespaces", "mounts"} {
+			equal(n, "bytes fetched with no "+denied, n.Fetched(func() {
+				result := n.Succeed(n.As(0).Child("restrict", append([]string{denied, "stagefs"}, args...)...))
+				equal(n, "sum", result.Stdout, want)
+				mentions(n, result.Stderr, "warning", "$STAGEFS_ROOT")
+			}), 0)
+		}
+		leftNothing(n)
+	})
+}
+
+func TestWithoutFUSETheCommandRunsUncachedButScratchIsRefused(t *testing.T) {
+	onNode(t, func(n *node.Node) {
+		want := sum(n.Put("shard", node.MiB))
+		n.Must(os.Chmod("/run/fuse", 0o600)) // The sandbox's own /dev/fuse.
+		n.Must(os.Setenv("STAGEFS_ROOT", "/stale"))
+		result := n.Try("stagefs", script(n, `set -u; sha256sum <"$STAGEFS_ROOT$1/shard"; exit 5`, n.Origin, "--quiet")...)
+		equal(n, "status", result.Code, 5)
+		equal(n, "sum", result.Stdout, want)
+		mentions(n, result.Stderr, "uncached", "/dev/fuse")
+		equal(n, "warnings", strings.Count(result.Stderr, "warning"), 1)
+
+		result = n.Try("stagefs", script(n, "echo started", n.Origin, "--scratch=1M")...)
+		equal(n, "with scratch", fmt.Sprint(result.Code, result.Stdout), "1")
+		mentions(n, result.Stderr, "--scratch", "/dev/fuse")
+		leftNothing(n)
+	})
+}
+
+func TestAnUnusableCacheDiskCostsOnlyAWarning(t *testing.T) {
+	onNode(t, func(n *node.Node) {
+		want := sum(n.Put("shard", node.MiB))
+		n.LoopDisk(32)
+		read := func(disk string) {
+			result := n.Stagefs(script(n, `sha256sum <"$STAGEFS_ROOT$1/shard"`, n.Origin)...)
+			equal(n, "sum with a disk that is "+disk, result.Stdout, want)
+			mentions(n, result.Stderr, "warning", n.Cache)
+			equal(n, "status with scratch", n.Try("stagefs", script(n, "true", "--scratch=1M")...).Code, 1)
+		}
+		n.Must(os.Chmod(n.Disk, 0o755))
+		read("not ours to write")
+		n.As(0).Exec("mount", "-o", "remount,ro", n.Disk)
+		read("read-only")
+		leftNothing(n)
+	})
+}
+
+func TestAnOriginThatIsAwayAtTheStartDoesNotStopTheJob(t *testing.T) {
+	onNode(t, func(n *node.Node) {
+		want := sum(n.Put("set/shard", node.MiB))
+		n.Network(node.Net{"errno": int(unix.ENOTCONN)})
+		j := start(n, script(n, `echo ready; read _; sha256sum <"$1/set/shard"`, n.Origin+"/set")...).await("ready")
+		n.Network(node.Net{"errno": 0})
+		equal(n, "status", j.send("\n").await(want).wait(), 0)
+	})
+}
+
+// A script and an empty setuid file stand in for Singularity, which has no setuid build to test with.
+func TestSetuidSingularityGetsTheRootFormBoundToTheUsualPaths(t *testing.T) {
+	onNode(t, func(n *node.Node) {
+		program, starter := n.Folder("prefix/bin")+"/singularity", n.Folder("prefix/libexec/singularity/bin")+"/starter-suid"
+		n.Must(os.WriteFile(program, []byte("#!/bin/sh\necho \"$STAGEFS_ROOT\"; echo \"$SINGULARITY_BINDPATH\"\n"+
+			"cat /proc/self/uid_map; grep fuse.stagefs /proc/self/mounts; exit 0\n"), 0o755))
+		n.Must(os.WriteFile(starter, nil, 0o755))
+		n.Must(os.Setenv("PATH", filepath.Dir(program)+":"+os.Getenv("PATH")))
+		fuseConf := filepath.Join(n.Root, "fuse.conf")
+		n.Must(os.WriteFile(fuseConf, []byte("user_allow_other\n"), 0o644))
+		n.Must(unix.Mount(fuseConf, "/etc/fuse.conf", "", unix.MS_BIND, ""))
+		launch := func() (root, rest, stderr string) {
+			result := n.Stagefs(script(n, "true;singularity exec image.sif true", n.Origin)...)
+			root, rest, _ = strings.Cut(result.Stdout, "\n")
+			return root, rest, result.Stderr
+		}
+		root, _, _ := launch()
+		equal(n, "root for an install that is not setuid", root, "")
+
+		n.Must(os.Chmod(starter, 0o755|os.ModeSetuid))
+		root, rest, _ := launch()
+		mentions(n, rest, ","+root+n.Origin+":"+n.Origin+"\n", "4294967295", "allow_other")
+
+		n.Must(os.Truncate(fuseConf, 0))
+		root, rest, stderr := launch()
+		equal(n, "root without user_allow_other", root, "")
+		mentions(n, rest, n.Origin+"\n")
+		mentions(n, stderr, "uncached", "user_allow_other")
+		leftNothing(n)
+	})
+}

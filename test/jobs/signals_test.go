@@ -1,0 +1,131 @@
+package jobs
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+	"golang.org/x/term"
+
+	"stagefs/test/node"
+)
+
+// marker is sent to run alone after the signals under test. run forwards in order, so once
+// the marker has arrived no duplicate is still on its way.
+const marker = syscall.Signal(40)
+
+// listen prints the signals it gets and the lines it reads, until the line "quit".
+func listen([]string) error {
+	signals := make(chan os.Signal, 16)
+	signal.Notify(signals, unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, marker)
+	fmt.Println("listening, terminal:", term.IsTerminal(0))
+	for input := lines(os.Stdin); ; {
+		select {
+		case got := <-signals:
+			fmt.Printf("<%v>\n", got)
+		case line, more := <-input:
+			if !more || line == "quit" {
+				return nil
+			}
+			fmt.Println("read", strings.ToUpper(line))
+		}
+	}
+}
+
+func eachSignalArrivesOnce(t *testing.T, wrapper []string, send func(run int, number unix.Signal)) {
+	onNode(t, func(n *node.Node) {
+		j := start(n, append(append([]string{"run", n.Origin, "--"}, wrapper...), testProgram(n, "listen"))...).await("listening")
+		n.Must(unix.Kill(j.pid(), marker))
+		j.await("<signal 40>")
+		signals := []unix.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGTERM}
+		for _, number := range signals {
+			send(j.pid(), number)
+			j.await(fmt.Sprintf("<%v>", number))
+		}
+		n.Must(unix.Kill(j.pid(), marker))
+		n.Eventually("the marker arrives", func() bool { return strings.Count(j.output.String(), "<signal 40>") == 2 })
+		equal(n, "status", j.send("quit\n").wait(), 0)
+		for _, number := range signals {
+			equal(n, number.String(), strings.Count(j.output.String(), fmt.Sprintf("<%v>", number)), 1)
+		}
+		leftNothing(n)
+	})
+}
+
+func TestASignalToRunIsForwarded(t *testing.T) {
+	eachSignalArrivesOnce(t, nil, func(run int, number unix.Signal) { _ = unix.Kill(run, number) })
+}
+
+func TestASignalToTheProcessGroupArrivesOnce(t *testing.T) {
+	eachSignalArrivesOnce(t, nil, func(run int, number unix.Signal) { _ = unix.Kill(-run, number) })
+}
+
+func TestASignalToTheProcessGroupReachesACommandThatLeftIt(t *testing.T) {
+	eachSignalArrivesOnce(t, []string{"setsid"}, func(run int, number unix.Signal) { _ = unix.Kill(-run, number) })
+}
+
+func TestASignalToEveryProcessArrivesOnce(t *testing.T) {
+	eachSignalArrivesOnce(t, nil, func(_ int, number unix.Signal) {
+		for pid, line := range node.Processes() {
+			if number != unix.SIGQUIT || !strings.HasPrefix(line, "stagefs daemon") { // That asks for its stacks.
+				_ = unix.Kill(pid, number)
+			}
+		}
+	})
+}
+
+func TestAJobSavesItsCheckpointAfterEveryProcessGetsSIGTERM(t *testing.T) {
+	onNode(t, func(n *node.Node) {
+		j := start(n, script(n, `trap 'echo saved >"$TMPDIR/t"; cp "$TMPDIR/t" "$1/last.pt"; exit 3' TERM
+			echo ready; while :; do sleep 0.05 || :; done`, n.Origin, "--scratch=4M")...).await("ready")
+		for pid := range node.Processes() {
+			_ = unix.Kill(pid, unix.SIGTERM)
+		}
+		equal(n, "status", j.wait(), 3)
+		equal(n, "checkpoint", string(n.Read(n.Backing+"/last.pt")), "saved\n")
+		leftNothing(n)
+	})
+}
+
+// startShell starts an interactive shell on a new terminal.
+func startShell(n *node.Node) *job {
+	master := n.Open("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY)
+	n.Must(unix.IoctlSetPointerInt(int(master.Fd()), unix.TIOCSPTLCK, 0))
+	number, err := unix.IoctlGetInt(int(master.Fd()), unix.TIOCGPTN)
+	n.Must(err)
+	terminal := n.Open(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY)
+	cmd := n.Command("bash", "--norc", "--noediting", "-i")
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = terminal, terminal, terminal
+	cmd.SysProcAttr.Setsid, cmd.SysProcAttr.Setctty = true, true
+	n.Must(cmd.Start())
+	j := &job{n: n, cmd: cmd, input: master, output: &transcript{}}
+	go func() { _, _ = io.Copy(j.output, master) }()
+	j.showOnFailure()
+	return j
+}
+
+func TestTheTerminalInterruptsStopsAndResumesTheCommand(t *testing.T) {
+	onNode(t, func(n *node.Node) {
+		program := testProgram(n, "listen")
+		shell := startShell(n).send("stagefs run origin -- " + program + "\n").await("terminal: true")
+		shell.send("one\n").await("read ONE")
+		shell.send("\x03").await("<interrupt>")
+		n.Must(unix.Kill(process(n, "stagefs run"), marker))
+		shell.await("<signal 40>")
+		equal(n, "interrupts", strings.Count(shell.output.String(), "<interrupt>"), 1)
+
+		shell.send("\x1a").await("Stopped")
+		command := process(n, program)
+		n.Eventually("the command stops", func() bool {
+			return strings.Contains(string(n.Read(fmt.Sprint("/proc/", command, "/status"))), "T (stopped)")
+		})
+		shell.send("fg; echo status $?\ntwo\n").await("read TWO")
+		shell.send("quit\n").await("status 0").send("exit\n").wait()
+		leftNothing(n)
+	})
+}
