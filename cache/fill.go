@@ -27,6 +27,14 @@ func (c *Cache) Room() Room {
 	return room
 }
 
+// HasRoom reports whether that many bytes fit without displacing anything.
+func (c *Cache) HasRoom(bytes int64) bool {
+	disk, err := c.space()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return err == nil && c.fault == nil && c.ledger.shortfall(need{bytes, 1}, disk).met()
+}
+
 // Fill copies the whole version, and reports whether there was room. progress is told of bytes
 // as they become present, and of none while waiting; its error ends the fill.
 func (r *Reader) Fill(room Room, progress func(bytes int64) error) (bool, error) {

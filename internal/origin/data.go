@@ -120,6 +120,11 @@ func (f *File) settle(c Caller, sync func(fd int) error) error {
 	return err
 }
 
+// FindRegion finds the next data or hole. It moves the offset, so it is not for a file that is appended to.
+func (f *File) FindRegion(c Caller, off int64, whence int) (int64, error) {
+	return ask(f.origin, c, reads, Target{File: f}, func(fd int) (int64, error) { return unix.Seek(fd, off, whence) })
+}
+
 // Allocate is fallocate.
 func (f *File) Allocate(c Caller, mode uint32, off, size int64) error {
 	return do(f.origin, c, changes, func(root int, _ bool) error {

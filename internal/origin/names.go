@@ -61,6 +61,28 @@ func (o *Origin) Remove(c Caller, path string, flags int) error {
 	})
 }
 
+// Publish renames a finished save into place. With exclusive, a file that is there gives EEXIST.
+func (o *Origin) Publish(c Caller, from, to string, ino uint64, exclusive bool) error {
+	if !exclusive {
+		return o.Rename(c, from, to, 0, ino)
+	}
+	err := o.Rename(c, from, to, unix.RENAME_NOREPLACE, ino)
+	if !errors.Is(err, unix.EINVAL) {
+		return err
+	}
+	// NFS has no such flag, but there a link is as exclusive.
+	there, err := o.Link(c, Target{Path: from}, to)
+	switch {
+	case err == nil && there.Ino != ino:
+		return unix.EEXIST
+	case err == nil:
+		return o.Remove(c, from, 0)
+	case errors.Is(err, unix.EPERM) || errors.Is(err, unix.ENOTSUP) || errors.Is(err, unix.ENOSYS):
+		return o.Rename(c, from, to, 0, ino)
+	}
+	return err
+}
+
 // Rename is renameat2. The inode number of the file that moves tells a repeat whether it has.
 func (o *Origin) Rename(c Caller, from, to string, flags uint, ino uint64) error {
 	return do(o, c, changes, func(root int, again bool) error {

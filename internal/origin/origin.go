@@ -3,9 +3,12 @@ package origin
 import (
 	"errors"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"stagefs/internal/descriptor"
 )
@@ -40,16 +43,18 @@ type Origin struct {
 	outage  atomic.Pointer[outage]
 	outages atomic.Int64
 
-	mu    sync.Mutex
-	root  *descriptor.FD // nil once closed
-	slots chan struct{}  // a token for each running call; new after a remount
-	probe *probe         // the one in progress
+	mu      sync.Mutex
+	root    *descriptor.FD // nil once closed
+	slots   chan struct{}  // a token for each running call; new after a remount
+	probe   *probe         // the one in progress
+	devices []uint32       // that the root has been on
 }
 
 // New makes no call on the origin, so it works during an outage.
 func New(config Config) *Origin {
 	return &Origin{
-		config: config, closed: make(chan struct{}),
+		devices: []uint32{deviceOf(config.Root)},
+		config:  config, closed: make(chan struct{}),
 		root: descriptor.New(config.Root), slots: make(chan struct{}, workers),
 	}
 }
@@ -63,6 +68,22 @@ func (o *Origin) Close() {
 		o.root.Release()
 		o.root = nil
 	}
+}
+
+// IsRootDevice reports whether a file with that Dev is on the same file system as the root.
+func (o *Origin) IsRootDevice(dev uint32) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.devices[0] == 0 || slices.Contains(o.devices, dev)
+}
+
+// deviceOf asks only the kernel. Before Linux 4.11 it cannot, and gives zero.
+func deviceOf(fd int) uint32 {
+	var st unix.Statx_t
+	if unix.Statx(fd, "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, 0, &st) != nil {
+		return 0
+	}
+	return uint32(unix.Mkdev(st.Dev_major, st.Dev_minor))
 }
 
 // link returns the root, held for the caller, or nil once closed.

@@ -141,6 +141,7 @@ func (o *Origin) reopen() {
 	defer o.mu.Unlock()
 	if err == nil && o.root == old {
 		root, o.root, o.slots, o.probe = o.root, root, make(chan struct{}, workers), nil
+		o.devices = append(o.devices, deviceOf(o.root.N))
 		o.remount.Add(1)
 	}
 	if root != nil {

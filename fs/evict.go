@@ -1,0 +1,85 @@
+package fs
+
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/cache"
+	"stagefs/internal/origin"
+)
+
+// Copies lists what is cached at and below a path in the mount. A mount that is made for
+// another user lists only what that user may read, since the cache holds others' files too.
+func (m *Mount) Copies(path string) []cache.Copy {
+	if m.config.Scratch != nil {
+		return nil
+	}
+	all := m.config.Cache.Copies(m.absolute(path))
+	if m.config.User == nil {
+		return all
+	}
+	var own []cache.Copy
+	c := m.self().impatient(true)
+	for _, found := range all {
+		path, _ := m.relative(found.Path)
+		var allowed bool
+		m.locked(func() {
+			n := m.nodeAt(path)
+			allowed = n != nil && n.reader == c.uid+1
+		})
+		if allowed || m.origin.Access(c.Caller, origin.Target{Path: path}, unix.R_OK) == nil {
+			own = append(own, found)
+		}
+	}
+	return own
+}
+
+// Evict forgets the data and metadata at and below a path in the mount, and ends its pins there.
+func (m *Mount) Evict(path string) cache.Evicted {
+	if m.config.Scratch != nil {
+		return cache.Evicted{}
+	}
+	m.Settle(time.Second)
+	var paths []string
+	for _, found := range m.Copies(path) {
+		m.user.Unpin(found.Path)
+		paths = append(paths, found.Path)
+	}
+	var known []*node
+	var names []place
+	m.locked(func() {
+		if at := m.linkAt(path); at.parent != nil && path != "." {
+			names = append(names, place{at.parent.id, at.name})
+		}
+		for queue := []*node{m.nodeAt(path)}; len(queue) > 0 && queue[0] != nil; queue = queue[1:] {
+			n := queue[0]
+			if _, idle := m.unopened[n]; idle && n.file.handles == 0 {
+				m.closeFile(n)
+			}
+			n.flags = n.flags&^pinned | expired
+			if m.recordNode(n); n.lookups > 0 || n == m.root {
+				known = append(known, n)
+			}
+			if n.dir == nil {
+				continue
+			}
+			n.dir.listing, n.dir.scan = nil, nil
+			for name, child := range n.dir.children {
+				if queue = append(queue, child); child.lookups > 0 {
+					names = append(names, place{n.id, name})
+				}
+			}
+		}
+	})
+	m.briefly(endPatience, func() {
+		for _, n := range known {
+			m.device.DropPages(n.id, 0)
+		}
+		for _, where := range names {
+			m.device.DropName(where.parent, where.name)
+		}
+	})
+	m.forgetAbsent()
+	return m.config.Cache.Evict(paths)
+}

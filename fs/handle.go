@@ -1,0 +1,185 @@
+package fs
+
+import (
+	"slices"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/cache"
+	"stagefs/internal/origin"
+)
+
+// handle is one open of a file. Its id is that of the request that made it.
+type handle struct {
+	id    uint64
+	node  *node
+	flags uint32
+	as    *origin.Identity
+
+	origin    *origin.File // a writer's own
+	unflushed bool
+	appending uint64 // the request whose append may have taken place
+}
+
+func (h *handle) writes() bool { return h.flags&unix.O_ACCMODE != unix.O_RDONLY }
+
+func (h *handle) reads() bool { return h.flags&unix.O_ACCMODE != unix.O_WRONLY }
+
+func (h *handle) key() string { return "handle/" + strconv.FormatUint(h.id, 10) }
+
+// file is the state of a node that is open.
+type file struct {
+	handles int
+	writers []*handle
+	as      *origin.Identity // who opened it first
+
+	source  *origin.File  // for reading; opened when it is needed
+	secured bool          // the keeper holds source, which could not be opened again
+	content *cache.Reader // nil while reads go straight to the origin
+	written bool          // by one of the present writers
+	dropper *handle       // its open dropped the stale pages
+
+	backing     int32  // the passthrough id that all its handles share, or zero
+	backingFile uint64 // that copy's inode number
+
+	save  *save
+	locks map[lockOwner]*lock
+
+	// Only on a frozen mount, which has no handles.
+	lastRead  instant
+	bytesRead int64
+}
+
+func sourceKey(n *node) string { return "source/" + strconv.FormatUint(n.id, 10) }
+
+// opened returns a descriptor of the file that is at hand, or nil.
+func (f *file) opened() *origin.File {
+	if f == nil {
+		return nil
+	}
+	for _, writer := range f.writers {
+		if writer.origin != nil {
+			return writer.origin
+		}
+	}
+	if f.source != nil && f.source.IsOpen() {
+		return f.source
+	}
+	return nil
+}
+
+func (m *Mount) openFile(n *node, as *origin.Identity) *file {
+	if n.file == nil {
+		n.file = &file{as: as}
+	}
+	return n.file
+}
+
+func (m *Mount) sourceOf(n *node) *origin.File {
+	if n.file.source == nil {
+		n.file.source = m.origin.Known(n.attr.Ino, unix.O_RDONLY, m.locator(n))
+	}
+	return n.file.source
+}
+
+// offerSource lets an open node read through a descriptor that was just opened, or closes that.
+func (m *Mount) offerSource(n *node, opened origin.Opened) {
+	if opened.File == nil {
+		return
+	}
+	if n.file == nil || n.file.source != nil || !n.attr.SameFile(opened.Attr) {
+		m.after(opened.File.Close)
+		return
+	}
+	opened.File.Follow(m.locator(n))
+	n.file.source = opened.File
+}
+
+func (m *Mount) closeSource(n *node) {
+	f := n.file
+	if f.secured {
+		m.after(func() { m.config.Keeper.Drop(sourceKey(n)) })
+	}
+	if f.source != nil {
+		m.after(f.source.Close)
+	}
+	f.source, f.secured = nil, false
+}
+
+// secure keeps an open file readable through what is about to happen to its name or mode.
+func (m *Mount) secure(c caller, n *node) {
+	var source *origin.File
+	m.locked(func() {
+		if n != nil && n.file != nil && !n.file.secured && n.file.handles > len(n.file.writers) {
+			source, c.As = m.sourceOf(n), n.file.as
+		}
+	})
+	if source == nil || source.Pin(c.Caller, func(fd int) { m.config.Keeper.Hold(sourceKey(n), fd) }) != nil {
+		return
+	}
+	m.locked(func() {
+		if n.file != nil && n.file.source == source {
+			n.file.secured = true
+		} else {
+			m.after(func() { m.config.Keeper.Drop(sourceKey(n)) })
+		}
+	})
+}
+
+func (m *Mount) addHandle(h *handle) {
+	f := m.openFile(h.node, h.as)
+	m.handles[h.id] = h
+	if f.handles++; h.writes() {
+		f.writers = append(f.writers, h)
+	}
+}
+
+func (m *Mount) closeHandle(h *handle) {
+	if m.handles[h.id] != h {
+		return
+	}
+	n, f := h.node, h.node.file
+	delete(m.handles, h.id)
+	m.recordGone(recordHandleGone, h.id)
+	m.pagesDropped(h)
+	if h.origin != nil {
+		m.after(func() { m.config.Keeper.Drop(h.key()); h.origin.Close() })
+	}
+	f.writers = slices.DeleteFunc(f.writers, func(other *handle) bool { return other == h })
+	f.written = f.written && len(f.writers) > 0
+	if f.handles--; f.handles == 0 {
+		m.closeFile(n)
+	}
+}
+
+func (m *Mount) closeFile(n *node) {
+	f := n.file
+	m.closeSource(n)
+	if f.content != nil {
+		m.after(f.content.Close)
+	}
+	if f.backing != 0 {
+		m.device.CloseBacking(f.backing)
+	}
+	for owner := range f.locks {
+		m.closeLock(n, owner)
+	}
+	if f.save != nil {
+		m.recordGone(recordSaveGone, n.id)
+	}
+	delete(m.unopened, n)
+	delete(m.saves, n)
+	n.file = nil
+	m.freeScratch(n)
+	m.collect(n)
+}
+
+// pagesDropped is called for any request on a handle. That proves that the kernel has acted on
+// the reply to its open, so opens from now on may keep the pages.
+func (m *Mount) pagesDropped(h *handle) {
+	if n := h.node; n.file.dropper == h {
+		n.file.dropper, n.flags = nil, n.flags&^stalePages
+		m.recordNode(n)
+	}
+}

@@ -1,0 +1,62 @@
+package fs
+
+import (
+	"maps"
+	"time"
+)
+
+// spareNodes is how many nodes that the kernel has forgotten are kept, beyond one for each cached file.
+const spareNodes = 200_000
+
+func (m *Mount) keepHouse() {
+	ticker := time.NewTicker(time.Second)
+	defer ticker.Stop()
+	for round := 1; ; round++ {
+		select {
+		case <-m.stopping:
+			return
+		case <-ticker.C:
+		}
+		budget := spareNodes + int(m.config.Cache.Stats().Files)
+		m.locked(func() {
+			now := m.now()
+			old := func(since instant) bool { return now-since > retryWindow }
+			deleteWhere(m.retrying, old)
+			deleteWhere(m.retired, old)
+			if round%30 == 0 {
+				deleteWhere(m.absent, func(until instant) bool { return until < now })
+			}
+			if round%int(heartbeat/time.Second) == 0 {
+				m.touchSiblings()
+			}
+			m.closeIdle()
+			m.sweep(budget)
+			m.recordCounts()
+			m.check(m.journal.Compact(m.snapshot))
+		})
+	}
+}
+
+func deleteWhere[K comparable](times map[K]instant, match func(instant) bool) {
+	maps.DeleteFunc(times, func(_ K, when instant) bool { return match(when) })
+}
+
+// sweep drops nodes that only we remember, first those of files that were never read.
+// Scratch keeps all of its nodes, since they are its accounts.
+func (m *Mount) sweep(budget int) {
+	if len(m.nodes) <= max(budget, m.nextSweep) || m.config.Scratch != nil {
+		return
+	}
+	for _, evenRead := range []bool{false, true} {
+		for _, n := range m.nodes {
+			if len(m.nodes) <= budget-spareNodes/4 {
+				break
+			}
+			if n != m.root && n.lookups == 0 && n.file == nil && !n.is(pinned|claimed) &&
+				(n.dir == nil || len(n.dir.children) == 0) && (evenRead || n.reader == 0) {
+				m.retire(n)
+			}
+		}
+	}
+	m.nextSweep = len(m.nodes) + len(m.nodes)/8 // The kernel may be holding the rest.
+}

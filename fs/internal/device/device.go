@@ -1,0 +1,196 @@
+package device
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"stagefs/internal/descriptor"
+)
+
+// Device is one FUSE connection.
+type Device struct {
+	server  *fuse.ProtocolServer
+	options *fuse.MountOptions
+	kernel  fuse.InitIn
+	granted uint64
+	memory  int
+	gone    chan struct{}
+	vanish  func()
+
+	stopping atomic.Bool
+	readers  atomic.Int32 // workers that are waiting for a request, or about to
+	workers  sync.WaitGroup
+
+	mu     sync.Mutex
+	fd     *descriptor.FD // nil once closed
+	spare  []*slot        // lowest number last
+	unused []int          // slots that are not mapped, lowest last
+}
+
+// Open takes over the descriptors of a connection and its request memory, and answers INIT
+// unless an earlier process has. A connection that has ended is not an error; see Gone.
+func Open(fd, memory int, fs fuse.RawFileSystem, options *fuse.MountOptions) (*Device, error) {
+	d := &Device{
+		server: fuse.NewProtocolServer(fs, options), options: options,
+		memory: memory, fd: descriptor.New(fd), gone: make(chan struct{}),
+	}
+	d.vanish = sync.OnceFunc(func() { close(d.gone) })
+	err := errors.Join(unix.Ftruncate(memory, maxSlots*slotSize), unix.SetNonblock(fd, false))
+	if err == nil {
+		err = d.negotiate(fd)
+	}
+	if errors.Is(err, unix.ENODEV) || errors.Is(err, unix.ECONNABORTED) {
+		d.vanish()
+	} else if err != nil {
+		d.Close()
+		return nil, fmt.Errorf("cannot start the FUSE connection: %w", err)
+	}
+	return d, nil
+}
+
+func (d *Device) negotiate(fd int) error {
+	s, err := mapSlot(d.memory, 0)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = unix.Munmap(s.memory) }()
+	for s.header().Length == 0 {
+		if _, err := unix.Read(fd, s.memory[requestAt:]); err != nil && !errors.Is(err, unix.EINTR) {
+			return err
+		}
+	}
+	copy(unsafe.Slice((*byte)(unsafe.Pointer(&d.kernel)), unsafe.Sizeof(d.kernel)), s.request())
+	reply := make([]byte, requestAt)
+	n, _ := d.server.HandleRequest([][]byte{s.request()}, [][]byte{reply})
+	if s.header().Opcode != opInit || n <= headerSize {
+		return errors.New("the kernel's INIT request is not understood")
+	}
+	// The first answer is the one in force, whatever this version would have said.
+	if s.state().Load() != answered {
+		copy(s.replyRoom(), reply[:n])
+		s.state().Store(answered)
+	}
+	d.granted = (*fuse.InitOut)(unsafe.Pointer(&s.replyRoom()[headerSize])).Flags64()
+	if _, err := unix.Write(fd, s.reply()); err != nil && !errors.Is(err, unix.ENOENT) {
+		return err
+	}
+	return nil
+}
+
+// Has reports whether a capability was agreed with the kernel.
+func (d *Device) Has(capability uint64) bool { return d.granted&capability != 0 }
+
+// Serve answers what an earlier process left, and then all that comes.
+func (d *Device) Serve() {
+	var left []int
+	for number := maxSlots - 1; number > 0; number-- {
+		if occupied(d.memory, number) {
+			left = append(left, number)
+		} else {
+			d.unused = append(d.unused, number)
+		}
+	}
+	for _, number := range left {
+		if s, err := mapSlot(d.memory, number); err == nil {
+			d.startWorker(s, true)
+		}
+	}
+	d.addReader()
+}
+
+// addReader starts a worker on a free slot. With none free, requests wait in the kernel.
+func (d *Device) addReader() {
+	d.mu.Lock()
+	var s *slot
+	if last := len(d.spare) - 1; last >= 0 {
+		s, d.spare = d.spare[last], d.spare[:last]
+	} else if last := len(d.unused) - 1; last >= 0 && d.fd != nil {
+		if s, _ = mapSlot(d.memory, d.unused[last]); s != nil {
+			d.unused = d.unused[:last]
+		}
+	}
+	d.mu.Unlock()
+	if s != nil {
+		s.clear()
+		d.startWorker(s, false)
+	}
+}
+
+// retire takes back a worker's slot.
+func (d *Device) retire(s *slot) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.fd != nil && s.number <= 8*residentSlots {
+		at, _ := slices.BinarySearchFunc(d.spare, s.number, func(other *slot, number int) int { return number - other.number })
+		d.spare = slices.Insert(d.spare, at, s)
+		return
+	}
+	if s.header().Length == 0 {
+		_ = unix.Madvise(s.memory, unix.MADV_REMOVE)
+		d.unused = append(d.unused, s.number)
+	}
+	_ = unix.Munmap(s.memory)
+}
+
+// hold returns the connection for the caller to release, or nil once it is closed.
+func (d *Device) hold() *descriptor.FD {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.fd == nil {
+		return nil
+	}
+	return d.fd.Hold()
+}
+
+// Gone is closed once the kernel has ended the connection.
+func (d *Device) Gone() <-chan struct{} { return d.gone }
+
+// Stop reads no more requests, and waits that long at most for those in hand.
+func (d *Device) Stop(patience time.Duration) {
+	d.stopping.Store(true)
+	if fd := d.hold(); fd != nil {
+		_ = unix.SetNonblock(fd.N, true)
+		fd.Release()
+	}
+	// A signal restarts a blocked read, which then finds that it may not block.
+	for end := time.Now().Add(time.Second); d.readers.Load() > 0 && time.Now().Before(end); time.Sleep(time.Millisecond) {
+		threads, _ := os.ReadDir("/proc/self/task")
+		for _, thread := range threads {
+			if tid, err := strconv.Atoi(thread.Name()); err == nil {
+				_ = unix.Tgkill(os.Getpid(), tid, unix.SIGURG)
+			}
+		}
+	}
+	idle := make(chan struct{})
+	go func() { d.workers.Wait(); close(idle) }()
+	select {
+	case <-idle:
+	case <-time.After(patience):
+	}
+}
+
+// Close lets go of the connection, as soon as the last request in hand is answered.
+func (d *Device) Close() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.fd == nil {
+		return
+	}
+	d.fd.Release()
+	d.fd = nil
+	for _, s := range d.spare {
+		_ = unix.Munmap(s.memory)
+	}
+	d.spare = nil
+	_ = unix.Close(d.memory)
+}

@@ -1,0 +1,106 @@
+package device
+
+import (
+	"errors"
+	"os"
+	"runtime"
+	"slices"
+	"unsafe"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"github.com/hanwen/go-fuse/v2/splice"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	ioctlBackingOpen  = 0x4010e501
+	ioctlBackingClose = 0x4004e502
+)
+
+// pipes bounds the pipes in use, whose size counts against a limit that the user's job shares.
+var pipes = make(chan struct{}, 12)
+
+// Splice answers a READ with exactly that range of a file, without copying it through this
+// process. If it returns false, nothing was sent.
+func (d *Device) Splice(unique uint64, file int, off int64, size int) bool {
+	select {
+	case pipes <- struct{}{}:
+		defer func() { <-pipes }()
+	default:
+		return false
+	}
+	pipe, err := splice.Get()
+	if err != nil {
+		return false
+	}
+	defer splice.Done(pipe)
+	if pipe.Grow(size+3*os.Getpagesize()) != nil {
+		return false
+	}
+	if _, err := pipe.Write(outHeader(unique, fuse.OK, size)); err != nil {
+		return false
+	}
+	if n, err := pipe.LoadFromAt(uintptr(file), size, off); err != nil || n != size {
+		return false
+	}
+	return d.use(func(fd int) error {
+		_, err := pipe.WriteTo(uintptr(fd), headerSize+size)
+		return err
+	}) == nil
+}
+
+func (d *Device) use(f func(fd int) error) error {
+	fd := d.hold()
+	if fd == nil {
+		return os.ErrClosed
+	}
+	defer fd.Release()
+	return f(fd.N)
+}
+
+func (d *Device) notify(code fuse.Status, parts ...[]byte) {
+	body := slices.Concat(parts...)
+	_ = d.use(func(fd int) error {
+		_, err := unix.Write(fd, append(outHeader(0, code, len(body)), body...))
+		return err
+	})
+}
+
+// DropAttr makes the kernel ask again for a node's attributes. It does not block.
+func (d *Device) DropAttr(node uint64) {
+	d.notify(fuse.NOTIFY_INVAL_INODE, bytesOf(&fuse.NotifyInvalInodeOut{Ino: node, Off: -1}))
+}
+
+// DropPages is DropAttr for the pages from off on too. It waits for reads and writes of them.
+func (d *Device) DropPages(node uint64, off int64) {
+	d.notify(fuse.NOTIFY_INVAL_INODE, bytesOf(&fuse.NotifyInvalInodeOut{Ino: node, Off: off}))
+}
+
+// DropName makes the kernel look a name up again. It waits for calls in that directory.
+func (d *Device) DropName(parent uint64, name string) {
+	entry := fuse.NotifyInvalEntryOut{Parent: parent, NameLen: uint32(len(name)), Flags: fuse.EXPIRE_ONLY}
+	d.notify(fuse.NOTIFY_INVAL_ENTRY, bytesOf(&entry), []byte(name+"\x00"))
+}
+
+// OpenBacking registers a file for passthrough, and returns its id.
+func (d *Device) OpenBacking(file int) (id int32, err error) {
+	return d.ioctl(ioctlBackingOpen, unsafe.Pointer(&fuse.BackingMap{Fd: int32(file)}))
+}
+
+// CloseBacking gives up an id. Handles and mappings that use it carry on.
+func (d *Device) CloseBacking(id int32) { _, _ = d.ioctl(ioctlBackingClose, unsafe.Pointer(&id)) }
+
+func (d *Device) ioctl(command uintptr, argument unsafe.Pointer) (result int32, err error) {
+	defer runtime.KeepAlive(argument)
+	err = d.use(func(fd int) error {
+		n, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), command, uintptr(argument))
+		if result = int32(n); errno != 0 {
+			return errno
+		}
+		return nil
+	})
+	if err != nil {
+		return 0, errors.Join(errors.New("passthrough was refused"), err)
+	}
+	return result, nil
+}

@@ -1,0 +1,66 @@
+package journal
+
+import "encoding/binary"
+
+// Fields writes or reads the fields of a record, so that one function states a layout for both.
+// Numbers are varints, and text is its length and its bytes. Reading past the end gives zeros,
+// which lets a later version add fields.
+type Fields struct {
+	Bytes   []byte
+	Reading bool
+	Err     error
+}
+
+// Number is one integer field.
+func Number[T ~int | ~int32 | ~int64 | ~uint8 | ~uint16 | ~uint32 | ~uint64 | ~uintptr](f *Fields, value *T) {
+	if !f.Reading {
+		f.Bytes = binary.AppendUvarint(f.Bytes, uint64(*value))
+		return
+	}
+	number, n := binary.Uvarint(f.Bytes)
+	if n < 0 || n == 0 && len(f.Bytes) > 0 {
+		f.fail()
+		return
+	}
+	*value, f.Bytes = T(number), f.Bytes[n:]
+}
+
+// Flag is one boolean field.
+func (f *Fields) Flag(value *bool) {
+	var number uint8
+	if *value {
+		number = 1
+	}
+	if Number(f, &number); f.Reading {
+		*value = number != 0
+	}
+}
+
+// Text is one string field.
+func (f *Fields) Text(value *string) {
+	if size := f.length(len(*value)); f.Reading {
+		*value, f.Bytes = string(f.Bytes[:size]), f.Bytes[size:]
+	} else {
+		f.Bytes = append(f.Bytes, *value...)
+	}
+}
+
+// List is a slice field, whose elements each take at least one byte.
+func List[T any](f *Fields, values *[]T, each func(*Fields, *T)) {
+	if size := f.length(len(*values)); f.Reading && size > 0 {
+		*values = make([]T, size)
+	}
+	for i := range *values {
+		each(f, &(*values)[i])
+	}
+}
+
+func (f *Fields) length(size int) int {
+	if Number(f, &size); f.Reading && (f.Err != nil || size < 0 || size > len(f.Bytes)) {
+		f.fail()
+		return 0
+	}
+	return size
+}
+
+func (f *Fields) fail() { f.Bytes, f.Err = nil, ErrDamaged }

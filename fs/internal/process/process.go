@@ -1,0 +1,101 @@
+// Package process reads from /proc what FUSE does not say about a caller.
+// A caller that cannot be seen there is taken to be alive and to hold its files.
+package process
+
+import (
+	"os"
+	"path"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Thread is the id that a FUSE request carries. Zero is the kernel itself.
+type Thread uint32
+
+func (t Thread) file(name string) string { return "/proc/" + strconv.Itoa(int(t)) + "/" + name }
+
+func (t Thread) read(name string) string {
+	if t == 0 {
+		return ""
+	}
+	text, _ := os.ReadFile(t.file(name))
+	return string(text)
+}
+
+// field returns the value on the line of that key.
+func field(text, key string) string {
+	_, rest, _ := strings.Cut(text, "\n"+key+":")
+	value, _, _ := strings.Cut(rest, "\n")
+	return strings.TrimSpace(value)
+}
+
+func number(text string, base int) uint64 {
+	n, _ := strconv.ParseUint(text, base, 64)
+	return n
+}
+
+// Process is the id of the thread's process, or zero.
+func (t Thread) Process() Thread { return Thread(number(field(t.read("status"), "Tgid"), 10)) }
+
+// Groups are the thread's supplementary groups.
+func (t Thread) Groups() (groups []int) {
+	for group := range strings.FieldsSeq(field(t.read("status"), "Groups")) {
+		groups = append(groups, int(number(group, 10)))
+	}
+	return groups
+}
+
+// harmless has the signals that, left to their default, end no process.
+const harmless = 1<<(unix.SIGCHLD-1) | 1<<(unix.SIGCONT-1) | 1<<(unix.SIGURG-1) | 1<<(unix.SIGWINCH-1) |
+	1<<(unix.SIGSTOP-1) | 1<<(unix.SIGTSTP-1) | 1<<(unix.SIGTTIN-1) | 1<<(unix.SIGTTOU-1)
+
+// Signals reports whether any signal waits for the thread, and whether one will end it.
+func (t Thread) Signals() (waiting, fatal bool) {
+	status := t.read("status")
+	set := func(key string) uint64 { return number(field(status, key), 16) }
+	pending := (set("SigPnd") | set("ShdPnd")) &^ set("SigBlk") &^ set("SigIgn")
+	return pending != 0, pending&^set("SigCgt")&^harmless != 0
+}
+
+// Exit reports whether the thread is exiting, and the signal that killed it, if one did.
+func (t Thread) Exit() (exiting bool, signal unix.Signal) {
+	const flagsAt, exitCodeAt, pfExiting = 6, 49, 4 // counted from the field after the name
+	stat := t.read("stat")
+	fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])
+	if len(fields) <= exitCodeAt || number(fields[flagsAt], 10)&pfExiting == 0 {
+		return false, 0
+	}
+	return true, unix.Signal(number(fields[exitCodeAt], 10) & 0x7f)
+}
+
+// CanWrite reports whether the thread has a writable descriptor or shared mapping of the file
+// with that inode number and last name. It does not touch the file.
+func (t Thread) CanWrite(ino uint64, name string) bool {
+	fds, err := os.ReadDir(t.file("fd"))
+	if err != nil {
+		return true
+	}
+	for _, fd := range fds {
+		target, _ := os.Readlink(t.file("fd/" + fd.Name()))
+		if path.Base(strings.TrimSuffix(target, " (deleted)")) != name {
+			continue
+		}
+		info := t.read("fdinfo/" + fd.Name())
+		// Before Linux 5.14 there is no inode number, and the name has to do.
+		if theirs := field(info, "ino"); (theirs == "" || number(theirs, 10) == ino) &&
+			number(field(info, "flags"), 8)&unix.O_ACCMODE != unix.O_RDONLY {
+			return true
+		}
+	}
+	for line := range strings.Lines(t.read("maps")) {
+		if !strings.Contains(line, " rw-s ") {
+			continue
+		}
+		if fields := strings.Fields(line); len(fields) > 4 && number(fields[4], 10) == ino {
+			return true
+		}
+	}
+	return false
+}

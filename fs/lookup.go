@@ -1,0 +1,176 @@
+package fs
+
+import (
+	"errors"
+	"syscall"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"stagefs/internal/origin"
+)
+
+const (
+	// directoryTTL is the least time for which the kernel may trust the name of a directory.
+	directoryTTL = time.Second
+	// maxAbsent bounds the missing names that the kernel is allowed to remember.
+	maxAbsent = 250_000
+)
+
+// place is a name in the directory with that id.
+type place struct {
+	parent uint64
+	name   string
+}
+
+func (h handler) Lookup(_ <-chan struct{}, in *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
+	return h.serve(in, func(r request) error {
+		at := link{r.node, name}
+		err := h.lookup(r.caller, at, func(n *node) { h.fillEntry(n, out) })
+		if errors.Is(err, syscall.ENOENT) && h.config.TTL > 0 && h.rememberAbsent(at) {
+			out.SetEntryTimeout(h.remaining(h.now()))
+			return nil
+		}
+		return err
+	})
+}
+
+// lookup finds the node at a name, and gives it to found with mu held.
+func (m *Mount) lookup(c caller, at link, found func(*node)) error {
+	if at.parent.dir == nil {
+		return syscall.ENOTDIR
+	}
+	for {
+		var known *node
+		var done, saving, usable bool
+		m.locked(func() {
+			if known = at.child(); known == nil {
+				return
+			}
+			if done = m.fresh(known); done {
+				m.attach(known, at)
+				found(known)
+			}
+			saving, usable = known.pendingSave() != nil, known.dir != nil || !known.is(changed)
+		})
+		if done {
+			return nil
+		}
+		var attr origin.Attr
+		var err error
+		start := m.now()
+		if saving {
+			err = m.refresh(c, known)
+		} else {
+			err = m.at(c, at, func(path string) (err error) {
+				attr, err = m.origin.Stat(c.impatient(usable).Caller, origin.Target{Path: path})
+				return err
+			})
+		}
+		stale := errors.Is(err, origin.ErrUnavailable)
+		if err != nil && !stale && !missing(err) {
+			return err
+		}
+		// While a call is changing this name, the origin and the table may disagree.
+		waitErr := m.await(c.impatient(usable), func() bool {
+			n := at.child()
+			switch {
+			case n != nil && n.is(claimed) && !stale && !saving && (err != nil || !n.attr.SameFile(attr)):
+				return false
+			case n != known && (n == nil || n.asOf < start) || n != nil && saving != (n.pendingSave() != nil):
+			case n != nil && (stale || saving || n.asOf > start && err != nil):
+				if done = stale || saving; done {
+					found(n)
+				}
+				err = nil
+			case err != nil:
+				m.collect(m.detach(at))
+				done = true
+			default:
+				found(m.place(at, attr, start))
+				done = true
+			}
+			return true
+		})
+		if waitErr != nil && !errors.Is(waitErr, origin.ErrUnavailable) {
+			return waitErr
+		}
+		if done {
+			return err
+		}
+	}
+}
+
+// place returns the node for what the origin has at a name, making one if need be.
+func (m *Mount) place(at link, attr origin.Attr, start instant) *node {
+	n := at.child()
+	if other := m.hardLinks[idOf(attr)]; other != nil && !attr.IsDir() && (n == nil || !n.attr.SameFile(attr)) {
+		n = other
+	}
+	if n != nil && !m.learn(n, attr, start) {
+		if n.attr.SameFile(attr) {
+			m.retire(n)
+		}
+		n = nil
+	}
+	if n == nil {
+		n = m.newNode(attr, start)
+	}
+	old := at.child()
+	m.attach(n, at)
+	m.collect(old)
+	return n
+}
+
+// fillEntry gives the kernel a reference to a node.
+func (m *Mount) fillEntry(n *node, out *fuse.EntryOut) {
+	// At a TTL of zero the count rises with every use. It sticks at its top, which only keeps the node.
+	n.lookups = max(n.lookups, n.lookups+1)
+	m.recordNode(n)
+	out.NodeId = n.id
+	timeout := m.fillAttr(n, &out.Attr)
+	out.SetAttrTimeout(timeout)
+	if n.dir != nil {
+		timeout = max(timeout, directoryTTL)
+	}
+	out.SetEntryTimeout(timeout)
+}
+
+// rememberAbsent reports whether the kernel may remember that a name is missing.
+func (m *Mount) rememberAbsent(at link) (may bool) {
+	if m.config.LocalLocks || m.frozen { // Then no lock will have to undo it.
+		return true
+	}
+	m.locked(func() {
+		if may = len(m.absent) < maxAbsent; may {
+			where, now := place{at.parent.id, at.name}, m.now()
+			m.absent[where] = now + m.remaining(now)
+			m.recordAbsent(where)
+		}
+	})
+	return may
+}
+
+// forgetAbsent makes the mount look again for every name that it has found missing.
+func (m *Mount) forgetAbsent() {
+	var absent map[place]instant
+	m.locked(func() {
+		m.namesFrom = m.now()
+		if len(m.absent) > 0 {
+			absent, m.absent = m.absent, map[place]instant{}
+		}
+		for where := range absent {
+			if dir := m.nodes[where.parent]; dir != nil {
+				dir.flags |= expired
+			}
+		}
+	})
+	if absent == nil {
+		return
+	}
+	m.briefly(5*time.Second, func() {
+		for where := range absent {
+			m.device.DropName(where.parent, where.name)
+		}
+	})
+}

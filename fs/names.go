@@ -1,0 +1,188 @@
+package fs
+
+import (
+	"errors"
+	"syscall"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"stagefs/internal/origin"
+)
+
+// made returns the node for a name that this mount has just made.
+func (m *Mount) made(at link, attr origin.Attr) *node {
+	if old := at.child(); old != nil && !old.attr.SameFile(attr) {
+		m.collect(m.detach(at))
+	}
+	m.namesChanged(at)
+	return m.place(at, attr, m.now())
+}
+
+// namesChanged books that a name now leads to something else, or to nothing.
+func (m *Mount) namesChanged(at link) {
+	m.touchNames(at.parent)
+	if path, ok := m.pathOf(at); ok && m.config.Scratch == nil {
+		m.after(func() {
+			m.config.Cache.Forget(m.absolute(path))
+			m.config.Group.each(m, path, (*Mount).hearOfName)
+		})
+	}
+}
+
+// makeName serves a request that makes a name.
+func (m *Mount) makeName(in *fuse.InHeader, name string, out *fuse.EntryOut,
+	create func(c origin.Caller, path string) (origin.Attr, error),
+) fuse.Status {
+	return m.change(in, func(r request) error {
+		at := link{r.node, name}
+		return m.spend(nameCost, func() error {
+			return m.at(r.caller, at, func(path string) error {
+				attr, err := create(r.Caller, path)
+				if err == nil {
+					m.locked(func() { m.fillEntry(m.made(at, attr), out) })
+				}
+				return err
+			})
+		})
+	})
+}
+
+func (h handler) Mkdir(_ <-chan struct{}, in *fuse.MkdirIn, name string, out *fuse.EntryOut) fuse.Status {
+	return h.makeName(&in.InHeader, name, out, func(c origin.Caller, path string) (origin.Attr, error) {
+		return h.origin.Mkdir(c, path, origin.Mode{Bits: in.Mode, Umask: in.Umask})
+	})
+}
+
+func (h handler) Mknod(_ <-chan struct{}, in *fuse.MknodIn, name string, out *fuse.EntryOut) fuse.Status {
+	return h.makeName(&in.InHeader, name, out, func(c origin.Caller, path string) (origin.Attr, error) {
+		return h.origin.Mknod(c, path, origin.Mode{Bits: in.Mode, Umask: in.Umask}, in.Rdev)
+	})
+}
+
+func (h handler) Symlink(_ <-chan struct{}, in *fuse.InHeader, target, name string, out *fuse.EntryOut) fuse.Status {
+	return h.makeName(in, name, out, func(c origin.Caller, path string) (origin.Attr, error) {
+		return h.origin.Symlink(c, path, target)
+	})
+}
+
+func (h handler) Link(_ <-chan struct{}, in *fuse.LinkIn, name string, out *fuse.EntryOut) fuse.Status {
+	return h.change(&in.InHeader, func(r request) error {
+		n, at := h.find(in.Oldnodeid), link{r.node, name}
+		if n == nil {
+			return syscall.ESTALE
+		}
+		// A second name would show a pending save to everyone.
+		if err := h.holding(r.caller, n, func() error { return h.publish(r.caller, n) }); err != nil {
+			return err
+		}
+		var attr origin.Attr
+		err := h.onTarget(r.caller, n, func(t origin.Target) error {
+			return h.at(r.caller, at, func(path string) (err error) {
+				attr, err = h.origin.Link(r.Caller, t, path)
+				return err
+			})
+		})
+		if err != nil {
+			return err
+		}
+		h.locked(func() {
+			if n.attr.SameFile(attr) {
+				h.accept(n, attr, h.now())
+				h.announce(n)
+				old := at.child()
+				h.attach(n, at)
+				h.collect(old)
+			}
+			h.fillEntry(h.made(at, attr), out)
+		})
+		return nil
+	})
+}
+
+func (h handler) Unlink(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
+	return h.change(in, func(r request) error { return h.remove(r.caller, link{r.node, name}, 0) })
+}
+
+func (h handler) Rmdir(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
+	return h.change(in, func(r request) error {
+		at := link{r.node, name}
+		err := h.remove(r.caller, at, unix.AT_REMOVEDIR)
+		// On NFS a removed file stays, under another name, until we and the keeper have closed it.
+		for pause := time.Millisecond; pause < 200*time.Millisecond && errors.Is(err, syscall.ENOTEMPTY) && h.justClosed(at); pause *= 2 {
+			h.Settle(time.Second)
+			time.Sleep(pause)
+			err = h.remove(r.caller, at, unix.AT_REMOVEDIR)
+		}
+		return err
+	})
+}
+
+// justClosed reports whether all that a directory is known to have held was removed a moment ago.
+func (m *Mount) justClosed(at link) (yes bool) {
+	m.locked(func() {
+		n := at.child()
+		yes = n != nil && n.dir != nil && len(n.dir.children) == 0 && n.dir.changedAt > 0 && m.now()-n.dir.changedAt < time.Second
+	})
+	return yes
+}
+
+func (m *Mount) remove(c caller, at link, flags int) error {
+	var n *node
+	undo, err := m.claim(c, func() []*node { n = at.child(); return []*node{n} })
+	if err != nil {
+		return err
+	}
+	defer undo()
+	var pending *save
+	m.locked(func() { pending = n.pendingSave() })
+	err = m.at(c, at, func(path string) error {
+		m.secureEverywhere(c, n, path)
+		return m.origin.Remove(c.Caller, path, flags)
+	})
+	if err != nil && (pending == nil || !errors.Is(err, syscall.ENOENT)) {
+		return err
+	}
+	if pending != nil {
+		m.removeSibling(c.As, link{at.parent, pending.sibling})
+	}
+	m.locked(func() {
+		m.removed(n, at)
+		m.namesChanged(at)
+	})
+	return nil
+}
+
+// removed books that a node, if there is one, has lost a name through this daemon.
+func (m *Mount) removed(n *node, at link) {
+	if n == nil {
+		return
+	}
+	m.endSave(n)
+	if at.child() == n {
+		m.detach(at)
+	}
+	m.touch(n)
+	attr := n.attr
+	if attr.Nlink--; attr.IsDir() || n.attr.Nlink == 0 {
+		attr.Nlink = 0
+	}
+	if m.setAttr(n, attr); n.is(named) {
+		m.tellPeers(n)
+	} else if n.flags |= unlinked; attr.Nlink > 0 {
+		m.hardLinks[idOf(attr)] = n // Its other name may be looked up yet.
+	}
+	m.recordNode(n)
+	m.freeScratch(n)
+}
+
+// secureEverywhere keeps the file at a path readable for those who have it open, in any mount.
+func (m *Mount) secureEverywhere(c caller, n *node, path string) {
+	m.secure(c, n)
+	m.config.Group.each(m, path, func(peer *Mount, path string) {
+		var theirs *node
+		peer.locked(func() { theirs = peer.nodeAt(path) })
+		peer.secure(peer.self().impatient(true), theirs)
+	})
+}

@@ -1,0 +1,198 @@
+package fs
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"stagefs/internal/origin"
+)
+
+// node is a file, directory or link. There is one for every cached file, so it is kept small.
+type node struct {
+	id uint64
+	link
+	attr    origin.Attr
+	asOf    instant // attr was true then; older news is ignored
+	seen    instant // when this version was first seen
+	lookups uint32  // the kernel's references
+	reader  uint32  // one more than the uid that the origin let open this version
+	dir     *directory
+	file    *file // while it is open
+	extra   *extra
+	flags   nodeFlags
+}
+
+type nodeFlags uint8
+
+const (
+	named      nodeFlags = 1 << iota // its link leads to it; if not, that is where it last was
+	unlinked                         // it was removed or replaced through this daemon
+	changed                          // this daemon has changed it since attr
+	stalePages                       // the kernel may hold pages that are not this version's
+	pinned
+	expired // attr has to be checked, whatever the TTL
+	claimed // a call is changing its name
+
+	lastingFlags = named | unlinked | changed | stalePages | pinned
+)
+
+func (n *node) is(flags nodeFlags) bool { return n.flags&flags != 0 }
+
+// link is a name in a directory.
+type link struct {
+	parent *node
+	name   string
+}
+
+// extra is what few nodes have.
+type extra struct {
+	links  []link // further names, each of which leads to the node
+	target []byte // of a symbolic link
+}
+
+func (n *node) extras() *extra {
+	if n.extra == nil {
+		n.extra = &extra{}
+	}
+	return n.extra
+}
+
+// directory is the state of a directory's node.
+type directory struct {
+	children  map[string]*node
+	listing   *listing
+	changedAt instant // the last change of its names through this daemon
+	scan      *scan
+}
+
+// table is all the nodes of a mount.
+type table struct {
+	root      *node
+	nodes     map[uint64]*node
+	hardLinks map[fileID]*node // files with several names
+	lastID    uint64
+	nextSweep int
+	namesFrom instant // listings older than this are not trusted
+}
+
+type fileID struct {
+	dev uint32
+	ino uint64
+}
+
+func idOf(attr origin.Attr) fileID { return fileID{attr.Dev, attr.Ino} }
+
+func newTable() table {
+	root := &node{id: fuse.FUSE_ROOT_ID, attr: origin.Attr{Mode: unix.S_IFDIR}, dir: &directory{}, flags: named | expired}
+	return table{root: root, nodes: map[uint64]*node{root.id: root}, hardLinks: map[fileID]*node{}, lastID: root.id}
+}
+
+func (m *Mount) newNode(attr origin.Attr, asOf instant) *node {
+	m.lastID++
+	n := &node{id: m.lastID, asOf: asOf, seen: m.now()}
+	if attr.IsDir() {
+		n.dir = &directory{}
+	}
+	m.nodes[n.id] = n
+	m.setAttr(n, attr)
+	return n
+}
+
+// child is the node at a name, or nil.
+func (l link) child() *node {
+	if l.parent == nil || l.parent.dir == nil {
+		return nil
+	}
+	return l.parent.dir.children[l.name]
+}
+
+// maxLinks is how many names of one file are remembered. Any other is looked up again.
+const maxLinks = 32
+
+// attach makes at lead to n, and makes it the name by which n is reached on the origin.
+func (m *Mount) attach(n *node, at link) {
+	if n.is(named) && n.link == at {
+		return
+	}
+	m.detach(at)
+	delete(m.absent, place{at.parent.id, at.name})
+	if n.is(named) {
+		if links := n.extras().links; len(links) == maxLinks {
+			m.detach(links[0])
+		}
+		n.extra.links = append(n.extra.links, n.link)
+	}
+	at.name = strings.Clone(at.name) // It may be part of a whole listing.
+	n.link, n.flags = at, n.flags&^unlinked|named
+	at.parent.dir.adopt(at.name, n)
+	m.recordNode(n)
+}
+
+func (d *directory) adopt(name string, n *node) {
+	if d.children == nil {
+		d.children = map[string]*node{}
+	}
+	d.children[name] = n
+}
+
+// detach takes a name away from the node that it leads to, if any, and returns that.
+func (m *Mount) detach(at link) *node {
+	n := at.child()
+	if n == nil {
+		return nil
+	}
+	delete(at.parent.dir.children, at.name)
+	switch {
+	case n.link != at:
+		n.extra.links = slices.DeleteFunc(n.extra.links, func(other link) bool { return other == at })
+	case n.extra != nil && len(n.extra.links) > 0:
+		last := len(n.extra.links) - 1
+		n.link, n.extra.links = n.extra.links[last], n.extra.links[:last]
+	default:
+		n.flags &^= named
+	}
+	m.recordNode(n)
+	return n
+}
+
+// retire takes all of a node's names, so that they get a new node. Its handles carry on.
+func (m *Mount) retire(n *node) {
+	for n.is(named) && n != m.root {
+		m.detach(n.link)
+	}
+	if m.hardLinks[idOf(n.attr)] == n {
+		delete(m.hardLinks, idOf(n.attr))
+	}
+	m.collect(n)
+}
+
+// collect removes a node that nothing can reach any more.
+func (m *Mount) collect(n *node) {
+	if n == nil || n.is(named|claimed) || n.lookups > 0 || n.file != nil || m.nodes[n.id] != n {
+		return
+	}
+	delete(m.nodes, n.id)
+	if m.hardLinks[idOf(n.attr)] == n {
+		delete(m.hardLinks, idOf(n.attr))
+	}
+	m.recordGone(recordNodeGone, n.id)
+	if n.dir != nil {
+		for name := range n.dir.children {
+			m.collect(m.detach(link{n, name}))
+		}
+	}
+}
+
+// Forget keeps a node that has a name: it is what can be served while the origin is away.
+func (h handler) Forget(id, count uint64) {
+	h.locked(func() {
+		if n := h.nodes[id]; n != nil && n != h.root {
+			n.lookups -= uint32(min(count, uint64(n.lookups)))
+			h.recordNode(n)
+			h.collect(n)
+		}
+	})
+}

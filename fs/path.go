@@ -1,0 +1,192 @@
+package fs
+
+import (
+	"strings"
+	"syscall"
+
+	"stagefs/internal/origin"
+)
+
+// path is where a node is on the origin, if it is anywhere.
+func (m *Mount) path(n *node) (string, bool) {
+	switch {
+	case n == m.root:
+		return ".", true
+	case n.is(unlinked):
+		return "", false
+	case n.pendingSave() != nil:
+		return m.pathOf(link{n.parent, n.file.save.sibling})
+	}
+	return m.pathOf(n.link)
+}
+
+func (m *Mount) pathOf(at link) (string, bool) {
+	size := len(at.name)
+	for dir := at.parent; dir != m.root; dir = dir.parent {
+		// The bound ends a loop, which moves made elsewhere could leave in the table.
+		if dir == nil || dir.is(unlinked) || size > 1<<20 {
+			return "", false
+		}
+		size += len(dir.name) + 1
+	}
+	path := make([]byte, size)
+	for ; ; at = at.parent.link {
+		size -= copy(path[size-len(at.name):], at.name)
+		if size--; size < 0 {
+			return string(path), true
+		}
+		path[size] = '/'
+	}
+}
+
+// absolute turns a path in the mount into the one that the cache and other mounts know.
+func (m *Mount) absolute(path string) string {
+	if path == "." {
+		return m.config.OriginPath
+	}
+	return strings.TrimSuffix(m.config.OriginPath, "/") + "/" + path
+}
+
+// relative undoes absolute, for a path that is in this mount.
+func (m *Mount) relative(path string) (string, bool) {
+	if path == m.config.OriginPath {
+		return ".", true
+	}
+	return strings.CutPrefix(path, strings.TrimSuffix(m.config.OriginPath, "/")+"/")
+}
+
+// linkAt finds a path's directory in the table. The parent is nil if that is not known.
+func (m *Mount) linkAt(path string) link {
+	at := link{parent: m.root}
+	for {
+		var deeper bool
+		if at.name, path, deeper = strings.Cut(path, "/"); !deeper {
+			return at
+		}
+		if at.parent = at.child(); at.parent == nil || at.parent.dir == nil {
+			return link{}
+		}
+	}
+}
+
+func (m *Mount) nodeAt(path string) *node {
+	if path == "." {
+		return m.root
+	}
+	return m.linkAt(path).child()
+}
+
+// locator tells an origin file where its node is now.
+func (m *Mount) locator(n *node) func() (string, bool) {
+	return func() (path string, ok bool) {
+		_ = m.await(m.self(), func() bool {
+			path, ok = m.path(n)
+			return !moving(n.parent)
+		})
+		return path, ok
+	}
+}
+
+// moving reports whether a call is changing the name of n or of a directory above it.
+func moving(n *node) bool {
+	for depth := 0; n != nil && depth < 1<<20; n, depth = n.parent, depth+1 {
+		if n.is(claimed) {
+			return true
+		}
+	}
+	return false
+}
+
+// at runs work with the origin's path for a name in a directory.
+func (m *Mount) at(c caller, at link, work func(path string) error) error {
+	return m.withPath(c, at.parent, func() (string, bool) { return m.pathOf(at) }, work)
+}
+
+// on runs work with the origin's path for a node.
+func (m *Mount) on(c caller, n *node, work func(path string) error) error {
+	return m.withPath(c, n, func() (string, bool) { return m.path(n) }, work)
+}
+
+// withPath repeats work if it failed because a rename through the mount overtook it.
+func (m *Mount) withPath(c caller, under *node, locate func() (string, bool), work func(path string) error) error {
+	var path string
+	var ok bool
+	m.locked(func() { path, ok = locate() })
+	for ok {
+		err, tried := work(path), path
+		if !missing(err) {
+			return err
+		}
+		if err := m.await(c, func() bool { path, ok = locate(); return !moving(under) }); err != nil {
+			return err
+		}
+		if path == tried {
+			return err
+		}
+	}
+	return syscall.ENOENT
+}
+
+// onTarget runs work on a node's open file if it has one, and else on its path.
+func (m *Mount) onTarget(c caller, n *node, work func(origin.Target) error) error {
+	var open *origin.File
+	if m.locked(func() { open = n.file.opened() }); open != nil {
+		return work(origin.Target{File: open})
+	}
+	err := m.on(c, n, func(path string) error { return work(origin.Target{Path: path}) })
+	if missing(err) {
+		return origin.ErrChanged // ESTALE makes the kernel look the name up again.
+	}
+	return err
+}
+
+// claim marks the nodes that pick returns, once no other call has any of them, until undo.
+func (m *Mount) claim(c caller, pick func() []*node) (undo func(), err error) {
+	var nodes []*node
+	err = m.await(c, func() bool {
+		nodes = pick()
+		for _, n := range nodes {
+			if n != nil && n.is(claimed) {
+				return false
+			}
+		}
+		for _, n := range nodes {
+			if n != nil {
+				n.flags |= claimed
+			}
+		}
+		return true
+	})
+	return func() {
+		m.locked(func() {
+			for _, n := range nodes {
+				if n != nil {
+					n.flags &^= claimed
+					m.collect(n)
+				}
+			}
+		})
+	}, err
+}
+
+// holding runs work with a claim on one node.
+func (m *Mount) holding(c caller, n *node, work func() error) error {
+	undo, err := m.claim(c, func() []*node { return []*node{n} })
+	if err != nil {
+		return err
+	}
+	defer undo()
+	return work()
+}
+
+// describe names a node for the log.
+func (m *Mount) describe(n *node) (name string) {
+	m.locked(func() {
+		if path, ok := m.pathOf(n.link); ok {
+			name = m.absolute(path)
+		} else {
+			name = n.name
+		}
+	})
+	return name
+}

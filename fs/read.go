@@ -1,0 +1,184 @@
+package fs
+
+import (
+	"errors"
+	"io"
+	"syscall"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"stagefs/cache"
+	"stagefs/internal/origin"
+)
+
+// spliceFrom is the least read that is quicker to splice than to copy.
+const spliceFrom = 32 << 10
+
+// source reads one version from the origin, for the cache.
+type source struct {
+	mount *Mount
+	file  *origin.File
+	as    *origin.Identity
+	want  origin.Attr
+}
+
+// newerVersion is what a source finds instead of its version.
+type newerVersion struct {
+	attr  origin.Attr
+	start instant
+}
+
+func (newerVersion) Error() string { return "the file has changed on the origin" }
+
+func (s source) Read(off int64, size int, giveUp func() error) ([]byte, func(), error) {
+	c, start := origin.Caller{As: s.as}, s.mount.now()
+	if giveUp != nil {
+		c.Dying = func() bool { return errors.Is(giveUp(), syscall.EINTR) }
+	}
+	data, err := s.file.Read(c, off, size, true)
+	if err != nil {
+		return nil, nil, err
+	}
+	switch {
+	case !data.After.SameVersion(s.want):
+		err = newerVersion{data.After, start}
+	case len(data.Bytes) < size:
+		err = io.ErrUnexpectedEOF
+	default:
+		return data.Bytes, data.Free, nil
+	}
+	data.Free()
+	return nil, nil, err
+}
+
+func (h handler) Read(_ <-chan struct{}, in *fuse.ReadIn, buf []byte) (result fuse.ReadResult, code fuse.Status) {
+	code = h.serve(&in.InHeader, func(r request) (err error) {
+		if h.frozen {
+			if err := h.openUnasked(r); err != nil {
+				return err
+			}
+			defer h.closeUnasked(r.node, int64(in.Offset), int64(len(buf)))
+		}
+		n, err := h.read(r, in.Fh, buf, int64(in.Offset))
+		if err == nil {
+			result = fuse.ReadResultData(buf[:n])
+		}
+		return err
+	})
+	return result, code
+}
+
+// read fills buf, which falls short only at the end of the file.
+func (m *Mount) read(r request, fh uint64, buf []byte, off int64) (int, error) {
+	n := r.node
+	<-m.config.Cache.Ready()
+	for tries := 0; ; tries++ {
+		var content *cache.Reader
+		var direct *origin.File
+		var size int64
+		var own, recheck bool
+		m.locked(func() {
+			h := m.handles[fh]
+			if n.file == nil {
+				return
+			}
+			content, size, r.As = m.contentOf(n), n.attr.Size, n.file.as
+			recheck = n.is(changed) && !n.file.written && m.config.Scratch == nil
+			if own = h != nil && h.origin != nil && h.reads(); own {
+				direct, r.As = h.origin, h.as
+			} else {
+				direct = m.sourceOf(n)
+			}
+			if h != nil {
+				m.pagesDropped(h)
+			}
+		})
+		if direct == nil {
+			return 0, syscall.EBADF
+		}
+		if content == nil || tries > 1 {
+			return m.readDirect(r, direct, buf, off, recheck)
+		}
+		part := buf[:max(0, min(int64(len(buf)), size-off))]
+		if len(part) >= spliceFrom && content.Send(off, len(part), func(fd int) bool {
+			return m.device.Splice(r.id, fd, off, len(part))
+		}) {
+			return 0, errAnswered
+		}
+		err := content.ReadAt(part, off, m.giveUp(r.caller))
+		var newer newerVersion
+		switch {
+		case errors.As(err, &newer):
+			if followed, err := m.follow(r.caller, n, newer.attr, newer.start); err != nil {
+				return 0, err
+			} else if !followed {
+				return 0, origin.ErrChanged
+			}
+			m.device.DropAttr(n.id)
+		case own && (missing(err) || errors.Is(err, syscall.EACCES)):
+			return m.readDirect(r, direct, buf, off, false)
+		case missing(err):
+			m.locked(func() { m.outdate(n) })
+			return 0, origin.ErrChanged
+		default:
+			return len(part), err
+		}
+	}
+}
+
+// readDirect reads a file that is being written, or has only just been.
+func (m *Mount) readDirect(r request, file *origin.File, buf []byte, off int64, recheck bool) (int, error) {
+	start := m.now()
+	data, err := file.Read(r.Caller, off, len(buf), recheck)
+	if err != nil {
+		return 0, err
+	}
+	defer data.Free()
+	m.locked(func() {
+		if m.markStale(r.node); recheck {
+			m.learn(r.node, data.After, start)
+		}
+	})
+	if m.config.Scratch == nil {
+		m.counts.Miss.Add(int64(len(data.Bytes)))
+		m.counts.Fetched.Add(int64(len(data.Bytes)))
+	}
+	return copy(buf, data.Bytes), nil
+}
+
+// Lseek finds holes on the origin. Without it, all of a file counts as data.
+func (h handler) Lseek(_ <-chan struct{}, in *fuse.LseekIn, out *fuse.LseekOut) fuse.Status {
+	if h.frozen {
+		return fuse.ENOSYS
+	}
+	return h.serve(&in.InHeader, func(r request) error {
+		if err := h.refresh(r.caller, r.node); err != nil {
+			return err
+		}
+		var file *origin.File
+		var size int64
+		h.locked(func() {
+			n := r.node
+			if size = n.attr.Size; n.file != nil && n.is(named) && (n.file.content == nil || n.attr.Blocks*512 < size) {
+				file = h.sourceOf(n)
+			}
+		})
+		const seekHole = 4
+		at, err := int64(in.Offset), error(syscall.ENOTSUP)
+		if at < 0 || at >= size {
+			return syscall.ENXIO
+		}
+		if out.Offset = uint64(at); in.Whence == seekHole {
+			out.Offset = uint64(size)
+		}
+		if file != nil {
+			at, err = file.FindRegion(r.impatient(true).Caller, at, int(in.Whence))
+		}
+		if err == nil {
+			out.Offset = uint64(min(at, size))
+		} else if errors.Is(err, syscall.ENXIO) {
+			return err
+		}
+		return nil
+	})
+}

@@ -1,0 +1,208 @@
+package fs
+
+import (
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/fs/internal/journal"
+)
+
+// history is what the journal's records add up to.
+type history struct {
+	nodes      map[uint64]nodeRecord
+	handles    map[uint64]handleRecord
+	saves      map[uint64]*save
+	absent     map[place]struct{}
+	lastID     uint64
+	counts     []int64
+	saveErrors []string
+}
+
+func newHistory() *history {
+	return &history{
+		nodes: map[uint64]nodeRecord{}, handles: map[uint64]handleRecord{},
+		saves: map[uint64]*save{}, absent: map[place]struct{}{},
+	}
+}
+
+// apply reads one record. Kinds that it does not know are a later release's, and are passed over.
+func (past *history) apply(record []byte) error {
+	f := &journal.Fields{Bytes: record[1:], Reading: true}
+	var id uint64
+	switch recordKind(record[0]) {
+	case recordNode:
+		r := nodeRecord{node: &node{}}
+		r.fields(f)
+		past.nodes[r.node.id], past.lastID = r, max(past.lastID, r.node.id)
+	case recordNodeGone:
+		journal.Number(f, &id)
+		delete(past.nodes, id)
+	case recordHandle:
+		var r handleRecord
+		r.fields(f)
+		past.handles[r.id] = r
+	case recordHandleGone:
+		journal.Number(f, &id)
+		delete(past.handles, id)
+	case recordSave:
+		s := &save{}
+		saveFields(f, &id, s)
+		past.saves[id] = s
+	case recordSaveGone:
+		journal.Number(f, &id)
+		delete(past.saves, id)
+	case recordAbsent:
+		var where place
+		placeFields(f, &where)
+		past.absent[where] = struct{}{}
+	case recordCounts:
+		past.counts, past.saveErrors = nil, nil
+		countsFields(f, &id, &past.counts, &past.saveErrors)
+		past.lastID = max(past.lastID, id)
+	}
+	return f.Err
+}
+
+// restore opens the journal, and takes up what earlier daemons knew and held.
+func (m *Mount) restore() (err error) {
+	past := newHistory()
+	if m.journal, err = journal.Open(m.config.Journal, past.apply); err != nil {
+		return err
+	}
+	m.locked(func() {
+		m.restoreNodes(past)
+		m.restoreHandles(past)
+		m.restoreLocks()
+		for where := range past.absent {
+			if (link{m.nodes[where.parent], where.name}).child() == nil {
+				m.absent[where] = m.remaining(0)
+			}
+		}
+		for i, count := range m.counts.all()[:min(len(past.counts), len(m.counts.all()))] {
+			count.Store(past.counts[i])
+		}
+		if m.saveErrors = past.saveErrors; past.counts != nil {
+			m.counts.takeovers.Add(1)
+			m.background(m.reclaim)
+		}
+		m.recordCounts()
+	})
+	for key, fd := range m.config.Held { // What is left belongs to nothing any more.
+		m.config.Keeper.Drop(key)
+		go unix.Close(fd) //nolint:errcheck // It may hang, and there is nobody to tell.
+	}
+	m.config.Held = nil
+	return nil
+}
+
+func (m *Mount) restoreNodes(past *history) {
+	m.lastID = max(m.lastID, past.lastID)
+	for id, r := range past.nodes {
+		n, attr := r.node, r.node.attr
+		if id == m.root.id {
+			n = m.root
+		} else if attr.IsDir() {
+			n.dir = &directory{}
+		}
+		// How old the attributes are is not recorded, so they serve only while the origin is away.
+		n.attr.Blocks, n.seen, n.flags = 0, m.now(), n.flags|expired
+		m.nodes[id] = n
+		m.setAttr(n, attr)
+	}
+	for id, r := range past.nodes {
+		if id == m.root.id {
+			continue
+		}
+		n := r.node
+		wasNamed := n.is(named)
+		n.flags &^= named
+		n.link = link{m.nodes[r.first.parent], r.first.name}
+		for _, where := range append(r.more, r.first) {
+			at := link{m.nodes[where.parent], where.name}
+			if !wasNamed || at.parent == nil || at.parent.dir == nil || at.child() != nil {
+				continue
+			}
+			if n.is(named) {
+				n.extras().links = append(n.extras().links, n.link)
+			}
+			n.link, n.flags = at, n.flags|named
+			at.parent.dir.adopt(at.name, n)
+		}
+	}
+}
+
+// takeHeld returns the descriptor that the keeper held under key, if it did.
+func (m *Mount) takeHeld(key string) (int, bool) {
+	fd, held := m.config.Held[key]
+	delete(m.config.Held, key)
+	return fd, held
+}
+
+func (m *Mount) restoreHandles(past *history) {
+	for _, r := range past.handles {
+		n := m.nodes[r.node]
+		if n == nil {
+			continue
+		}
+		h := &handle{id: r.id, node: n, flags: r.flags, as: m.config.User, appending: r.appending}
+		if r.hasIdentity {
+			h.as = &r.identity
+		}
+		m.addHandle(h)
+		n.file.backing, n.file.backingFile = r.backing, r.backingFile
+		if fd, held := m.takeHeld(sourceKey(n)); held {
+			m.sourceOf(n).Adopt(fd)
+			n.file.secured = true
+		}
+		if h.writes() {
+			h.origin, h.unflushed = m.origin.Known(n.attr.Ino, int(h.flags), m.locator(n)), true
+			n.file.written = n.file.written || n.is(changed)
+			if fd, held := m.takeHeld(h.key()); held {
+				h.origin.Adopt(fd)
+			}
+		}
+	}
+	for id, s := range past.saves {
+		// A save without its handle was being opened. That request comes again.
+		if n := m.nodes[id]; n != nil && n.file != nil && len(n.file.writers) > 0 {
+			n.file.save, m.saves[n] = s, struct{}{}
+		} else {
+			m.recordGone(recordSaveGone, id)
+		}
+	}
+}
+
+func (m *Mount) restoreLocks() {
+	for key, fd := range m.config.Held {
+		var id, fh uint64
+		var owner lockOwner
+		if _, err := fmt.Sscanf(key, lockKeyFormat, &id, &owner.id, &owner.flock, &fh); err == nil && m.handles[fh] != nil {
+			m.handles[fh].node.file.addLock(owner, &lock{m.origin.AdoptLocks(fd), fh, key})
+			delete(m.config.Held, key)
+		}
+	}
+}
+
+// reclaim tells a new daemon's cache which entries this mount has used, pinned or open.
+func (m *Mount) reclaim() {
+	<-m.config.Cache.Ready()
+	var read []*node
+	m.locked(func() {
+		for _, n := range m.nodes {
+			if n.file != nil {
+				m.contentOf(n)
+			}
+			if n.reader != 0 && m.config.Scratch == nil {
+				read = append(read, n)
+			}
+		}
+	})
+	for _, n := range read {
+		var path string
+		var ok, pin bool
+		if m.locked(func() { path, ok = m.path(n); pin = n.is(pinned) }); ok {
+			m.user.Keep(m.absolute(path), pin)
+		}
+	}
+}

@@ -1,0 +1,302 @@
+package fs
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/fs/internal/process"
+	"stagefs/internal/origin"
+)
+
+// save is an all-or-nothing write. Its node is the new file, which on the origin has a hidden
+// name until it is published.
+type save struct {
+	sibling   string
+	replaces  bool // there is an old file
+	exclusive bool // it must not replace a file that has appeared since
+	size      int64
+
+	opener  process.Thread   // a process
+	writers []process.Thread // the last few processes that wrote
+	thread  process.Thread   // the last thread that did
+	closed  bool             // since the last write, a process has closed all its descriptors
+	suspect bool             // the last to do so was killed
+	failure syscall.Errno    // once set, the sibling is gone and the node has no name
+}
+
+const maxWriters = 64
+
+func (n *node) pendingSave() *save {
+	if n == nil || n.file == nil || n.file.save == nil || n.file.save.failure != 0 {
+		return nil
+	}
+	return n.file.save
+}
+
+func (m *Mount) resizeSave(n *node, size int64) {
+	if s := n.pendingSave(); s != nil {
+		s.size = size
+		m.recordSave(n)
+	}
+}
+
+// saveWrote books a write to a node, in case that is a save.
+func (m *Mount) saveWrote(c caller, n *node, end int64, err error) {
+	var known bool
+	var s *save
+	var opener process.Thread
+	m.locked(func() {
+		if s = n.pendingSave(); s != nil {
+			known, opener = s.thread == c.thread, s.opener
+		}
+	})
+	switch {
+	case s == nil:
+		return
+	case errors.Is(err, syscall.EINTR):
+		m.failSave(c, n, syscall.EIO, "the writer was killed")
+		return
+	case err != nil:
+		m.failSave(c, n, syscall.Errno(status(err)), causeOf(err))
+		return
+	case c.thread == 0: // A mapping is written back when its process dies, perhaps long after close.
+		if _, signal := opener.Exit(); signal != 0 {
+			m.failSave(c, n, syscall.EIO, killedBy(signal))
+			return
+		}
+	}
+	writer := process.Thread(0)
+	if !known {
+		writer = c.thread.Process()
+	}
+	m.locked(func() {
+		if n.pendingSave() != s {
+			return
+		}
+		if writer != 0 && !slices.Contains(s.writers, writer) {
+			s.writers = append(s.writers[max(0, len(s.writers)+1-maxWriters):], writer)
+		}
+		s.thread, s.size, s.closed = c.thread, max(s.size, end), s.closed && c.thread == 0
+		m.recordSave(n)
+	})
+}
+
+// failIfKilled discards a save whose opener or writer is closing it by dying of a signal.
+func (m *Mount) failIfKilled(c caller, n *node) bool {
+	var s *save
+	if m.locked(func() { s = n.pendingSave() }); s == nil {
+		return false
+	}
+	_, signal := c.thread.Exit()
+	if signal == 0 {
+		return false
+	}
+	closer, fatal := c.thread.Process(), false
+	m.locked(func() {
+		// A child that only inherited the descriptor proves nothing, unless it turns out to be the last.
+		if fatal = closer == s.opener || slices.Contains(s.writers, closer); !fatal && n.pendingSave() == s {
+			s.suspect = !s.closed || s.suspect
+			m.recordSave(n)
+		}
+	})
+	if fatal {
+		m.failSave(c, n, syscall.EIO, killedBy(signal))
+	}
+	return true
+}
+
+// saveFlushed publishes a save if its opener has written it and is closing its last descriptor.
+func (m *Mount) saveFlushed(c caller, h *handle) (err error) {
+	n := h.node
+	var s *save
+	var name string
+	var ino uint64
+	m.locked(func() {
+		if s, name, ino = n.file.save, n.name, m.inode(n.attr.Dev, n.attr.Ino); s != nil && s.failure != 0 {
+			err = s.failure
+		}
+	})
+	if s == nil || err != nil {
+		return err
+	}
+	if exiting, _ := c.thread.Exit(); !exiting && c.thread.CanWrite(ino, name) {
+		return nil
+	}
+	closer := c.thread.Process()
+	return m.holding(c, n, func() error {
+		var last bool
+		m.locked(func() {
+			if n.pendingSave() == s {
+				s.closed, s.suspect = true, false
+				last = closer == s.opener && slices.Contains(s.writers, closer) && len(n.file.writers) == 1
+				m.recordSave(n)
+			}
+		})
+		if !last {
+			return nil
+		}
+		return m.publish(c, n)
+	})
+}
+
+// saveReleased publishes a save whose last writer has gone. The caller has claimed the node.
+func (m *Mount) saveReleased(c caller, h *handle) {
+	var last, suspect bool
+	m.locked(func() {
+		if s := h.node.pendingSave(); s != nil {
+			last, suspect = len(h.node.file.writers) == 1, s.suspect
+		}
+	})
+	if last && suspect {
+		m.discard(c, h.node, syscall.EIO, "the last process that had it open was killed")
+	} else if last {
+		_ = m.publish(c, h.node) // It has told the log.
+	}
+}
+
+// publish puts a save in its place, or discards it. The caller has claimed the node.
+func (m *Mount) publish(c caller, n *node) (err error) {
+	var s save
+	var file *origin.File
+	var at link
+	m.locked(func() {
+		if n.pendingSave() != nil {
+			s, file, at = *n.file.save, n.file.opened(), n.link
+		}
+	})
+	if file == nil {
+		return nil
+	}
+	var attr origin.Attr
+	if err = file.Sync(c.Caller, false); err == nil || errors.Is(err, syscall.EINVAL) {
+		attr, err = m.origin.Stat(c.Caller, origin.Target{File: file})
+	}
+	// An error that comes late is reported once, and a daemon that died may have been the one to hear it.
+	if err == nil && attr.Size < s.size {
+		err = fmt.Errorf("the origin has %d of the %d bytes written: %w", attr.Size, s.size, syscall.EIO)
+	}
+	if err == nil {
+		err = m.at(c, link{at.parent, s.sibling}, func(from string) error {
+			return m.origin.Publish(c.Caller, from, from[:len(from)-len(s.sibling)]+at.name, attr.Ino, s.exclusive)
+		})
+	}
+	if err != nil {
+		if !errors.Is(err, syscall.EINTR) { // What a dying closer wrote is whole, so RELEASE tries again.
+			m.discard(c, n, syscall.Errno(status(err)), causeOf(err))
+		}
+		return err
+	}
+	m.locked(func() {
+		m.endSave(n)
+		m.touch(n)
+		m.namesChanged(at)
+	})
+	return nil
+}
+
+// endSave makes a save's node an ordinary one.
+func (m *Mount) endSave(n *node) {
+	if s := n.pendingSave(); s != nil {
+		n.file.save = nil
+		delete(m.saves, n)
+		m.recordGone(recordSaveGone, n.id)
+		m.after(func() { m.config.Keeper.ForgetSave(s.sibling) })
+	}
+}
+
+func (m *Mount) failSave(c caller, n *node, errno syscall.Errno, cause string) {
+	// Even a caller that cannot wait for the claim must not leave the save to be published.
+	if m.holding(c, n, func() error { m.discard(c, n, errno, cause); return nil }) != nil {
+		m.discard(c, n, errno, cause)
+	}
+}
+
+// discard ends a save, so that its name leads to the old file again. Its handles get errno.
+func (m *Mount) discard(c caller, n *node, errno syscall.Errno, cause string) {
+	name := m.describe(n)
+	var s *save
+	var at link
+	m.locked(func() {
+		if s, at = n.pendingSave(), n.link; s == nil {
+			return
+		}
+		s.failure = errno
+		m.recordSave(n)
+		m.touchNames(at.parent)
+		n.flags |= unlinked
+		m.retire(n)
+	})
+	if s == nil {
+		return
+	}
+	m.reportDiscarded(name, cause, s.replaces)
+	m.briefly(200*time.Millisecond, func() { m.device.DropName(at.parent.id, at.name) })
+	m.removeSibling(c.As, link{at.parent, s.sibling})
+}
+
+func (m *Mount) reportDiscarded(name, cause string, replaces bool) {
+	message := "save failed, and the old file was kept"
+	if !replaces {
+		message = "save failed, and no partial file was kept"
+	}
+	m.config.Log.Error(message, "file", name, "cause", cause)
+	m.counts.savesDiscarded.Add(1)
+	m.locked(func() {
+		const kept = 5
+		m.saveErrors = append(m.saveErrors[max(0, len(m.saveErrors)+1-kept):], strconv.Quote(name[max(0, len(name)-1024):])+": "+cause)
+		m.recordCounts()
+	})
+}
+
+func causeOf(err error) string {
+	switch {
+	case errors.Is(err, syscall.EDQUOT):
+		return "the quota on the origin is full"
+	case errors.Is(err, syscall.ENOSPC):
+		return "the origin has no space left"
+	case errors.Is(err, syscall.EEXIST):
+		return "another node created the file meanwhile"
+	}
+	return err.Error()
+}
+
+func killedBy(signal unix.Signal) string {
+	return "the writer was killed by " + unix.SignalName(signal)
+}
+
+// endSaves settles the saves that are pending when the mount ends.
+func (m *Mount) endSaves() {
+	unmounted := false
+	select {
+	case <-m.Unmounted():
+		unmounted = true
+	default:
+	}
+	var work []func()
+	m.locked(func() {
+		for n := range m.saves {
+			s, c := n.file.save, m.as(n.file.as)
+			whole := unmounted && s.closed && !s.suspect
+			work = append(work, func() {
+				_ = m.holding(c, n, func() error {
+					if whole {
+						return m.publish(c, n)
+					}
+					m.discard(c, n, syscall.EIO, "the mount ended while the file was open")
+					return nil
+				})
+			})
+		}
+	})
+	m.briefly(endPatience, func() {
+		for _, settle := range work {
+			settle()
+		}
+	})
+}

@@ -1,0 +1,90 @@
+package fs
+
+import (
+	"errors"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"stagefs/cache"
+	"stagefs/internal/origin"
+)
+
+const (
+	page = 4096
+	// nameCost is the room that making a file or directory must find.
+	nameCost = page
+)
+
+// chargeScratch books a change in the 512-byte blocks of a node.
+func (m *Mount) chargeScratch(blocks int64) {
+	if m.config.Scratch != nil && blocks != 0 {
+		used := m.config.Scratch.Add(blocks * 512)
+		m.counts.scratchPeak.Store(max(m.counts.scratchPeak.Load(), used))
+	}
+}
+
+// freeScratch books that a node's blocks are free, if it has neither name nor handle.
+func (m *Mount) freeScratch(n *node) {
+	if m.config.Scratch != nil && n.is(unlinked) && n.file == nil {
+		m.chargeScratch(-n.attr.Blocks)
+		n.attr.Blocks = 0
+		m.recordNode(n)
+		m.balanceScratch()
+	}
+}
+
+func (m *Mount) balanceScratch() {
+	if m.config.Scratch != nil {
+		m.after(m.config.Scratch.Balance)
+	}
+}
+
+// spend runs work, which on a scratch mount must fit in what is left of the promise.
+func (m *Mount) spend(bytes int64, work func() error) error {
+	scratch := m.config.Scratch
+	if scratch == nil {
+		return work()
+	}
+	err := scratch.Spend(bytes, work)
+	if errors.Is(err, cache.ErrScratchFull) {
+		m.Settle(time.Second) // A removed file may have been closed just now.
+		err = scratch.Spend(bytes, work)
+	}
+	if errors.Is(err, cache.ErrScratchFull) {
+		m.counts.scratchRefusals.Add(1)
+		m.config.Log.Warn("the scratch is full; ask for more with --scratch", "size", scratch.Size())
+	}
+	return err
+}
+
+// grow is spend for work that fills a range of a file.
+func (m *Mount) grow(c caller, h *handle, off, size int64, work func() error) error {
+	if m.config.Scratch == nil {
+		return work()
+	}
+	n := h.node
+	var attr origin.Attr
+	m.locked(func() { attr = n.attr })
+	end := (off + size + page - 1) / page * page
+	// It needs no more than the range, nor than the file lacks of having no holes.
+	need := max(0, min(end-off/page*page, max(end, attr.Size)-attr.Blocks*512, size+2*page))
+	if size == 0 {
+		need = 0
+	}
+	return m.spend(need, func() error {
+		err := work()
+		if now, statErr := m.origin.Stat(c.Caller, origin.Target{File: h.origin}); statErr == nil {
+			m.locked(func() { m.accept(n, now, m.now()) })
+		}
+		return err
+	})
+}
+
+// showScratch makes df show the promise instead of the disk.
+func (m *Mount) showScratch(out *fuse.StatfsOut) {
+	if scratch := m.config.Scratch; scratch != nil {
+		free := uint64(max(0, scratch.Size()-scratch.Add(0))) / page
+		out.Bsize, out.Frsize, out.Blocks, out.Bfree, out.Bavail = page, page, uint64(scratch.Size())/page, free, free
+	}
+}
