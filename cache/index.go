@@ -88,13 +88,15 @@ func (x *index) read(found func(id uint64, value []byte)) (tidy bool, err error)
 			})
 		})
 	})
-	x.releaseMemory()
+	if err == nil {
+		err = x.releaseMemory()
+	}
 	return tidy && err == nil, err
 }
 
 // releaseMemory unmaps the pages that were read, which the daemon does not need again.
-func (x *index) releaseMemory() {
-	_ = guarded(func() error {
+func (x *index) releaseMemory() error {
+	return guarded(func() error {
 		return x.db.View(func(tx *bbolt.Tx) error {
 			_, _, _ = unix.Syscall(unix.SYS_MADVISE, x.db.Info().Data, uintptr(tx.Size()), unix.MADV_DONTNEED)
 			return nil
@@ -109,8 +111,7 @@ type update struct {
 }
 
 func (x *index) write(updates []update, tidy bool) error {
-	defer x.releaseMemory()
-	return guarded(func() error {
+	err := guarded(func() error {
 		return x.db.Update(func(tx *bbolt.Tx) error {
 			entries, err := tx.CreateBucketIfNotExists(entriesBucket)
 			state, stateErr := tx.CreateBucketIfNotExists(stateBucket)
@@ -134,6 +135,10 @@ func (x *index) write(updates []update, tidy bool) error {
 			return state.Delete(tidyKey)
 		})
 	})
+	if err != nil {
+		return err
+	}
+	return x.releaseMemory()
 }
 
 // close does not wait long, because a panic inside bbolt can leave its locks held.
@@ -142,6 +147,7 @@ func (x *index) close() {
 	go func() { closed <- guarded(x.db.Close) }()
 	select {
 	case <-closed:
-	case <-time.After(time.Second):
+	case <-time.After(100 * time.Millisecond):
+		_ = x.file.Close()
 	}
 }

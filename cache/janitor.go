@@ -98,10 +98,12 @@ func (c *Cache) repair() {
 		return nil
 	})
 	if err != nil {
-		c.setFault(err)
+		if !errors.Is(err, errNoDir) || c.Stats().Fault == nil {
+			c.setFault(err)
+		}
 		c.detach()
-		if c.attach() == nil {
-			c.options.Log.Warn("the cache directory was lost, and caching resumes", "dir", c.options.Dir, "cause", err)
+		if err := c.attach(); err != nil {
+			c.setFault(err)
 		}
 		return
 	}

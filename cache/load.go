@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"os"
@@ -29,7 +30,7 @@ func (c *Cache) attach() error {
 		return err
 	}
 	c.mu.Lock()
-	c.dir, c.fault = descriptor.New(dir), errLoading
+	c.dir, c.fault = descriptor.New(dir), cmp.Or(c.fault, errLoading)
 	c.mu.Unlock()
 	disk, err := c.space()
 	if err != nil {

@@ -270,11 +270,16 @@ func (c *Cache) readCopy(it *item, u *use, dest []byte, off int64) bool {
 		return false
 	}
 	defer fd.Release()
-	err := readFull(fd.N, dest, off)
-	if err != nil {
+	if err := readFull(fd.N, dest, off); err != nil {
 		c.condemn(it, err)
+		return false
 	}
-	return err == nil
+	// Another program's write moves the stamp before it changes any byte.
+	again := c.readable(it, u)
+	if again != nil {
+		again.Release()
+	}
+	return again != nil
 }
 
 func (r *Reader) bypass(dest []byte, off int64, giveUp func() error) error {

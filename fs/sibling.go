@@ -109,19 +109,22 @@ func (m *Mount) beginReplacing(r request, n *node, at link, flags uint32) (opene
 			m.reportDiscarded(m.describe(n), causeOf(err), true)
 		}
 	}
+	if s != nil {
+		s.replaces = true
+		opened.Attr, err = opened.File.Resemble(r.Caller, old)
+		if err == nil && opened.Attr.GID != old.Attr.GID {
+			obstacle = "a new file could not be given its group"
+		}
+		if err != nil || obstacle != "" {
+			opened.File.Close()
+			m.removeSibling(r.As, link{at.parent, s.sibling})
+			opened, s = origin.Opened{}, nil
+		}
+	}
 	if obstacle != "" {
 		m.config.Log.Warn("writing in place, so a failed save would not keep the old file", "file", m.describe(n), "because", obstacle)
 	}
-	if s == nil {
-		return opened, nil, err
-	}
-	s.replaces = true
-	if opened.Attr, err = opened.File.Resemble(r.Caller, old); err != nil {
-		opened.File.Close()
-		m.removeSibling(r.As, link{at.parent, s.sibling})
-		return origin.Opened{}, nil, err
-	}
-	return opened, s, nil
+	return opened, s, err
 }
 
 // withSaves turns the origin's listing into the mount's: no siblings, and this mount's pending

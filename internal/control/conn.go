@@ -80,19 +80,31 @@ func (c *Conn) SendFDs(message Message, fds ...int) error {
 
 // Receive reads a message and its descriptors, which the caller must close.
 func (c *Conn) Receive() (Message, []*os.File, error) {
+	message, fds, err := c.ReceiveFDs()
+	files := make([]*os.File, len(fds))
+	for i, fd := range fds {
+		files[i] = os.NewFile(uintptr(fd), "received descriptor")
+	}
+	return message, files, err
+}
+
+// ReceiveFDs is Receive for bare descriptors.
+func (c *Conn) ReceiveFDs() (Message, []int, error) {
 	var first [1]byte
 	rights := make([]byte, unix.CmsgSpace(4*maxFiles))
 	n, rightsLen, _, _, err := c.socket.ReadMsgUnix(first[:], rights)
 	if err != nil {
 		return Message{}, nil, err
 	}
-	files := parseRights(rights[:rightsLen])
+	fds := parseRights(rights[:rightsLen])
 	message, err := decode(first[:n], c.socket)
 	if err != nil {
-		CloseAll(files)
+		for _, fd := range fds {
+			_ = unix.Close(fd)
+		}
 		return Message{}, nil, err
 	}
-	return message, files, nil
+	return message, fds, nil
 }
 
 // Refusal is the error that a daemon answered with, as opposed to a broken connection.
@@ -154,13 +166,11 @@ func tooLong(size int) error {
 	return fmt.Errorf("a control message of %d bytes is over the limit of %d", size, MaxMessage)
 }
 
-func parseRights(rights []byte) (files []*os.File) {
+func parseRights(rights []byte) (all []int) {
 	parts, _ := unix.ParseSocketControlMessage(rights)
 	for i := range parts {
 		fds, _ := unix.ParseUnixRights(&parts[i])
-		for _, fd := range fds {
-			files = append(files, os.NewFile(uintptr(fd), "received descriptor"))
-		}
+		all = append(all, fds...)
 	}
-	return files
+	return all
 }

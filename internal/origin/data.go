@@ -2,6 +2,7 @@ package origin
 
 import (
 	"errors"
+	"fmt"
 	"math/bits"
 	"sync"
 
@@ -69,6 +70,9 @@ func (f *File) write(c Caller, data []byte, appending bool, put func(fd int, dat
 				defer func() { _ = setAppend(fd, f.flags&unix.O_APPEND != 0) }()
 			}
 			n, err = put(fd, own)
+			f.mu.Lock()
+			defer f.mu.Unlock()
+			f.dirty = f.dirty || n > 0
 			return err
 		})
 		return n, err
@@ -114,10 +118,16 @@ func (f *File) Sync(c Caller, dataOnly bool) error {
 
 func (f *File) settle(c Caller, sync func(fd int) error) error {
 	err := do(f.origin, c, syncs, func(root int, _ bool) error { return f.with(root, sync) })
-	if errors.Is(err, unix.ENOSYS) {
-		return nil
+	if err != nil && !errors.Is(err, unix.ENOSYS) {
+		return err
 	}
-	return err
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	lost := f.lost
+	if f.dirty, f.lost = false, false; lost {
+		return fmt.Errorf("the origin was remounted before it had confirmed the writes: %w", unix.EIO)
+	}
+	return nil
 }
 
 // FindRegion finds the next data or hole. It moves the offset, so it is not for a file that is appended to.

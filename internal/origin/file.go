@@ -29,6 +29,8 @@ type File struct {
 	mu      sync.Mutex
 	remount uint32 // the origin's, when the descriptor was opened
 	closed  bool
+	dirty   bool // written since the last sync or flush
+	lost    bool // it was dirty when its mount went, and its writes may have gone with that
 }
 
 // Known returns a File for an inode, which is opened only if it is used.
@@ -118,7 +120,8 @@ func (f *File) keep(fd *descriptor.FD) *descriptor.FD {
 	defer f.mu.Unlock()
 	if !f.closed {
 		f.cell.Set(fd)
-		f.remount = f.origin.remount.Load()
+		now := f.origin.remount.Load()
+		f.remount, f.lost = now, f.lost || f.dirty && now != f.remount
 	}
 	return fd
 }

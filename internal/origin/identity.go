@@ -27,11 +27,20 @@ func (id *Identity) act(f func() error) error {
 		return err
 	}
 	runtime.LockOSThread()
-	if err = become(int(id.UID), int(id.GID), id.Groups); err == nil {
+	header, own := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, [2]unix.CapUserData{}
+	if err = unix.Capget(&header, &own[0]); err == nil {
+		err = become(int(id.UID), int(id.GID), id.Groups)
+	}
+	if none := own; err == nil && id.UID != 0 {
+		// setfsuid leaves some of root's powers, such as writing past a quota.
+		none[0].Effective, none[1].Effective = 0, 0
+		err = unix.Capset(&header, &none[0])
+	}
+	if err == nil {
 		err = f()
 	}
 	// A thread that cannot change back stays locked, and ends with its goroutine.
-	if become(os.Geteuid(), os.Getegid(), groups) == nil {
+	if unix.Capset(&header, &own[0]) == nil && become(os.Geteuid(), os.Getegid(), groups) == nil {
 		runtime.UnlockOSThread()
 	}
 	return err
