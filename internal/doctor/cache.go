@@ -92,7 +92,7 @@ func judgeSpace(d disk, cache control.CacheSpec) finding {
 func tryPreallocation(trial *os.File) finding {
 	const topic = "preallocation"
 	if err := unix.Fallocate(int(trial.Fd()), 0, 0, 1<<20); err != nil {
-		return finding{warning, topic, fmt.Sprintf("fallocate failed (%v), so room for fills and --scratch cannot be held against other programs", err),
+		return finding{warning, topic, fmt.Sprintf("fallocate failed (%v), so --scratch is refused, and other programs can take the room of a fill", err),
 			"choose an ext4 or XFS disk with free space with --cache-dir"}
 	}
 	return finding{good, topic, "fallocate works, so other programs cannot take the room reserved for fills and --scratch", ""}
