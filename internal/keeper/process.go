@@ -3,8 +3,10 @@ package keeper
 import (
 	"os"
 	"os/exec"
+	"runtime/debug"
 	"strconv"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -58,17 +60,31 @@ func enterBackground() *os.File {
 	entries, _ := os.ReadDir("/proc/self/fd")
 	var inherited []int
 	for _, entry := range entries {
-		fd, _ := strconv.Atoi(entry.Name())
-		// All that Go opens is close-on-exec.
-		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); fd > reportFD && err == nil && flags&unix.FD_CLOEXEC == 0 {
-			unix.CloseOnExec(fd)
+		if fd, _ := strconv.Atoi(entry.Name()); fd > reportFD && isInherited(fd) {
 			inherited = append(inherited, fd)
 		}
 	}
-	go func() { // A file of a hung origin does not close.
-		for _, fd := range inherited {
-			_ = unix.Close(fd)
-		}
-	}()
+	discard(inherited)
 	return os.NewFile(reportFD, "report pipe")
+}
+
+// discard returns once the descriptors have left the table. That is the first thing close
+// does; the rest of it may wait for a hung origin, on a thread of its own.
+func discard(fds []int) {
+	const defaultThreads = 10_000
+	debug.SetMaxThreads(defaultThreads + len(fds))
+	for _, fd := range fds {
+		go func() { _ = unix.Close(fd) }()
+	}
+	for _, fd := range fds {
+		for isInherited(fd) {
+			time.Sleep(50 * time.Microsecond)
+		}
+	}
+}
+
+// isInherited relies on all that Go opens being close-on-exec.
+func isInherited(fd int) bool {
+	flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0)
+	return err == nil && flags&unix.FD_CLOEXEC == 0
 }

@@ -85,7 +85,7 @@ func settle(m mounts.Info) error {
 		if !errors.Is(err, os.ErrDeadlineExceeded) {
 			return err
 		}
-		answer, _ := Ask(m, control.Message{Op: control.OpStatus}, time.Second)
+		answer, _ := Ask(m, control.Message{Op: control.OpStatus}, settleStep)
 		if answer.Status == nil || time.Since(start) > endLimit {
 			return errUnsettled
 		}

@@ -39,6 +39,7 @@ func TestAnyNameWorksAsMountPointAndCacheDirectory(t *testing.T) {
 func TestAnOriginCanBeMountedOnItsOwnPathButOnlyOnce(t *testing.T) {
 	asRootAndAsUser(t, func(t *testing.T, n *node.Node) {
 		n.PutBytes("sub/file", []byte("data"))
+		n.Must(os.Chmod(n.Backing+"/sub", 0o777))
 		second := n.Mnt
 		n.Mnt = n.Origin + "/sub"
 		n.Sh(n.Mnt, "stagefs mount .:ro .")
@@ -169,7 +170,7 @@ func TestASuccessorIsTheInstalledProgramOrElseTheRunningOne(t *testing.T) {
 func TestADaemonIsReplacedWhileTheOriginHangsUnderAWriter(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		n.Mount()
-		writer := start(n, n.Command("sh", "-c", `exec 3>"$0"; echo a >&3; exec sleep 1000`, n.Path("log")))
+		writer := start(n, n.Command("sh", "-c", `exec 3>"$0"1 4>"$0"2 5>"$0"3; echo a >&5; exec sleep 1000`, n.Path("log")))
 		n.Eventually("the writer has written", func() bool { return n.MountStatus().WrittenBytes > 0 })
 		old := n.Status().Daemon.PID
 		n.Network(node.Net{"stall": 1})

@@ -11,7 +11,7 @@ import (
 
 // beginSave leaves a process in the middle of an atomic save.
 func beginSave(n *node.Node) (pid int) {
-	n.PutBytes("model.pt", []byte("old"))
+	n.Sh(n.Backing, "printf old > model.pt")
 	writer := n.Command("sh", "-c", `exec 3>"$0"; printf new >&3; exec sleep 1000`, n.Path("model.pt"))
 	n.Must(writer.Start())
 	n.Eventually("the save has begun", func() bool { return n.MountStatus().WrittenBytes > 0 })
