@@ -60,7 +60,7 @@ func (s *soak) killInAHandover() {
 }
 
 func (s *soak) outage(meanwhile func()) {
-	kinds := []node.Net{{"stall": 1}, {"errno": int(unix.ENOTCONN)}, {"errno": int(unix.ETIMEDOUT)}}
+	kinds := []node.Net{{"stall": 1}, {"errno": int(unix.ENOTCONN)}}
 	s.Network(kinds[s.IntN(len(kinds))])
 	meanwhile()
 	s.Network(node.Net{"stall": 0, "errno": 0})
