@@ -147,12 +147,12 @@ func TestContainersReadThroughBindsAndThroughFusemount(t *testing.T) {
 	onCluster(t, withHooks, func(c *cluster) {
 		want := sum(c.Put("shard", 8*node.MiB))
 		exec := "apptainer exec --cleanenv --containall "
-		inside := c.Image() + ` sh -ec 'sha256sum "$0/shard"; test "$TMPDIR" != /tmp; cp "$0/shard" "$TMPDIR"' "$1"`
+		inside := c.Image() + ` /bin/sh -ec 'sha256sum "$0/shard"; test "$TMPDIR" != /tmp; cp "$0/shard" "$TMPDIR"' "$1"`
 		c.Settle()
 		for name, script := range map[string]string{
 			"the prolog's binds": exec + inside,
 			"run's binds":        `unset APPTAINER_BINDPATH SINGULARITY_BINDPATH; stagefs run "$1:ro" -- ` + exec + inside,
-			"--fusemount":        exec + `--fusemount "host:stagefs mount $1 /data" ` + c.Image() + ` sh -c 'sha256sum /data/shard'`,
+			"--fusemount":        exec + `--fusemount "host:stagefs mount $1 /data" ` + c.Image() + ` /bin/sh -c 'sha256sum /data/shard'`,
 		} {
 			read := func() { c.expect(c.submit(node.User, script, "--nodelist=n2").ends("COMPLETED"), want, 1) }
 			read()

@@ -33,6 +33,11 @@ func (s *server) launch(command Command) (status int, err error) {
 		_ = os.Chdir(command.Dir)
 	}
 	if s.isolation == UserNamespace {
+		// Until its first stat a mount's root is uid 0's, who is not mapped here, and the
+		// kernel refuses to create anything in such a folder.
+		for _, point := range s.points {
+			_ = unix.Stat(point, new(unix.Stat_t))
+		}
 		if err := stopPassingCapabilities(); err != nil {
 			return statusCannotRun, fmt.Errorf("drop the namespace's capabilities: %w", err)
 		}
