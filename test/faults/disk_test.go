@@ -70,21 +70,20 @@ func TestCachingResumesWhenAReadOnlyDiskIsWritableAgain(t *testing.T) {
 		n.LoopDisk(64)
 		cached, cold := mixedFiles(n, "warm"), mixedFiles(n, "cold")
 		warm(n.Mount(), cached...)
-		daemon := n.Status().Daemon.PID
-
-		// A disk with files open for writing cannot be remounted, so the daemon is stopped for that moment.
-		keeper := processes("keeper")[0]
-		n.Must(unix.Kill(keeper, unix.SIGSTOP))
-		n.Must(unix.Kill(daemon, unix.SIGKILL))
-		n.Eventually("the disk is read-only", func() bool { return n.Try("mount", "-o", "remount,ro", n.Disk).Code == 0 })
-		n.Must(unix.Kill(keeper, unix.SIGCONT))
+		stop(n) // A disk with files open for writing cannot be remounted.
+		n.Exec("mount", "-o", "remount,ro", n.Disk)
+		logFile := filepath.Join(n.Root, "stagefs.log")
+		n.Mount("--log-file=" + logFile)
+		load.ReplaceDaemon(n, unix.SIGKILL)
 		n.Check(slices.Concat(cached, cold)...)
 		awaitCacheFault(n, cold)
+		expect(n, strings.Contains(n.Status().Cache.Fault, "read-only"), "status says %q", n.Status().Cache.Fault)
 		n.Sh(n.Mnt, "echo saved > model.pt")
 
 		n.Exec("mount", "-o", "remount,rw", n.Disk)
 		warm(n, slices.Concat(cached, cold)...)
 		expect(n, n.Status().Cache.Fault == "", "status still shows the fault")
+		n.Eventually("the log says so", func() bool { return strings.Contains(string(n.Read(logFile)), "caching resumes") })
 	})
 }
 

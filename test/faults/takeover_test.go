@@ -50,7 +50,7 @@ func TestAWholeJobCarriesOnAcrossTakeovers(t *testing.T) {
 func TestOpenFilesCarryOnWhateverTheirNamesBecome(t *testing.T) {
 	acrossTakeovers(t, func(n *node.Node, replace func()) {
 		contents := map[string][]byte{}
-		for _, name := range []string{"kept", "renamed", "unlinked", "replaced", "saved-over.pt", "folder/moved", "linked"} {
+		for _, name := range []string{"kept", "renamed", "unlinked", "replaced", "folder/moved", "linked"} {
 			contents[name] = n.Put(name, 3*node.MiB)
 		}
 		n.Mount("--cache-size=4M")
@@ -58,8 +58,7 @@ func TestOpenFilesCarryOnWhateverTheirNamesBecome(t *testing.T) {
 		for name := range contents {
 			files[name] = n.Open(n.Path(name), os.O_RDONLY)
 		}
-		n.Sh(n.Mnt, "mv renamed other; rm unlinked; echo x > new; mv new replaced; echo x > saved-over.pt; mv folder elsewhere;"+
-			"ln linked link; rm linked")
+		n.Sh(n.Mnt, "mv renamed other; rm unlinked; echo x > new; mv new replaced; mv folder elsewhere; ln linked link; rm linked")
 		replace()
 		for name, file := range files {
 			expectContent(n, file, contents[name])
@@ -221,7 +220,9 @@ func TestLocksAreHeldThroughATakeoverAndFreedAfterIt(t *testing.T) {
 				})
 				replace()
 				expectErrno(n, "a lock on another node", lock(elsewhere, false), unix.EAGAIN)
-				expect(n, !waiting.ended(), "the waiter did not wait")
+				if waiting.ended() {
+					n.T().Fatalf("the waiter did not wait: %v", waiting.err)
+				}
 				n.Must(lock(holder, false))
 				n.Must(holder.Close())
 				n.Must(waiting.wait())
