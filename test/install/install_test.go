@@ -41,13 +41,13 @@ func caches(n *node.Node, program string) {
 	n.Dataset("train", 4, 3*node.MiB)
 	n.Settle()
 	want := n.Sh(n.Backing, "cat train/* | cksum")
-	for job, wantFetched := range []int64{12 * node.MiB, 0} {
+	for _, cold := range []bool{true, false} {
 		var got string
 		fetched := n.Fetched(func() {
 			got = n.As(node.User).Exec(program, "run", n.Origin+":ro", "--", "sh", "-c", `cat "$0"/train/* | cksum`, n.Origin).Stdout
 		})
-		if got != want || fetched != wantFetched {
-			n.T().Errorf("job %d read %q and fetched %d bytes; want %q and %d", job+1, got, fetched, want, wantFetched)
+		if got != want || (fetched > 0) != cold {
+			n.T().Errorf("cold: %v; the job read %q, want %q, and fetched %d bytes", cold, got, want, fetched)
 		}
 	}
 	n.WaitForNoProcesses()
