@@ -74,7 +74,9 @@ func (s *stage) covers(path string) bool {
 func (s *stage) tearDown() []outcome {
 	// Unmounting drops the requests that the daemon has not read, and one may be a save's last close.
 	unsettled := make([]error, len(s.mounts))
-	s.eachMount(func(i int, m mount) { unsettled[i] = m.keeper.Settle() })
+	if s.isolation == supervisor.Shared || !s.supervisor.Died() { // Else the mounts went with the namespace.
+		s.eachMount(func(i int, m mount) { unsettled[i] = m.keeper.Settle() })
+	}
 	s.supervisor.Finish()
 	outcomes := make([]outcome, len(s.mounts))
 	s.eachMount(func(i int, m mount) {

@@ -146,7 +146,7 @@ func TestAHungOriginOrBrokenSettingsDrainNoNode(t *testing.T) {
 func TestContainersReadThroughBindsAndThroughFusemount(t *testing.T) {
 	onCluster(t, withHooks, func(c *cluster) {
 		want := sum(c.Put("shard", 8*node.MiB))
-		exec := "apptainer exec --cleanenv --containall "
+		exec := "apptainer exec --cleanenv --containall --no-home "
 		inside := c.Image() + ` /bin/sh -ec 'sha256sum "$0/shard"; test "$TMPDIR" != /tmp; cp "$0/shard" "$TMPDIR"' "$1"`
 		c.Settle()
 		for name, script := range map[string]string{

@@ -10,7 +10,7 @@ import (
 
 // contained is a command that runs a script in a container which sees only what is bound.
 func contained(n *node.Node, text string, args ...string) []string {
-	return append([]string{"apptainer", "exec", "--cleanenv", "--containall", n.Image(), "/bin/sh", "-ec", text, "sh"}, args...)
+	return append([]string{"apptainer", "exec", "--cleanenv", "--containall", "--no-home", n.Image(), "/bin/sh", "-ec", text, "sh"}, args...)
 }
 
 func TestAContainerSeesTheOriginAtItsUsualPathAndTheScratch(t *testing.T) {

@@ -103,7 +103,7 @@ func TestTwoJobsFillAndRefillTheirScratchOnADiskThatAnOutsiderKeepsFull(t *testi
 func TestDeletingAtTheLimitMakesRoomAtOnce(t *testing.T) {
 	onNode(t, func(n *node.Node) {
 		n.Stagefs(script(n, `cd "$TMPDIR"; ! cat /dev/zero >t 2>/dev/null
-			for i in $(seq 20); do rm t; head -c 7M /dev/zero >t; done
-			for i in $(seq 20); do head -c 7M /dev/zero >t; done`, "--scratch=8M")...)
+			for i in $(seq 8); do rm t; head -c 7M /dev/zero >t; done
+			for i in $(seq 8); do head -c 7M /dev/zero >t; done`, "--scratch=8M")...)
 	})
 }

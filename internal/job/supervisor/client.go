@@ -139,6 +139,9 @@ func (s *Supervisor) takeOver() (status int) {
 	return SignalStatus(unix.SIGKILL) // The kernel sent that to the command when its parent died.
 }
 
+// Died tells whether Launch or Wait found the supervisor dead.
+func (s *Supervisor) Died() bool { return s.pid == 0 }
+
 // Finish has the supervisor unmount everything, and waits until it is gone.
 func (s *Supervisor) Finish() {
 	_ = s.link.encoder.Encode(request{Finish: true})
