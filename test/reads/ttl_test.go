@@ -12,9 +12,12 @@ import (
 	"stagefs/test/node"
 )
 
-// view is all that a program sees of the folder that prepareChanges fills.
-const view = `ls -A d; for name in changed removed added swapped; do
-	stat -c '%n %F %a %s' d/$name 2>/dev/null || echo no $name; cksum d/$name 2>/dev/null || true; done`
+// view is all that a program sees of the folder that prepareChanges fills, under top.
+func view(n *node.Node, top string) string {
+	n.T().Helper()
+	return n.Sh(n.Root, `ls -A "$1"/d; for name in changed removed added swapped; do
+		stat -c "$name %F %a %s" "$1"/d/$name 2>/dev/null || echo no $name; cat "$1"/d/$name 2>/dev/null | cksum; done`, top)
+}
 
 // prepareChanges fills a folder, and returns what changes it in every way behind the mount's back.
 func prepareChanges(n *node.Node) (change func()) {
@@ -31,9 +34,9 @@ func prepareChanges(n *node.Node) (change func()) {
 func TestByDefaultEveryOpenStatAndListingIsFresh(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		change := prepareChanges(n)
-		n.Mount().Sh(n.Mnt, view)
+		view(n, n.Mount().Mnt)
 		change()
-		if got, want := n.Sh(n.Mnt, view), n.Sh(n.Backing, view); got != want {
+		if got, want := view(n, n.Mnt), view(n, n.Backing); got != want {
 			t.Errorf("the mount shows\n%sand the origin\n%s", got, want)
 		}
 	})
@@ -61,15 +64,15 @@ func TestWithinTheTTLMetadataAndNotFoundCostNoCalls(t *testing.T) {
 		t.Run(flag, func(t *testing.T) {
 			node.Run(t, func(n *node.Node) {
 				change := prepareChanges(n)
-				before := n.Mount(flag).Sh(n.Mnt, view)
+				before := view(n, n.Mount(flag).Mnt)
 				waitForQuiet(n)
 				change()
 				var after string
-				if calls := n.Cost("calls", func() { after = n.Sh(n.Mnt, view) }); calls != 0 || after != before {
+				if calls := n.Cost("calls", func() { after = view(n, n.Mnt) }); calls != 0 || after != before {
 					t.Errorf("%d calls reached the origin, and the view went from\n%sto\n%s", calls, before, after)
 				}
 				remount(n, flag)
-				if got, want := n.Sh(n.Mnt, view), n.Sh(n.Backing, view); got != want {
+				if got, want := view(n, n.Mnt), view(n, n.Backing); got != want {
 					t.Errorf("the next mount shows\n%sand the origin\n%s", got, want)
 				}
 			})
@@ -80,10 +83,10 @@ func TestWithinTheTTLMetadataAndNotFoundCostNoCalls(t *testing.T) {
 func TestChangesShowOnceTheTTLHasPassed(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		change := prepareChanges(n)
-		n.Mount("--ttl=1s").Sh(n.Mnt, view)
+		view(n, n.Mount("--ttl=1s").Mnt)
 		change()
-		want := n.Sh(n.Backing, view)
-		n.Eventually("the mount catches up", func() bool { return n.Sh(n.Mnt, view) == want })
+		want := view(n, n.Backing)
+		n.Eventually("the mount catches up", func() bool { return view(n, n.Mnt) == want })
 	})
 }
 
@@ -107,14 +110,16 @@ func pause(n *node.Node) (resume func()) {
 
 func TestAFrozenMountServesWarmFilesWithoutTheDaemon(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
-		n.Dataset("d", 5, 10*KiB)
-		const work = `timeout -s KILL 10 sh -ec 'cksum d/*; stat -c %s d/*; ! test -e d/missing'`
-		want := n.Sh(n.Backing, work)
-		n.Mount("--read-only", "--ttl=forever")
-		n.Sh(n.Mnt, work)
-		n.Sh(n.Mnt, work)
+		names := n.Dataset("d", 5, 10*KiB)
+		work := func(top string) string {
+			const script = `top=$0; for name; do cksum < "$top/$name"; stat -c %s "$top/$name"; done; ! test -e "$top/d/missing"`
+			return n.Exec("timeout", append([]string{"-s", "KILL", "10", "sh", "-ec", script, top}, names...)...).Stdout
+		}
+		want := work(n.Backing)
+		work(n.Mount("--read-only", "--ttl=forever").Mnt)
+		work(n.Mnt)
 		defer pause(n)()
-		if got := n.Sh(n.Mnt, work); got != want {
+		if got := work(n.Mnt); got != want {
 			t.Errorf("read\n%swant\n%s", got, want)
 		}
 	})

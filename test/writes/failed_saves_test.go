@@ -43,7 +43,7 @@ func saveAndEnd(args []string) error {
 // checkKept wants the old checkpoint everywhere, and a log line that names the file and the cause.
 func checkKept(t *testing.T, n *node.Node, cause string) {
 	t.Helper()
-	waitUntilHolds(n, n.Path(checkpoint), "old")
+	n.Eventually("the mount shows the old file", func() bool { return n.Try("cat", n.Path(checkpoint)).Stdout == "old" })
 	n.Eventually("the log names the file, "+cause+", and that the old file was kept", func() bool {
 		return slices.ContainsFunc(strings.Split(strings.ToLower(n.Log()), "\n"), func(line string) bool {
 			return strings.Contains(line, checkpoint) && strings.Contains(line, cause) && strings.Contains(line, "kept")
@@ -217,17 +217,17 @@ func TestACrashedNodesSiblingGoesAtItsNextMountAndALiveOneStays(t *testing.T) {
 
 func TestAListingRemovesASiblingThatIsADayOld(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
-		other := n.Neighbour().Mount()
-		write(n, create(other, "abandoned.pt"), "half")
-		abandoned := n.List(n.Backing)[0]
-		write(n, create(other, "recent.pt"), "half")
-		n.Sh(n.Backing, `touch -d '25 hours ago' "$1"`, abandoned)
+		write(n, create(n.Neighbour().Mount(), checkpoint), "half")
+		n.Sh(n.Backing, "touch -d '25 hours ago' .stagefs-*") // As cp -p does to a live save.
 		if got := n.Mount().List(n.Mnt); len(got) != 0 {
 			t.Errorf("the mount lists %q", got)
 		}
-		n.Eventually("the old sibling goes", func() bool { return !n.Exists(backing(n, abandoned)) })
+		n.Unmount()
 		if got := n.List(n.Backing); len(got) != 1 {
-			t.Errorf("the origin holds %q, not the recent sibling alone", got)
+			t.Fatalf("the origin holds %q, not the live sibling", got)
 		}
+		n.Network(node.Net{"age_s": 25 * 3600})
+		n.Mount().List(n.Mnt)
+		n.Eventually("the sibling goes", func() bool { return len(n.List(n.Backing)) == 0 })
 	})
 }

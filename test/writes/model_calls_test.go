@@ -5,9 +5,7 @@ import (
 	"hash/crc32"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
@@ -45,9 +43,6 @@ func (m *model) calls() map[string]func(*rapid.T) {
 
 func (m *model) open(t *rapid.T) {
 	name, flags, slot, mode := m.name(t), openFlags.Draw(t, "flags"), slots.Draw(t, "slot"), m.mode(t)
-	if target, _ := filepath.EvalSymlinks(m.plain.path(name)); flags&unix.O_TRUNC != 0 && strings.HasSuffix(target, ".pt") {
-		m.forget(target) // A save makes a new file, and handles of the old one keep the old one.
-	}
 	m.both(t, fmt.Sprintf("open(%s, %#o, %#o) as %d", name, flags, mode, slot), func(s *side) (string, error) {
 		if err := s.close(slot); err != nil {
 			return "at the close", err
@@ -56,16 +51,6 @@ func (m *model) open(t *rapid.T) {
 		s.handles[slot] = fd
 		return "", err
 	})
-}
-
-// forget closes the handles of a file on both sides.
-func (m *model) forget(plainPath string) {
-	var file, held unix.Stat_t
-	for slot, fd := range m.plain.handles {
-		if unix.Stat(plainPath, &file) == nil && unix.Fstat(fd, &held) == nil && held.Ino == file.Ino {
-			_, _ = m.mount.close(slot), m.plain.close(slot)
-		}
-	}
 }
 
 func (m *model) pathCalls() map[string]func(*rapid.T) {

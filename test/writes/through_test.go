@@ -166,7 +166,7 @@ func TestAFileThatWasWrittenIsCachedOnceItRests(t *testing.T) {
 
 func TestAFileStaysReadableWhenItIsUnlinkedOrReplacedThroughTheMount(t *testing.T) {
 	eachTTL(t, func(t *testing.T, n *node.Node, ttl string) {
-		changes := map[string]string{"a": "rm a", "b": "echo > new; mv new b", "c.pt": "echo new > c.pt", "d/e": "mv d f"}
+		changes := map[string]string{"a": "rm a", "b": "echo > new; mv new b", "d/e": "mv d f"}
 		data := node.Random(3 * MiB)
 		for name := range changes {
 			n.PutBytes(name, data)

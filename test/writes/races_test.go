@@ -1,0 +1,146 @@
+package writes
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"sync/atomic"
+	"testing"
+
+	"stagefs/test/node"
+)
+
+// whileRunning repeats look on two goroutines until change has run that many times.
+func whileRunning(n *node.Node, rounds int, change func(round int) error, look func() error) {
+	n.T().Helper()
+	var done atomic.Bool
+	n.Together(3, func(worker int) (err error) {
+		defer done.Store(true)
+		for round := 0; err == nil && !done.Load() && (worker > 0 || round < rounds); round++ {
+			if worker == 0 {
+				err = change(round)
+			} else {
+				err = look()
+			}
+		}
+		return err
+	})
+}
+
+// version is a file's content that shows by itself whether it is whole.
+func version(round int) []byte { return bytes.Repeat([]byte{byte(round)}, 1000+round%256*100) }
+
+func readWhole(path string) error {
+	if _, err := os.Stat(path); err != nil {
+		return err
+	}
+	got, err := os.ReadFile(path)
+	if err == nil && (len(got) == 0 || !bytes.Equal(got, version(int(got[0])))) {
+		return fmt.Errorf("read %d bytes that are no whole version", len(got))
+	}
+	return err
+}
+
+func TestAFileThatKeepsBeingReplacedAlwaysOpensWhole(t *testing.T) {
+	eachTTL(t, func(t *testing.T, n *node.Node, ttl string) {
+		n.Origin = n.Backing // The simulated origin's own server loses such races.
+		n.Mount(ttl)
+		for name, folder := range map[string]string{"same mount": n.Mnt, "second mount": n.At("second").Mount(ttl).Mnt, "other node": n.Backing} {
+			t.Run(name, func(t *testing.T) {
+				replace := func(round int) error {
+					return errors.Join(os.WriteFile(folder+"/next", version(round), 0o644), os.Rename(folder+"/next", folder+"/"+name))
+				}
+				n.Must(replace(0))
+				whileRunning(n.With(t), 150, replace, func() error { return readWhole(n.Path(name)) })
+			})
+		}
+	})
+}
+
+func TestAnotherNodeAlwaysReadsAWholeCheckpoint(t *testing.T) {
+	eachTTL(t, func(_ *testing.T, n *node.Node, ttl string) {
+		other := n.Neighbour()
+		n.Origin, other.Origin = n.Backing, n.Backing
+		n.Mount()
+		other.Mount(ttl)
+		save := func(round int) error { return os.WriteFile(n.Path(checkpoint), version(round), 0o644) }
+		n.Must(save(0))
+		whileRunning(n, 60, save, func() error { return readWhole(other.Path(checkpoint)) })
+	})
+}
+
+func TestFilesStayReachableWhileTheirFolderIsRenamed(t *testing.T) {
+	eachTTL(t, func(_ *testing.T, n *node.Node, ttl string) {
+		n.Origin = n.Backing
+		n.PutBytes("0/e/file", version(1))
+		folder, err := os.OpenRoot(n.Mount(ttl).Path("0/e"))
+		n.Must(err)
+		var made atomic.Int64
+		whileRunning(n, 200, func(round int) error {
+			return os.Rename(n.Path(fmt.Sprint(round%2)), n.Path(fmt.Sprint(1-round%2)))
+		}, func() error {
+			name := fmt.Sprint(made.Add(1), ".pt")
+			_, err := folder.ReadFile("file")
+			return errors.Join(err, folder.WriteFile(name, []byte("new"), 0o644), folder.Chmod(name, 0o600), folder.Remove(name))
+		})
+		n.Unmount()
+		if left := n.List(backing(n, "0/e")); !slices.Equal(left, []string{"file"}) {
+			n.T().Errorf("the origin holds %q", left)
+		}
+	})
+}
+
+func TestASaveNeverLeavesItsNameOrListingForAMoment(t *testing.T) {
+	eachTTL(t, func(_ *testing.T, n *node.Node, ttl string) {
+		n.Origin = n.Backing
+		save := func(round int) error { return os.WriteFile(n.Path(checkpoint), version(round), 0o644) }
+		n.Mount(ttl)
+		n.Must(save(0))
+		whileRunning(n, 60, save, func() error {
+			_, statErr := os.Stat(n.Path(checkpoint))
+			_, readErr := os.ReadFile(n.Path(checkpoint))
+			entries, err := os.ReadDir(n.Mnt)
+			if err == nil && len(entries) != 1 {
+				err = fmt.Errorf("the mount lists %v", entries)
+			}
+			return errors.Join(statErr, readErr, err)
+		})
+		checkOnly(n, checkpoint)
+		checkHolds(n, backing(n, checkpoint), version(59))
+	})
+}
+
+func TestALogThatGrowsIsReadAsAPrefixOfItself(t *testing.T) {
+	eachTTL(t, func(t *testing.T, n *node.Node, ttl string) {
+		n.Origin = n.Backing
+		n.Mount(ttl)
+		const line = 1000
+		for name, folder := range map[string]string{"same mount": n.Mnt, "second mount": n.At("second").Mount(ttl).Mnt, "other node": n.Backing} {
+			t.Run(name, func(t *testing.T) {
+				log := n.Open(folder+"/"+name, os.O_WRONLY|os.O_CREATE|os.O_APPEND)
+				whileRunning(n.With(t), 200, func(round int) error {
+					_, err := log.Write(sampleBytes[round*line:][:line])
+					return err
+				}, func() error {
+					got, err := os.ReadFile(n.Path(name))
+					if err == nil && !bytes.HasPrefix(sampleBytes, got) {
+						return fmt.Errorf("wrong bytes among the %d read", len(got))
+					}
+					return err
+				})
+			})
+		}
+	})
+}
+
+func TestAWorkingFolderThatIsRenamedElsewhereIsLostUntilItIsEnteredAgain(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		n.PutBytes("d/file", []byte("data"))
+		got := n.Mount().Sh(n.Path("d"), `mv "$1"/d "$1"/e; cat file 2>/dev/null || echo lost; cd "$2"/e; cat file`, n.Backing, n.Mnt)
+		if got != "lost\ndata" {
+			n.T().Errorf("the shell printed %q", got)
+		}
+	})
+}
