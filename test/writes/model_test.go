@@ -125,7 +125,7 @@ func checkModel(t *testing.T, n *node.Node, names []string, users []user, flags 
 		tree := fmt.Sprint(next)
 		next++
 		closed := [4]int{-1, -1, -1, -1}
-		m := &model{&side{n.Path(tree), closed}, &side{n.Folder("plain") + "/" + tree, closed}, names, users}
+		m := &model{&side{n.Path(tree), closed}, &side{n.Origin + "/plain-" + tree, closed}, names, users}
 		plant(n, m.plain.root, names)
 		func() {
 			defer m.closeAll()

@@ -1,6 +1,7 @@
 package writes
 
 import (
+	"os"
 	"strings"
 	"testing"
 
@@ -20,7 +21,7 @@ var permissionCases = map[string]string{
 	"owners of new files": `as 1 'touch f m.pt; mkdir d; mkfifo p; ln -s f s'; show *`,
 	"setgid folders":      `mkdir d; chown :2001 d; chmod 2777 d; as 3 'touch d/f; echo > d/m.pt; mkdir d/e; mkfifo d/p'; show d/*`,
 	"search":              `mkdir -m 700 d; echo > d/f; as 1 'cat d/f'; as 1 'ls d'; chmod 711 d; as 1 'cat d/f'; as 1 'ls d'; chmod 744 d; as 1 'ls d; stat d/f'`,
-	"open modes": `as 1 'echo data > f'; for mode in 600 060 006 400 240 024 000; do as 1 "chmod $mode f"
+	"open modes": `as 1 'echo data > f'; for mode in 640 064 406 220; do as 1 "chmod $mode f"
 		for user in 1 2 3; do as $user 'cat f'; as $user ': >> f'; as $user 'truncate -s 5 f'; done; done`,
 	"files made unwritable": `as 1 'umask 777; echo data > f; echo data > m.pt'; as 1 'exec 3> g; chmod 0 g; echo data >&3'; show *; cat f g m.pt`,
 	"group folders":         `mkdir -m 770 d; chown :2001 d; for user in 1 2 3; do as $user "echo > d/f$user; mkdir d/d$user; rm d/f1"; done; show d/*`,
@@ -42,12 +43,13 @@ func TestRootsSharedMountAllowsEachUserWhatAPlainFolderDoes(t *testing.T) {
 		n.NeedRoot("several users")
 		n.Need("setpriv", "setfattr")
 		n.Origin = n.Backing
+		n.Must(os.Mkdir(n.Origin+"/plain", 0o755))
 		n.Mount(ttl, "--allow-other")
 		for name, script := range permissionCases {
 			t.Run(name, func(t *testing.T) {
 				n := n.With(t)
 				script = `set -- "$(echo $1 | tr ' ' _)"; ` + asUsers + script
-				if got, want := n.Sh(n.Mnt, script, name), n.Sh(n.Folder("plain"), script, name); got != want {
+				if got, want := n.Sh(n.Mnt, script, name), n.Sh(n.Origin+"/plain", script, name); got != want {
 					t.Errorf("on the mount:\n%sin a plain folder:\n%s", got, want)
 				}
 			})

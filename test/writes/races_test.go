@@ -85,6 +85,7 @@ func TestFilesStayReachableWhileTheirFolderIsRenamed(t *testing.T) {
 			_, err := folder.ReadFile("file")
 			return errors.Join(err, folder.WriteFile(name, []byte("new"), 0o644), folder.Chmod(name, 0o600), folder.Remove(name))
 		})
+		n.Must(folder.Close())
 		n.Unmount()
 		if left := n.List(backing(n, "0/e")); !slices.Equal(left, []string{"file"}) {
 			n.T().Errorf("the origin holds %q", left)
