@@ -27,7 +27,7 @@ func leftInUse(t control.Tally) string {
 	if t.Skipped == 0 {
 		return ""
 	}
-	return fmt.Sprintf(", and left %s in use", fileCount(t.Skipped))
+	return fmt.Sprintf(", and left %s open or pinned", fileCount(t.Skipped))
 }
 
 // problemPrinter prints the first few paths that fail.

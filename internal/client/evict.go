@@ -10,6 +10,7 @@ import (
 	"stagefs/internal/control"
 	"stagefs/internal/errand"
 	"stagefs/internal/keeper"
+	"stagefs/internal/mounts"
 )
 
 // Evict forgets what is cached under paths. It goes on past those that fail, and tells of each.
@@ -23,26 +24,30 @@ func Evict(paths []string, fail func(problem string)) (sum control.Tally) {
 		failed(problem)
 	}
 	for _, t := range targets {
-		before := sum.Files
-		for batch := range batches(t.paths) {
-			answer, err := keeper.Ask(t.mount, control.Message{Op: control.OpEvict, Paths: batch}, 0)
-			if err != nil {
-				failed(err)
-				break
-			}
-			add(&sum, answer.Tally)
-			for _, warning := range answer.Warnings {
-				fail(warning)
+		// A missing file may have left a copy, or be missing only in the mount's memory.
+		for _, p := range t.missing {
+			tally, _ := evict(t.mount, []control.Path{p.rel})
+			if add(&sum, &tally); tally == (control.Tally{}) && stillMissing(p.given) {
+				failed(fmt.Errorf("%q does not exist", p.given))
 			}
 		}
-		// Evicting is also how to make a mount forget that a file was missing.
-		for _, path := range t.missing {
-			if sum.Files == before && stillMissing(path) {
-				failed(fmt.Errorf("%q does not exist", path))
-			}
+		tally, err := evict(t.mount, t.paths)
+		if add(&sum, &tally); err != nil {
+			failed(err)
 		}
 	}
 	return sum
+}
+
+func evict(m mounts.Info, paths []control.Path) (sum control.Tally, err error) {
+	for batch := range batches(paths) {
+		answer, err := keeper.Ask(m, control.Message{Op: control.OpEvict, Paths: batch}, 0)
+		if err != nil {
+			return sum, err
+		}
+		add(&sum, answer.Tally)
+	}
+	return sum, nil
 }
 
 func stillMissing(path string) bool {

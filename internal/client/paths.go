@@ -34,7 +34,7 @@ type place struct {
 type target struct {
 	mount   mounts.Info
 	paths   []control.Path
-	missing []string // as given
+	missing []place // those of them that the mount says do not exist
 }
 
 // finder follows symbolic links, which a daemon never does. That takes calls into the
@@ -77,7 +77,7 @@ func findTargets(paths []string, limit time.Duration) (targets []*target, proble
 		}
 		t.paths = append(t.paths, p.rel)
 		if p.missing {
-			t.missing = append(t.missing, p.given)
+			t.missing = append(t.missing, p)
 		}
 	}
 	return targets, problems

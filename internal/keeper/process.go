@@ -1,10 +1,12 @@
 package keeper
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"runtime/debug"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -50,6 +52,22 @@ func startSelf(own bool, describe func(program string) *exec.Cmd) (*exec.Cmd, er
 func onStagefs(path string) bool {
 	table, err := mounts.Read()
 	return err == nil && table.Holder(path).IsStagefs()
+}
+
+// isDetachedKeeper tells a keeper that exits with its mount from a program with other work.
+func isDetachedKeeper(pid int32) bool {
+	line, _ := os.ReadFile(fmt.Sprint("/proc/", pid, "/cmdline"))
+	return len(line) == 0 || strings.HasPrefix(string(line), "stagefs\x00"+Command+"\x00") // An exiting one has none.
+}
+
+// awaitExit gives a process that is not our child a second to end, all threads of it.
+func awaitExit(pid int32) {
+	for start := time.Now(); time.Since(start) < time.Second; time.Sleep(time.Millisecond) {
+		status, err := os.ReadFile(fmt.Sprint("/proc/", pid, "/status"))
+		if text := string(status); err != nil || strings.Contains(text, "\nState:\tZ") && strings.Contains(text, "\nThreads:\t1\n") {
+			return
+		}
+	}
 }
 
 // enterBackground returns the report pipe, and closes what else was inherited: a pipe left

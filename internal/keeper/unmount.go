@@ -39,6 +39,7 @@ func Unmount(point string, force bool) error {
 		return clearDead(m)
 	}
 	unsettled := settle(m)
+	lastOf := daemonOfOnly(m)
 
 	// The connection comes first: once unmounted, the number may go to another mount.
 	conn, err := dial(doorAddress(m.Device), m, time.Second)
@@ -54,7 +55,12 @@ func Unmount(point string, force bool) error {
 	}
 	if conn != nil && (force || !boundElsewhere(m)) {
 		_ = conn.SetDeadline(time.Now().Add(finishLimit))
-		_, _ = conn.Call(control.Message{Op: control.OpEnd, Force: force})
+		if answer, _ := conn.Call(control.Message{Op: control.OpEnd, Force: force}); answer.Op != control.OpInUse {
+			awaitExit(lastOf) // so that the cache disk can be unmounted next
+			if !keeperGone && isDetachedKeeper(conn.Peer.Pid) {
+				awaitExit(conn.Peer.Pid)
+			}
+		}
 	}
 	if keeperGone {
 		cachedir.Sweep(m.Source)
@@ -63,6 +69,20 @@ func Unmount(point string, force bool) error {
 		return fmt.Errorf("%s is unmounted, but %w. Their old files stay until it is back; see the log", m.Point, unsettled)
 	}
 	return nil
+}
+
+// daemonOfOnly gives the process of m's daemon if it has no other mount, or else 0.
+func daemonOfOnly(m mounts.Info) int32 {
+	conn, err := dial(control.MountAddress(m.Device), m, time.Second)
+	if err != nil {
+		return 0
+	}
+	defer conn.Close()
+	_ = conn.SetDeadline(time.Now().Add(time.Second))
+	if answer, _ := conn.Call(control.Message{Op: control.OpStatus}); answer.Status == nil || len(answer.Status.Mounts) != 1 {
+		return 0
+	}
+	return conn.Peer.Pid
 }
 
 // mountOn finds the stagefs mount whose mount point is path.
@@ -126,34 +146,4 @@ func stillMounted(m mounts.Info) bool {
 func boundElsewhere(m mounts.Info) bool {
 	all, _ := mounts.List()
 	return slices.ContainsFunc(all, func(other mounts.Info) bool { return other.Device == m.Device && other.Source == m.Source })
-}
-
-// isDead is true when nobody serves a mount or ever will.
-func isDead(m mounts.Info) bool {
-	if answers(doorAddress(m.Device), m) || answers(control.MountAddress(m.Device), m) {
-		return false
-	}
-	// Their sockets may be in another network namespace, so the kernel has the last word.
-	// It says nothing at all if a killed daemon has a stuck thread that holds the device.
-	err := probe(m)
-	if err == nil && os.Geteuid() == 0 && m.Owner != 0 {
-		return true // The kernel answers root itself on a user's mount, dead or alive.
-	}
-	return aborted(err) || errors.Is(err, errand.ErrLate)
-}
-
-func probe(m mounts.Info) error {
-	return errand.Do(2*time.Second, nil, func() error { return unix.Statfs(m.Point, new(unix.Statfs_t)) })
-}
-
-func aborted(err error) bool {
-	return errors.Is(err, unix.ENOTCONN) || errors.Is(err, unix.ECONNABORTED)
-}
-
-func clearDead(m mounts.Info) error {
-	if err := detach(m, true); err != nil {
-		return err
-	}
-	cachedir.Sweep(m.Source)
-	return nil
 }

@@ -46,7 +46,8 @@ func TestPrefetchTakesAListAndGoesOnPastWhatFails(t *testing.T) {
 		n.Sh(n.Mnt, `printf '\377\0' | stagefs prefetch --from -`)
 		expectCached(n, ".", 3000)
 		expectCached(n, "link", 1000)
-		expect(n, 1, args("evict", n.Path("missing")), "missing")
+		expect(n, 1, args("evict", n.Path("missing"), n.Path("link")), "missing")
+		expectCached(n, ".", 2000)
 	})
 }
 

@@ -38,12 +38,12 @@ func TestUnmountingNothingSucceedsAndLeavesOtherMountsAlone(t *testing.T) {
 	})
 }
 
-func TestUnmountReturnsOnceTheMountsFolderIsGone(t *testing.T) {
+func TestUnmountReturnsOnceTheMountsFolderAndProcessesAreGone(t *testing.T) {
 	asRootAndAsUser(t, func(t *testing.T, n *node.Node) {
 		for range 3 {
 			n.Mount().Unmount()
-			if left := n.List(n.Cache + "/mounts"); len(left) > 0 {
-				t.Errorf("left: %q", left)
+			if left := n.List(n.Cache + "/mounts"); len(left) > 0 || len(node.Processes()) > 0 {
+				t.Errorf("left: %q %v", left, node.Processes())
 			}
 		}
 		expectNothingLeft(n)
