@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"stagefs/internal/control"
 	"stagefs/test/node"
 )
 
@@ -123,6 +124,43 @@ func TestStatusAndUnmountWorkWhileTheOriginHangs(t *testing.T) {
 		n.Unmount()
 		n.Network(node.Net{"stall": 0})
 		expectNothingLeft(n)
+	})
+}
+
+func TestADeadMountIsClearedWhileItsDaemonHasAThreadStuckOnTheOrigin(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		writer := beginSave(n.Mount())
+		pids := []int{keeperOf(n), n.Status().Daemon.PID, writer}
+		n.Network(node.Net{"stall": 1})
+		n.Must(n.Command("cat", n.Path("never-seen")).Start())
+		n.Eventually("a call hangs", func() bool { return n.MountStatus().OriginState == control.OriginDown })
+		for _, pid := range pids {
+			n.Must(unix.Kill(pid, unix.SIGKILL))
+		}
+		n.Unmount()
+		if node.Mounted(n.Mnt) {
+			t.Error("it is still mounted")
+		}
+		n.Network(node.Net{"stall": 0})
+		n.WaitForNoProcesses()
+		n.Eventually("clean removes the leftovers", func() bool {
+			n.Stagefs("clean")
+			return len(n.List(n.Cache+"/mounts")) == 0
+		})
+		expectOldFileAlone(n)
+	})
+}
+
+func TestUnmountDoesNotWaitForAnotherNamespaceToLetGo(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		n.Mount()
+		other := n.Command("sleep", "1000")
+		other.SysProcAttr.Unshareflags = unix.CLONE_NEWNS
+		n.Must(other.Start())
+		n.Unmount()
+		if left := node.Processes(); len(left) != 1 {
+			t.Errorf("beside sleep, these are left: %v", left)
+		}
 	})
 }
 
