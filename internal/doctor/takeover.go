@@ -85,6 +85,6 @@ func probeKill(r Request) ([]finding, error) {
 	if got, err := io.ReadAll(file); err != nil || !bytes.Equal(got, sample) {
 		return nil, errors.Join(errors.New("an open file did not survive a kill of the daemon"), err)
 	}
-	return []finding{{good, "takeover", fmt.Sprintf("a trial job read on %v after its daemon was killed, so yours survive that too",
+	return []finding{{good, "takeover", fmt.Sprintf("a trial job's daemon was killed and replaced in %v with no failed read, so your jobs survive that too",
 		time.Since(began).Round(time.Millisecond)), ""}}, nil
 }
