@@ -1,10 +1,15 @@
 package fs
 
-import (
-	"github.com/hanwen/go-fuse/v2/fuse"
+import "github.com/hanwen/go-fuse/v2/fuse"
 
-	"stagefs/internal/origin"
-)
+// flush reports a writer's late errors. A dying daemon's close may have been told of one,
+// but NFS tells fsync again.
+func (h *handle) flush(c caller) error {
+	if h.inherited {
+		return h.origin.Sync(c.Caller, true)
+	}
+	return h.origin.Flush(c.Caller)
+}
 
 // Flush comes at every close of a descriptor, and is the last chance to report an error.
 func (h handler) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
@@ -33,7 +38,7 @@ func (h handler) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
 			return nil
 		}
 		if unflushed {
-			if err = w.origin.Flush(r.Caller); err != nil {
+			if err = w.flush(r.caller); err != nil {
 				h.saveWrote(r.caller, r.node, 0, err)
 				return err
 			}
@@ -57,15 +62,10 @@ func (h handler) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
 		return
 	}
 	c, n := h.as(closed.as), closed.node
-	c.Repeat = true // Whether it is or not, publishing must be safe to repeat.
-	var unflushed *origin.File
-	h.locked(func() {
-		if closed.unflushed { // Pages of a mapping can be written after the last FLUSH.
-			unflushed = closed.origin
-		}
-	})
-	if unflushed != nil {
-		if err := unflushed.Flush(c.Caller); err != nil {
+	c.Repeat = true    // Whether it is or not, publishing must be safe to repeat.
+	var unflushed bool // Pages of a mapping can be written after the last FLUSH.
+	if h.locked(func() { unflushed = closed.unflushed }); unflushed {
+		if err := closed.flush(c); err != nil {
 			h.config.Log.Error("the origin reported an error after the last close", "file", h.describe(n), "cause", err)
 			h.saveWrote(c, n, 0, err)
 		}

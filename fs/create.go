@@ -35,7 +35,7 @@ func (m *Mount) openWriter(r request, flags uint32, out *fuse.OpenOut) error {
 			} else {
 				atomic = truncating && h.writes() && m.savedAtomically(at.name)
 			}
-			if !n.is(named) && m.secondTry(r.thread, false) == retry {
+			if !n.is(named) && !m.secondTry(r.thread, n) {
 				err = origin.ErrChanged
 				return
 			}

@@ -19,6 +19,7 @@ type handle struct {
 
 	origin    *origin.File // a writer's own
 	unflushed bool
+	inherited bool   // from an earlier daemon
 	appending uint64 // the request whose append may have taken place
 }
 
@@ -141,7 +142,7 @@ func (m *Mount) closeHandle(h *handle) {
 	}
 	n, f := h.node, h.node.file
 	delete(m.handles, h.id)
-	m.recordGone(recordHandleGone, h.id)
+	m.recordID(recordHandleGone, h.id)
 	m.pagesDropped(h)
 	if h.origin != nil {
 		m.after(func() { m.config.Keeper.Drop(h.key()); h.origin.Close() })
@@ -166,7 +167,7 @@ func (m *Mount) closeFile(n *node) {
 		m.closeLock(n, owner)
 	}
 	if f.save != nil {
-		m.recordGone(recordSaveGone, n.id)
+		m.recordID(recordSaveGone, n.id)
 	}
 	delete(m.unopened, n)
 	delete(m.saves, n)

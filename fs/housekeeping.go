@@ -3,6 +3,8 @@ package fs
 import (
 	"maps"
 	"time"
+
+	"stagefs/fs/internal/process"
 )
 
 // spareNodes is how many nodes that the kernel has forgotten are kept, beyond one for each cached file.
@@ -20,11 +22,10 @@ func (m *Mount) keepHouse() {
 		budget := spareNodes + int(m.config.Cache.Stats().Files)
 		m.locked(func() {
 			now := m.now()
-			old := func(since instant) bool { return now-since > retryWindow }
-			deleteWhere(m.retrying, old)
-			deleteWhere(m.retired, old)
+			maps.DeleteFunc(m.retrying, func(_ process.Thread, r refusal) bool { return now-r.when > retryWindow })
+			maps.DeleteFunc(m.retired, func(_ uint64, when instant) bool { return now-when > retryWindow })
 			if round%30 == 0 {
-				deleteWhere(m.absent, func(until instant) bool { return until < now })
+				maps.DeleteFunc(m.absent, func(_ place, until instant) bool { return until < now })
 			}
 			if round%int(heartbeat/time.Second) == 0 {
 				m.touchSiblings()
@@ -35,10 +36,6 @@ func (m *Mount) keepHouse() {
 			m.check(m.journal.Compact(m.snapshot))
 		})
 	}
-}
-
-func deleteWhere[K comparable](times map[K]instant, match func(instant) bool) {
-	maps.DeleteFunc(times, func(_ K, when instant) bool { return match(when) })
 }
 
 // sweep drops nodes that only we remember, first those of files that were never read.

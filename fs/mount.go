@@ -86,8 +86,9 @@ type Mount struct {
 	unopened   map[*node]struct{} // files that a frozen mount is reading
 	saves      map[*node]struct{}
 	absent     map[place]instant // names that the kernel remembers as missing, and until when
-	retrying   map[process.Thread]instant
+	retrying   map[process.Thread]refusal
 	retired    map[uint64]instant // inodes that a writer is about to open
+	renamed    map[uint64]bool    // requests that earlier daemons carried out
 	statfs     *fuse.StatfsOut
 	saveErrors []string
 }
@@ -105,7 +106,7 @@ func Start(config Config) (*Mount, error) {
 		guessing: make(chan struct{}, maxGuesses), table: newTable(),
 		handles: map[uint64]*handle{}, streams: map[uint64]*stream{}, unopened: map[*node]struct{}{},
 		saves: map[*node]struct{}{}, absent: map[place]instant{},
-		retrying: map[process.Thread]instant{}, retired: map[uint64]instant{},
+		retrying: map[process.Thread]refusal{}, retired: map[uint64]instant{},
 	}
 	m.stop = sync.OnceFunc(func() { close(m.stopping) })
 	m.user = config.Cache.NewUser(&m.counts.Counters)
@@ -152,12 +153,13 @@ func (m *Mount) options() *fuse.MountOptions {
 	return options
 }
 
-// locked runs f with mu, and then what f has put off. A panic in f leaves mu free.
+// locked runs f with mu, as one step in the journal, and then what f has put off.
 func (m *Mount) locked(f func()) {
 	var later []func()
 	func() {
 		m.mu.Lock()
 		defer m.mu.Unlock()
+		defer m.journal.Commit()
 		f()
 		later, m.later = m.later, nil
 	}()

@@ -178,7 +178,7 @@ func (m *Mount) collect(n *node) {
 	if m.hardLinks[idOf(n.attr)] == n {
 		delete(m.hardLinks, idOf(n.attr))
 	}
-	m.recordGone(recordNodeGone, n.id)
+	m.recordID(recordNodeGone, n.id)
 	if n.dir != nil {
 		for name := range n.dir.children {
 			m.collect(m.detach(link{n, name}))

@@ -52,7 +52,9 @@ func (m *Mount) openReader(r request, flags uint32, out *fuse.OpenOut) error {
 		defer func() { m.offerSource(n, opened) }()
 		current := err == nil && (opened.File == nil || m.learnAtOpen(r.caller, n, opened.Attr, start))
 		// The kernel tries only once more. By then the node is as new as this open, which is enough.
-		if again := m.secondTry(r.thread, current && m.mayJoin(n)); again == retry {
+		if current && m.mayJoin(n) {
+			delete(m.retrying, r.thread)
+		} else if !m.secondTry(r.thread, n) {
 			m.retire(n)
 			err = origin.ErrChanged
 			return
@@ -118,26 +120,20 @@ func (m *Mount) learnAtOpen(c caller, n *node, attr origin.Attr, start instant) 
 	return true
 }
 
-type attempt int
+// refusal is an open that got ESTALE, which the kernel tries once more.
+type refusal struct {
+	at   link
+	when instant
+}
 
-const (
-	proceed attempt = iota
-	retry
-	lastResort
-)
-
-// secondTry decides what to do about an open of a node that is not fit for it.
-func (m *Mount) secondTry(thread process.Thread, fit bool) attempt {
-	since, again := m.retrying[thread]
-	delete(m.retrying, thread)
-	switch {
-	case fit:
-		return proceed
-	case again && m.now()-since < retryWindow:
-		return lastResort
+// secondTry reports whether an open has been refused already. If not, the caller must refuse it.
+func (m *Mount) secondTry(thread process.Thread, n *node) bool {
+	if first := m.retrying[thread]; first.at == n.link && m.now()-first.when < retryWindow {
+		delete(m.retrying, thread)
+		return true
 	}
-	m.retrying[thread] = m.now()
-	return retry
+	m.retrying[thread] = refusal{n.link, m.now()}
+	return false
 }
 
 // startReading prepares for a new handle's reads. The first handle decides on passthrough,

@@ -18,6 +18,7 @@ const (
 	recordSaveGone
 	recordAbsent
 	recordCounts
+	recordRenamed
 )
 
 // maxGroups keeps a handle's record within the journal's limit.
@@ -149,7 +150,7 @@ func (m *Mount) recordAbsent(where place) {
 	m.commit()
 }
 
-func (m *Mount) recordGone(kind recordKind, id uint64) {
+func (m *Mount) recordID(kind recordKind, id uint64) {
 	journal.Number(m.begin(kind), &id)
 	m.commit()
 }

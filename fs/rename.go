@@ -15,11 +15,15 @@ type renaming struct {
 	from, to      link
 	moved, victim *node // nil where the table has none
 	flags         uint
+	request       uint64
 }
 
 func (h handler) Rename(_ <-chan struct{}, in *fuse.RenameIn, oldName, newName string) fuse.Status {
 	return h.change(&in.InHeader, func(r request) error {
-		rn := renaming{from: link{r.node, oldName}, to: link{h.find(in.Newdir), newName}, flags: uint(in.Flags)}
+		rn := renaming{from: link{r.node, oldName}, to: link{h.find(in.Newdir), newName}, flags: uint(in.Flags), request: r.id}
+		if h.renamed[r.id] {
+			return nil
+		}
 		if rn.to.parent == nil {
 			return syscall.ESTALE
 		}
@@ -31,9 +35,6 @@ func (h handler) Rename(_ <-chan struct{}, in *fuse.RenameIn, oldName, newName s
 			return err
 		}
 		defer undo()
-		if rn.moved == nil && rn.victim != nil && r.Repeat { // An earlier daemon did all of it.
-			return nil
-		}
 		var keepsSaving bool
 		h.locked(func() {
 			keepsSaving = rn.moved.pendingSave() != nil && rn.victim.pendingSave() == nil && rn.flags == 0 && h.savedAtomically(newName)
@@ -95,6 +96,7 @@ func (m *Mount) rename(c caller, rn renaming) error {
 
 // move does a rename in the table.
 func (m *Mount) move(rn renaming, exchange bool) {
+	m.recordID(recordRenamed, rn.request)
 	if rn.moved == rn.victim { // Two names of one file: nothing happens.
 		return
 	}

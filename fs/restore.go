@@ -14,6 +14,7 @@ type history struct {
 	handles    map[uint64]handleRecord
 	saves      map[uint64]*save
 	absent     map[place]struct{}
+	renamed    map[uint64]bool
 	lastID     uint64
 	counts     []int64
 	saveErrors []string
@@ -22,7 +23,7 @@ type history struct {
 func newHistory() *history {
 	return &history{
 		nodes: map[uint64]nodeRecord{}, handles: map[uint64]handleRecord{},
-		saves: map[uint64]*save{}, absent: map[place]struct{}{},
+		saves: map[uint64]*save{}, absent: map[place]struct{}{}, renamed: map[uint64]bool{},
 	}
 }
 
@@ -56,6 +57,9 @@ func (past *history) apply(record []byte) error {
 		var where place
 		placeFields(f, &where)
 		past.absent[where] = struct{}{}
+	case recordRenamed:
+		journal.Number(f, &id)
+		past.renamed[id] = true
 	case recordCounts:
 		past.counts, past.saveErrors = nil, nil
 		countsFields(f, &id, &past.counts, &past.saveErrors)
@@ -71,6 +75,7 @@ func (m *Mount) restore() (err error) {
 		return err
 	}
 	m.locked(func() {
+		m.renamed = past.renamed
 		m.restoreNodes(past)
 		m.restoreHandles(past)
 		m.restoreLocks()
@@ -156,7 +161,7 @@ func (m *Mount) restoreHandles(past *history) {
 			n.file.secured = true
 		}
 		if h.writes() {
-			h.origin, h.unflushed = m.origin.Known(n.attr.Ino, int(h.flags), m.locator(n)), true
+			h.origin, h.unflushed, h.inherited = m.origin.Known(n.attr.Ino, int(h.flags), m.locator(n)), true, true
 			n.file.written = n.file.written || n.is(changed)
 			if fd, held := m.takeHeld(h.key()); held {
 				h.origin.Adopt(fd)
@@ -168,7 +173,7 @@ func (m *Mount) restoreHandles(past *history) {
 		if n := m.nodes[id]; n != nil && n.file != nil && len(n.file.writers) > 0 {
 			n.file.save, m.saves[n] = s, struct{}{}
 		} else {
-			m.recordGone(recordSaveGone, id)
+			m.recordID(recordSaveGone, id)
 		}
 	}
 }

@@ -205,7 +205,7 @@ func (m *Mount) endSave(n *node) {
 	if s := n.pendingSave(); s != nil {
 		n.file.save = nil
 		delete(m.saves, n)
-		m.recordGone(recordSaveGone, n.id)
+		m.recordID(recordSaveGone, n.id)
 		m.after(func() { m.config.Keeper.ForgetSave(s.sibling) })
 	}
 }

@@ -34,6 +34,9 @@ func (f *File) Read(c Caller, off int64, size int, withAttr bool) (Data, error) 
 	return ask(f.origin, c, reads, Target{File: f}, func(fd int) (data Data, err error) {
 		buf, free := borrow(size)
 		got := 0
+		if withAttr {
+			request(fd, off, int64(size))
+		}
 		for n := 1; n > 0 && got < size && err == nil; got += max(n, 0) {
 			n, err = unix.Pread(fd, buf[got:], off+int64(got))
 		}
@@ -49,6 +52,16 @@ func (f *File) Read(c Caller, off int64, size int, withAttr bool) (Data, error) 
 		data.Bytes, data.Free = buf[:got], free
 		return data, nil
 	})
+}
+
+// request has the origin's client fetch all of a range at once, and nothing beyond it: its own
+// read-ahead would fetch again what a neighbouring chunk's read is fetching.
+func request(fd int, off, size int64) {
+	const step = 128 << 10 // One call is cut off at the client's read-ahead size, which is at least this.
+	_ = unix.Fadvise(fd, 0, 0, unix.FADV_RANDOM)
+	for at := int64(0); size > step && at < size; at += step {
+		_ = unix.Fadvise(fd, off+at, size-at, unix.FADV_WILLNEED)
+	}
 }
 
 // write runs put on a copy of data.

@@ -1,8 +1,9 @@
 // Package journal is a list of records in shared memory, from which one daemon learns
-// what the one before it knew. A record is either whole or absent, whenever its writer dies.
+// what the one before it knew. The records between two commits are all there or all absent,
+// whenever their writer dies.
 //
 // The memory is a header and a row of windows. A record is its length and its bytes, padded to
-// four; the length is stored last, and a zero one ends the window.
+// four; a zero length ends the window, and a commit stores the length of its first record.
 package journal
 
 import (
@@ -33,7 +34,8 @@ type Journal struct {
 	next    int64  // the window after the present one
 	mapped  []byte // the present window
 	at      int
-	compact int64 // how many windows the last snapshot took
+	pending struct{ at, size int } // the first record since the last commit
+	compact int64                  // how many windows the last snapshot took
 }
 
 // Open takes over fd, and gives each record to found, oldest first. found must not keep it.
@@ -108,15 +110,27 @@ func (j *Journal) Append(record []byte) error {
 	if len(record) > MaxRecord {
 		return fmt.Errorf("a journal record of %d bytes is over the limit of %d", len(record), MaxRecord)
 	}
-	if j.at+padded(len(record)) > len(j.mapped) {
+	if left := len(j.mapped) - j.at; left < padded(len(record)) || j.pending.size == 0 && left < MaxRecord {
 		if err := j.advance(); err != nil {
 			return err
 		}
 	}
 	copy(j.mapped[j.at+4:], record)
-	(*atomic.Uint32)(unsafe.Pointer(&j.mapped[j.at])).Store(uint32(len(record)))
+	if j.pending.size == 0 {
+		j.pending.at, j.pending.size = j.at, len(record)
+	} else {
+		binary.NativeEndian.PutUint32(j.mapped[j.at:], uint32(len(record)))
+	}
 	j.at += padded(len(record))
 	return nil
+}
+
+// Commit makes the appended records count. More than MaxRecord bytes of them may count earlier.
+func (j *Journal) Commit() {
+	if j != nil && j.pending.size != 0 {
+		(*atomic.Uint32)(unsafe.Pointer(&j.mapped[j.pending.at])).Store(uint32(j.pending.size))
+		j.pending.size = 0
+	}
 }
 
 func (j *Journal) advance() (err error) {
@@ -131,7 +145,7 @@ func (j *Journal) advance() (err error) {
 }
 
 func (j *Journal) unmap() {
-	if j.mapped != nil {
+	if j.Commit(); j.mapped != nil {
 		_ = unix.Munmap(j.mapped)
 	}
 	j.mapped, j.at = nil, 0
@@ -148,6 +162,7 @@ func (j *Journal) Compact(snapshot func() error) error {
 	if err := snapshot(); err != nil {
 		return err
 	}
+	j.Commit()
 	j.first, j.compact = first, j.next-first
 	if err := j.writeHeader(); err != nil {
 		return err
