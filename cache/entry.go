@@ -1,9 +1,12 @@
 package cache
 
 import (
+	"errors"
 	"strings"
 	"sync"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"stagefs/evict"
 	"stagefs/internal/descriptor"
@@ -178,11 +181,13 @@ func (c *Cache) rank(it *item) {
 // condemn gives up on an open entry's file. Its readers start another.
 func (c *Cache) condemn(it *item, cause error) {
 	c.mu.Lock()
-	known := it.Value.broken
+	known := it.Value.broken || c.fault != nil
 	it.Value.broken = true
 	c.unlist(it)
 	c.mu.Unlock()
-	if !known {
+	if errors.Is(cause, unix.EIO) || errors.Is(cause, unix.EROFS) {
+		c.setFault(cause)
+	} else if !known {
 		c.options.Log.Warn("a cached copy is damaged, so the origin is read", "file", it.Value.path(), "cause", cause)
 	}
 }

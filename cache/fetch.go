@@ -2,6 +2,7 @@ package cache
 
 import (
 	"hash/maphash"
+	"math/rand/v2"
 	"time"
 )
 
@@ -42,14 +43,25 @@ type purpose struct {
 	ahead  bool // it counts against the user's allowance
 }
 
-// claim returns what this reader may displace. A file that stays open counts as missed again
-// each time that its length has been read without room. The caller holds mu.
+// claim returns what this reader may displace. The caller holds mu.
 func (r *Reader) claim() rights {
-	if !r.rights.displace || r.denied >= r.version.Size {
-		r.rights = rights{true, r.user.cache.policy.Miss(maphash.String(missSeed, r.path))}
-		r.denied = 0
+	if r.denied >= r.version.Size {
+		r.recordMiss()
+	}
+	if !r.rights.displace {
+		r.rights = rights{true, r.user.cache.policy.Claim(maphash.String(missSeed, r.path))}
 	}
 	return r.rights
+}
+
+// recordMiss tells the policy of one miss for each time that the file's length is read without
+// room, on average. So looks at a header do not pass for epochs, nor a file that stays mapped
+// for a single use. The caller holds mu.
+func (r *Reader) recordMiss() {
+	if r.denied > 0 && 2*r.denied > rand.Int64N(r.version.Size) {
+		r.user.cache.policy.Miss(maphash.String(missSeed, r.path))
+	}
+	r.denied, r.rights = 0, rights{}
 }
 
 // demand joins or starts the fetch of a chunk that is being read. The caller holds mu, and must leave.

@@ -109,6 +109,7 @@ func (r *Reader) Close() {
 	it := r.item
 	if it != nil {
 		r.dropKept()
+		r.recordMiss()
 		r.item = nil
 	}
 	c.mu.Unlock()

@@ -72,6 +72,17 @@ func (p *Policy[T]) Miss(key uint64) Claim {
 	return Claim{p.misses.note(key, p.now, horizon, p.tracked)}
 }
 
+// Claim returns what Miss would, and records nothing.
+func (p *Policy[T]) Claim(key uint64) Claim {
+	hash := mix(key)
+	for _, r := range p.misses.bucket(hash) {
+		if r.hash == hash {
+			return Claim{r.earlier()}
+		}
+	}
+	return Claim{}
+}
+
 // Now returns a claim that displaces anything last used before this call.
 func (p *Policy[T]) Now() Claim {
 	return Claim{p.now + 1}

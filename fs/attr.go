@@ -63,7 +63,7 @@ func (m *Mount) refresh(c caller, n *node) error {
 	m.locked(func() {
 		open = n.file != nil
 		done = m.fresh(n) || n.is(unlinked) && n.file.opened() == nil
-		usable = n.attr.Ino != 0 && (n.dir != nil || !n.is(changed))
+		usable = n.attr != unknownRoot && (n.dir != nil || !n.is(changed))
 	})
 	if done {
 		return nil
@@ -216,7 +216,7 @@ func (h handler) Access(_ <-chan struct{}, in *fuse.AccessIn) fuse.Status {
 		if in.Mask&unix.W_OK != 0 && h.config.ReadOnly {
 			return syscall.EROFS
 		}
-		c := r.impatient(attr.Ino != 0)
+		c := r.impatient(attr != unknownRoot)
 		err := h.onTarget(c, r.node, func(t origin.Target) error { return h.origin.Access(c.Caller, t, in.Mask) })
 		if !errors.Is(err, origin.ErrUnavailable) {
 			return err

@@ -44,7 +44,7 @@ func (m *Mount) as(id *origin.Identity) caller {
 
 // serve admits a request, finds its node, runs work, and turns its error into a status.
 func (m *Mount) serve(in *fuse.InHeader, work func(r request) error) fuse.Status {
-	r := request{caller: m.self(), id: in.Unique &^ device.Repeated}
+	r := request{caller: m.self(), id: in.Unique}
 	thread := process.Thread(in.Pid)
 	if m.config.AllowOther && in.Uid != 0 && in.Uid != r.uid {
 		if !m.everyUser() {
@@ -52,9 +52,9 @@ func (m *Mount) serve(in *fuse.InHeader, work func(r request) error) fuse.Status
 		}
 		r.caller = m.as(&origin.Identity{UID: in.Uid, GID: in.Gid, Groups: thread.Groups()})
 	}
-	r.thread, r.Repeat = thread, in.Unique&device.Repeated != 0
+	r.thread, r.Repeat = thread, m.device.Repeated(in.Unique)
 	// A request that we have read cannot be killed, and INTERRUPT comes only once, so we look.
-	r.Dying = func() bool { _, fatal := thread.Signals(); return fatal }
+	r.Dying = thread.Dying
 	if r.node = m.find(in.NodeId); r.node == nil {
 		return fuse.Status(syscall.ESTALE)
 	}

@@ -2,27 +2,15 @@ package fs
 
 import "github.com/hanwen/go-fuse/v2/fuse"
 
-// flush reports a writer's late errors. A dying daemon's close may have been told of one,
-// but NFS tells fsync again.
-func (h *handle) flush(c caller) error {
-	if h.inherited {
-		return h.origin.Sync(c.Caller, true)
-	}
-	return h.origin.Flush(c.Caller)
-}
-
 // Flush comes at every close of a descriptor, and is the last chance to report an error.
 func (h handler) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
 	if h.frozen {
 		return fuse.ENOSYS
 	}
-	return h.serve(&in.InHeader, func(r request) (err error) {
+	return h.serve(&in.InHeader, func(r request) error {
 		var w *handle
-		var unflushed bool
 		h.locked(func() {
-			if w = h.handles[in.Fh]; w != nil {
-				unflushed, w.unflushed = w.unflushed, false
-			}
+			w = h.handles[in.Fh]
 		})
 		if w == nil {
 			return nil
@@ -37,11 +25,9 @@ func (h handler) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
 		if r.As = w.as; h.failIfKilled(r.caller, r.node) {
 			return nil
 		}
-		if unflushed {
-			if err = w.flush(r.caller); err != nil {
-				h.saveWrote(r.caller, r.node, 0, err)
-				return err
-			}
+		if err := h.confirm(r.caller, w, flushOnly); err != nil {
+			h.saveWrote(r.caller, r.node, err)
+			return err
 		}
 		return h.saveFlushed(r.caller, w)
 	})
@@ -62,14 +48,7 @@ func (h handler) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
 		return
 	}
 	c, n := h.as(closed.as), closed.node
-	c.Repeat = true    // Whether it is or not, publishing must be safe to repeat.
-	var unflushed bool // Pages of a mapping can be written after the last FLUSH.
-	if h.locked(func() { unflushed = closed.unflushed }); unflushed {
-		if err := closed.flush(c); err != nil {
-			h.config.Log.Error("the origin reported an error after the last close", "file", h.describe(n), "cause", err)
-			h.saveWrote(c, n, 0, err)
-		}
-	}
+	c.Repeat = true // Whether it is or not, publishing must be safe to repeat.
 	finish := func() error {
 		h.unlockWhere(c, n, func(_ lockOwner, l *lock) bool { return l.handle == closed.id })
 		h.locked(func() { h.closeHandle(closed) })
@@ -78,6 +57,11 @@ func (h handler) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
 	if closed.origin == nil {
 		_ = finish()
 		return
+	}
+	// Pages of a mapping can be written after the last FLUSH.
+	if err := h.confirm(c, closed, flushOnly); err != nil {
+		h.config.Log.Error("the origin reported an error after the last close", "file", h.describe(n), "cause", err)
+		h.saveWrote(c, n, err)
 	}
 	// With the claim, two last writers cannot each leave the save to the other.
 	if h.holding(c, n, func() error { h.saveReleased(c, closed); return finish() }) != nil {

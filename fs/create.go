@@ -15,6 +15,7 @@ func (m *Mount) openWriter(r request, flags uint32, out *fuse.OpenOut) error {
 		return nil
 	}
 	n, truncating := r.node, flags&unix.O_TRUNC != 0
+	last := m.secondTry(r)
 	var saving bool
 	if m.locked(func() { saving = n.pendingSave() != nil }); saving && truncating {
 		m.Settle(endPatience) // The last save may only be waiting for its RELEASE.
@@ -35,8 +36,8 @@ func (m *Mount) openWriter(r request, flags uint32, out *fuse.OpenOut) error {
 			} else {
 				atomic = truncating && h.writes() && m.savedAtomically(at.name)
 			}
-			if !n.is(named) && !m.secondTry(r.thread, n) {
-				err = origin.ErrChanged
+			if !n.is(named) && !last {
+				err = m.refuse(r)
 				return
 			}
 			m.addHandle(h) // From here on, no reader starts passthrough.
@@ -63,13 +64,13 @@ func (m *Mount) openWriter(r request, flags uint32, out *fuse.OpenOut) error {
 				h.origin, err = opened.File, origin.ErrChanged
 			}
 			if err != nil {
-				if m.closeHandle(h); missing(err) {
-					m.retire(n)
-					err = origin.ErrChanged
+				if m.closeHandle(h); missing(err) && !last {
+					err = m.refuse(r)
+				} else if missing(err) && opened.File == nil {
+					err = syscall.ENOENT
 				}
 				return
 			}
-			delete(m.retrying, r.thread)
 			if truncating {
 				start = m.now()
 			}
@@ -119,7 +120,7 @@ func (m *Mount) startWriting(h *handle, opened origin.Opened, asOf instant, pend
 	if emptied {
 		f.written = h.writes()
 		m.dropContent(n)
-		m.resizeSave(n, 0)
+		m.shortened(n, 0)
 		m.announce(n)
 		m.balanceScratch()
 	}

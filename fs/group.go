@@ -104,7 +104,9 @@ func (m *Mount) hearOfFile(path string, id fileID) {
 		switch {
 		case n == nil || n.pendingSave() != nil:
 		case n.attr.IsRegular() && (m.frozen || n.file != nil && n.file.backing != 0):
-			m.dropName(n.link)
+			for _, at := range append(slices.Clone(n.extras().links), n.link) {
+				m.dropName(at)
+			}
 			m.retire(n)
 		case n.file != nil:
 			m.touch(n)

@@ -30,6 +30,7 @@ type scan struct {
 	credit  int
 	started bool
 	running bool
+	size    int64    // of the file that missed last
 	last    string   // the name that missed last
 	names   []string // still to see to
 }
@@ -50,7 +51,7 @@ func (m *Mount) noteSmallRead(n *node) {
 	s := dir.dir.scan
 	if hit {
 		s.credit += hitCredit * (1 + int(n.attr.Size/creditBytes))
-	} else if s.misses, s.last = s.misses+1, n.name; s.misses <= maxMisses {
+	} else if s.misses, s.last, s.size = s.misses+1, n.name, n.attr.Size; s.misses <= maxMisses {
 		s.credit += missCredit
 	}
 	// The larger the directory, the dearer its listing, and the more misses it takes.
@@ -116,6 +117,11 @@ func (m *Mount) planScan(c caller, dir *node, s *scan) {
 		if e.mode() == unix.S_IFREG {
 			names = append(names, l.name(e))
 		}
+	}
+	// Guesses that a full cache would drop before they were read are only a load on the origin.
+	var size int64
+	if m.locked(func() { size = s.size }); !m.config.Cache.HasRoom(size * int64(len(names))) {
+		return
 	}
 	slices.Sort(names)
 	m.locked(func() {

@@ -19,7 +19,8 @@ type handle struct {
 
 	origin    *origin.File // a writer's own
 	unflushed bool
-	inherited bool   // from an earlier daemon
+	inherited bool   // from an earlier daemon, and not synced since
+	reached   int64  // the end of what it has written since it was last flushed
 	appending uint64 // the request whose append may have taken place
 }
 

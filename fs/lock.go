@@ -187,8 +187,7 @@ func (m *Mount) acquire(r request, interrupted <-chan struct{}, try func() error
 			return syscall.EIO
 		case <-time.After(pause):
 		}
-		// An earlier daemon may have been the one that was told of the signal.
-		if waiting, fatal := r.thread.Signals(); fatal || waiting && r.Repeat {
+		if r.Dying() { // On an old kernel, an earlier daemon may have been the one that was told.
 			return syscall.EINTR
 		}
 		err = try()
@@ -207,6 +206,7 @@ func (m *Mount) revalidate(c caller, n *node, file *origin.File, exclusive bool)
 	m.locked(func() {
 		if n.file.backing != 0 {
 			if !m.learn(n, attr, start) {
+				m.outdate(n)
 				err = origin.ErrChanged
 			}
 			return

@@ -122,6 +122,8 @@ func Start(config Config) (*Mount, error) {
 	config.Group.join(m)
 	m.device.Serve()
 	go m.keepHouse()
+	// No path's lookup asks for the root's attributes, and in an outage it would be too late.
+	m.briefly(50*time.Millisecond, func() { _ = m.refresh(m.self(), m.root) })
 	return m, nil
 }
 
@@ -248,11 +250,11 @@ func (m *Mount) release() {
 	}
 }
 
-// Settle waits, that long at most, for the files that have been closed to be done with.
-// The kernel reports a last close only after it has returned.
+// Settle waits, that long at most, for the files that have been closed to be done with, unless
+// the origin is away. The kernel reports a last close only after it has returned.
 func (m *Mount) Settle(limit time.Duration) {
 	end := time.Now().Add(limit)
-	for time.Sleep(2 * time.Millisecond); m.releasing.Load() > 0 && time.Now().Before(end); {
+	for time.Sleep(2 * time.Millisecond); m.releasing.Load() > 0 && m.origin.Down() == nil && time.Now().Before(end); {
 		time.Sleep(time.Millisecond)
 	}
 }

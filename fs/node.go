@@ -85,8 +85,11 @@ type fileID struct {
 
 func idOf(attr origin.Attr) fileID { return fileID{attr.Dev, attr.Ino} }
 
+// unknownRoot stands for the root's attributes until the origin has given them.
+var unknownRoot = origin.Attr{Mode: unix.S_IFDIR}
+
 func newTable() table {
-	root := &node{id: fuse.FUSE_ROOT_ID, attr: origin.Attr{Mode: unix.S_IFDIR}, dir: &directory{}, flags: named | expired}
+	root := &node{id: fuse.FUSE_ROOT_ID, attr: unknownRoot, dir: &directory{}, flags: named | expired}
 	return table{root: root, nodes: map[uint64]*node{root.id: root}, hardLinks: map[fileID]*node{}, lastID: root.id}
 }
 

@@ -1,6 +1,7 @@
 package fs
 
 import (
+	"cmp"
 	"errors"
 	"syscall"
 	"time"
@@ -9,7 +10,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"stagefs/cache"
-	"stagefs/fs/internal/process"
 	"stagefs/internal/origin"
 )
 
@@ -43,34 +43,58 @@ func (m *Mount) openReader(r request, flags uint32, out *fuse.OpenOut) error {
 	if m.reopened(r, out) != nil {
 		return nil
 	}
-	n, start := r.node, m.now()
+	n, last := r.node, m.secondTry(r)
+	start := m.now()
 	opened, err := m.validate(r.caller, n)
 	if err != nil && !missing(err) {
 		return err
 	}
-	m.locked(func() {
-		defer func() { m.offerSource(n, opened) }()
-		current := err == nil && (opened.File == nil || m.learnAtOpen(r.caller, n, opened.Attr, start))
-		// The kernel tries only once more. By then the node is as new as this open, which is enough.
-		if current && m.mayJoin(n) {
-			delete(m.retrying, r.thread)
-		} else if !m.secondTry(r.thread, n) {
-			m.retire(n)
-			err = origin.ErrChanged
-			return
-		} else if err != nil && (n.file == nil || n.reader != r.uid+1) {
-			return
+	defer m.locked(func() { m.offerSource(n, opened) })
+	var nameless bool
+	// A rename that is about to replace the file keeps it readable only for handles that it has seen.
+	waitErr := m.await(r.impatient(true), func() bool {
+		if n.is(claimed) && m.origin.Down() == nil {
+			return false
 		}
-		err = nil
+		if err = m.admit(r, opened, err, start, last); err != nil {
+			return true
+		}
 		h := &handle{id: r.id, node: n, flags: flags, as: r.As}
 		m.addHandle(h)
 		m.offerSource(n, opened)
-		opened.File = nil
+		opened.File, nameless = nil, n.is(unlinked)
 		m.startReading(n)
 		m.recordHandle(h)
 		m.fillOpen(h, out)
+		return true
 	})
-	return err
+	if nameless {
+		m.secure(r.caller, n)
+	}
+	return cmp.Or(waitErr, err)
+}
+
+// admit decides whether a reader may have a node, given how opening its file on the origin went.
+func (m *Mount) admit(r request, opened origin.Opened, err error, start instant, last bool) error {
+	n := r.node
+	fit := err == nil && !n.is(unlinked)
+	if opened.File != nil {
+		fit = m.learnAtOpen(r.caller, n, opened.Attr, start)
+	}
+	switch {
+	case fit && m.mayJoin(n):
+		return nil
+	case !last:
+		return m.refuse(r)
+	case n.file != nil && (err == nil || n.reader == r.uid+1):
+		return nil // The node is no older than this open, which is enough.
+	case opened.File != nil && opened.Attr.IsRegular():
+		n.flags &^= unlinked
+		m.accept(n, opened.Attr, m.now())
+		m.after(func() { m.device.DropAttr(n.id) })
+		return nil
+	}
+	return syscall.ENOENT
 }
 
 // validate opens a node's file on the origin, which checks both its version and the caller's
@@ -107,13 +131,13 @@ func (m *Mount) validate(c caller, n *node) (opened origin.Opened, err error) {
 // learnAtOpen is learn for a file that the caller has opened for reading.
 func (m *Mount) learnAtOpen(c caller, n *node, attr origin.Attr, start instant) bool {
 	old := n.attr
-	if !m.learn(n, attr, start) {
+	if !m.learn(n, attr, start) || !n.attr.SameFile(attr) {
 		return false
 	}
 	if !old.SameVersion(n.attr) {
 		m.after(func() { m.device.DropAttr(n.id) })
 	}
-	if n.reader != c.uid+1 && n.attr.SameFile(attr) {
+	if n.reader != c.uid+1 {
 		n.reader = c.uid + 1
 		m.recordNode(n)
 	}
@@ -126,14 +150,28 @@ type refusal struct {
 	when instant
 }
 
-// secondTry reports whether an open has been refused already. If not, the caller must refuse it.
-func (m *Mount) secondTry(thread process.Thread, n *node) bool {
-	if first := m.retrying[thread]; first.at == n.link && m.now()-first.when < retryWindow {
-		delete(m.retrying, thread)
-		return true
-	}
-	m.retrying[thread] = refusal{n.link, m.now()}
-	return false
+// refuse makes the kernel look the name up again, and get a new node for it.
+func (m *Mount) refuse(r request) error {
+	m.retrying[r.thread] = refusal{r.node.link, m.now()}
+	m.retire(r.node)
+	return origin.ErrChanged
+}
+
+// secondTry reports whether an open has been refused already, and so must not be again.
+func (m *Mount) secondTry(r request) (last bool) {
+	m.locked(func() {
+		first, refused := m.retrying[r.thread]
+		if !refused {
+			return
+		}
+		delete(m.retrying, r.thread)
+		n := r.node
+		// If the name has been replaced yet again, the node has to stand for its new file.
+		if last = first.at == n.link && m.now()-first.when < retryWindow; last && n.is(unlinked) && n.file == nil {
+			n.flags = n.flags&^unlinked | expired
+		}
+	})
+	return last
 }
 
 // startReading prepares for a new handle's reads. The first handle decides on passthrough,

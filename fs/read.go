@@ -35,7 +35,12 @@ func (s source) Read(off int64, size int, giveUp func() error) ([]byte, func(), 
 	if giveUp != nil {
 		c.Dying = func() bool { return errors.Is(giveUp(), syscall.EINTR) }
 	}
-	data, err := s.file.Read(c, off, size, true)
+	// Chunks may be fetched hours apart, so each is checked. Reading ahead hides the round trip.
+	check := origin.AsKnown
+	if giveUp == nil && s.want.Size > cache.ChunkSize {
+		check = origin.AtServer
+	}
+	data, err := s.file.Read(c, off, size, check)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -128,8 +133,11 @@ func (m *Mount) read(r request, fh uint64, buf []byte, off int64) (int, error) {
 
 // readDirect reads a file that is being written, or has only just been.
 func (m *Mount) readDirect(r request, file *origin.File, buf []byte, off int64, recheck bool) (int, error) {
-	start := m.now()
-	data, err := file.Read(r.Caller, off, len(buf), recheck)
+	start, check := m.now(), origin.Unchecked
+	if recheck {
+		check = origin.AtServer
+	}
+	data, err := file.Read(r.Caller, off, len(buf), check)
 	if err != nil {
 		return 0, err
 	}

@@ -59,6 +59,7 @@ type handleRecord struct {
 	id, node, appending, backingFile uint64
 	flags                            uint32
 	backing                          int32
+	reached                          int64
 	hasIdentity                      bool
 	identity                         origin.Identity
 }
@@ -69,6 +70,7 @@ func (r *handleRecord) fields(f *journal.Fields) {
 	}
 	journal.Number(f, &r.flags)
 	journal.Number(f, &r.backing)
+	journal.Number(f, &r.reached)
 	f.Flag(&r.hasIdentity)
 	journal.Number(f, &r.identity.UID)
 	journal.Number(f, &r.identity.GID)
@@ -81,7 +83,7 @@ func saveFields(f *journal.Fields, node *uint64, s *save) {
 	for _, field := range [...]*bool{&s.replaces, &s.exclusive, &s.closed, &s.suspect} {
 		f.Flag(field)
 	}
-	journal.Number(f, &s.size)
+	journal.Number(f, &s.oldInode)
 	journal.Number(f, &s.failure)
 	journal.Number(f, &s.opener)
 	journal.List(f, &s.writers, journal.Number)
@@ -131,7 +133,7 @@ func (l link) place() place {
 
 func (m *Mount) recordHandle(h *handle) {
 	f := h.node.file
-	r := handleRecord{id: h.id, node: h.node.id, appending: h.appending, flags: h.flags, backing: f.backing, backingFile: f.backingFile}
+	r := handleRecord{id: h.id, node: h.node.id, appending: h.appending, reached: h.reached, flags: h.flags, backing: f.backing, backingFile: f.backingFile}
 	if h.as != nil && h.as != m.config.User {
 		r.hasIdentity, r.identity = true, *h.as
 		r.identity.Groups = h.as.Groups[:min(len(h.as.Groups), maxGroups)]

@@ -150,7 +150,7 @@ func (m *Mount) restoreHandles(past *history) {
 		if n == nil {
 			continue
 		}
-		h := &handle{id: r.id, node: n, flags: r.flags, as: m.config.User, appending: r.appending}
+		h := &handle{id: r.id, node: n, flags: r.flags, as: m.config.User, appending: r.appending, reached: r.reached}
 		if r.hasIdentity {
 			h.as = &r.identity
 		}

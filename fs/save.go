@@ -2,7 +2,6 @@ package fs
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"strconv"
 	"syscall"
@@ -11,16 +10,15 @@ import (
 	"golang.org/x/sys/unix"
 
 	"stagefs/fs/internal/process"
-	"stagefs/internal/origin"
 )
 
 // save is an all-or-nothing write. Its node is the new file, which on the origin has a hidden
 // name until it is published.
 type save struct {
 	sibling   string
-	replaces  bool // there is an old file
-	exclusive bool // it must not replace a file that has appeared since
-	size      int64
+	replaces  bool   // there is an old file
+	exclusive bool   // it must not replace a file that has appeared since
+	oldInode  uint64 // what the kernel goes on showing until it is asked for the attributes
 
 	opener  process.Thread   // a process
 	writers []process.Thread // the last few processes that wrote
@@ -39,15 +37,8 @@ func (n *node) pendingSave() *save {
 	return n.file.save
 }
 
-func (m *Mount) resizeSave(n *node, size int64) {
-	if s := n.pendingSave(); s != nil {
-		s.size = size
-		m.recordSave(n)
-	}
-}
-
 // saveWrote books a write to a node, in case that is a save.
-func (m *Mount) saveWrote(c caller, n *node, end int64, err error) {
+func (m *Mount) saveWrote(c caller, n *node, err error) {
 	var known bool
 	var s *save
 	var opener process.Thread
@@ -82,7 +73,7 @@ func (m *Mount) saveWrote(c caller, n *node, end int64, err error) {
 		if writer != 0 && !slices.Contains(s.writers, writer) {
 			s.writers = append(s.writers[max(0, len(s.writers)+1-maxWriters):], writer)
 		}
-		s.thread, s.size, s.closed = c.thread, max(s.size, end), s.closed && c.thread == 0
+		s.thread, s.closed = c.thread, s.closed && c.thread == 0
 		m.recordSave(n)
 	})
 }
@@ -125,7 +116,7 @@ func (m *Mount) saveFlushed(c caller, h *handle) (err error) {
 	if s == nil || err != nil {
 		return err
 	}
-	if exiting, _ := c.thread.Exit(); !exiting && c.thread.CanWrite(ino, name) {
+	if exiting, _ := c.thread.Exit(); !exiting && c.thread.CanWrite(name, ino, s.oldInode) {
 		return nil
 	}
 	closer := c.thread.Process()
@@ -163,27 +154,25 @@ func (m *Mount) saveReleased(c caller, h *handle) {
 // publish puts a save in its place, or discards it. The caller has claimed the node.
 func (m *Mount) publish(c caller, n *node) (err error) {
 	var s save
-	var file *origin.File
+	var writers []*handle
 	var at link
+	var ino uint64
 	m.locked(func() {
 		if n.pendingSave() != nil {
-			s, file, at = *n.file.save, n.file.opened(), n.link
+			s, writers, at, ino = *n.file.save, slices.Clone(n.file.writers), n.link, n.attr.Ino
 		}
 	})
-	if file == nil {
+	if writers == nil {
 		return nil
 	}
-	var attr origin.Attr
-	if err = file.Sync(c.Caller, false); err == nil || errors.Is(err, syscall.EINVAL) {
-		attr, err = m.origin.Stat(c.Caller, origin.Target{File: file})
-	}
-	// An error that comes late is reported once, and a daemon that died may have been the one to hear it.
-	if err == nil && attr.Size < s.size {
-		err = fmt.Errorf("the origin has %d of the %d bytes written: %w", attr.Size, s.size, syscall.EIO)
+	for _, h := range writers {
+		if err == nil && h.origin != nil {
+			err = m.confirm(c, h, syncAll)
+		}
 	}
 	if err == nil {
 		err = m.at(c, link{at.parent, s.sibling}, func(from string) error {
-			return m.origin.Publish(c.Caller, from, from[:len(from)-len(s.sibling)]+at.name, attr.Ino, s.exclusive)
+			return m.origin.Publish(c.Caller, from, from[:len(from)-len(s.sibling)]+at.name, ino, s.exclusive)
 		})
 	}
 	if err != nil {

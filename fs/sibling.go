@@ -52,7 +52,13 @@ func (m *Mount) removeSibling(as *origin.Identity, at link) {
 	m.briefly(time.Second, func() {
 		defer m.releasing.Add(-1)
 		c := m.as(as)
-		err := m.at(c, at, func(path string) error { return m.origin.Remove(c.Caller, path, 0) })
+		remove := func() error {
+			return m.at(c, at, func(path string) error { return m.origin.Remove(c.Caller, path, 0) })
+		}
+		err := remove()
+		for errors.Is(err, syscall.EIO) && m.origin.Down() != nil && m.giveUp(c)() == nil { // --timeout ran out.
+			err = remove()
+		}
 		if err == nil || missing(err) {
 			m.config.Keeper.ForgetSave(at.name)
 		}
@@ -110,7 +116,7 @@ func (m *Mount) beginReplacing(r request, n *node, at link, flags uint32) (opene
 		}
 	}
 	if s != nil {
-		s.replaces = true
+		m.locked(func() { s.replaces, s.oldInode = true, m.inode(n.attr.Dev, n.attr.Ino) })
 		opened.Attr, err = opened.File.Resemble(r.Caller, old)
 		if err == nil && opened.Attr.GID != old.Attr.GID {
 			obstacle = "a new file could not be given its group"

@@ -166,7 +166,7 @@ func (m *Mount) follow(c caller, n *node, attr origin.Attr, start instant) (foll
 	if content != nil && (attr.Nlink > 0 || !content.Complete()) {
 		sample, off := content.Sample()
 		if followed = sample == nil; !followed && attr.Size >= old.Size {
-			data, err := source.Read(c.Caller, off, len(sample), false)
+			data, err := source.Read(c.Caller, off, len(sample), origin.Unchecked)
 			if err != nil {
 				return false, err
 			}

@@ -1,14 +1,11 @@
 package fs
 
 import (
-	"errors"
 	"syscall"
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
-
-	"stagefs/internal/origin"
 )
 
 // writer returns the handle of a request that changes a file's data, and makes the request
@@ -25,7 +22,7 @@ func (m *Mount) writer(r *request, fh uint64) (h *handle, err error) {
 			return
 		}
 		m.touch(h.node)
-		if h.unflushed = true; !f.written {
+		if !f.written {
 			f.written = true
 			m.announce(h.node)
 		}
@@ -38,8 +35,12 @@ func (m *Mount) wrote(r request, h *handle, end int64, err error) {
 	m.locked(func() {
 		m.touch(h.node)
 		m.tellPeers(h.node)
+		if h.unflushed = true; end > h.reached && m.handles[h.id] == h {
+			h.reached = end
+			m.recordHandle(h)
+		}
 	})
-	m.saveWrote(r.caller, h.node, end, err)
+	m.saveWrote(r.caller, h.node, err)
 }
 
 func (h handler) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
@@ -53,7 +54,7 @@ func (h handler) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32
 		// Nobody else writes to scratch, so there the kernel knows where the end is.
 		appending := in.Flags&unix.O_APPEND != 0 && in.WriteFlags&fuse.WRITE_CACHE == 0 && h.config.Scratch == nil
 		if appending {
-			n, err = h.append(r, w, data, off)
+			n, off, err = h.append(r, w, data, off)
 		} else {
 			err = h.grow(r.caller, w, off, int64(len(data)), func() error {
 				// Many programs overlook a short write, so go on until the origin says why.
@@ -69,16 +70,18 @@ func (h handler) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32
 			})
 		}
 		h.counts.written.Add(int64(n))
-		if h.wrote(r, w, off+int64(n), err); n > 0 && appending {
-			return nil
+		if err != nil {
+			off, n = 0, 0
 		}
+		h.wrote(r, w, off+int64(n), err)
 		return err
 	})
 	return uint32(n), code
 }
 
 // append writes at the end that the origin sees, which other nodes may have moved past off.
-func (m *Mount) append(r request, h *handle, data []byte, off int64) (int, error) {
+// It returns how much it wrote, and where.
+func (m *Mount) append(r request, h *handle, data []byte, off int64) (int, int64, error) {
 	var armed, shared bool
 	m.locked(func() { armed = h.appending == r.id })
 	done, err := h.origin.Append(r.Caller, data, armed, func() {
@@ -89,7 +92,7 @@ func (m *Mount) append(r request, h *handle, data []byte, off int64) (int, error
 		})
 	})
 	if err != nil {
-		return 0, err
+		return 0, 0, err
 	}
 	m.locked(func() { shared = h.node.file != nil && h.node.file.handles > len(h.node.file.writers) || h.reads() })
 	id, began := h.node.id, done.End-int64(done.N)
@@ -101,7 +104,7 @@ func (m *Mount) append(r request, h *handle, data []byte, off int64) (int, error
 	case began != off: // The kernel has put the data in the wrong pages, and has them locked.
 		m.background(func() { m.device.DropPages(id, min(off, began)) })
 	}
-	return done.N, nil
+	return done.N, began, nil
 }
 
 func (h handler) Fallocate(_ <-chan struct{}, in *fuse.FallocateIn) fuse.Status {
@@ -125,36 +128,11 @@ func (h handler) Fallocate(_ <-chan struct{}, in *fuse.FallocateIn) fuse.Status 
 // afterResize books a truncation.
 func (m *Mount) afterResize(c caller, n *node, size int64, err error) {
 	if err != nil {
-		m.saveWrote(c, n, 0, err)
+		m.saveWrote(c, n, err)
 		return
 	}
 	m.locked(func() {
-		m.resizeSave(n, size)
+		m.shortened(n, size)
 		m.balanceScratch()
-	})
-}
-
-func (h handler) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
-	return h.serve(&in.InHeader, func(r request) error {
-		var file *origin.File
-		var err error
-		h.locked(func() {
-			if w := h.handles[in.Fh]; w != nil && !h.config.ReadOnly {
-				if file = w.origin; file == nil {
-					file = r.node.file.opened()
-				}
-				if s := r.node.file.save; s != nil && s.failure != 0 {
-					err = s.failure
-				}
-			}
-		})
-		if file == nil || err != nil {
-			return err
-		}
-		const dataOnly = 1
-		if err = file.Sync(r.Caller, in.FsyncFlags&dataOnly != 0); err != nil && !errors.Is(err, syscall.EINVAL) {
-			h.saveWrote(r.caller, r.node, 0, err)
-		}
-		return err
 	})
 }

@@ -32,12 +32,7 @@ func takeLock(spec control.CacheSpec) (*lock, error) {
 		return nil, fmt.Errorf("the daemon cannot start: %w", err)
 	}
 	l := &lock{dir: string(spec.Dir), lifeline: os.NewFile(uintptr(pipe[0]), "lifeline"), calls: make(chan func()), held: -1}
-	go func() {
-		runtime.LockOSThread()
-		for call := range l.calls {
-			call()
-		}
-	}()
+	go l.runThread()
 	if l.onThread(func() error { return keepOnly(pipe[1]) }) == nil {
 		_ = unix.Close(pipe[1])
 	}
@@ -48,6 +43,19 @@ func takeLock(spec control.CacheSpec) (*lock, error) {
 		return nil, err
 	}
 	return l, nil
+}
+
+func (l *lock) runThread() {
+	runtime.LockOSThread()
+	if unix.Gettid() == os.Getpid() { // /proc/self/fd shows this thread's table, so use another.
+		defer runtime.UnlockOSThread()
+		go l.runThread()
+		_ = l.onThread(func() error { return nil })
+		return
+	}
+	for call := range l.calls {
+		call()
+	}
 }
 
 func (l *lock) onThread(work func() error) error {

@@ -48,7 +48,11 @@ func (m *mount) prefetch(conn *control.Conn, request control.Message) {
 	}
 	_ = conn.Send(control.Message{Op: control.OpPlan, Tally: &control.Tally{Files: job.Files, Bytes: job.Bytes}, Room: job.Room})
 	done := make(chan struct{})
-	go func() { defer close(done); job.Run(ctx, request.Pin) }()
+	go func() {
+		defer close(done)
+		job.Run(ctx, request.Pin)
+		within(saveLimit, m.daemon.cache.Save)
+	}()
 	for {
 		select {
 		case <-done:

@@ -50,6 +50,26 @@ func statAt(dir int, name string) (Attr, error) {
 	}, nil
 }
 
+// statAfterRead does not ask for the access time, since the read has made the client doubt that.
+func statAfterRead(fd int, atServer bool) (Attr, error) {
+	const mask = unix.STATX_BASIC_STATS &^ unix.STATX_ATIME
+	flags := unix.AT_EMPTY_PATH
+	if atServer {
+		flags |= unix.AT_STATX_FORCE_SYNC
+	}
+	var st unix.Statx_t
+	if err := unix.Statx(fd, "", flags, mask, &st); errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EPERM) {
+		return fstat(fd)
+	} else if err != nil {
+		return Attr{}, err
+	}
+	at := func(t unix.StatxTimestamp) int64 { return nanoseconds(unix.Timespec{Sec: t.Sec, Nsec: int64(t.Nsec)}) }
+	return Attr{
+		Ino: st.Ino, Size: int64(st.Size), Blocks: int64(st.Blocks), Atime: at(st.Atime), Mtime: at(st.Mtime), Ctime: at(st.Ctime),
+		Mode: uint32(st.Mode), Nlink: st.Nlink, UID: st.Uid, GID: st.Gid, Dev: uint32(unix.Mkdev(st.Dev_major, st.Dev_minor)),
+	}, nil
+}
+
 // nanoseconds saturates outside the years 1678 to 2262.
 func nanoseconds(t unix.Timespec) int64 {
 	const most = math.MaxInt64/1_000_000_000 - 1

@@ -29,19 +29,31 @@ type Data struct {
 	Free  func()
 }
 
+// Check says whether a read is followed by a look at the file's attributes.
+type Check int
+
+const (
+	// Unchecked reads are an ordinary program's.
+	Unchecked Check = iota
+	// AsKnown takes the attributes that the origin's client has, which costs no round trip.
+	AsKnown
+	// AtServer has the client ask again.
+	AtServer
+)
+
 // Read reads size bytes, or up to the end of the file.
-func (f *File) Read(c Caller, off int64, size int, withAttr bool) (Data, error) {
+func (f *File) Read(c Caller, off int64, size int, check Check) (Data, error) {
 	return ask(f.origin, c, reads, Target{File: f}, func(fd int) (data Data, err error) {
 		buf, free := borrow(size)
 		got := 0
-		if withAttr {
+		if check != Unchecked {
 			request(fd, off, int64(size))
 		}
 		for n := 1; n > 0 && got < size && err == nil; got += max(n, 0) {
 			n, err = unix.Pread(fd, buf[got:], off+int64(got))
 		}
-		if err == nil && withAttr {
-			data.After, err = fstat(fd)
+		if err == nil && check != Unchecked {
+			data.After, err = statAfterRead(fd, check == AtServer || got < size)
 			// These bytes are about to be in the mount's pages too, and the job needs its memory.
 			_ = unix.Fadvise(fd, off, int64(got), unix.FADV_DONTNEED)
 		}
@@ -131,7 +143,7 @@ func (f *File) Sync(c Caller, dataOnly bool) error {
 
 func (f *File) settle(c Caller, sync func(fd int) error) error {
 	err := do(f.origin, c, syncs, func(root int, _ bool) error { return f.with(root, sync) })
-	if err != nil && !errors.Is(err, unix.ENOSYS) {
+	if err != nil && !errors.Is(err, unix.ENOSYS) && !errors.Is(err, unix.EINVAL) { // It has no fsync.
 		return err
 	}
 	f.mu.Lock()

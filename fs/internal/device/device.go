@@ -26,6 +26,7 @@ type Device struct {
 	memory  int
 	gone    chan struct{}
 	vanish  func()
+	repeats map[uint64]bool // not changed once serving
 
 	stopping atomic.Bool
 	readers  atomic.Int32 // workers that are waiting for a request, or about to
@@ -92,21 +93,24 @@ func (d *Device) Has(capability uint64) bool { return d.granted&capability != 0 
 
 // Serve answers what an earlier process left, and then all that comes.
 func (d *Device) Serve() {
-	var left []int
+	var left []*slot
+	d.repeats = map[uint64]bool{}
 	for number := maxSlots - 1; number > 0; number-- {
-		if occupied(d.memory, number) {
-			left = append(left, number)
-		} else {
+		if !occupied(d.memory, number) {
 			d.unused = append(d.unused, number)
+		} else if s, err := mapSlot(d.memory, number); err == nil {
+			left = append(left, s)
+			d.repeats[s.header().Unique] = s.state().Load() != arriving
 		}
 	}
-	for _, number := range left {
-		if s, err := mapSlot(d.memory, number); err == nil {
-			d.startWorker(s, true)
-		}
+	for _, s := range left {
+		d.startWorker(s, true)
 	}
 	d.addReader()
 }
+
+// Repeated reports whether an earlier process may have carried out that request.
+func (d *Device) Repeated(unique uint64) bool { return d.repeats[unique] }
 
 // addReader starts a worker on a free slot. With none free, requests wait in the kernel.
 func (d *Device) addReader() {

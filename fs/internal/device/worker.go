@@ -27,8 +27,6 @@ const (
 )
 
 const (
-	// Repeated is set in the Unique of a request that an earlier process may have carried out.
-	Repeated = 1 << 63
 	// Answered is the status of a request whose handler has replied by itself.
 	Answered = fuse.Status(511)
 	// RootAlias stands for the root in requests for the one name that go-fuse keeps to itself.
@@ -102,8 +100,8 @@ func (d *Device) resume(fd int, s *slot) {
 		// The kernel may have given up half-way through the copy.
 		_, _ = unix.Write(fd, outHeader(header.Unique, fuse.EIO, 0))
 	default:
-		if state == received {
-			header.Unique |= Repeated
+		if d.kernel.Minor >= 30 { // If it was interrupted, the kernel will say so again.
+			_, _ = unix.Write(fd, outHeader(header.Unique|1, fuse.EAGAIN, 0))
 		}
 		s.state().Store(received)
 		d.answer(fd, s)
@@ -142,7 +140,7 @@ func (d *Device) answer(fd int, s *slot) {
 		n = copy(room, outHeader(header.Unique, status, 0))
 	}
 	if reply := (*fuse.OutHeader)(unsafe.Pointer(&room[0])); n > 0 && reply.Status != -int32(Answered) {
-		if reply.Unique &^= Repeated; !long {
+		if !long {
 			s.state().Store(answered)
 		}
 		if _, err := unix.Write(fd, room[:n]); errors.Is(err, unix.EINVAL) && header.Opcode != opInterrupt {
@@ -155,7 +153,7 @@ func (d *Device) answer(fd int, s *slot) {
 
 // outHeader starts a reply, or with a unique of zero a notification, of size more bytes.
 func outHeader(unique uint64, status fuse.Status, size int) []byte {
-	return bytesOf(&fuse.OutHeader{Length: uint32(headerSize + size), Status: -int32(status), Unique: unique &^ Repeated})
+	return bytesOf(&fuse.OutHeader{Length: uint32(headerSize + size), Status: -int32(status), Unique: unique})
 }
 
 func bytesOf[T any](value *T) []byte {

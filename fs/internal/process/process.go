@@ -5,6 +5,7 @@ package process
 import (
 	"os"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -51,12 +52,12 @@ func (t Thread) Groups() (groups []int) {
 const harmless = 1<<(unix.SIGCHLD-1) | 1<<(unix.SIGCONT-1) | 1<<(unix.SIGURG-1) | 1<<(unix.SIGWINCH-1) |
 	1<<(unix.SIGSTOP-1) | 1<<(unix.SIGTSTP-1) | 1<<(unix.SIGTTIN-1) | 1<<(unix.SIGTTOU-1)
 
-// Signals reports whether any signal waits for the thread, and whether one will end it.
-func (t Thread) Signals() (waiting, fatal bool) {
+// Dying reports whether a signal that will end the thread is waiting for it.
+func (t Thread) Dying() bool {
 	status := t.read("status")
 	set := func(key string) uint64 { return number(field(status, key), 16) }
 	pending := (set("SigPnd") | set("ShdPnd")) &^ set("SigBlk") &^ set("SigIgn")
-	return pending != 0, pending&^set("SigCgt")&^harmless != 0
+	return pending&^set("SigCgt")&^harmless != 0
 }
 
 // Exit reports whether the thread is exiting, and the signal that killed it, if one did.
@@ -71,8 +72,8 @@ func (t Thread) Exit() (exiting bool, signal unix.Signal) {
 }
 
 // CanWrite reports whether the thread has a writable descriptor or shared mapping of the file
-// with that inode number and last name. It does not touch the file.
-func (t Thread) CanWrite(ino uint64, name string) bool {
+// with that last name and one of those inode numbers. It does not touch the file.
+func (t Thread) CanWrite(name string, inodes ...uint64) bool {
 	fds, err := os.ReadDir(t.file("fd"))
 	if err != nil {
 		return true
@@ -84,7 +85,7 @@ func (t Thread) CanWrite(ino uint64, name string) bool {
 		}
 		info := t.read("fdinfo/" + fd.Name())
 		// Before Linux 5.14 there is no inode number, and the name has to do.
-		if theirs := field(info, "ino"); (theirs == "" || number(theirs, 10) == ino) &&
+		if theirs := field(info, "ino"); (theirs == "" || slices.Contains(inodes, number(theirs, 10))) &&
 			number(field(info, "flags"), 8)&unix.O_ACCMODE != unix.O_RDONLY {
 			return true
 		}
@@ -93,7 +94,7 @@ func (t Thread) CanWrite(ino uint64, name string) bool {
 		if !strings.Contains(line, " rw-s ") {
 			continue
 		}
-		if fields := strings.Fields(line); len(fields) > 4 && number(fields[4], 10) == ino {
+		if fields := strings.Fields(line); len(fields) > 4 && slices.Contains(inodes, number(fields[4], 10)) {
 			return true
 		}
 	}
