@@ -156,11 +156,12 @@ func (m *model) handleCalls() map[string]func(*rapid.T) {
 		},
 	} {
 		calls[what] = func(t *rapid.T) {
-			slot, offset, length := slots.Draw(t, "slot"), offsets.Draw(t, "offset"), lengths.Draw(t, "length")
-			var stat unix.Stat_t
-			if unix.Fstat(m.plain.handles[slot], &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG {
-				t.Skip("no file is open there")
+			open := m.plain.openFiles()
+			if len(open) == 0 {
+				m.open(t)
+				return
 			}
+			slot, offset, length := rapid.SampledFrom(open).Draw(t, "slot"), offsets.Draw(t, "offset"), lengths.Draw(t, "length")
 			m.both(t, fmt.Sprintf("%s %d, %d bytes at %d", what, slot, length, offset), func(s *side) (string, error) {
 				return call(s.handles[slot], offset, length)
 			})

@@ -33,6 +33,17 @@ func (s *side) close(slot int) error {
 	return unix.Close(fd)
 }
 
+// openFiles lists the slots that hold a regular file.
+func (s *side) openFiles() (slots []int) {
+	for slot, fd := range s.handles {
+		var stat unix.Stat_t
+		if unix.Fstat(fd, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFREG {
+			slots = append(slots, slot)
+		}
+	}
+	return slots
+}
+
 // model compares a folder in the mount with a plain one.
 type model struct {
 	mount, plain *side

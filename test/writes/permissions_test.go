@@ -29,7 +29,7 @@ var permissionCases = map[string]string{
 		for try in 'rm -f d/f' 'rmdir d/e' 'mv d/f d/h' 'mv d/g d/f' 'echo new | tee d/m.pt'; do as 2 "$try"; done; as 1 'mv d/f d/h'; show d/*; cat d/m.pt`,
 	"chmod":          `as 1 'touch f'; as 2 'chmod 777 f'; as 1 'chmod 6755 f'; show f; chown :2003 f; as 1 'chmod 2755 f'; show f`,
 	"chown":          `as 2 'touch f; chmod 6755 f'; as 2 'chown 1001 f'; as 2 'chgrp 2003 f'; as 1 'chgrp 2001 f'; show f; as 2 'chgrp 2001 f'; show f; chown -h 7:8 f; show f`,
-	"setuid":         `for change in 'echo >> f' 'truncate -s 1 f' ': > f'; do rm -f f; echo data > f; chmod 6777 f; as 1 "$change"; show f; done`,
+	"setuid":         `for change in 'echo >> f' 'echo 1<> f' 'truncate -s 1 f' ': > f'; do rm -f f; echo data > f; chmod 6777 f; as 1 "$change"; show f; done`,
 	"times":          `as 1 'touch f g; chmod 666 f'; as 2 'touch f'; as 2 'touch -d @5 f'; as 2 'touch g'; as 1 'chmod 0 g; touch -d @5 g'; stat -c %Y g`,
 	"moving folders": `as 1 'mkdir -m 777 a b; mkdir a/d'; as 2 'mv a/d a/e'; as 2 'mv a/e b/e'; as 1 'mv a/e b/e'; show a b b/e`,
 	"links":          `as 1 'echo > f; chmod 600 f; mkdir d'; as 2 'ln f g'; as 1 'ln f h'; as 2 'ln -s f d/s'; as 2 'ln -s f s; cat s'; show *`,
