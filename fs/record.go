@@ -114,7 +114,7 @@ func (m *Mount) recordNode(n *node) {
 	if m.nodes[n.id] != n {
 		return
 	}
-	r := nodeRecord{node: n, first: n.link.place()}
+	r := nodeRecord{node: n, first: n.place()}
 	if n.extra != nil {
 		for _, other := range n.extra.links {
 			r.more = append(r.more, other.place())

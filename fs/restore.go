@@ -95,7 +95,7 @@ func (m *Mount) restore() (err error) {
 	})
 	for key, fd := range m.config.Held { // What is left belongs to nothing any more.
 		m.config.Keeper.Drop(key)
-		go unix.Close(fd) //nolint:errcheck // It may hang, and there is nobody to tell.
+		go unix.Close(fd) // It may hang.
 	}
 	m.config.Held = nil
 	return nil

@@ -55,11 +55,25 @@ var idle struct {
 }
 
 // budget leaves most descriptors to writers, locks and calls in progress.
-var budget = sync.OnceValue(func() int {
+func budget() int {
 	var limit unix.Rlimit
 	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
 	return int(min(max(limit.Cur/3, 8), 1<<16))
-})
+}
+
+// Shed closes the older half of the idle descriptors, for a caller that has run out.
+// It reports whether there were any.
+func Shed() bool {
+	idle.Lock()
+	defer idle.Unlock()
+	count := (idle.cells.Len() + 1) / 2
+	for range count {
+		dropOldest()
+	}
+	return count > 0
+}
+
+func dropOldest() { go idle.cells.Front().Value.(*Cell).empty().Release() }
 
 // Get returns the descriptor, held for the caller, or nil.
 func (c *Cell) Get() *FD {
@@ -85,8 +99,8 @@ func (c *Cell) Set(fd *FD) {
 	if !c.pinned {
 		c.place = idle.cells.PushBack(c)
 	}
-	if idle.cells.Len() > budget() {
-		go idle.cells.Front().Value.(*Cell).empty().Release()
+	for most := budget(); idle.cells.Len() > most; {
+		dropOldest()
 	}
 }
 

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"syscall"
 	"time"
+
+	"stagefs/internal/descriptor"
 )
 
 const (
@@ -63,6 +65,11 @@ func call[T any](o *Origin, c Caller, op operation[T]) (T, error) {
 		switch {
 		case errors.Is(err, errRemounted):
 			continue
+		case errors.Is(err, syscall.EMFILE):
+			// Other calls give theirs back in a moment, but writers and locks do not.
+			if !descriptor.Shed() && time.Since(w.start) > patience {
+				return none, err
+			}
 		case op.effect == syncs && !errors.Is(err, syscall.ENOTCONN):
 			return none, err
 		case unreachable(err):
