@@ -34,7 +34,24 @@ var children struct {
 	started []*child
 }
 
-func (c *child) gone() bool {
+// ended says whether the daemon is dead, and why if it could not start.
+func (c *child) ended() (bool, error) {
+	if zombie, _ := isZombie(c.pid); zombie { // With a thread stuck on the origin, it stays one.
+		select {
+		case <-c.exited:
+		case <-time.After(50 * time.Millisecond):
+			return true, nil
+		}
+	}
+	select {
+	case <-c.exited:
+		return true, c.failure
+	default:
+		return false, nil
+	}
+}
+
+func (c *child) reaped() bool {
 	select {
 	case <-c.exited:
 		return true
@@ -79,7 +96,7 @@ func startDaemon(spec control.CacheSpec, own bool) (*child, error) {
 	}()
 	children.Lock()
 	defer children.Unlock()
-	children.started = append(slices.DeleteFunc(children.started, (*child).gone), c)
+	children.started = append(slices.DeleteFunc(children.started, (*child).reaped), c)
 	return c, nil
 }
 
@@ -110,7 +127,10 @@ func HandOver() {
 	ctx, cancel := context.WithTimeout(context.Background(), handOverLimit)
 	defer cancel()
 	for _, c := range started {
-		for asked := false; !c.gone() && ctx.Err() == nil; {
+		for asked := false; ctx.Err() == nil; {
+			if ended, _ := c.ended(); ended {
+				break
+			}
 			asked = asked || c.askToHandOver(ctx)
 			select {
 			case <-c.exited:

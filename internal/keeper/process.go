@@ -63,11 +63,17 @@ func isDetachedKeeper(pid int32) bool {
 // awaitExit gives a process that is not our child a second to end, all threads of it.
 func awaitExit(pid int32) {
 	for start := time.Now(); time.Since(start) < time.Second; time.Sleep(time.Millisecond) {
-		status, err := os.ReadFile(fmt.Sprint("/proc/", pid, "/status"))
-		if text := string(status); err != nil || strings.Contains(text, "\nState:\tZ") && strings.Contains(text, "\nThreads:\t1\n") {
+		if _, finished := isZombie(int(pid)); finished {
 			return
 		}
 	}
+}
+
+// isZombie says whether a process's first thread has ended, and whether nothing of it runs.
+func isZombie(pid int) (zombie, finished bool) {
+	status, err := os.ReadFile(fmt.Sprint("/proc/", pid, "/status"))
+	zombie = strings.Contains(string(status), "\nState:\tZ")
+	return zombie, err != nil || zombie && strings.Contains(string(status), "\nThreads:\t1\n")
 }
 
 // enterBackground returns the report pipe, and closes what else was inherited: a pipe left

@@ -46,10 +46,11 @@ func (s *search) next(ctx context.Context) (*control.Conn, error) {
 
 func (s *search) startDaemon() (err error) {
 	if s.child != nil {
-		if !s.child.gone() {
+		var ended bool
+		if ended, err = s.child.ended(); !ended {
 			return nil
 		}
-		err, s.child = s.child.failure, nil
+		s.child = nil
 	}
 	if err == nil && time.Now().After(s.nextStart) {
 		s.nextStart = time.Now().Add(jitter(s.patience(2, 10*time.Millisecond)))

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"stagefs/internal/control"
 	"stagefs/test/node"
 )
 
@@ -98,6 +99,20 @@ func TestAForegroundMountEndsOnASignalOrAnUnmount(t *testing.T) {
 			end(command.Process.Pid)
 			n.Must(command.Wait())
 			expectNothingLeft(n)
+		}
+	})
+}
+
+func TestAForegroundMountEndsWhileItsDaemonIsStuckOnTheOrigin(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		command := start(n, n.Command("stagefs", "mount", n.Origin, n.Mnt, "-f"))
+		n.Network(node.Net{"stall": 1})
+		reader := start(n, n.Command("cat", n.Path("never-seen")))
+		n.Eventually("a call hangs", func() bool { return n.MountStatus().OriginState == control.OriginDown })
+		n.Must(command.Process.Signal(unix.SIGTERM))
+		n.Must(command.Wait())
+		if reader.Wait() == nil || node.Mounted(n.Mnt) {
+			t.Error("the reader succeeded, or the mount is left")
 		}
 	})
 }
