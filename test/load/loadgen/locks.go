@@ -4,6 +4,7 @@ import (
 	"os"
 	"strconv"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -49,7 +50,8 @@ func (c *counter) countUp(a *actor) {
 		if count := c.count.Load(); count > 0 {
 			a.same(path, a.read(path), strconv.AppendInt(nil, count, 10))
 		}
-		a.write(file, strconv.AppendInt(nil, c.count.Add(1), 10))
+		mine := c.count.Add(1)
+		a.write(file, strconv.AppendInt(nil, mine, 10))
 		for range a.IntN(4) {
 			a.next()
 		}
@@ -57,7 +59,9 @@ func (c *counter) countUp(a *actor) {
 		c.holders.Add(-1)
 		a.must(os.NewSyscallError("unlock", c.unlock(file.Fd())))
 		a.must(file.Close())
-		a.next() // A waiter polls, and needs a moment to find the lock free.
+		for c.count.Load() == mine && !a.stopping.Load() { // A waiter polls, and would starve.
+			time.Sleep(rest)
+		}
 	}
 }
 
