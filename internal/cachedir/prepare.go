@@ -31,42 +31,73 @@ func Prepare(dir string) error {
 	if err := os.Mkdir(dir, private); err != nil && !errors.Is(err, fs.ErrExist) {
 		return failed(dir, err)
 	}
+	top, found, err := inspect(dir)
+	if err != nil {
+		return err
+	}
+	defer top.Close()
+	if !found.private {
+		err = top.Chmod(private)
+	}
+	if err == nil && !found.marked {
+		err = writeFormat(dir)
+	}
+	if err != nil {
+		return failed(dir, err)
+	}
+	return nil
+}
+
+// Inspect says what Prepare would have against a directory that exists, and changes nothing.
+func Inspect(dir string) error {
+	top, _, err := inspect(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return top.Close()
+}
+
+// state is how much of Prepare's work is done already.
+type state struct{ private, marked bool }
+
+func inspect(dir string) (*os.File, state, error) {
 	top, err := openFolder(dir)
 	if err != nil {
 		if info, _ := os.Lstat(dir); info != nil && info.IsDir() && ownerOf(info) != os.Geteuid() {
-			return notOurs(dir, info)
+			return nil, state{}, notOurs(dir, info)
 		}
-		return failed(dir, err)
+		return nil, state{}, failed(dir, err)
 	}
-	defer func() { _ = top.Close() }()
+	found, err := judge(top)
+	if err != nil {
+		_ = top.Close()
+		return nil, state{}, err
+	}
+	return top, found, nil
+}
+
+func judge(top *os.File) (state, error) {
+	dir := top.Name()
 	info, err := top.Stat()
 	if err != nil {
-		return failed(dir, err)
+		return state{}, failed(dir, err)
 	}
 	if ownerOf(info) != os.Geteuid() {
-		return notOurs(dir, info)
+		return state{}, notOurs(dir, info)
 	}
-
-	found := readFormat(dir)
-	if found > format {
-		return refuse(dir, "a newer stagefs wrote it in format %d, and this one knows format %d", found, format)
+	version := readFormat(dir)
+	if version > format {
+		return state{}, refuse(dir, "a newer stagefs wrote it in format %d, and this one knows format %d", version, format)
 	}
-	if found != format || info.Mode().Perm() != private {
-		if err := checkContents(top, info.Mode().Perm(), found == format); err != nil {
-			return failed(dir, err)
+	found := state{private: info.Mode().Perm() == private, marked: version == format}
+	if !found.private || !found.marked {
+		if err := checkContents(top, found); err != nil {
+			return state{}, failed(dir, err)
 		}
 	}
-	if info.Mode().Perm() != private {
-		if err := top.Chmod(private); err != nil {
-			return failed(dir, err)
-		}
-	}
-	if found != format {
-		if err := writeFormat(dir); err != nil {
-			return failed(dir, err)
-		}
-	}
-	return nil
+	return found, nil
 }
 
 func notOurs(dir string, info fs.FileInfo) error {
@@ -79,7 +110,7 @@ func openFolder(path string) (*os.File, error) {
 
 // checkContents keeps the daemon, which deletes and overwrites files, out of a folder
 // of someone's files. A cache that a cleaner has partly wiped passes.
-func checkContents(top *os.File, mode fs.FileMode, marked bool) error {
+func checkContents(top *os.File, found state) error {
 	for {
 		entries, err := top.ReadDir(64)
 		if errors.Is(err, io.EOF) {
@@ -94,7 +125,7 @@ func checkContents(top *os.File, mode fs.FileMode, marked bool) error {
 			case ownerOf(info) != os.Geteuid():
 				return fmt.Errorf("it holds %q, which is owned by another user (uid %d)", name, ownerOf(info))
 			// "data" and "index" are common names, but we would have made the folder private.
-			case !marked && (!ours(top.Name(), name) || mode != private && name != formatName && !startedMeanwhile(top)):
+			case !found.marked && (!ours(top.Name(), name) || !found.private && name != formatName && !startedMeanwhile(top)):
 				return fmt.Errorf("it is not a stagefs cache, and it holds %q", name)
 			}
 		}

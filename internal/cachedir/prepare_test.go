@@ -42,6 +42,10 @@ func TestANewEmptyOrPartlyWipedDirectoryBecomesAPrivateCache(t *testing.T) {
 		folderWith(t, 0o700, "data/a/1a", "index", "index.loading", "stagefs.log.1"),
 		folderWith(t, 0o700, "format", "index"),
 	} {
+		must(t, Inspect(dir))
+		if readFormat(dir) != 0 {
+			t.Errorf("Inspect marked %s", dir)
+		}
 		must(t, Prepare(dir))
 		info, err := os.Stat(dir)
 		must(t, err)
@@ -60,6 +64,9 @@ func TestAFolderOfSomeonesFilesIsRefusedAndLeftAsItIs(t *testing.T) {
 		folderWith(t, 0o700, "format", "main.c"),
 	} {
 		before, _ := os.Stat(dir)
+		if Inspect(dir) == nil {
+			t.Errorf("Inspect accepts %s", dir)
+		}
 		err := Prepare(dir)
 		after, _ := os.Stat(dir)
 		if !errors.Is(err, ErrRefused) || !strings.Contains(err.Error(), dir) || after.Mode() != before.Mode() || readFormat(dir) != 0 {
