@@ -111,6 +111,7 @@ func TestAForegroundMountEndsWhileItsDaemonIsStuckOnTheOrigin(t *testing.T) {
 		n.Eventually("a call hangs", func() bool { return n.MountStatus().OriginState == control.OriginDown })
 		n.Must(command.Process.Signal(unix.SIGTERM))
 		n.Must(command.Wait())
+		n.Eventually("the reader is let go", func() bool { return node.Processes()[reader.Process.Pid] == "" })
 		if reader.Wait() == nil || node.Mounted(n.Mnt) {
 			t.Error("the reader succeeded, or the mount is left")
 		}
