@@ -50,8 +50,8 @@ func (o outcome) traffic() string {
 	switch {
 	case read > 0:
 		return fmt.Sprintf("%d%% hit rate on %s read, %s fetched%s", 100*o.HitBytes/read, size(read), size(o.FetchedBytes), written)
-	case written != "":
-		return "served no reads" + written
+	case written != "" || o.FetchedBytes > 0:
+		return fmt.Sprintf("served no reads, %s fetched%s", size(o.FetchedBytes), written)
 	case o.spec.Point != o.spec.Origin:
 		return "served no reads. Outside containers, only paths that start with $STAGEFS_ROOT are cached"
 	default:

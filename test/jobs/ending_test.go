@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -87,5 +88,37 @@ func TestASaveThatEndsWithTheCommandIsOnTheOriginWhenRunExits(t *testing.T) {
 		n.Stagefs(script(n, `exec 3>"$STAGEFS_ROOT$1/model.pt"; sh -c 'echo weights >&3'`, n.Origin, form)...)
 		equal(n, "files", strings.Join(n.List(n.Backing), " "), "model.pt")
 		equal(n, "contents", string(n.Read(n.Backing+"/model.pt")), "weights\n")
+	})
+}
+
+func TestSIGTERMEndsAJobWhoseOriginHangs(t *testing.T) {
+	inBothForms(t, func(n *node.Node, form string) {
+		n.Put("shard", 8*node.MiB)
+		j := start(n, script(n, `cd "$STAGEFS_ROOT$1"; exec 3<shard 4>log; echo ready; read _; cat <&3 >/dev/null & cat missing`,
+			n.Origin, form, "--scratch=4M")...).await("ready")
+		n.Network(node.Net{"stall": 1})
+		j.send("\n")
+		process(n, "cat missing")
+		n.Must(unix.Kill(j.pid(), unix.SIGTERM))
+		n.Eventually("run exits", func() bool { _, lives := node.Processes()[j.pid()]; return !lives })
+		n.Network(node.Net{"stall": 0})
+		equal(n, "status", j.wait(), 143)
+		leftNothing(n)
+	})
+}
+
+func TestManyJobsStartAndEndAtOnce(t *testing.T) {
+	onNode(t, func(n *node.Node) {
+		want := sum(n.Put("shard", node.MiB))
+		var jobs []*job
+		for i := range 12 {
+			jobs = append(jobs, start(n, script(n, `cp "$STAGEFS_ROOT$1/shard" "$TMPDIR"; sha256sum <"$TMPDIR/shard"`,
+				n.Origin, "--scratch=2M", "--quiet", fmt.Sprint("--no-namespace=", i%2))...))
+		}
+		for _, j := range jobs {
+			equal(n, "status", j.wait(), 0)
+			equal(n, "output", j.output.String(), want)
+		}
+		leftNothing(n)
 	})
 }

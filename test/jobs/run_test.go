@@ -61,6 +61,13 @@ func TestTheCommandStartsAsItWouldWithoutRun(t *testing.T) {
 	})
 }
 
+func TestADescriptorAtTheVeryLimitIsPassedOn(t *testing.T) {
+	onNode(t, func(n *node.Node) {
+		result := n.Exec("bash", "-ec", `ulimit -n 100; stagefs run origin -- bash -c 'cat <&99' 99< <(echo passed)`)
+		equal(n, "output", result.Stdout, "passed\n")
+	})
+}
+
 func TestSupplementaryGroupsStillOpenFiles(t *testing.T) {
 	onNode(t, func(n *node.Node) {
 		const project = 4321

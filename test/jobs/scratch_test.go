@@ -107,3 +107,9 @@ func TestDeletingAtTheLimitMakesRoomAtOnce(t *testing.T) {
 			for i in $(seq 8); do head -c 7M /dev/zero >t; done`, "--scratch=8M")...)
 	})
 }
+
+func TestScratchHoldsExactlyItsSize(t *testing.T) {
+	onNode(t, func(n *node.Node) {
+		n.Stagefs(script(n, `head -c 16M /dev/zero >"$TMPDIR/t"`, "--scratch=16M")...)
+	})
+}

@@ -72,3 +72,27 @@ func TestPruneRemovesLinksButNeitherTheirTargetsNorAnyFile(t *testing.T) {
 		t.Errorf("%q are left, not %q", left, kept)
 	}
 }
+
+func TestBindListsKeepWhatIsThereAndSendTheOriginsOwnBindThroughTheMount(t *testing.T) {
+	for _, c := range []struct{ root, before, after string }{
+		{"", "", "/data"},
+		{"", "/opt,", "/opt,/data"},
+		{"", "/data:/data:ro,/opt", "/data:/data:ro,/opt"},
+		{"/r", "/opt, /data/", "/opt,/r/data:/data,/r"},
+		{"/r", "/data:/data:ro", "/r/data:/data:ro,/r"},
+		{"/r", "/data:/mnt,/database", "/data:/mnt,/database,/r,/r/data:/data"},
+	} {
+		extended := func(list string) string {
+			variables, _ := View{Root: c.root, Origins: []string{"/data"}}.Variables(func(name string) string {
+				return map[string]string{"SINGULARITY_BINDPATH": list}[name]
+			})
+			return variables[slices.IndexFunc(variables, func(v Variable) bool { return v.Name == "APPTAINER_BINDPATH" })].Value
+		}
+		if got := extended(c.before); got != c.after || extended(got) != got {
+			t.Errorf("%+v: got %q, and then %q", c, got, extended(got))
+		}
+	}
+	if got := Without("/r", "APPTAINER_BINDPATH", "/r/a:/a:ro,/rest,/r,/r/b:/b"); got != "/a:/a:ro,/rest" {
+		t.Errorf("without the job's binds: %q", got)
+	}
+}

@@ -1,8 +1,10 @@
 package layout
 
 import (
+	"cmp"
 	"encoding/csv"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 	"unicode"
@@ -36,20 +38,20 @@ func (v View) Variables(getenv func(string) string) (variables []Variable, warni
 			variables = append(variables, Variable{name, v.Scratch})
 		}
 	}
-	var plain, quoted []string
+	var plain, quoted []bind
 	for _, b := range v.binds() {
 		switch both := b.source + b.target; {
 		case !utf8.ValidString(both) || strings.ContainsAny(both, "\r\n"):
 			warnings = append(warnings, fmt.Sprintf("%q is left out of the containers' bind lists, which cannot hold its name; "+
 				"name a folder above it instead", b.target))
 		case fitsBindPath(b.source) && fitsBindPath(b.target):
-			plain = append(plain, b.plain())
+			plain = append(plain, b)
 		default:
-			quoted = append(quoted, b.quoted())
+			quoted = append(quoted, b)
 		}
 	}
-	variables = append(variables, extend(getenv, "BINDPATH", plain)...)
-	return append(variables, extend(getenv, "MOUNT", quoted)...), warnings
+	variables = append(variables, extend(getenv, "BINDPATH", plain, addPlain)...)
+	return append(variables, extend(getenv, "MOUNT", quoted, addQuoted)...), warnings
 }
 
 func (v View) binds() (binds []bind) {
@@ -72,38 +74,55 @@ func fitsBindPath(path string) bool {
 	return !strings.ContainsAny(path, ",:^") && last != '\\' && !unicode.IsSpace(last)
 }
 
-func (b bind) plain() string {
+// addPlain adds to a BINDPATH. Of two binds on one target the first counts, so one that is
+// there for the origin's own path is pointed at the mount instead, and keeps its options.
+func addPlain(entries []string, b bind) []string {
+	entry := b.source + ":" + b.target
 	if b.source == b.target {
-		return b.source
+		entry = b.source
 	}
-	return b.source + ":" + b.target
+	for i, old := range entries {
+		source, rest, _ := strings.Cut(strings.TrimSpace(old), ":")
+		target, options, hasOptions := strings.Cut(cmp.Or(rest, source), ":")
+		if filepath.Clean(target) != b.target || filepath.Clean(source) != b.target && source != b.source {
+			continue
+		}
+		if b.source != b.target {
+			if entries[i] = entry; hasOptions {
+				entries[i] += ":" + options
+			}
+		}
+		return entries
+	}
+	return append(entries, entry)
 }
 
-// quoted is a line of MOUNT, which is CSV.
-func (b bind) quoted() string {
+// addQuoted adds to a MOUNT, whose lines are CSV.
+func addQuoted(entries []string, b bind) []string {
 	var line strings.Builder
 	_ = csv.NewWriter(&line).WriteAll([][]string{{"type=bind", "src=" + b.source, "dst=" + b.target}})
-	return strings.TrimSuffix(line.String(), "\n")
+	if entry := strings.TrimSuffix(line.String(), "\n"); !slices.Contains(entries, entry) {
+		return append(entries, entry)
+	}
+	return entries
 }
 
-// extend adds entries to Apptainer's and Singularity's list of that name. Apptainer reads
+// extend adds binds to Apptainer's and Singularity's list of that name. Apptainer reads
 // Singularity's only while its own is unset, so an unset one starts as a copy of the other.
-func extend(getenv func(string) string, name string, entries []string) (variables []Variable) {
-	if len(entries) == 0 {
+func extend(getenv func(string) string, name string, binds []bind, add func([]string, bind) []string) (variables []Variable) {
+	if len(binds) == 0 {
 		return nil
 	}
 	names, separator := []string{"APPTAINER_" + name, "SINGULARITY_" + name}, separatorOf(name)
 	for i, name := range names {
-		list := getenv(name)
-		if list == "" {
-			list = getenv(names[1-i])
+		var entries []string
+		if list := strings.TrimSuffix(cmp.Or(getenv(name), getenv(names[1-i])), separator); list != "" {
+			entries = strings.Split(list, separator)
 		}
-		for _, entry := range entries {
-			if !slices.Contains(strings.Split(list, separator), entry) {
-				list = strings.TrimPrefix(strings.TrimSuffix(list, separator)+separator+entry, separator)
-			}
+		for _, b := range binds {
+			entries = add(entries, b)
 		}
-		variables = append(variables, Variable{name, list})
+		variables = append(variables, Variable{name, strings.Join(entries, separator)})
 	}
 	return variables
 }
@@ -123,9 +142,15 @@ func Without(root, name, value string) string {
 		}
 		return value
 	}
-	entries := slices.DeleteFunc(strings.Split(value, separatorOf(name)), func(entry string) bool {
-		source := strings.TrimPrefix(strings.TrimPrefix(strings.TrimPrefix(entry, "type=bind,"), `"`), "src=")
-		return source == root || strings.HasPrefix(source, root+"/")
-	})
-	return strings.Join(entries, separatorOf(name))
+	var kept []string
+	for entry := range strings.SplitSeq(value, separatorOf(name)) {
+		source, isQuoted := strings.CutPrefix(strings.TrimPrefix(strings.TrimPrefix(entry, "type=bind,"), `"`), "src=")
+		switch {
+		case source != root && !strings.HasPrefix(source, root+"/"):
+			kept = append(kept, entry)
+		case !isQuoted && strings.Count(entry, ":") == 2: // With options, it was the user's before.
+			kept = append(kept, strings.TrimPrefix(entry, root))
+		}
+	}
+	return strings.Join(kept, separatorOf(name))
 }

@@ -50,9 +50,11 @@ func Start(isolation Isolation, inherited Descriptors) (*Supervisor, error) {
 	if err != nil {
 		return nil, errors.Join(err, unix.Close(pair[1]))
 	}
-	files, slot := inherited.table(pair[1])
-	args := []string{"stagefs", CommandName, strconv.Itoa(slot), strconv.Itoa(int(isolation))}
-	pid, err := syscall.ForkExec(self, args, &syscall.ProcAttr{Env: os.Environ(), Files: files, Sys: isolation.attributes()})
+	args := []string{"stagefs", CommandName, strconv.Itoa(pair[1]), strconv.Itoa(int(isolation))}
+	var pid int
+	append(Descriptors{pair[1]}, inherited...).lend(func() {
+		pid, err = syscall.ForkExec(self, args, &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}, Sys: isolation.attributes()})
+	})
 	_ = unix.Close(pair[1])
 	if err != nil {
 		return nil, errors.Join(err, link.socket.Close())

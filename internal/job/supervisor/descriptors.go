@@ -3,6 +3,7 @@ package supervisor
 import (
 	"os"
 	"strconv"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -29,22 +30,17 @@ func TakeDescriptors() Descriptors {
 	return taken
 }
 
-// table lays out a child's descriptors: the inherited ones under their own numbers, and
-// extra under the first number that is free, which it also returns.
-func (d Descriptors) table(extra int) (table []uintptr, slot int) {
-	const closed = ^uintptr(0)
-	table = []uintptr{0, 1, 2}
+// forking keeps the witness from starting while descriptors are lent to the supervisor.
+var forking sync.Mutex
+
+// lend lets the child that fork starts inherit the descriptors under their own numbers. Go's
+// table of files would need free numbers above the highest, and the limit may leave none.
+func (d Descriptors) lend(fork func()) {
+	forking.Lock()
+	defer forking.Unlock()
 	for _, fd := range d {
-		for len(table) <= fd {
-			table = append(table, closed)
-		}
-		table[fd] = uintptr(fd)
+		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETFD, 0)
+		defer unix.CloseOnExec(fd)
 	}
-	for slot, fd := range table {
-		if fd == closed {
-			table[slot] = uintptr(extra)
-			return table, slot
-		}
-	}
-	return append(table, uintptr(extra)), len(table)
+	fork()
 }

@@ -73,7 +73,10 @@ func StartWitness() *Witness {
 		defer close(gone)
 		runtime.LockOSThread() // The parent-death signal follows this thread.
 		defer runtime.UnlockOSThread()
-		started <- process.Start()
+		forking.Lock()
+		err := process.Start()
+		forking.Unlock()
+		started <- err
 		_ = process.Wait()
 	}()
 	if <-started == nil {
