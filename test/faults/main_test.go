@@ -15,7 +15,7 @@ import (
 	"stagefs/test/node"
 )
 
-func TestMain(m *testing.M) { node.Main(m, stubbornReader) }
+func TestMain(m *testing.M) { node.Main(m, stubbornReader, pausingWriter) }
 
 // An outage is one way for an origin to be away.
 type outage struct {

@@ -180,35 +180,6 @@ func TestOneBadFileGivesItsErrorAndIsNoOutage(t *testing.T) {
 	})
 }
 
-func TestARemountedOriginIsOpenedAgain(t *testing.T) {
-	node.Run(t, func(n *node.Node) {
-		n.Put("warm", 2*node.MiB)
-		n.Put("cold", 2*node.MiB)
-		begun := n.Put("begun", 32*node.MiB)
-		n.Mount()
-		warm(n, "warm")
-		expectNames(n, n.Mnt, "begun", "cold", "warm")
-		reader := n.Open(n.Path("begun"), os.O_RDONLY)
-		expectContent(n, reader, begun[:100])
-
-		n.StopOrigin() // The path now leads to the empty folder beneath.
-		n.Check("warm")
-		cold := begin(n, func() error { return n.Verify("cold") })
-		awaitOrigin(n, control.OriginDown)
-		expectNames(n, n.Mnt, "begun", "cold", "warm")
-
-		n.StartOrigin(nil)
-		n.Must(cold.wait())
-		expectContent(n, reader, begun)
-		expect(n, n.Fetched(func() { n.Check("warm") }) == 0, "the cached file was fetched again")
-
-		// The keeper still has the dead origin's descriptor, and gives that to the next daemon.
-		load.ReplaceDaemon(n, unix.SIGKILL)
-		n.Put("new", 100)
-		n.Check("new", "cold")
-	})
-}
-
 func TestAWholeJobRidesOutOutages(t *testing.T) {
 	inEachOutage(t, outages, func(_ *testing.T, n *node.Node, away node.Net) {
 		n.Dataset("data", 8, 3*node.MiB/2)

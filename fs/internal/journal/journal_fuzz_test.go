@@ -62,6 +62,7 @@ func FuzzAnyMemoryIsRefusedOrCanBeAppendedTo(f *testing.F) {
 			t.Fatal("a record of an impossible size was read")
 		}
 		must(t, j.Append([]byte("new")))
+		j.Commit()
 		_, after, err := takeOver(t, memory)
 		if err != nil || !slices.EqualFunc(after, append(before, []byte("new")), bytes.Equal) {
 			t.Errorf("%q and one more became %q: %v", before, after, err)
@@ -77,6 +78,7 @@ func TestARecordOverTheLimitIsNeitherWrittenNorRead(t *testing.T) {
 	if j.Append(make([]byte, MaxRecord+1)) == nil {
 		t.Error("it was written")
 	}
+	j.Commit()
 	if _, records, err := takeOver(t, memory); err != nil || len(records) != 1 {
 		t.Errorf("%d records were read: %v", len(records), err)
 	}
