@@ -125,6 +125,21 @@ func TestAnOpenFileGoesOnAfterAChangeOfMetadataElsewhere(t *testing.T) {
 	})
 }
 
+func TestAnOpenFileThatIsEditedPastItsStartGoesOnWithTheNewBytes(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		data := n.Put("table", 10*MiB)
+		held := n.Open(n.Mount().Path("table"), os.O_RDONLY)
+		_, err := held.Read(make([]byte, 4096))
+		n.Must(err)
+		copy(data[9*MiB:], "EDIT")
+		_, err = n.Open(backing(n, "table"), os.O_WRONLY).WriteAt([]byte("EDIT"), 9*MiB)
+		n.Must(err)
+		if rest, err := io.ReadAll(held); err != nil || !bytes.Equal(rest, data[4096:]) {
+			t.Errorf("the reader got %d bytes that are not the new ones (%v)", len(rest), err)
+		}
+	})
+}
+
 func TestAFileThatGrowsElsewhereCanBeFollowed(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		logs := map[string][]byte{"empty": nil, "small": node.Random(5000), "large": node.Random(2*MiB + 5)}

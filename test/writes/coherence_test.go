@@ -86,6 +86,18 @@ func TestCreatingANameThatWasMadeElsewhereOpensThatFile(t *testing.T) {
 	})
 }
 
+func TestWhatTheOriginAnsweredOverridesTheTTL(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		n.Sh(n.Backing, "touch lock moved; mkdir d")
+		n.Mount("--ttl=1h").Sh(n.Mnt, "stat lock moved d")
+		n.Sh(n.Backing, "rm -r lock moved d")
+		n.Fails("unlink", unix.Unlink(n.Path("lock")), unix.ENOENT)
+		n.Fails("rmdir", unix.Rmdir(n.Path("d")), unix.ENOENT)
+		n.Fails("rename", unix.Rename(n.Path("moved"), n.Path("there")), unix.ENOENT)
+		n.Sh(n.Mnt, "mkdir lock moved d")
+	})
+}
+
 func TestAnExclusiveLockForgetsEveryNotFound(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		n.Put("d/other", 1)

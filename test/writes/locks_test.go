@@ -134,6 +134,20 @@ func TestAProcesssRecordLocksSpanItsDescriptorsAndGoWithAnyClose(t *testing.T) {
 	})
 }
 
+func TestALockOutlivesTheReleaseOfAnEarlierDescriptor(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		n.Must(os.WriteFile(backing(n, "db"), []byte("data"), 0o644))
+		reader := n.Open(n.Mount().Path("db"), os.O_RDONLY)
+		n.Must(fcntl(reader, unix.F_SETLK, unix.F_RDLCK, 0, 0))
+		mapping := n.Map(reader, unix.PROT_READ) // It keeps the file open past the close.
+		n.Must(reader.Close())
+		n.Must(fcntl(n.Open(n.Path("db"), os.O_RDWR), unix.F_SETLK, unix.F_WRLCK, 0, 0))
+		n.Must(unix.Munmap(mapping))
+		n.Eventually("the reader is released", func() bool { return n.MountStatus().OpenFiles == 1 })
+		n.Fails("a rival's lock", fcntl(n.Open(backing(n, "db"), os.O_RDWR), unix.F_OFD_SETLK, unix.F_RDLCK, 0, 0), unix.EAGAIN)
+	})
+}
+
 func TestAWaiterGetsTheLockOfAKilledHolderAndAKilledWaiterGetsNothing(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		n.Mount()

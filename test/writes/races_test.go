@@ -59,6 +59,24 @@ func TestAFileThatKeepsBeingReplacedAlwaysOpensWhole(t *testing.T) {
 	})
 }
 
+func TestALinkThatKeepsBeingReplacedAlwaysLeadsSomewhere(t *testing.T) {
+	eachTTL(t, func(t *testing.T, n *node.Node, ttl string) {
+		n.Origin = n.Backing
+		n.Mount(ttl)
+		n.PutBytes("0", version(0))
+		n.PutBytes("1", version(1))
+		for name, folder := range map[string]string{"same mount": n.Mnt, "other node": n.Backing} {
+			t.Run(name, func(t *testing.T) {
+				flip := func(round int) error {
+					return errors.Join(os.Symlink(fmt.Sprint(round%2), folder+"/next"), os.Rename(folder+"/next", folder+"/"+name))
+				}
+				n.Must(flip(1))
+				whileRunning(n.With(t), 300, flip, func() error { return readWhole(n.Path(name)) })
+			})
+		}
+	})
+}
+
 func TestAnotherNodeAlwaysReadsAWholeCheckpoint(t *testing.T) {
 	eachTTL(t, func(_ *testing.T, n *node.Node, ttl string) {
 		other := n.Neighbour()
