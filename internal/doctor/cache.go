@@ -3,8 +3,6 @@ package doctor
 import (
 	"fmt"
 	"os"
-	"path/filepath"
-	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -23,14 +21,14 @@ func probeCache(r Request) ([]finding, error) {
 	use := cachedir.Use{Sized: r.Cache.Size != nil}
 	use.Origin, _ = table.Resolve(string(r.Origin)) // The origin's own line says what is wrong with it.
 	dir, err := cachedir.Check(string(r.Cache.Dir), use)
+	if err == nil {
+		err = cachedir.Inspect(dir)
+	}
 	if err != nil {
 		if cause, fix, found := strings.Cut(err.Error(), ". Choose "); found {
 			return []finding{{failure, topic, cause, "choose " + fix}}, nil
 		}
 		return nil, err
-	}
-	if fault := unfit(dir); fault != "" {
-		return []finding{{failure, topic, dir + " " + fault + ", so a mount would refuse it", "choose another folder with --cache-dir"}}, nil
 	}
 	place := nearestFolder(dir)
 	trial, err := namelessFile(place)
@@ -44,30 +42,6 @@ func probeCache(r Request) ([]finding, error) {
 		kind = finding{warning, topic, fmt.Sprintf("%s is a %s, so cached data takes the job's memory", dir, d.Type), anotherDisk}
 	}
 	return []finding{kind, judgeSpace(d, r.Cache), tryPreallocation(trial)}, err
-}
-
-// unfit says what cachedir.Prepare, which changes the folder, would have against it.
-func unfit(dir string) string {
-	var stat unix.Stat_t
-	switch {
-	case unix.Stat(dir, &stat) != nil:
-		return ""
-	case stat.Mode&unix.S_IFMT != unix.S_IFDIR:
-		return "is not a folder"
-	case int(stat.Uid) != os.Geteuid():
-		return fmt.Sprintf("is owned by another user (uid %d)", stat.Uid)
-	case unix.Access(filepath.Join(dir, "format"), unix.F_OK) == nil:
-		return ""
-	}
-	entries, _ := os.ReadDir(dir)
-	for _, entry := range entries {
-		name := entry.Name()
-		remnant := slices.Contains([]string{"data", "index", "mounts"}, name) || strings.HasPrefix(name, "stagefs.log")
-		if name != "lost+found" && (!remnant || stat.Mode&0o077 != 0) {
-			return fmt.Sprintf("is not a stagefs cache, and holds %q", name)
-		}
-	}
-	return ""
 }
 
 func judgeSpace(d disk, cache control.CacheSpec) finding {

@@ -157,7 +157,7 @@ func TestItRefusesTheCacheDirectoriesThatAMountRefuses(t *testing.T) {
 		n.NeedRoot("a folder of another user's")
 		n.Sh(n.Disk, "mkdir papers; touch papers/thesis file")
 		for dir, cause := range map[string]string{
-			n.Folder("theirs"): "another user", n.Disk + "/papers": "thesis", n.Disk + "/file": "not a folder", n.Origin + "/cache": "network",
+			n.Folder("theirs"): "another user", n.Disk + "/papers": "thesis", n.Disk + "/file": "not a (folder|directory)", n.Origin + "/cache": "network",
 		} {
 			says(n, doctor(n, "--cache-dir", dir), 1, "FAIL cache disk.*"+cause)
 			if n.Try("stagefs", "mount", n.Origin, n.Mnt, "--cache-dir", dir).Code == 0 {
