@@ -122,6 +122,9 @@ func (h handler) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOu
 			set = h.byName(r.caller, n, set)
 		}
 		err = h.alter(r.caller, n, set)
+		if errors.Is(err, syscall.EPERM) && setsNothing(in) { // The write that follows will clear the bits.
+			err = nil
+		}
 		if change.Size != nil {
 			h.afterResize(r.caller, n, *change.Size, err)
 		}
@@ -196,10 +199,15 @@ func changeOf(in *fuse.SetAttrIn) (change origin.Change) {
 			timeOf(fuse.FATTR_MTIME, fuse.FATTR_MTIME_NOW, in.Mtime, in.Mtimensec),
 		}
 	}
-	if in.Valid&^(fuse.FATTR_KILL_SUIDGID|fuse.FATTR_CTIME) == 0 { // chown(-1, -1), which clears set-id bits.
+	if setsNothing(in) {
 		change.UID = new(^uint32(0))
 	}
 	return change
+}
+
+// setsNothing is true of chown(-1, -1), which clears set-id bits, and before a write to a file that has them.
+func setsNothing(in *fuse.SetAttrIn) bool {
+	return in.Valid&^(fuse.FATTR_KILL_SUIDGID|fuse.FATTR_CTIME|fuse.FATTR_FH) == 0
 }
 
 func (h handler) Access(_ <-chan struct{}, in *fuse.AccessIn) fuse.Status {

@@ -20,6 +20,13 @@ func (m *Mount) openWriter(r request, flags uint32, out *fuse.OpenOut) error {
 	if m.locked(func() { saving = n.pendingSave() != nil }); saving && truncating {
 		m.Settle(endPatience) // The last save may only be waiting for its RELEASE.
 	}
+	if !last && truncating && m.busyOutsideSave(n) {
+		// The save gets a node of its own, and these handles keep the file that they have.
+		m.secure(r.caller, n)
+		var err error
+		m.locked(func() { err = m.refuse(r) })
+		return err
+	}
 	return m.holding(r.caller, n, func() (err error) {
 		h := &handle{id: r.id, node: n, flags: flags, as: r.As}
 		var at link
@@ -79,6 +86,15 @@ func (m *Mount) openWriter(r request, flags uint32, out *fuse.OpenOut) error {
 		})
 		return err
 	})
+}
+
+// busyOutsideSave reports whether a file that would be saved atomically has writers or locks.
+func (m *Mount) busyOutsideSave(n *node) (busy bool) {
+	m.locked(func() {
+		busy = n.file != nil && n.file.save == nil && len(n.file.writers)+len(n.file.locks) > 0 &&
+			n.is(named) && n.attr.Nlink == 1 && m.savedAtomically(n.name)
+	})
+	return busy
 }
 
 func (m *Mount) openAt(c caller, at link, flags int, mode origin.Mode) (opened origin.Opened, err error) {

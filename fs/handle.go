@@ -85,17 +85,15 @@ func (m *Mount) sourceOf(n *node) *origin.File {
 	return n.file.source
 }
 
-// offerSource lets an open node read through a descriptor that was just opened, or closes that.
+// offerSource lets an open node read through the descriptor of a file that was just opened, and closes that.
 func (m *Mount) offerSource(n *node, opened origin.Opened) {
 	if opened.File == nil {
 		return
 	}
-	if n.file == nil || n.file.source != nil || !n.attr.SameFile(opened.Attr) {
-		m.after(opened.File.Close)
-		return
+	if n.file != nil && n.attr.SameFile(opened.Attr) {
+		m.sourceOf(n).Borrow(opened.File)
 	}
-	opened.File.Follow(m.locator(n))
-	n.file.source = opened.File
+	m.after(opened.File.Close)
 }
 
 func (m *Mount) closeSource(n *node) {
@@ -165,7 +163,7 @@ func (m *Mount) closeFile(n *node) {
 		m.device.CloseBacking(f.backing)
 	}
 	for owner := range f.locks {
-		m.closeLock(n, owner)
+		m.closeLock(m.self(), n, owner)
 	}
 	if f.save != nil {
 		m.recordID(recordSaveGone, n.id)

@@ -43,8 +43,11 @@ func (m *Mount) lockFor(r request, fh uint64, owner lockOwner, create bool) (l *
 			base = m.sourceOf(n)
 		}
 	})
-	if l != nil || err != nil || !create {
+	if l != nil && l.handle == fh || err != nil || !create {
 		return l, err
+	}
+	if l != nil {
+		return m.rebind(r, l, fh, owner)
 	}
 	file, err := base.ForLocks(r.Caller, !m.config.ReadOnly)
 	if err != nil {
@@ -64,6 +67,23 @@ func (m *Mount) lockFor(r request, fh uint64, owner lockOwner, create bool) (l *
 	return l, file.Pin(r.Caller, func(fd int) { m.config.Keeper.Hold(l.key, fd) })
 }
 
+// rebind ties an owner's locks to the handle that it uses now. The last may be closed already,
+// with its RELEASE still to come.
+func (m *Mount) rebind(r request, old *lock, fh uint64, owner lockOwner) (*lock, error) {
+	l := &lock{old.file, fh, fmt.Sprintf(lockKeyFormat, r.node.id, owner.id, owner.flock, fh)}
+	var bound bool
+	m.locked(func() {
+		if bound = r.node.file.locks[owner] == old; bound {
+			r.node.file.addLock(owner, l)
+		}
+	})
+	if !bound {
+		return m.lockFor(r, fh, owner, true)
+	}
+	defer m.config.Keeper.Drop(old.key)
+	return l, l.file.Pin(r.Caller, func(fd int) { m.config.Keeper.Hold(l.key, fd) })
+}
+
 func (f *file) addLock(owner lockOwner, l *lock) {
 	if f.locks == nil {
 		f.locks = map[lockOwner]*lock{}
@@ -71,11 +91,15 @@ func (f *file) addLock(owner lockOwner, l *lock) {
 	f.locks[owner] = l
 }
 
-func (m *Mount) closeLock(n *node, owner lockOwner) {
-	if l := n.file.locks[owner]; l != nil {
-		delete(n.file.locks, owner)
-		m.after(func() { m.config.Keeper.Drop(l.key); l.file.Close() })
-	}
+// closeLock drops an owner's locks. Closing alone would not do: the keeper's duplicate lasts longer.
+func (m *Mount) closeLock(c caller, n *node, owner lockOwner) {
+	l := n.file.locks[owner]
+	delete(n.file.locks, owner)
+	m.after(func() {
+		_ = l.set(c.impatient(true), owner, unix.Flock_t{Type: unix.F_UNLCK})
+		m.config.Keeper.Drop(l.key)
+		l.file.Close()
+	})
 }
 
 func rangeOf(in *fuse.FileLock) unix.Flock_t {
@@ -100,27 +124,17 @@ func (l *lock) set(c caller, owner lockOwner, want unix.Flock_t) error {
 	return err
 }
 
-// unlockWhere drops the locks that match. Closing would not do: the keeper's duplicate lasts longer.
 func (m *Mount) unlockWhere(c caller, n *node, match func(lockOwner, *lock) bool) {
-	found := map[lockOwner]*lock{}
 	m.locked(func() {
 		if n.file == nil {
 			return
 		}
 		for owner, l := range n.file.locks {
 			if match(owner, l) {
-				found[owner] = l
+				m.closeLock(c, n, owner)
 			}
 		}
 	})
-	for owner, l := range found {
-		_ = l.set(c.impatient(true), owner, unix.Flock_t{Type: unix.F_UNLCK})
-		m.locked(func() {
-			if n.file != nil && n.file.locks[owner] == l {
-				m.closeLock(n, owner)
-			}
-		})
-	}
 }
 
 func (h handler) GetLk(_ <-chan struct{}, in *fuse.LkIn, out *fuse.LkOut) fuse.Status {

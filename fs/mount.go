@@ -38,6 +38,7 @@ type Config struct {
 	ID         string // unique among all mounts of the origin, on any node
 	Origin     *origin.Origin
 	OriginPath string
+	Number     string // the mount's "major:minor", if that is known
 	Cache      *cache.Cache
 	Scratch    *cache.Scratch // set for a scratch mount, whose files are not cached
 	Group      *Group
@@ -224,6 +225,9 @@ const endPatience = 10 * time.Second
 func (m *Mount) release() {
 	m.stop()
 	m.origin.Close()
+	if m.device != nil { // Those who were waiting for the origin get their answer.
+		m.device.Stop(time.Second)
+	}
 	m.locked(func() {
 		for _, h := range m.handles {
 			m.closeHandle(h)

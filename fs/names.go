@@ -142,6 +142,7 @@ func (m *Mount) remove(c caller, at link, flags int) error {
 		return m.origin.Remove(c.Caller, path, flags)
 	})
 	if err != nil && (pending == nil || !errors.Is(err, syscall.ENOENT)) {
+		m.doubt(at, err)
 		return err
 	}
 	if pending != nil {
@@ -152,6 +153,18 @@ func (m *Mount) remove(c caller, at link, flags int) error {
 		m.namesChanged(at)
 	})
 	return nil
+}
+
+// doubt has a name looked up again, whatever the TTL, if the origin's error says that we were wrong.
+func (m *Mount) doubt(at link, err error) {
+	if missing(err) {
+		m.locked(func() {
+			if n := at.child(); n != nil {
+				n.flags |= expired
+			}
+		})
+		m.background(func() { m.device.DropName(at.parent.id, at.name) })
+	}
 }
 
 // removed books that a node, if there is one, has lost a name through this daemon.

@@ -70,12 +70,13 @@ type directory struct {
 
 // table is all the nodes of a mount.
 type table struct {
-	root      *node
-	nodes     map[uint64]*node
-	hardLinks map[fileID]*node // files with several names
-	lastID    uint64
-	nextSweep int
-	namesFrom instant // listings older than this are not trusted
+	root           *node
+	nodes          map[uint64]*node
+	hardLinks      map[fileID]*node // files with several names
+	lastID         uint64
+	directoryMoves int
+	nextSweep      int
+	namesFrom      instant // listings older than this are not trusted
 }
 
 type fileID struct {

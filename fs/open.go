@@ -167,7 +167,7 @@ func (m *Mount) secondTry(r request) (last bool) {
 		delete(m.retrying, r.thread)
 		n := r.node
 		// If the name has been replaced yet again, the node has to stand for its new file.
-		if last = first.at == n.link && m.now()-first.when < retryWindow; last && n.is(unlinked) && n.file == nil {
+		if last = first.at == n.link && m.now()-first.when < retryWindow; last && n.is(unlinked) && n.file == nil && n.attr.IsRegular() {
 			n.flags = n.flags&^unlinked | expired
 		}
 	})

@@ -111,16 +111,21 @@ func (m *Mount) on(c caller, n *node, work func(path string) error) error {
 func (m *Mount) withPath(c caller, under *node, locate func() (string, bool), work func(path string) error) error {
 	var path string
 	var ok bool
-	m.locked(func() { path, ok = locate() })
-	for ok {
-		err, tried := work(path), path
+	var moves int
+	m.locked(func() { path, ok = locate(); moves = m.directoryMoves })
+	for tries := 1; ok; tries++ {
+		err, tried, before := work(path), path, moves
 		if !missing(err) {
 			return err
 		}
-		if err := m.await(c, func() bool { path, ok = locate(); return !moving(under) }); err != nil {
+		if err := m.await(c, func() bool {
+			path, ok = locate()
+			moves = m.directoryMoves
+			return !moving(under)
+		}); err != nil {
 			return err
 		}
-		if path == tried {
+		if path == tried && (moves == before || tries > 32) { // It may have moved away and back.
 			return err
 		}
 	}

@@ -90,11 +90,12 @@ func (m *Mount) read(r request, fh uint64, buf []byte, off int64) (int, error) {
 			content, size, r.As = m.contentOf(n), n.attr.Size, n.file.as
 			recheck = n.is(changed) && !n.file.written && m.config.Scratch == nil
 			if own = h != nil && h.origin != nil && h.reads(); own {
-				direct, r.As = h.origin, h.as
+				direct = h.origin
 			} else {
 				direct = m.sourceOf(n)
 			}
 			if h != nil {
+				r.As = h.as
 				m.pagesDropped(h)
 			}
 		})

@@ -78,6 +78,7 @@ func (m *Mount) rename(c caller, rn renaming) error {
 		return m.origin.Rename(c.Caller, from, to, rn.flags, ino)
 	})
 	if err != nil {
+		m.doubt(rn.from, err)
 		return err
 	}
 	if overwritten != nil {
@@ -102,6 +103,9 @@ func (m *Mount) move(rn renaming, exchange bool) {
 	}
 	if !exchange {
 		m.removed(rn.victim, rn.to)
+	}
+	if exchange || rn.moved != nil && rn.moved.dir != nil {
+		m.directoryMoves++
 	}
 	m.detach(rn.from)
 	m.detach(rn.to)

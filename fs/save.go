@@ -116,7 +116,7 @@ func (m *Mount) saveFlushed(c caller, h *handle) (err error) {
 	if s == nil || err != nil {
 		return err
 	}
-	if exiting, _ := c.thread.Exit(); !exiting && c.thread.CanWrite(name, ino, s.oldInode) {
+	if exiting, _ := c.thread.Exit(); !exiting && c.thread.CanWrite(m.config.Number, name, ino, s.oldInode) {
 		return nil
 	}
 	closer := c.thread.Process()

@@ -35,6 +35,9 @@ func (m *Mount) wrote(r request, h *handle, end int64, err error) {
 	m.locked(func() {
 		m.touch(h.node)
 		m.tellPeers(h.node)
+		if h.node.attr.Mode&(unix.S_ISUID|unix.S_ISGID) != 0 {
+			m.after(func() { m.device.DropAttr(h.node.id) })
+		}
 		if h.unflushed = true; end > h.reached && m.handles[h.id] == h {
 			h.reached = end
 			m.recordHandle(h)

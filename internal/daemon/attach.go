@@ -73,7 +73,7 @@ func closeAll(fds []int) {
 func (m *mount) start(fds []int, held map[string]int, resume bool) (err error) {
 	spec := m.spec
 	config := fs.Config{
-		ID: spec.ID, OriginPath: string(spec.Origin), Cache: m.daemon.cache, Group: &m.daemon.group, Keeper: m, Log: m.log,
+		ID: spec.ID, Number: spec.Device, OriginPath: string(spec.Origin), Cache: m.daemon.cache, Group: &m.daemon.group, Keeper: m, Log: m.log,
 		Device: fds[control.FileDevice], Requests: fds[control.FileRequests], Journal: fds[control.FileJournal], Held: held,
 		AllowOther: spec.AllowOther, OwnIDs: spec.OwnIDs, ReadOnly: spec.ReadOnly, TTL: spec.TTL, Timeout: spec.Timeout,
 		LocalLocks: spec.LocalLocks, NoPassthrough: spec.NoPassthrough,

@@ -38,6 +38,12 @@ func (fd *FD) Release() {
 	}
 }
 
+// ReleaseShared is Release, unless the caller is the last holder. It never blocks.
+func (fd *FD) ReleaseShared() bool {
+	holders := fd.holders.Load()
+	return holders > 1 && fd.holders.CompareAndSwap(holders, holders-1)
+}
+
 // Path names the open file n, even one without a name or opened with O_PATH.
 func Path(n int) string { return "/proc/self/fd/" + strconv.Itoa(n) }
 

@@ -156,16 +156,16 @@ func (f *File) reopen(root int) (*descriptor.FD, error) {
 		}
 		time.Sleep(200 * time.Microsecond)
 	}
-	for tried := ""; ; time.Sleep(10 * time.Millisecond) {
+	for tries := range 8 {
+		time.Sleep(time.Duration(tries) * time.Millisecond)
 		if fd := f.current(); fd != nil {
 			return fd, nil
 		}
 		// The path may be just changing, by a rename through the mount.
 		path, ok := f.locate()
-		if !ok || path == tried {
-			return nil, ErrChanged
+		if !ok {
+			break
 		}
-		tried = path
 		n, err := Target{Path: path}.open(root, f.flags, Mode{}, false)
 		if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) {
 			continue
@@ -180,6 +180,17 @@ func (f *File) reopen(root int) (*descriptor.FD, error) {
 		if fd.Release(); err != nil {
 			return nil, err
 		}
+	}
+	return nil, ErrChanged
+}
+
+// Borrow takes the descriptor of another File of the same inode, if it has none itself.
+func (f *File) Borrow(other *File) {
+	if f.IsOpen() {
+		return
+	}
+	if fd := other.current(); fd != nil {
+		f.keep(fd).Release()
 	}
 }
 
@@ -209,6 +220,9 @@ func (f *File) Pin(c Caller, share func(fd int)) error {
 func (f *File) Rest() {
 	fd := f.cell.Take()
 	if fd == nil {
+		return
+	}
+	if fd.ReleaseShared() {
 		return
 	}
 	if f.origin.config.Local {

@@ -72,8 +72,9 @@ func (t Thread) Exit() (exiting bool, signal unix.Signal) {
 }
 
 // CanWrite reports whether the thread has a writable descriptor or shared mapping of the file
-// with that last name and one of those inode numbers. It does not touch the file.
-func (t Thread) CanWrite(name string, inodes ...uint64) bool {
+// with that last name and one of those inode numbers, on the mount with that "major:minor" if
+// that is not empty. It does not touch the file.
+func (t Thread) CanWrite(mount, name string, inodes ...uint64) bool {
 	fds, err := os.ReadDir(t.file("fd"))
 	if err != nil {
 		return true
@@ -86,7 +87,7 @@ func (t Thread) CanWrite(name string, inodes ...uint64) bool {
 		info := t.read("fdinfo/" + fd.Name())
 		// Before Linux 5.14 there is no inode number, and the name has to do.
 		if theirs := field(info, "ino"); (theirs == "" || slices.Contains(inodes, number(theirs, 10))) &&
-			number(field(info, "flags"), 8)&unix.O_ACCMODE != unix.O_RDONLY {
+			number(field(info, "flags"), 8)&unix.O_ACCMODE != unix.O_RDONLY && t.mayBe(field(info, "mnt_id"), mount) {
 			return true
 		}
 	}
@@ -99,4 +100,14 @@ func (t Thread) CanWrite(name string, inodes ...uint64) bool {
 		}
 	}
 	return false
+}
+
+// mayBe reports whether the thread's mount with that id could be the one with that "major:minor".
+func (t Thread) mayBe(id, mount string) bool {
+	for line := range strings.Lines(t.read("mountinfo")) {
+		if fields := strings.SplitN(line, " ", 4); mount != "" && len(fields) == 4 && fields[0] == id {
+			return fields[2] == mount
+		}
+	}
+	return true
 }
