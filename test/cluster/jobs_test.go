@@ -162,3 +162,12 @@ func TestContainersReadThroughBindsAndThroughFusemount(t *testing.T) {
 		}
 	})
 }
+
+func TestEnvIsUnquotedAsATaskPrologAndQuotedInTheTask(t *testing.T) {
+	onCluster(t, withoutHooks, func(c *cluster) {
+		output := c.submit(node.User, `printf '#!/bin/sh\nstagefs env | sed "s/^/print hook: /"\n' >out/hook; chmod +x out/hook
+			srun --task-prolog=out/hook sh -c 'echo "task: $(stagefs env)"'`).ends("COMPLETED")
+		c.expect(output, "hook: export STAGEFS_ROOT=\n", 1)
+		c.expect(output, "task: export STAGEFS_ROOT=''\n", 1)
+	})
+}

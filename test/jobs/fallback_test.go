@@ -141,3 +141,27 @@ func TestSetuidSingularityGetsTheRootFormBoundToTheUsualPaths(t *testing.T) {
 		leftNothing(n)
 	})
 }
+
+func TestAMountThatAnOutageDetachesComesBackUnlessItsFolderWasReplaced(t *testing.T) {
+	onNode(t, func(n *node.Node) {
+		n.PutBytes("set/inner/file", []byte("old\n"))
+		n.StartOrigin(node.Net{"attr_ms": 0})
+		j := start(n, script(n, fsType+`echo ready
+			for round in 1 2; do
+				read _; while ls "$1/set" >/dev/null 2>&1; do :; done; echo "away $round"
+				until test "$(grep -c fuse.stagefs /proc/self/mounts)" = 2; do sleep 0.05; done
+				echo "back $round: $(fstype "$1/set/inner") $(cat "$1/set/inner/file")"
+			done
+			read _; cat "$1/set/inner/file"; sleep 0.5; cat "$1/set/inner/file"`, n.Origin+"/set:ro", n.Origin+"/set/inner")...).await("ready")
+		for _, round := range []string{"1", "2"} {
+			n.Network(node.Net{"errno": int(unix.ENOTCONN)})
+			j.send("\n").await("away " + round)
+			n.Network(node.Net{"errno": 0})
+			j.await("back " + round + ": fuse.stagefs old")
+		}
+		n.Must(os.Rename(n.Backing+"/set", n.Backing+"/retired"))
+		n.PutBytes("set/inner/file", []byte("new\n"))
+		equal(n, "status", j.send("\n").await("new\nnew\n").wait(), 0)
+		leftNothing(n)
+	})
+}

@@ -207,3 +207,31 @@ func TestAReusedJobIDGivesTheNewUserNothingOfTheOld(t *testing.T) {
 		mentions(n, n.Try("ls", staged(n, "1")).Stderr, "Permission denied")
 	})
 }
+
+func TestOnAPrologMountAUsersCommandsShowAndTouchOnlyWhatThatUserMay(t *testing.T) {
+	onNode(t, func(n *node.Node) {
+		n.Put("public", node.MiB)
+		n.Put("closed/secret", 2*node.MiB)
+		n.As(0).Sh(n.Backing, "chown -R 2:2 closed; chmod 700 closed")
+		n.Touched()
+		n.Settle()
+		hook(n, "prolog", "mine", node.User, n.Origin)
+		hook(n, "prolog", "theirs", node.OtherUser, n.Origin)
+		mine, theirs, other := staged(n, "mine"), staged(n, "theirs"), n.As(node.OtherUser)
+		n.Stagefs("prefetch", mine)
+
+		equal(n, "bytes that the other user sees", other.StatusOf(theirs).Path.CachedBytes, node.MiB)
+		equal(n, "mounts that the other user sees", len(other.StatusOf(theirs).Mounts), 1)
+		for _, verb := range []string{"status", "prefetch", "evict"} {
+			for _, path := range []string{mine, theirs + "/closed/secret"} {
+				if result := other.Try("stagefs", verb, path); result.Code == 0 && strings.Contains(result.Stdout, "2.0 MiB") {
+					n.T().Errorf("%s %s: %+v", verb, path, result)
+				}
+			}
+		}
+		other.Try("stagefs", "clean")
+		other.Try("stagefs", "unmount", theirs)
+		other.Try("stagefs", "evict", theirs)
+		equal(n, "bytes left", n.StatusOf(mine).Path.CachedBytes, 2*node.MiB)
+	})
+}

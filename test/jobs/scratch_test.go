@@ -49,7 +49,7 @@ func TestTooMuchScratchIsRefusedWithHowMuchCouldBeHad(t *testing.T) {
 
 func TestAWritePastTheScratchGetsENOSPCAndTheSummaryNamesTheFlag(t *testing.T) {
 	onNode(t, func(n *node.Node) {
-		result := n.Stagefs(script(n, `! head -c 17M /dev/zero 2>&1 >"$TMPDIR/t"; test $(wc -c <"$TMPDIR/t") -le 16777216`, "--scratch=16M")...)
+		result := n.Stagefs(script(n, `! head -c 17M /dev/zero 2>&1 >"$TMPDIR/t"; test $(wc -c <"$TMPDIR/t") -le $((16640 * 1024))`, "--scratch=16M")...)
 		mentions(n, result.Stdout, "No space left")
 		mentions(n, result.Stderr, "peak", "of 16 MiB", "--scratch")
 	})

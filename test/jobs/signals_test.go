@@ -129,3 +129,15 @@ func TestTheTerminalInterruptsStopsAndResumesTheCommand(t *testing.T) {
 		leftNothing(n)
 	})
 }
+
+func TestAnInteractiveShellUnderRunHasJobControlAndGivesTheTerminalBack(t *testing.T) {
+	onNode(t, func(n *node.Node) {
+		shell := startShell(n).send("PS1=inner: stagefs run origin -- bash --norc --noediting -i; echo status $?\n")
+		process(n, "stagefs supervise")
+		shell.send("echo $((6 * 7)); sleep 600\n").await("42")
+		process(n, "sleep 600")
+		shell.send("\x1a").await("Stopped").send("kill -KILL %1; wait; disown -a; exit 4\n").await("status 4")
+		shell.send("echo $((7 * 8)); exit\n").await("56").wait()
+		leftNothing(n)
+	})
+}

@@ -28,6 +28,7 @@ func exitStatus(status unix.WaitStatus) int {
 }
 
 func (s *server) launch(command Command) (status int, err error) {
+	s.anchors.watch()
 	if command.Dir != "" {
 		// Failing leaves us in the same folder of the origin, which costs speed only.
 		_ = os.Chdir(command.Dir)

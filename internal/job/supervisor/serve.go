@@ -25,8 +25,9 @@ type server struct {
 	isolation Isolation
 	root      string
 	points    []string // mounted, oldest first
-	command   int      // its process id until it is reaped
-	group     int      // the process group that it started in
+	anchors   anchors
+	command   int // its process id until it is reaped
+	group     int // the process group that it started in
 }
 
 // Main is the whole supervisor process.
@@ -129,12 +130,16 @@ func (s *server) answer(r reply, err error) {
 }
 
 func (s *server) mount(r mountRequest) {
+	inode := inodeOf(r.Point)
 	device, number, err := mounts.Mount(r.Point, r.Options)
 	if err != nil {
 		s.answer(reply{}, err)
 		return
 	}
 	s.points = append(s.points, r.Point)
+	if s.isolation != Shared {
+		s.anchors.add(r.Point, number, inode)
+	}
 	s.link.outgoing = unix.UnixRights(int(device.Fd()))
 	s.answer(reply{Device: number}, nil)
 	_ = device.Close()
@@ -159,7 +164,9 @@ func (s *server) reapChildren() {
 }
 
 func (s *server) unmountAll() {
-	_ = os.Chdir("/")
+	if s.isolation != Shared {
+		return // They end with the namespace, and their paths may lead through a hung origin.
+	}
 	for _, point := range slices.Backward(s.points) {
 		_ = mounts.Unmount(point, true)
 	}
@@ -168,6 +175,7 @@ func (s *server) unmountAll() {
 // cleanUpAlone does run's share of the ending too. There is nobody left to report to.
 func (s *server) cleanUpAlone() {
 	_ = endProcesses(allDescendants)
+	s.anchors.release()
 	_ = os.Chdir("/")
 	ctx, cancel := context.WithTimeout(context.Background(), orphanPatience)
 	defer cancel()
