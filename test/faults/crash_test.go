@@ -45,6 +45,7 @@ func killInEveryCall(n *node.Node, script string) {
 	n.Sh(plain, prepare, "0")
 	want := n.Sh(plain+"/0", script) + n.Sh(plain+"/0", survey)
 
+	n.StartOrigin(node.Net{"attr_ms": 60_000}) // Or most calls would be the same few lookups.
 	n.Mount()
 	for step := int64(1); ; step++ {
 		folder := fmt.Sprint(step)
@@ -59,7 +60,7 @@ func killInEveryCall(n *node.Node, script string) {
 		reached := func() bool { return n.Network(nil)["calls"] >= held }
 		n.Eventually("the call is reached", func() bool { return reached() || running.ended() })
 		if !reached() {
-			expect(n, step > 2, "the script made only %d calls", step-1)
+			expect(n, step > 1, "the script made only %d calls", step-1)
 			n.Network(healthy)
 			return
 		}

@@ -34,7 +34,7 @@ var sly = load.Damage{Name: "overwritten with its time kept", Apply: func(path s
 
 func damage(n *node.Node, how load.Damage, part string) {
 	n.T().Helper()
-	n.T().Logf("%s: %s", part, how.Name)
+	n.T().Logf("%s: %s", part, how.Name) // Shown if what follows fails.
 	expect(n, how.Under(filepath.Join(n.Cache, part)) > 0, "there is nothing in %q to damage", part)
 }
 

@@ -157,16 +157,11 @@ func TestALateWriteErrorIsNotLostInATakeover(t *testing.T) {
 	acrossTakeovers(t, func(n *node.Node, replace func()) {
 		old := n.Put("model.pt", 100)
 		n.Mount()
-		files := []*os.File{n.Open(n.Path("model.pt"), os.O_WRONLY|os.O_TRUNC), n.Open(n.Path("result"), os.O_WRONLY|os.O_CREATE)}
-		n.Network(node.Net{"write_errno": int(unix.EDQUOT), "late": 1, "fail_at": 5})
-		for _, file := range files {
-			write(n, file, "first")
-			write(n, file, "lost")
-		}
+		n.Network(node.Net{"write_errno": int(unix.EDQUOT), "late": 1})
+		save, plain := pauseWriter(n, "model.pt", "write", ""), pauseWriter(n, "result", "write", "")
 		replace()
-		for _, file := range files {
-			expect(n, file.Close() != nil, "closing %s reported no error", file.Name())
-		}
+		expect(n, save() != "", "closing the save reported no error")
+		expect(n, plain() != "", "closing a plain file reported no error")
 		expectBytes(n, "the checkpoint", n.Read(filepath.Join(n.Backing, "model.pt")), old)
 	})
 }
