@@ -38,13 +38,7 @@ func (h handler) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
 	h.releasing.Add(1)
 	defer h.releasing.Add(-1)
 	var closed *handle
-	h.locked(func() {
-		if closed = h.handles[in.Fh]; closed != nil && closed.origin == nil && len(closed.node.file.locks) == 0 {
-			h.closeHandle(closed)
-			closed = nil
-		}
-	})
-	if closed == nil {
+	if h.locked(func() { closed = h.handles[in.Fh] }); closed == nil {
 		return
 	}
 	c, n := h.as(closed.as), closed.node

@@ -9,7 +9,6 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
-	"stagefs/cache"
 	"stagefs/internal/origin"
 )
 
@@ -59,19 +58,22 @@ func (m *Mount) openReader(r request, flags uint32, out *fuse.OpenOut) error {
 		if err = m.admit(r, opened, err, start, last); err != nil {
 			return true
 		}
-		h := &handle{id: r.id, node: n, flags: flags, as: r.As}
-		m.addHandle(h)
-		m.offerSource(n, opened)
+		m.addReader(&handle{id: r.id, node: n, flags: flags, as: r.As}, opened, out)
 		opened.File, nameless = nil, n.is(unlinked)
-		m.startReading(n)
-		m.recordHandle(h)
-		m.fillOpen(h, out)
 		return true
 	})
 	if nameless {
 		m.secure(r.caller, n)
 	}
 	return cmp.Or(waitErr, err)
+}
+
+func (m *Mount) addReader(h *handle, opened origin.Opened, out *fuse.OpenOut) {
+	m.addHandle(h)
+	m.offerSource(h.node, opened)
+	m.startReading(h.node)
+	m.recordHandle(h)
+	m.fillOpen(h, out)
 }
 
 // admit decides whether a reader may have a node, given how opening its file on the origin went.
@@ -104,10 +106,9 @@ func (m *Mount) validate(c caller, n *node) (opened origin.Opened, err error) {
 	var cached, trusted bool
 	var unnamed *origin.File
 	m.locked(func() {
-		path, ok := m.path(n)
-		cached = ok && n.reader == c.uid+1 && m.settled(n) &&
-			(n.attr.Size == 0 || m.user.Has(m.absolute(path), versionOf(n.attr)))
-		if trusted = cached && m.fresh(n) && n.is(named); !ok { // It is opened through /proc.
+		cached = m.hasCopy(n, c.uid)
+		trusted = cached && m.fresh(n) && n.is(named)
+		if n.is(unlinked) { // It is opened through /proc.
 			unnamed = n.file.opened()
 		}
 	})
@@ -126,6 +127,15 @@ func (m *Mount) validate(c caller, n *node) (opened origin.Opened, err error) {
 		err = nil
 	}
 	return opened, err
+}
+
+// hasCopy reports whether all of a node's version is cached, and that user has been let open it.
+func (m *Mount) hasCopy(n *node, uid uint32) bool {
+	if n.reader != uid+1 || !m.settled(n) {
+		return false
+	}
+	path, ok := m.path(n)
+	return ok && (n.attr.Size == 0 || m.user.Has(m.absolute(path), versionOf(n.attr)))
 }
 
 // learnAtOpen is learn for a file that the caller has opened for reading.
@@ -174,50 +184,6 @@ func (m *Mount) secondTry(r request) (last bool) {
 	return last
 }
 
-// startReading prepares for a new handle's reads. The first handle decides on passthrough,
-// because the kernel refuses an inode that is open both ways.
-func (m *Mount) startReading(n *node) {
-	m.counts.opens.Add(1)
-	f, content := n.file, m.contentOf(n)
-	if _, wanted := m.retired[n.attr.Ino]; content == nil || !m.passthrough || f.handles > 1 || wanted {
-		return
-	}
-	content.Whole(func(fd int) bool {
-		var err error
-		if f.backing, err = m.device.OpenBacking(fd); err != nil {
-			m.config.Log.Info("passthrough is off, so cached files are read through the daemon", "cause", err)
-			m.passthrough = false
-		}
-		f.backingFile = inodeOf(fd)
-		return err == nil
-	})
-}
-
-// mayJoin reports whether a node's passthrough copy, if it has one, is still this version's, and sound.
-func (m *Mount) mayJoin(n *node) bool {
-	if n.file == nil || n.file.backing == 0 {
-		return true
-	}
-	content := m.contentOf(n)
-	return content != nil && content.Whole(func(fd int) bool { return inodeOf(fd) == n.file.backingFile })
-}
-
-func inodeOf(fd int) uint64 {
-	var st unix.Stat_t
-	_ = unix.Fstat(fd, &st)
-	return st.Ino
-}
-
-// leavePassthrough gets a writer a node of its own, since passthrough handles read a snapshot.
-func (m *Mount) leavePassthrough(n *node) error {
-	if n.file == nil || n.file.backing == 0 {
-		return nil
-	}
-	m.retired[n.attr.Ino] = m.now()
-	m.retire(n)
-	return syscall.ESTALE
-}
-
 func (m *Mount) fillOpen(h *handle, out *fuse.OpenOut) {
 	n, f := h.node, h.node.file
 	*out = fuse.OpenOut{Fh: h.id}
@@ -235,17 +201,4 @@ func (m *Mount) fillOpen(h *handle, out *fuse.OpenOut) {
 	if len(f.writers) == 0 && len(f.locks) == 0 {
 		out.OpenFlags |= fuse.FOPEN_NOFLUSH
 	}
-}
-
-// contentOf returns an open node's reader in the cache, or nil while its reads must go to the origin.
-func (m *Mount) contentOf(n *node) *cache.Reader {
-	f := n.file
-	if f.content != nil || f.written || f.save != nil || n.attr.Size == 0 || m.config.Scratch != nil || !m.settled(n) {
-		return f.content
-	}
-	if path, ok := m.path(n); ok {
-		f.content = m.user.Open(m.absolute(path), versionOf(n.attr), source{m, m.sourceOf(n), f.as, n.attr})
-		m.noteSmallRead(n)
-	}
-	return f.content
 }

@@ -56,6 +56,19 @@ func (s source) Read(off int64, size int, giveUp func() error) ([]byte, func(), 
 	return nil, nil, err
 }
 
+// contentOf returns an open node's reader in the cache, or nil while its reads must go to the origin.
+func (m *Mount) contentOf(n *node) *cache.Reader {
+	f := n.file
+	if f.content != nil || f.written || f.save != nil || n.attr.Size == 0 || m.config.Scratch != nil || !m.settled(n) {
+		return f.content
+	}
+	if path, ok := m.path(n); ok {
+		f.content = m.user.Open(m.absolute(path), versionOf(n.attr), source{m, m.sourceOf(n), f.as, n.attr})
+		m.noteSmallRead(n)
+	}
+	return f.content
+}
+
 func (h handler) Read(_ <-chan struct{}, in *fuse.ReadIn, buf []byte) (result fuse.ReadResult, code fuse.Status) {
 	code = h.serve(&in.InHeader, func(r request) (err error) {
 		if h.frozen {

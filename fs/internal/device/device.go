@@ -17,8 +17,17 @@ import (
 	"stagefs/internal/descriptor"
 )
 
+// FileSystem answers requests. Its quick methods must not wait. If they return false they have
+// changed nothing, and the request goes to the ordinary method.
+type FileSystem interface {
+	fuse.RawFileSystem
+	QuickOpen(in *fuse.OpenIn, out *fuse.OpenOut) bool
+	QuickRelease(in *fuse.ReleaseIn) bool
+}
+
 // Device is one FUSE connection.
 type Device struct {
+	fs      FileSystem
 	server  *fuse.ProtocolServer
 	options *fuse.MountOptions
 	kernel  fuse.InitIn
@@ -40,9 +49,9 @@ type Device struct {
 
 // Open takes over the descriptors of a connection and its request memory, and answers INIT
 // unless an earlier process has. A connection that has ended is not an error; see Gone.
-func Open(fd, memory int, fs fuse.RawFileSystem, options *fuse.MountOptions) (*Device, error) {
+func Open(fd, memory int, fs FileSystem, options *fuse.MountOptions) (*Device, error) {
 	d := &Device{
-		server: fuse.NewProtocolServer(fs, options), options: options,
+		fs: fs, server: fuse.NewProtocolServer(fs, options), options: options,
 		memory: memory, fd: descriptor.New(fd), gone: make(chan struct{}),
 	}
 	d.vanish = sync.OnceFunc(func() { close(d.gone) })

@@ -3,6 +3,7 @@ package device
 import (
 	"bytes"
 	"errors"
+	"runtime"
 	"sync"
 	"unsafe"
 
@@ -13,6 +14,8 @@ import (
 const (
 	opForget      = 2
 	opReadlink    = 5
+	opOpen        = 14
+	opRelease     = 18
 	opRead        = 15
 	opGetxattr    = 22
 	opListxattr   = 23
@@ -32,6 +35,8 @@ const (
 	// RootAlias stands for the root in requests for the one name that go-fuse keeps to itself.
 	RootAlias = 1 << 62
 )
+
+var quickReaders = int32(min(maxReaders, 1+runtime.NumCPU()/8))
 
 var longReplies = sync.Pool{New: func() any { return new([MaxWrite + 4096]byte) }}
 
@@ -53,30 +58,47 @@ func (d *Device) startWorker(s *slot, occupied bool) {
 			}
 		}
 		for d.receive(fd.N, s) {
+			if d.answerQuickly(fd.N, s) {
+				if d.leaveReaders() {
+					return
+				}
+				continue
+			}
+			// This one may take any time, so someone else has to wait for the next.
+			if d.readers.Add(-1) == 0 && !d.stopping.Load() {
+				d.addReader()
+			}
 			if d.answer(fd.N, s); !d.joinReaders() {
 				return
 			}
 		}
+		d.readers.Add(-1)
 	})
 }
 
 func (d *Device) joinReaders() bool {
-	if d.readers.Add(1) > maxReaders {
-		d.readers.Add(-1)
-		return false
+	for {
+		if now := d.readers.Load(); now >= maxReaders {
+			return false
+		} else if d.readers.CompareAndSwap(now, now+1) {
+			return true
+		}
 	}
-	return true
 }
 
-// receive waits for a request, and sees to it that someone is waiting for the next.
+// leaveReaders thins the readers out while requests are quick. One that is already awake takes
+// the next request sooner than the kernel can wake another.
+func (d *Device) leaveReaders() bool {
+	now := d.readers.Load()
+	return now > quickReaders && d.readers.CompareAndSwap(now, now-1)
+}
+
+// receive waits for a request, until the device stops or the connection ends.
 func (d *Device) receive(fd int, s *slot) bool {
 	for !d.stopping.Load() {
 		_, err := unix.Read(fd, s.memory[requestAt:])
 		if err == nil {
 			s.state().Store(received)
-			if d.readers.Add(-1) == 0 && !d.stopping.Load() {
-				d.addReader()
-			}
 			return true
 		}
 		s.clear()
@@ -85,8 +107,29 @@ func (d *Device) receive(fd int, s *slot) bool {
 			break
 		}
 	}
-	d.readers.Add(-1)
 	return false
+}
+
+// answerQuickly answers an open or a close that needs no waiting, and reports whether it was one.
+func (d *Device) answerQuickly(fd int, s *slot) (done bool) {
+	header := s.header()
+	reply := (*struct {
+		fuse.OutHeader
+		fuse.OpenOut
+	})(unsafe.Pointer(&s.replyRoom()[0]))
+	defer func() { _ = recover() }() // The long way will panic too, and tell the log.
+	switch {
+	case header.Opcode == opOpen && d.fs.QuickOpen((*fuse.OpenIn)(unsafe.Pointer(header)), &reply.OpenOut):
+		reply.OutHeader = fuse.OutHeader{Length: uint32(unsafe.Sizeof(*reply)), Unique: header.Unique}
+	case header.Opcode == opRelease && d.fs.QuickRelease((*fuse.ReleaseIn)(unsafe.Pointer(header))):
+		reply.OutHeader = fuse.OutHeader{Length: uint32(headerSize), Unique: header.Unique}
+	default:
+		return false
+	}
+	s.state().Store(answered)
+	_, _ = unix.Write(fd, s.reply())
+	s.clear()
+	return true
 }
 
 // resume finishes a request that an earlier process had read.
