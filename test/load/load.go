@@ -48,7 +48,7 @@ func Start(t node.T, command *exec.Cmd) *Job {
 	return job
 }
 
-// Progress waits until every actor has done another whole step, and returns the steps so far.
+// Progress waits until every actor has finished the step that it was in, and returns the steps so far.
 func (j *Job) Progress() int {
 	j.t.Helper()
 	_, _ = io.WriteString(j.input, "\n")

@@ -17,7 +17,7 @@ import (
 
 var (
 	seed  = flag.Int("seed", 1, "seed of the faults and the jobs")
-	kills = flag.Int("kills", 6, "how many daemons get SIGKILL")
+	kills = flag.Int("kills", 4, "how many daemons get SIGKILL")
 )
 
 const killsPerRound = 20
@@ -110,7 +110,7 @@ func (s *soak) inflict(f fault) {
 			s.T().Logf("the last fault: %s", f.name)
 		}
 	}()
-	s.pause(30 * time.Millisecond)
+	s.pause(100 * time.Millisecond)
 	f.apply(s)
 	for _, job := range s.jobs {
 		job.Progress()

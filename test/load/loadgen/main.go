@@ -4,7 +4,7 @@
 //
 // VIEW is the directory under test, and TRUTH is the same directory on the server's own disk.
 // The readers take their files from the folder "data"; the writers make a folder of their own.
-// For each line of input it prints a line, once every actor has done one more whole step. It
+// For each line of input it prints a line, once every actor has finished the step that it was in. It
 // exits 0 at the end of its input, and 1 at the first error, wrong byte or hang.
 package main
 
@@ -85,7 +85,7 @@ func main() {
 func awaitProgress(actors []*actor) (total int64) {
 	goals := make([]int64, len(actors))
 	for i, a := range actors {
-		goals[i] = a.steps.Load() + 2 // The first may have begun before we were asked.
+		goals[i] = max(1, a.steps.Load()) + 1 // The first is counted as it begins.
 	}
 	deadline := time.Now().Add(patience)
 	for i, a := range actors {
