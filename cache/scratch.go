@@ -52,8 +52,7 @@ func (c *Cache) Scratch(ballast int, size Size, resume bool) (*Scratch, error) {
 	return s, nil
 }
 
-// margin covers the file system's own blocks. An eighth of it is for those that show in the
-// job's files and folders, so that the whole size is there for data.
+// margin covers the file system's own blocks, which are not charged to the job.
 func (s *Scratch) margin() int64 { return 1<<20 + s.size/256 }
 
 func (s *Scratch) reserve() error {
@@ -123,7 +122,7 @@ var ErrScratchFull = fmt.Errorf("the scratch is full: %w", unix.ENOSPC)
 func (s *Scratch) Spend(bytes int64, write func() error) error {
 	c := s.cache
 	c.mu.Lock()
-	if bytes > 0 && bytes > s.size+s.margin()/8-s.used-s.pending {
+	if bytes > 0 && bytes > s.size-s.used-s.pending {
 		c.mu.Unlock()
 		return ErrScratchFull
 	}

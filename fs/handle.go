@@ -160,7 +160,7 @@ func (m *Mount) closeFile(n *node) {
 		m.after(f.content.Close)
 	}
 	if f.backing != 0 {
-		m.device.CloseBacking(f.backing)
+		m.after(func() { m.device.CloseBacking(f.backing) })
 	}
 	for owner := range f.locks {
 		m.closeLock(m.self(), n, owner)

@@ -94,10 +94,10 @@ func (m *Mount) read(r request, fh uint64, buf []byte, off int64) (int, error) {
 		var content *cache.Reader
 		var direct *origin.File
 		var size int64
-		var own, recheck bool
+		var own, recheck, lost bool
 		m.locked(func() {
 			h := m.handles[fh]
-			if n.file == nil {
+			if lost = h != nil && h.lostLock(); n.file == nil {
 				return
 			}
 			content, size, r.As = m.contentOf(n), n.attr.Size, n.file.as
@@ -114,6 +114,8 @@ func (m *Mount) read(r request, fh uint64, buf []byte, off int64) (int, error) {
 		})
 		if direct == nil {
 			return 0, syscall.EBADF
+		} else if lost {
+			return 0, syscall.EIO
 		}
 		if content == nil || tries > 1 {
 			return m.readDirect(r, direct, buf, off, recheck)

@@ -183,7 +183,7 @@ func (m *Mount) restoreLocks() {
 		var id, fh uint64
 		var owner lockOwner
 		if _, err := fmt.Sscanf(key, lockKeyFormat, &id, &owner.id, &owner.flock, &fh); err == nil && m.handles[fh] != nil {
-			m.handles[fh].node.file.addLock(owner, &lock{m.origin.AdoptLocks(fd), fh, key})
+			m.handles[fh].node.file.addLock(owner, &lock{file: m.origin.AdoptLocks(fd), handle: fh, key: key})
 			delete(m.config.Held, key)
 		}
 	}

@@ -16,10 +16,23 @@ const (
 	nameCost = page
 )
 
-// chargeScratch books a change in the 512-byte blocks of a node.
-func (m *Mount) chargeScratch(blocks int64) {
-	if m.config.Scratch != nil && blocks != 0 {
-		used := m.config.Scratch.Add(blocks * 512)
+// scratchCost is what a file takes of the promise. The blocks that map a file, and the root's
+// first, are left out, so that the whole size is there for data.
+func (m *Mount) scratchCost(n *node, attr origin.Attr) int64 {
+	taken, size := attr.Blocks*512, (attr.Size+page-1)/page*page
+	switch {
+	case n == m.root:
+		return max(0, taken-page)
+	case taken-size <= size/256+2*page:
+		return min(taken, size)
+	}
+	return taken
+}
+
+// chargeScratch books a change in a node's attributes.
+func (m *Mount) chargeScratch(n *node, attr origin.Attr) {
+	if m.config.Scratch != nil {
+		used := m.config.Scratch.Add(m.scratchCost(n, attr) - m.scratchCost(n, n.attr))
 		m.counts.scratchPeak.Store(max(m.counts.scratchPeak.Load(), used))
 	}
 }
@@ -27,7 +40,7 @@ func (m *Mount) chargeScratch(blocks int64) {
 // freeScratch books that a node's blocks are free, if it has neither name nor handle.
 func (m *Mount) freeScratch(n *node) {
 	if m.config.Scratch != nil && n.is(unlinked) && n.file == nil {
-		m.chargeScratch(-n.attr.Blocks)
+		m.chargeScratch(n, origin.Attr{})
 		n.attr.Blocks = 0
 		m.recordNode(n)
 		m.balanceScratch()
@@ -68,7 +81,7 @@ func (m *Mount) grow(c caller, h *handle, off, size int64, work func() error) er
 	m.locked(func() { attr = n.attr })
 	end := (off + size + page - 1) / page * page
 	// It needs no more than the range, nor than the file lacks of having no holes.
-	need := max(0, min(end-off/page*page, max(end, attr.Size)-attr.Blocks*512, size+2*page))
+	need := max(0, min(end-off/page*page, max(end, attr.Size)-m.scratchCost(n, attr)))
 	if size == 0 {
 		need = 0
 	}

@@ -96,7 +96,7 @@ func (m *Mount) setAttr(n *node, attr origin.Attr) {
 	if attr.Nlink > 1 && !attr.IsDir() {
 		m.hardLinks[idOf(attr)] = n
 	}
-	m.chargeScratch(attr.Blocks - n.attr.Blocks)
+	m.chargeScratch(n, attr)
 	n.attr = attr
 }
 

@@ -21,6 +21,10 @@ func (m *Mount) writer(r *request, fh uint64) (h *handle, err error) {
 			err = f.save.failure
 			return
 		}
+		if h.lostLock() {
+			err = syscall.EIO
+			return
+		}
 		m.touch(h.node)
 		if !f.written {
 			f.written = true
@@ -73,6 +77,11 @@ func (h handler) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32
 			})
 		}
 		h.counts.written.Add(int64(n))
+		h.locked(func() {
+			if w.lostLock() { // The write has waited for the remount.
+				err = syscall.EIO
+			}
+		})
 		if err != nil {
 			off, n = 0, 0
 		}
