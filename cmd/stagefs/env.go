@@ -21,15 +21,13 @@ func newEnvCommand() *cobra.Command {
 lists of Apptainer and Singularity. For a job that had no prolog STAGEFS_ROOT is empty, so
 "$STAGEFS_ROOT/path/of/origin" still leads to the data.
 
-The lines are quoted for a shell. Slurm's TaskProlog takes them unquoted: that form comes
-with --task-prolog, and by itself when Slurm runs the command as that hook.`,
+The lines are quoted for a shell. Slurm's TaskProlog takes them unquoted, which
+--task-prolog gives.`,
 		Example: `  eval "$(stagefs env)"
   stagefs env --task-prolog`,
 		Args: argumentCount(0, 0),
 		Run: func(cmd *cobra.Command, _ []string) {
-			if !cmd.Flags().Changed("task-prolog") {
-				taskProlog = os.Getenv("SLURM_SCRIPT_CONTEXT") == "prolog_task"
-			}
+			// SLURM_SCRIPT_CONTEXT cannot choose the form: Slurm leaves it set in the task, whose shell would read bare lines.
 			lines, warnings := hooks.Env(job.Complete(os.Getenv), taskProlog, os.Getenv)
 			warn(cmd, warnings...)
 			for _, line := range lines {

@@ -30,14 +30,10 @@ func TestAPrefetchFannedOutWithSrunWarmsBothNodes(t *testing.T) {
 	onCluster(t, withHooks, func(c *cluster) {
 		want := sum(c.Put("train/shard", 16*node.MiB))
 		c.Settle()
-		var job *batch
-		fetched := c.Fetched(func() {
-			job = c.submit(node.User, `srun --ntasks-per-node=1 stagefs prefetch "$STAGEFS_ROOT$1/train"; pause
-				srun sh -ec 'cp "$STAGEFS_ROOT$0/train/shard" "$TMPDIR"; sha256sum "$TMPDIR/shard"' "$1"`, "--nodes=2").await("paused")
-		})
-		if fetched < 2*16*node.MiB {
-			t.Errorf("two nodes fetched %d bytes", fetched)
-		}
+		job := c.submit(node.User, `srun --ntasks-per-node=1 stagefs prefetch "$STAGEFS_ROOT$1/train"
+			srun stagefs status --json "$STAGEFS_ROOT$1/train"; pause
+			srun sh -ec 'cp "$STAGEFS_ROOT$0/train/shard" "$TMPDIR"; sha256sum "$TMPDIR/shard"' "$1"`, "--nodes=2").await("paused")
+		c.expect(job.output(), fmt.Sprint(`"cached_bytes": `, 16*node.MiB), 2)
 		if again := c.Fetched(func() { c.expect(job.resume().ends("COMPLETED"), want+"  /run/stagefs/"+job.id+"/.scratch/shard", 2) }); again != 0 {
 			t.Errorf("%d bytes were fetched after the prefetch", again)
 		}
@@ -163,11 +159,12 @@ func TestContainersReadThroughBindsAndThroughFusemount(t *testing.T) {
 	})
 }
 
-func TestEnvIsUnquotedAsATaskPrologAndQuotedInTheTask(t *testing.T) {
-	onCluster(t, withoutHooks, func(c *cluster) {
-		output := c.submit(node.User, `printf '#!/bin/sh\nstagefs env | sed "s/^/print hook: /"\n' >out/hook; chmod +x out/hook
-			srun --task-prolog=out/hook sh -c 'echo "task: $(stagefs env)"'`).ends("COMPLETED")
-		c.expect(output, "hook: export STAGEFS_ROOT=\n", 1)
-		c.expect(output, "task: export STAGEFS_ROOT=''\n", 1)
+func TestOddTextInABindListSurvivesTheTaskPrologAndAShellsEval(t *testing.T) {
+	onCluster(t, withHooks, func(c *cluster) {
+		const theirs = `/opt/it's $(echo run) "x"`
+		c.Must(os.Setenv("APPTAINER_BINDPATH", theirs))
+		output := c.submit(node.User, `srun sh -ec 'printenv APPTAINER_BINDPATH; eval "$(stagefs env)"; printenv APPTAINER_BINDPATH'`).ends("COMPLETED")
+		root := "/run/stagefs/1"
+		c.expect(output, strings.Join([]string{theirs, root, root + c.Origin + ":" + c.Origin, root + "/.scratch\n"}, ","), 2)
 	})
 }

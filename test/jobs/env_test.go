@@ -26,9 +26,8 @@ func TestEnvQuotesForAShellAndNotForTaskProlog(t *testing.T) {
 		equal(n, "in a shell", output, "data\n"+strings.Repeat(root+"/.scratch\n", 2)+strings.Repeat(binds+"\n", 2))
 		mentions(n, n.Stagefs("env", "--task-prolog").Stdout, "export APPTAINER_BINDPATH="+binds+"\n")
 
-		n.Must(os.Setenv("SLURM_SCRIPT_CONTEXT", "prolog_task"))
 		n.Must(os.Setenv("APPTAINER_BINDPATH", "/opt\nexport INJECTED=1"))
-		result := n.Stagefs("env")
+		result := n.Stagefs("env", "--task-prolog")
 		equal(n, "injected lines", strings.Count(result.Stdout, "INJECTED"), 0)
 		mentions(n, result.Stdout, "export TMPDIR="+root+"/.scratch\n")
 	})

@@ -143,7 +143,7 @@ func TestJobIDsAndUserNamesStayText(t *testing.T) {
 		for _, id := range []string{"", ".", "..", "../stagefs/7", "7/", "/", "a b", "8\nexport X=y", "$(touch x)", strings.Repeat("9", 300)} {
 			mentions(n, hook(n, "prolog", id, node.User, n.Origin), "job")
 			mentions(n, hook(n, "epilog", id, node.User), "job")
-			equal(n, "env", n.Stagefs("env", "--job="+id).Stdout, "export STAGEFS_ROOT=''\n")
+			equal(n, "env", n.Stagefs("env", "--job="+id).Stdout, "export STAGEFS_ROOT=\n")
 		}
 		equal(n, "jobs", strings.Join(n.List("/run/stagefs"), " "), "7")
 		for _, user := range []string{"-G", "--help", "bin; id", "+0", " 0", "4294967295", "4294967296", "-1"} {

@@ -37,7 +37,7 @@ func Env(job Job, taskProlog bool, getenv func(string) string) (lines, warnings 
 	}
 	for _, v := range variables {
 		switch {
-		case !taskProlog:
+		case !taskProlog && v.Value != "":
 			lines = append(lines, "export "+v.Name+"="+layout.Quote(v.Value))
 		case strings.Contains(v.Value, "\n"):
 			warnings = append(warnings, v.Name+" is left as it is: a TaskProlog cannot set a value of several lines")
