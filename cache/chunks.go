@@ -1,6 +1,11 @@
 package cache
 
-import "math/bits"
+import (
+	"iter"
+	"maps"
+	"math/bits"
+	"slices"
+)
 
 // ChunkSize is the unit in which files are fetched and charged.
 const ChunkSize = 1 << 20
@@ -23,16 +28,15 @@ func (s *chunkSet) addWord(index int64, word uint64) {
 	s.words[index] |= word
 }
 
-// first is the lowest chunk in the set, or -1. A nil set has every chunk.
-func (s *chunkSet) first() int64 {
-	if s == nil {
-		return 0
-	}
-	first := int64(-1)
-	for index, word := range s.words {
-		if chunk := index*64 + int64(bits.TrailingZeros64(word)); word != 0 && (first < 0 || chunk < first) {
-			first = chunk
+// all yields the chunks in order.
+func (s *chunkSet) all() iter.Seq[int64] {
+	return func(yield func(int64) bool) {
+		for _, index := range slices.Sorted(maps.Keys(s.words)) {
+			for word := s.words[index]; word != 0; word &= word - 1 {
+				if !yield(index*64 + int64(bits.TrailingZeros64(word))) {
+					return
+				}
+			}
 		}
 	}
-	return first
 }

@@ -3,9 +3,7 @@ package cache
 import (
 	"cmp"
 	"errors"
-	"maps"
 	"os"
-	"slices"
 	"strconv"
 
 	"golang.org/x/sys/unix"
@@ -193,16 +191,11 @@ func namesIn(dir int, name string) []string {
 // punchAbsent frees every range of a partial entry that is not a present chunk.
 func punchAbsent(fd int, e *entry) error {
 	gap := int64(0)
-	for _, index := range slices.Sorted(maps.Keys(e.partial.words)) {
-		for chunk := index * 64; chunk < (index+1)*64; chunk++ {
-			if !e.partial.has(chunk) {
-				continue
-			}
-			if gap < chunk {
-				_ = punch(fd, e, gap, chunk)
-			}
-			gap = chunk + 1
+	for chunk := range e.partial.all() {
+		if gap < chunk {
+			_ = punch(fd, e, gap, chunk)
 		}
+		gap = chunk + 1
 	}
 	// Truncating also frees what was allocated past the end.
 	return unix.Ftruncate(fd, min(gap*ChunkSize, e.version.Size))

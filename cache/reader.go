@@ -185,29 +185,6 @@ func (r *Reader) Whole(take func(fd int) bool) bool {
 	})
 }
 
-// Sample returns the first cached bytes and their offset, or nothing. It does not use the source.
-func (r *Reader) Sample() (data []byte, off int64) {
-	c := r.user.cache
-	it, u := r.enter()
-	first := int64(-1)
-	if it != nil {
-		first = it.Value.partial.first()
-	}
-	c.mu.Unlock()
-	if it == nil {
-		return nil, 0
-	}
-	defer c.release(it)
-	if first < 0 {
-		return nil, 0
-	}
-	data = make([]byte, min(64<<10, it.Value.chunkLength(first)))
-	if !c.readCopy(it, u, data, first*ChunkSize) {
-		return nil, 0
-	}
-	return data, first * ChunkSize
-}
-
 // ReadAt fills dest, which must lie within the version. The only errors are the source's and
 // those of giveUp, which is polled while waiting.
 func (r *Reader) ReadAt(dest []byte, off int64, giveUp func() error) error {

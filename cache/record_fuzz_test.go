@@ -3,6 +3,7 @@ package cache
 import (
 	"hash/crc32"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -29,7 +30,7 @@ func FuzzARecordIsRefusedOrDescribesAPossibleCopy(f *testing.F) {
 		if present := e.present(); present <= 0 || present > r.version.Size || r.partial != nil && present == r.version.Size {
 			t.Errorf("%+v has %d bytes present", r, present)
 		}
-		if !strings.HasPrefix(r.path, "/") || r.partial.first() >= e.chunks() {
+		if !strings.HasPrefix(r.path, "/") || r.partial != nil && slices.Max(slices.Collect(r.partial.all())) >= e.chunks() {
 			t.Errorf("%+v is accepted", r)
 		}
 		if again, err := decodeRecord(r.encode()); err != nil || !reflect.DeepEqual(again, r) {

@@ -42,6 +42,9 @@ type file struct {
 	written bool          // by one of the present writers
 	dropper *handle       // its open dropped the stale pages
 
+	comparing bool        // a call is deciding whether to follow a change
+	refused   origin.Attr // the last version that it decided against
+
 	backing     int32  // the passthrough id that all its handles share, or zero
 	backingFile uint64 // that copy's inode number
 

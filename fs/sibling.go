@@ -56,7 +56,11 @@ func (m *Mount) removeSibling(as *origin.Identity, at link) {
 			return m.at(c, at, func(path string) error { return m.origin.Remove(c.Caller, path, 0) })
 		}
 		err := remove()
-		for errors.Is(err, syscall.EIO) && m.origin.Down() != nil && m.giveUp(c)() == nil { // --timeout ran out.
+		// EIO may mean that --timeout ran out, in an outage that goes on or has only just ended.
+		for tries := 0; errors.Is(err, syscall.EIO) && tries < 2 && m.giveUp(c)() == nil; tries++ {
+			if m.origin.Down() != nil {
+				tries = 0
+			}
 			err = remove()
 		}
 		if err == nil || missing(err) {

@@ -1,7 +1,6 @@
 package fs
 
 import (
-	"bytes"
 	"time"
 
 	"stagefs/cache"
@@ -145,42 +144,4 @@ func (m *Mount) outdate(n *node) {
 		m.retire(n)
 		m.background(func() { m.device.DropName(at.parent.id, at.name) })
 	}
-}
-
-// follow decides what becomes of an open file that has changed in place elsewhere. If what we
-// have of it is still there, it has only grown or had its attributes changed, and its handles
-// go on with the new version. Otherwise they keep the old one, for as far as that is cached.
-func (m *Mount) follow(c caller, n *node, attr origin.Attr, start instant) (followed bool, err error) {
-	var content *cache.Reader
-	var source *origin.File
-	var old origin.Attr
-	m.locked(func() {
-		if followed = m.learn(n, attr, start); !followed && n.attr.SameFile(attr) && n.file != nil && n.file.backing == 0 {
-			content, source, old = n.file.content, m.sourceOf(n), n.attr
-		}
-	})
-	if followed {
-		return true, nil
-	}
-	// A whole copy is of more use than a file that has been removed.
-	if content != nil && (attr.Nlink > 0 || !content.Complete()) {
-		sample, off := content.Sample()
-		if followed = sample == nil; !followed && attr.Size >= old.Size {
-			data, err := source.Read(c.Caller, off, len(sample), origin.Unchecked)
-			if err != nil {
-				return false, err
-			}
-			followed = bytes.Equal(data.Bytes, sample)
-			data.Free()
-		}
-	}
-	m.locked(func() {
-		if !followed {
-			m.outdate(n)
-		} else if n.attr.SameVersion(old) {
-			m.accept(n, attr, start)
-			m.background(func() { m.device.DropPages(n.id, 0) })
-		}
-	})
-	return followed, nil
 }
