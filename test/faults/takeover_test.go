@@ -104,6 +104,20 @@ func TestPassthroughHandlesCarryOnAndTheirFileOpensAgain(t *testing.T) {
 	})
 }
 
+// A new daemon frees the chunks that the index does not know, and the kernel may be reading those.
+func TestAPassthroughHandleOutlivesAnIndexThatKnowsOnlyAPartOfItsFile(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		data := n.Put("shard", 5*node.MiB)
+		n.Mount().Sh(n.Mnt, "head -c 1 shard")
+		stop(n)
+		warm(n.Mount(), "shard")
+		n.Eventually("no file is open", func() bool { return n.MountStatus().OpenFiles == 0 })
+		file := n.Open(n.Path("shard"), os.O_RDONLY)
+		load.ReplaceDaemon(n, unix.SIGKILL)
+		expectContent(n, file, data)
+	})
+}
+
 func TestWritersAndSharedMappingsCarryOn(t *testing.T) {
 	acrossTakeovers(t, func(n *node.Node, replace func()) {
 		n.PutBytes("mapped", []byte("....."))

@@ -3,6 +3,7 @@
 package vm
 
 import (
+	"encoding/json"
 	"fmt"
 	"syscall"
 	"testing"
@@ -15,7 +16,12 @@ import (
 func (g *guest) stopServer() (start func()) {
 	g.sh(root, "rpc.nfsd 0")
 	start = func() { g.sh(root, "rpc.nfsd 8") }
-	g.Cleanup(start)
+	g.Cleanup(func() {
+		if g.Failed() {
+			g.diagnose() // While it still hangs.
+		}
+		start()
+	})
 	return start
 }
 
@@ -28,7 +34,11 @@ func (g *guest) replaceDaemon(signal syscall.Signal) {
 	g.Helper()
 	old := g.status().Daemon.PID
 	g.must(syscall.Kill(old, signal))
-	g.eventually("another daemon serves", func() bool { return g.status().Daemon.PID != old })
+	g.eventually("another daemon serves", func() bool {
+		var status control.Status
+		output, _ := g.try(owner, "stagefs status --json")
+		return json.Unmarshal([]byte(output), &status) == nil && len(status.Mounts) > 0 && status.Daemon.PID != old
+	})
 }
 
 func TestCachedFilesAreServedWhileTheServerIsDown(t *testing.T) {

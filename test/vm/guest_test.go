@@ -58,11 +58,19 @@ func (g *guest) mountNFS() { g.sh(root, "mount.nfs %s %s -o %s", g.source, g.nfs
 // cleanUp also shows that nothing keeps the NFS mount busy once stagefs has gone.
 func (g *guest) cleanUp() {
 	if g.Failed() {
-		log, _ := os.ReadFile(g.cache + "/stagefs.log")
-		g.Logf("the daemon's log:\n%s", log)
+		g.diagnose()
 	}
 	g.sh(owner, "stagefs unmount $MOUNT")
 	g.eventually("NFS can be unmounted", func() bool { return syscall.Unmount(g.nfs, 0) == nil })
+}
+
+// diagnose shows the log, and where in the kernel the threads of stagefs are waiting.
+func (g *guest) diagnose() {
+	output, _ := g.try(root, `cat $STAGEFS_CACHE_DIR/stagefs.log; for pid in $(pidof stagefs); do
+		echo "process $pid: $(head -c 15 /proc/$pid/cmdline | tr '\0' ' ')"
+		for thread in /proc/$pid/task/*; do echo $(sed 's/.* //; s/+.*//' $thread/stack); done | sort | uniq -c
+	done`)
+	g.Log(output)
 }
 
 func (g *guest) command(uid uint32, words ...string) *exec.Cmd {
@@ -135,10 +143,7 @@ func (g *guest) startJob(flags ...string) *load.Job {
 
 func (g *guest) status() (status control.Status) {
 	g.Helper()
-	g.eventually("status answers", func() bool {
-		output, err := g.command(owner, "stagefs", "status", "--json").Output()
-		return err == nil && json.Unmarshal(output, &status) == nil && len(status.Mounts) > 0
-	})
+	g.must(json.Unmarshal([]byte(g.sh(owner, "stagefs status --json")), &status))
 	return status
 }
 
