@@ -163,7 +163,11 @@ func TestWhatACrashLeftUnindexedIsFreed(t *testing.T) {
 	}
 	c.Save()
 	c.upkeep.Lock() // No more saves: the directory is now as a kill would leave it.
-	readAll(t, user, "/o/part", source)
+	for _, chunk := range []int64{1, 2, 6} {
+		if err := r.ReadAt(make([]byte, 10), chunk*ChunkSize, patient); err != nil {
+			t.Error(err)
+		}
+	}
 	readAll(t, user, "/o/other", newSource(2, 4*ChunkSize))
 	for _, name := range []string{"data", "index"} {
 		if err := os.Rename(filepath.Join(dir, name), filepath.Join(crashed, name)); err != nil {

@@ -245,7 +245,7 @@ func readFull(fd int, dest []byte, off int64) error {
 // mapping outlives its handle and keeps its blocks; a write lease is refused while it lasts.
 // The caller holds mu.
 func (c *Cache) isMapped(e *entry) bool {
-	if e.partial != nil || e.version.Size < WholeSize || c.dir == nil || os.Geteuid() != 0 {
+	if e.version.Size < WholeSize || c.dir == nil || os.Geteuid() != 0 {
 		return false
 	}
 	fd, err := unix.Openat(c.dir.N, fileName(e.id), unix.O_RDONLY|unix.O_CLOEXEC|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)

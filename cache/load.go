@@ -159,11 +159,29 @@ func (c *Cache) reconcile(dir int) {
 	c.lingering = append(c.lingering, strays...)
 	c.mu.Unlock()
 	for _, it := range partial {
-		if err := c.modify(it, func(fd int) error { return punchAbsent(fd, &it.Value) }, nil); err != nil {
-			c.condemn(it, err)
+		if !c.dropIfGivenOut(dir, it) {
+			if err := c.modify(it, func(fd int) error { return punchAbsent(fd, &it.Value) }, nil); err != nil {
+				c.condemn(it, err)
+			}
 		}
 		c.release(it)
 	}
+}
+
+// dropIfGivenOut unlists an entry that the index has as partial, if its file may have been
+// completed since and be in use for passthrough. That file must not be changed, only removed.
+func (c *Cache) dropIfGivenOut(dir int, it *item) bool {
+	var st unix.Stat_t
+	e := &it.Value
+	_ = unix.Fstatat(dir, fileName(e.id), &st, unix.AT_SYMLINK_NOFOLLOW)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	// Either sign will do: leases can be turned off, and a disk that compresses shows fewer blocks.
+	givenOut := e.version.Size >= WholeSize && st.Size == e.version.Size && (st.Blocks*512 >= st.Size && os.Geteuid() == 0 || c.isMapped(e))
+	if givenOut {
+		c.unlist(it)
+	}
+	return givenOut
 }
 
 // stray books a file that the index does not know, until it can be removed.
