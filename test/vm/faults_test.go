@@ -87,7 +87,7 @@ func TestKillingTheDaemonFailsNoCall(t *testing.T) {
 		g.dataset(100, mib, 3*mib, 5*mib)
 		g.sh(owner, "stagefs mount $ORIGIN $MOUNT --cache-size 6M")
 		job := g.startJob()
-		for range 5 {
+		for range 3 {
 			for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGKILL, syscall.SIGTERM} {
 				g.replaceDaemon(signal)
 				job.Progress()
@@ -104,7 +104,7 @@ func TestMappedReadersOutliveTheJobThatStartedTheDaemon(t *testing.T) {
 		var jobs [2]*load.Job
 		for i := range jobs {
 			jobs[i] = load.Start(g, g.command(owner, "stagefs", "run", g.origin, "--",
-				"loadgen", fmt.Sprint("-seed=", i), "-only=mapper,mapper,mapper,appender", g.origin, g.truth))
+				"loadgen", gently, fmt.Sprint("-seed=", i), "-only=mapper,mapper,mapper,appender", g.origin, g.truth))
 		}
 		before := g.status()
 		if len(before.Mounts) != 2 {

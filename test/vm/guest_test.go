@@ -28,6 +28,9 @@ const (
 
 const mib = 1 << 20
 
+// gently keeps a job's busy actors from starving the others of the one emulated processor.
+const gently = "-rest=200ms"
+
 // A guest has one folder on the server (truth), the same through NFS (origin), and through
 // stagefs (mount). Its scripts find the three in variables of those names, in capitals.
 type guest struct {
@@ -66,11 +69,17 @@ func (g *guest) cleanUp() {
 
 // diagnose shows the log, and where in the kernel the threads of stagefs are waiting.
 func (g *guest) diagnose() {
-	output, _ := g.try(root, `cat $STAGEFS_CACHE_DIR/stagefs.log; for pid in $(pidof stagefs); do
-		echo "process $pid: $(head -c 15 /proc/$pid/cmdline | tr '\0' ' ')"
-		for thread in /proc/$pid/task/*; do echo $(sed 's/.* //; s/+.*//' $thread/stack); done | sort | uniq -c
-	done`)
-	g.Log(output)
+	log, _ := os.ReadFile(g.cache + "/stagefs.log")
+	status, _ := g.try(owner, "stagefs status")
+	waits := map[string]int{}
+	threads, _ := filepath.Glob("/proc/[0-9]*/task/*")
+	for _, thread := range threads {
+		if name, _ := os.ReadFile(thread + "/comm"); string(name) == "stagefs\n" {
+			place, _ := os.ReadFile(thread + "/wchan") // Reading its stack would wait for an exec that hangs.
+			waits[strings.Split(thread, "/")[2]+" "+string(place)]++
+		}
+	}
+	g.Logf("%s\n%s\nthreads by process and wait: %v", log, status, waits)
 }
 
 func (g *guest) command(uid uint32, words ...string) *exec.Cmd {
@@ -138,7 +147,7 @@ func (g *guest) checkDataset() {
 
 func (g *guest) startJob(flags ...string) *load.Job {
 	g.Helper()
-	return load.Start(g, g.command(owner, append(append([]string{"loadgen"}, flags...), g.mount, g.truth)...))
+	return load.Start(g, g.command(owner, append(append([]string{"loadgen", gently}, flags...), g.mount, g.truth)...))
 }
 
 func (g *guest) status() (status control.Status) {

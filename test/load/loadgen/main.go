@@ -1,6 +1,6 @@
 // Command loadgen is a job that checks every answer it gets.
 //
-//	loadgen [-seed N] [-only ACTOR,...] VIEW TRUTH
+//	loadgen [-seed N] [-rest TIME] [-only ACTOR,...] VIEW TRUTH
 //
 // VIEW is the directory under test, and TRUTH is the same directory on the server's own disk.
 // The readers take their files from the folder "data"; the writers make a folder of their own.
@@ -24,10 +24,9 @@ import (
 	"time"
 )
 
-const (
-	patience = 90 * time.Second
-	rest     = 2 * time.Millisecond
-)
+const patience = 90 * time.Second
+
+var rest time.Duration
 
 // An actor works until next says to stop. It reports trouble through must and expect.
 type actor struct {
@@ -49,9 +48,10 @@ func main() {
 	log.SetFlags(log.Lmicroseconds)
 	seed := flag.Uint64("seed", 1, "seed of the actors' choices")
 	only := flag.String("only", strings.Join(slices.Sorted(maps.Keys(roles)), ","), "the actors to run")
+	flag.DurationVar(&rest, "rest", 2*time.Millisecond, "each actor's pause between steps")
 	flag.Parse()
 	if flag.NArg() != 2 {
-		log.Fatal("usage: loadgen [-seed N] [-only ACTOR,...] VIEW TRUTH")
+		log.Fatal("usage: loadgen [-seed N] [-rest TIME] [-only ACTOR,...] VIEW TRUTH")
 	}
 	// All paths are relative, so that the working directory has to outlive every fault too.
 	if err := os.Chdir(flag.Arg(0)); err != nil {
