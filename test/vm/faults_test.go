@@ -3,7 +3,6 @@
 package vm
 
 import (
-	"encoding/json"
 	"fmt"
 	"syscall"
 	"testing"
@@ -34,11 +33,7 @@ func (g *guest) replaceDaemon(signal syscall.Signal) {
 	g.Helper()
 	old := g.status().Daemon.PID
 	g.must(syscall.Kill(old, signal))
-	g.eventually("another daemon serves", func() bool {
-		var status control.Status
-		output, _ := g.try(owner, "stagefs status --json")
-		return json.Unmarshal([]byte(output), &status) == nil && len(status.Mounts) > 0 && status.Daemon.PID != old
-	})
+	g.eventually("another daemon serves", func() bool { return g.status().Daemon.PID != old })
 }
 
 func TestCachedFilesAreServedWhileTheServerIsDown(t *testing.T) {

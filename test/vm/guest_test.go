@@ -152,7 +152,10 @@ func (g *guest) startJob(flags ...string) *load.Job {
 
 func (g *guest) status() (status control.Status) {
 	g.Helper()
-	g.must(json.Unmarshal([]byte(g.sh(owner, "stagefs status --json")), &status))
+	g.eventually("status lists a mount", func() bool {
+		output, err := g.command(owner, "stagefs", "status", "--json").Output()
+		return err == nil && json.Unmarshal(output, &status) == nil && len(status.Mounts) > 0
+	})
 	return status
 }
 
