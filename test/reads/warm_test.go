@@ -91,7 +91,7 @@ func TestEightReadersFetchAFileOnce(t *testing.T) {
 			})
 		})
 		if fetched > size*11/10 {
-			t.Errorf("fetched %d bytes of %d", fetched, size)
+			t.Errorf("the origin sent %d bytes of %d, and the daemon asked for %d", fetched, size, n.MountStatus().FetchedBytes)
 		}
 	})
 }
