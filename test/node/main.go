@@ -103,7 +103,9 @@ func testArguments(name string) []string {
 	for i, level := range levels {
 		levels[i] = "^" + regexp.QuoteMeta(level) + "$"
 	}
-	if asked := strings.Split(flag.Lookup("test.run").Value.String(), "/"); len(asked) > len(levels) {
+	// A pattern may pick among the subtests inside the sandbox. An alternative in it would pick other tests too.
+	pattern := flag.Lookup("test.run").Value.String()
+	if asked := strings.Split(pattern, "/"); len(asked) > len(levels) && !strings.Contains(pattern, "|") {
 		levels = append(levels, asked[len(levels):]...)
 	}
 	args := []string{"-test.v", "-test.run=" + strings.Join(levels, "/")}
