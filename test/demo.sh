@@ -45,6 +45,9 @@ echo "Reading 128 MiB from a simulated origin (1 ms a call, 50 MB/s a stream, 20
 pass "without stagefs" "$dir/origin"
 stagefs mount "$dir/origin" "$dir/mnt" --read-only --cache-dir "$dir/cache" --cache-size 256M
 pass "through stagefs, cold" "$dir/mnt"
+for shard in "$dir"/mnt/*; do # Empty the kernel's pages, so that the next pass reads the cache.
+	dd if="$shard" iflag=nocache count=0 status=none
+done
 pass "through stagefs, warm" "$dir/mnt"
 echo
 stagefs status "$dir/mnt"

@@ -73,6 +73,9 @@ func TestShellScriptsBehaveAsInAPlainFolder(t *testing.T) {
 		for name, script := range scripts {
 			t.Run(name, func(t *testing.T) {
 				n := n.With(t)
+				if name == "acls" {
+					n.NeedRoot("ACLs, which the kernel refuses on a user namespace's mount")
+				}
 				script = `mkdir $1; cd $1; (` + script + `); ` + tree
 				if got, want := n.Sh(n.Mnt, script, name), n.Sh(plain, script, name); got != want {
 					t.Errorf("on the mount:\n%sin a plain folder:\n%s", got, want)
@@ -82,6 +85,16 @@ func TestShellScriptsBehaveAsInAPlainFolder(t *testing.T) {
 		n.Unmount()
 		if got, want := n.Sh(n.Backing, tree), n.Sh(plain, tree); got != want {
 			t.Errorf("the origin holds\n%sand the plain folder\n%s", got, want)
+		}
+	})
+}
+
+func TestACLsCannotBeSetInRunsUserNamespace(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		n.Need("setfacl")
+		result := n.As(node.User).Try("stagefs", "run", n.Origin, "--", "setfacl", "-d", "-m", "o::r", n.Origin)
+		if !strings.Contains(result.Stderr, "Operation not supported") {
+			t.Errorf("setfacl ended with %+v", result)
 		}
 	})
 }
