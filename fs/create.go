@@ -22,9 +22,9 @@ func (m *Mount) openWriter(r request, flags uint32, out *fuse.OpenOut) error {
 	}
 	if !last && truncating && m.busyOutsideSave(n) {
 		// The save gets a node of its own, and these handles keep the file that they have.
-		m.secure(r.caller, n)
 		var err error
 		m.locked(func() { err = m.refuse(r) })
+		m.secure(r.caller, n)
 		return err
 	}
 	return m.holding(r.caller, n, func() (err error) {

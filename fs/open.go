@@ -103,12 +103,14 @@ func (m *Mount) admit(r request, opened origin.Opened, err error, start instant,
 // right. It opens nothing if a whole copy can be trusted, or has to be.
 func (m *Mount) validate(c caller, n *node) (opened origin.Opened, err error) {
 	<-m.config.Cache.Ready()
-	var cached, trusted bool
+	var cached, trusted, filling bool
+	var known origin.Attr
 	var unnamed *origin.File
 	m.locked(func() {
 		cached = m.hasCopy(n, c.uid)
 		trusted = cached && m.fresh(n) && n.is(named)
-		if n.is(unlinked) { // It is opened through /proc.
+		filling = !cached && n.reader == c.uid+1 && n.is(named) && n.file != nil && n.file.content != nil && n.file.opened() != nil
+		if known = n.attr; n.is(unlinked) { // It is opened through /proc.
 			unnamed = n.file.opened()
 		}
 	})
@@ -120,6 +122,10 @@ func (m *Mount) validate(c caller, n *node) (opened origin.Opened, err error) {
 		return m.origin.Open(c.Caller, origin.Target{File: unnamed}, unix.O_RDONLY, origin.Mode{})
 	}
 	err = m.on(c, n, func(path string) (err error) {
+		// On some origins an open would throw away what the fetches in progress have just received.
+		if filling && m.origin.StillIs(c.Caller, path, known) {
+			return nil
+		}
 		opened, err = m.origin.Open(c.Caller, origin.Target{Path: path}, unix.O_RDONLY, origin.Mode{})
 		return err
 	})
@@ -142,6 +148,10 @@ func (m *Mount) hasCopy(n *node, uid uint32) bool {
 func (m *Mount) learnAtOpen(c caller, n *node, attr origin.Attr, start instant) bool {
 	old := n.attr
 	if !m.learn(n, attr, start) || !n.attr.SameFile(attr) {
+		return false
+	}
+	// Newer news is of another version, or even of another file with the same inode number.
+	if !n.attr.SameVersion(attr) && !n.is(changed) && (n.file == nil || len(n.file.writers) == 0) {
 		return false
 	}
 	if !old.SameVersion(n.attr) {

@@ -118,7 +118,11 @@ func (m *Mount) read(r request, fh uint64, buf []byte, off int64) (int, error) {
 			return 0, syscall.EIO
 		}
 		if content == nil || tries > 1 {
-			return m.readDirect(r, direct, buf, off, recheck)
+			got, err := m.readDirect(r, direct, buf, off, recheck)
+			if missing(err) && !own && m.sourceChanged(n, direct) {
+				continue
+			}
+			return got, err
 		}
 		part := buf[:max(0, min(int64(len(buf)), size-off))]
 		if len(part) >= spliceFrom && content.Send(off, len(part), func(fd int) bool {
@@ -138,6 +142,7 @@ func (m *Mount) read(r request, fh uint64, buf []byte, off int64) (int, error) {
 			m.device.DropAttr(n.id)
 		case own && (missing(err) || errors.Is(err, syscall.EACCES)):
 			return m.readDirect(r, direct, buf, off, false)
+		case missing(err) && !own && m.sourceChanged(n, direct):
 		case missing(err):
 			m.locked(func() { m.outdate(n) })
 			return 0, origin.ErrChanged
@@ -145,6 +150,12 @@ func (m *Mount) read(r request, fh uint64, buf []byte, off int64) (int, error) {
 			return len(part), err
 		}
 	}
+}
+
+// sourceChanged reports whether a save through the mount has given an open node another file.
+func (m *Mount) sourceChanged(n *node, old *origin.File) (changed bool) {
+	m.locked(func() { changed = n.file != nil && n.file.source != old })
+	return changed
 }
 
 // readDirect reads a file that is being written, or has only just been.

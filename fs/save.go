@@ -208,6 +208,7 @@ func (m *Mount) failSave(c caller, n *node, errno syscall.Errno, cause string) {
 
 // discard ends a save, so that its name leads to the old file again. Its handles get errno.
 func (m *Mount) discard(c caller, n *node, errno syscall.Errno, cause string) {
+	m.secure(c.impatient(true), n)
 	name := m.describe(n)
 	var s *save
 	var at link

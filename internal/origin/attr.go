@@ -50,17 +50,15 @@ func statAt(dir int, name string) (Attr, error) {
 	}, nil
 }
 
-// statAfterRead does not ask for the access time, since the read has made the client doubt that.
-func statAfterRead(fd int, atServer bool) (Attr, error) {
+// statx does not ask for the access time, since any read makes the client doubt that.
+func statx(fd int, atServer bool) (Attr, error) {
 	const mask = unix.STATX_BASIC_STATS &^ unix.STATX_ATIME
 	flags := unix.AT_EMPTY_PATH
 	if atServer {
 		flags |= unix.AT_STATX_FORCE_SYNC
 	}
 	var st unix.Statx_t
-	if err := unix.Statx(fd, "", flags, mask, &st); errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EPERM) {
-		return fstat(fd)
-	} else if err != nil {
+	if err := unix.Statx(fd, "", flags, mask, &st); err != nil {
 		return Attr{}, err
 	}
 	at := func(t unix.StatxTimestamp) int64 { return nanoseconds(unix.Timespec{Sec: t.Sec, Nsec: int64(t.Nsec)}) }
@@ -78,6 +76,12 @@ func nanoseconds(t unix.Timespec) int64 {
 
 // Stat is lstat.
 func (o *Origin) Stat(c Caller, t Target) (Attr, error) { return ask(o, c, reads, t, fstat) }
+
+// StillIs reports whether the server itself says that a path has that version.
+func (o *Origin) StillIs(c Caller, path string, version Attr) bool {
+	now, err := ask(o, c, reads, Target{Path: path}, func(fd int) (Attr, error) { return statx(fd, true) })
+	return err == nil && now.SameVersion(version)
+}
 
 // StatFS describes the file system that holds the target.
 func (o *Origin) StatFS(c Caller, t Target) (unix.Statfs_t, error) {

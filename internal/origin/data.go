@@ -53,7 +53,10 @@ func (f *File) Read(c Caller, off int64, size int, check Check) (Data, error) {
 			n, err = unix.Pread(fd, buf[got:], off+int64(got))
 		}
 		if err == nil && check != Unchecked {
-			data.After, err = statAfterRead(fd, check == AtServer || got < size)
+			data.After, err = statx(fd, check == AtServer || got < size)
+			if errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EPERM) { // Before Linux 4.11, or under seccomp.
+				data.After, err = fstat(fd)
+			}
 			// These bytes are about to be in the mount's pages too, and the job needs its memory.
 			_ = unix.Fadvise(fd, off, int64(got), unix.FADV_DONTNEED)
 		}
