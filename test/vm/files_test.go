@@ -80,7 +80,7 @@ func TestAFolderCanBeRemovedRightAfterItsFilesWereClosed(t *testing.T) {
 	overNFS(t, func(g *guest) {
 		g.dataset(100, mib, 9*mib, 9*mib)
 		g.sh(owner, "stagefs mount $ORIGIN $MOUNT")
-		g.sh(owner, "cd $MOUNT; cat data/shard-0[012] > /dev/null; head -c 3M data/shard-03 > /dev/null; rm -r data")
+		g.sh(owner, "cd $MOUNT; cat data/shard-0[012] > /dev/null; head -c 3000000 data/shard-03 > /dev/null; rm -r data")
 		g.sh(owner, `cd $MOUNT; for i in $(seq 20); do
 			mkdir d; echo x > d/log; echo y > d/model.pt; cat d/log d/model.pt; rm d/log d/model.pt; rmdir d
 		done`)
