@@ -123,7 +123,7 @@ func (m *Mount) validate(c caller, n *node) (opened origin.Opened, err error) {
 	}
 	err = m.on(c, n, func(path string) (err error) {
 		// On some origins an open would throw away what the fetches in progress have just received.
-		if filling && m.origin.StillIs(c.Caller, path, known) {
+		if filling && m.origin.StillIs(c.impatient(true).Caller, path, known) {
 			return nil
 		}
 		opened, err = m.origin.Open(c.Caller, origin.Target{Path: path}, unix.O_RDONLY, origin.Mode{})
