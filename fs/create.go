@@ -84,6 +84,9 @@ func (m *Mount) openWriter(r request, flags uint32, out *fuse.OpenOut) error {
 			m.startWriting(h, opened, start, pending)
 			m.fillOpen(h, out)
 		})
+		if pending != nil {
+			m.sourceFromWriter(r.caller, n)
+		}
 		return err
 	})
 }

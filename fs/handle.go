@@ -99,6 +99,22 @@ func (m *Mount) offerSource(n *node, opened origin.Opened) {
 	m.after(opened.File.Close)
 }
 
+// sourceFromWriter opens a node's file for its readers now, since its path may soon lead elsewhere.
+func (m *Mount) sourceFromWriter(c caller, n *node) {
+	var writer *origin.File
+	m.locked(func() {
+		if f := n.file; f != nil && f.handles > len(f.writers) && !m.sourceOf(n).IsOpen() {
+			writer = f.opened()
+		}
+	})
+	if writer == nil {
+		return
+	}
+	if opened, err := m.origin.Open(c.Caller, origin.Target{File: writer}, unix.O_RDONLY, origin.Mode{}); err == nil {
+		m.locked(func() { m.offerSource(n, opened) })
+	}
+}
+
 func (m *Mount) closeSource(n *node) {
 	f := n.file
 	if f.secured {

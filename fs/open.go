@@ -62,6 +62,9 @@ func (m *Mount) openReader(r request, flags uint32, out *fuse.OpenOut) error {
 		opened.File, nameless = nil, n.is(unlinked)
 		return true
 	})
+	if last {
+		m.sourceFromWriter(r.caller, n)
+	}
 	if nameless {
 		m.secure(r.caller, n)
 	}
@@ -74,6 +77,9 @@ func (m *Mount) addReader(h *handle, opened origin.Opened, out *fuse.OpenOut) {
 	m.startReading(h.node)
 	m.recordHandle(h)
 	m.fillOpen(h, out)
+	if h.node.is(stalePages) { // Then the size that the kernel has may be another version's too.
+		m.after(func() { m.device.DropAttr(h.node.id) })
+	}
 }
 
 // admit decides whether a reader may have a node, given how opening its file on the origin went.
@@ -88,15 +94,18 @@ func (m *Mount) admit(r request, opened origin.Opened, err error, start instant,
 		return nil
 	case !last:
 		return m.refuse(r)
-	case n.file != nil && (err == nil || n.reader == r.uid+1):
+	case n.file != nil && (n.file.opened() != nil || n.file.content != nil || n.file.backing != 0) && (err == nil || n.reader == r.uid+1):
 		return nil // The node is no older than this open, which is enough.
-	case opened.File != nil && opened.Attr.IsRegular():
-		n.flags &^= unlinked
+	case opened.File == nil || !opened.Attr.IsRegular():
+		return syscall.ENOENT
+	case n.file == nil || n.file.handles == len(n.file.writers): // It has no reader to mislead.
+		if n.flags &^= unlinked; n.file != nil {
+			m.closeSource(n)
+		}
 		m.accept(n, opened.Attr, m.now())
-		m.after(func() { m.device.DropAttr(n.id) })
 		return nil
 	}
-	return syscall.ENOENT
+	return origin.ErrChanged
 }
 
 // validate opens a node's file on the origin, which checks both its version and the caller's
@@ -146,16 +155,12 @@ func (m *Mount) hasCopy(n *node, uid uint32) bool {
 
 // learnAtOpen is learn for a file that the caller has opened for reading.
 func (m *Mount) learnAtOpen(c caller, n *node, attr origin.Attr, start instant) bool {
-	old := n.attr
 	if !m.learn(n, attr, start) || !n.attr.SameFile(attr) {
 		return false
 	}
 	// Newer news is of another version, or even of another file with the same inode number.
 	if !n.attr.SameVersion(attr) && !n.is(changed) && (n.file == nil || len(n.file.writers) == 0) {
 		return false
-	}
-	if !old.SameVersion(n.attr) {
-		m.after(func() { m.device.DropAttr(n.id) })
 	}
 	if n.reader != c.uid+1 {
 		n.reader = c.uid + 1
