@@ -3,6 +3,8 @@ package keeper
 import (
 	"os"
 	"sync"
+
+	"golang.org/x/sys/unix"
 )
 
 // originFiles is every open file of an origin that this process holds for a daemon.
@@ -18,12 +20,45 @@ var originFiles = struct {
 // closers bounds the threads that a hung origin can take.
 var closers = make(chan struct{}, 64)
 
+// Go's first start of a process tries out pidfds on a child that closes all our descriptors,
+// and waits for it. Looking up a process makes the same trial, while none is an origin's.
+var tryPidfds = sync.OnceFunc(func() {
+	if self, err := os.FindProcess(os.Getpid()); err == nil {
+		_ = self.Release()
+	}
+})
+
 func (k *Keeper) hold(key string, file *os.File) {
 	k.drop(key)
-	k.held[key] = file
 	originFiles.Lock()
 	defer originFiles.Unlock()
+	if file.Fd() == reportFD {
+		file = moveUp(file)
+	}
+	k.held[key] = file
 	originFiles.numbers[file] = int(file.Fd())
+}
+
+// plug keeps the number reportFD taken, once an origin's file has landed on it.
+var plug *os.File
+
+// moveUp gives a file a higher number than reportFD, where a child would close it for its pipe.
+func moveUp(file *os.File) *os.File {
+	null, err := os.Open(os.DevNull)
+	if err != nil {
+		return file
+	}
+	higher, err := unix.FcntlInt(file.Fd(), unix.F_DUPFD_CLOEXEC, reportFD+1)
+	if err != nil {
+		_ = null.Close()
+		return file
+	}
+	plug = file
+	go func() { // This is a close too.
+		defer null.Close()
+		_ = unix.Dup3(int(null.Fd()), int(plug.Fd()), unix.O_CLOEXEC)
+	}()
+	return os.NewFile(uintptr(higher), file.Name())
 }
 
 func (k *Keeper) drop(key string) {

@@ -65,6 +65,7 @@ func (k *Keeper) MountOptions() mounts.Options {
 // Serve takes over a mounted device and returns when the mount is usable. From then on it
 // replaces every daemon that dies. After an error the caller unmounts, and calls Close.
 func (k *Keeper) Serve(device *os.File, number string) (warnings []string, err error) {
+	tryPidfds()
 	k.device, k.options.Mount.Device = device, number
 	if number != "" {
 		if k.door, err = openDoor(k); err != nil {

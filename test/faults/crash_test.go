@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -146,6 +147,27 @@ func TestDaemonsThatAreKilledAsTheyStartLoseNothing(t *testing.T) {
 			}
 			return len(killed) >= 8
 		})
+		job.Progress()
+		job.Finish()
+	})
+}
+
+// A stopped server hangs close too, as NFS does for a file with dirty pages. Starting a process
+// closes descriptors, so this is where a keeper could fail to start a daemon.
+func TestAKeeperStartsADaemonWhileEvenCloseHangs(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		n.Dataset("data", 4, node.MiB)
+		first := n.At("first").Mount()
+		n.Mount()
+		first.Unmount() // The keeper that is left has never started a process.
+		job := load.On(n)
+		server, err := strconv.Atoi(strings.TrimSpace(n.Sh("/proc", "grep -lx slowstore */comm | cut -d/ -f1")))
+		n.Must(err)
+		n.Must(unix.Kill(server, unix.SIGSTOP))
+		awaitOrigin(n, control.OriginDown)
+		load.ReplaceDaemon(n, unix.SIGKILL)
+		load.ReplaceDaemon(n, unix.SIGKILL)
+		n.Must(unix.Kill(server, unix.SIGCONT))
 		job.Progress()
 		job.Finish()
 	})

@@ -121,7 +121,7 @@ func (g *guest) must(err error) {
 
 func (g *guest) eventually(what string, holds func() bool) {
 	g.Helper()
-	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(100 * time.Millisecond) {
+	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(time.Second / 2) {
 		if time.Now().After(deadline) {
 			g.Fatalf("not within a minute: %s", what)
 		}
