@@ -10,6 +10,7 @@ import (
 
 	"stagefs/evict"
 	"stagefs/internal/descriptor"
+	"stagefs/internal/lean"
 )
 
 // Version tells one content of a path from another. Times are in nanoseconds.
@@ -42,8 +43,12 @@ type entry struct {
 // folder holds the entries of one origin directory, so that its path is stored once.
 type folder struct {
 	path    string // ends in a slash
-	entries map[string]*item
+	entries lean.Table[string, item, byName]
 }
+
+type byName struct{}
+
+func (byName) Key(it *item) string { return it.Value.name }
 
 // use is the state of an entry that is open.
 type use struct {
@@ -83,7 +88,7 @@ func splitPath(path string) (dir, name string) {
 func (c *Cache) find(path string) *item {
 	dir, name := splitPath(path)
 	if f := c.folders[dir]; f != nil {
-		return f.entries[name]
+		return f.entries.Get(name)
 	}
 	return nil
 }
@@ -93,11 +98,11 @@ func (c *Cache) list(path string, version Version) *item {
 	dir, name := splitPath(path)
 	f := c.folders[dir]
 	if f == nil {
-		f = &folder{path: strings.Clone(dir), entries: map[string]*item{}}
+		f = &folder{path: strings.Clone(dir)}
 		c.folders[f.path] = f
 	}
 	it := &item{Value: entry{folder: f, name: strings.Clone(name), version: version}}
-	f.entries[it.Value.name] = it
+	f.entries.Add(it)
 	return it
 }
 
@@ -116,7 +121,7 @@ func (c *Cache) unlist(it *item) []*item {
 	e.unlisted = true
 	c.policy.Remove(it)
 	delete(c.unsaved, it)
-	if delete(e.folder.entries, e.name); len(e.folder.entries) == 0 {
+	if e.folder.entries.Delete(e.name); e.folder.entries.Len() == 0 {
 		delete(c.folders, e.folder.path)
 	}
 	if e.onDisk {

@@ -85,7 +85,7 @@ func (c *Cache) under(path string) iter.Seq[*item] {
 			if !strings.HasPrefix(dir, prefix) {
 				continue
 			}
-			for _, it := range f.entries {
+			for it := range f.entries.All() {
 				if !yield(it) {
 					return
 				}

@@ -76,7 +76,7 @@ func (m *Mount) find(id uint64) *node {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.nodes[id]
+	return m.nodes.Get(id)
 }
 
 // errAnswered is for a handler that has sent its own reply.

@@ -65,7 +65,8 @@ func (m *Mount) Evict(path string) cache.Evicted {
 				continue
 			}
 			n.dir.listing, n.dir.scan = nil, nil
-			for name, child := range n.dir.children {
+			for _, name := range n.dir.names() {
+				child := n.dir.get(name)
 				if queue = append(queue, child); child.lookups > 0 {
 					names = append(names, place{n.id, name})
 				}

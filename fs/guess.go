@@ -170,7 +170,7 @@ func (m *Mount) openUnseen(c caller, at link) (file unseen, err error) {
 	m.locked(func() {
 		path, ok := m.pathOf(at)
 		known := at.child()
-		if !ok || !file.Attr.IsRegular() || m.nodes[at.parent.id] == nil ||
+		if !ok || !file.Attr.IsRegular() || m.nodes.Get(at.parent.id) == nil ||
 			known != nil && (known.is(claimed) || known.file != nil && !known.attr.SameVersion(file.Attr) || known.pendingSave() != nil) {
 			return
 		}

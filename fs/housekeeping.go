@@ -41,19 +41,19 @@ func (m *Mount) keepHouse() {
 // sweep drops nodes that only we remember, first those of files that were never read.
 // Scratch keeps all of its nodes, since they are its accounts.
 func (m *Mount) sweep(budget int) {
-	if len(m.nodes) <= max(budget, m.nextSweep) || m.config.Scratch != nil {
+	if m.nodes.Len() <= max(budget, m.nextSweep) || m.config.Scratch != nil {
 		return
 	}
 	for _, evenRead := range []bool{false, true} {
-		for _, n := range m.nodes {
-			if len(m.nodes) <= budget-spareNodes/4 {
+		for n := range m.nodes.All() {
+			if m.nodes.Len() <= budget-spareNodes/4 {
 				break
 			}
 			if n != m.root && n.lookups == 0 && n.file == nil && !n.is(pinned|claimed) &&
-				(n.dir == nil || len(n.dir.children) == 0) && (evenRead || n.reader == 0) {
+				(n.dir == nil || n.dir.empty()) && (evenRead || n.reader == 0) {
 				m.retire(n)
 			}
 		}
 	}
-	m.nextSweep = len(m.nodes) + len(m.nodes)/8 // The kernel may be holding the rest.
+	m.nextSweep = m.nodes.Len() + m.nodes.Len()/8 // The kernel may be holding the rest.
 }

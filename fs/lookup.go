@@ -160,7 +160,7 @@ func (m *Mount) forgetAbsent() {
 			absent, m.absent = m.absent, map[place]instant{}
 		}
 		for where := range absent {
-			if dir := m.nodes[where.parent]; dir != nil {
+			if dir := m.nodes.Get(where.parent); dir != nil {
 				dir.flags |= expired
 			}
 		}

@@ -123,7 +123,7 @@ func (h handler) Rmdir(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.S
 func (m *Mount) justClosed(at link) (yes bool) {
 	m.locked(func() {
 		n := at.child()
-		yes = n != nil && n.dir != nil && len(n.dir.children) == 0 && n.dir.changedAt > 0 && m.now()-n.dir.changedAt < time.Second
+		yes = n != nil && n.dir != nil && n.dir.empty() && n.dir.changedAt > 0 && m.now()-n.dir.changedAt < time.Second
 	})
 	return yes
 }

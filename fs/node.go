@@ -1,12 +1,12 @@
 package fs
 
 import (
-	"slices"
 	"strings"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"stagefs/internal/lean"
 	"stagefs/internal/origin"
 )
 
@@ -60,24 +60,20 @@ func (n *node) extras() *extra {
 	return n.extra
 }
 
-// directory is the state of a directory's node.
-type directory struct {
-	children  map[string]*node
-	listing   *listing
-	changedAt instant // the last change of its names through this daemon
-	scan      *scan
-}
-
 // table is all the nodes of a mount.
 type table struct {
 	root           *node
-	nodes          map[uint64]*node
+	nodes          lean.Table[uint64, node, byID]
 	hardLinks      map[fileID]*node // files with several names
 	lastID         uint64
 	directoryMoves int
 	nextSweep      int
 	namesFrom      instant // listings older than this are not trusted
 }
+
+type byID struct{}
+
+func (byID) Key(n *node) uint64 { return n.id }
 
 type fileID struct {
 	dev uint32
@@ -91,7 +87,9 @@ var unknownRoot = origin.Attr{Mode: unix.S_IFDIR}
 
 func newTable() table {
 	root := &node{id: fuse.FUSE_ROOT_ID, attr: unknownRoot, dir: &directory{}, flags: named | expired}
-	return table{root: root, nodes: map[uint64]*node{root.id: root}, hardLinks: map[fileID]*node{}, lastID: root.id}
+	t := table{root: root, hardLinks: map[fileID]*node{}, lastID: root.id}
+	t.nodes.Add(root)
+	return t
 }
 
 func (m *Mount) newNode(attr origin.Attr, asOf instant) *node {
@@ -100,7 +98,7 @@ func (m *Mount) newNode(attr origin.Attr, asOf instant) *node {
 	if attr.IsDir() {
 		n.dir = &directory{}
 	}
-	m.nodes[n.id] = n
+	m.nodes.Add(n)
 	m.setAttr(n, attr)
 	return n
 }
@@ -110,7 +108,7 @@ func (l link) child() *node {
 	if l.parent == nil || l.parent.dir == nil {
 		return nil
 	}
-	return l.parent.dir.children[l.name]
+	return l.parent.dir.get(l.name)
 }
 
 // maxLinks is how many names of one file are remembered. Any other is looked up again.
@@ -123,23 +121,13 @@ func (m *Mount) attach(n *node, at link) {
 	}
 	m.detach(at)
 	delete(m.absent, place{at.parent.id, at.name})
-	if n.is(named) {
-		if links := n.extras().links; len(links) == maxLinks {
-			m.detach(links[0])
-		}
-		n.extra.links = append(n.extra.links, n.link)
+	if n.is(named) && len(n.extras().links) == maxLinks {
+		m.detach(n.extra.links[0])
 	}
 	at.name = strings.Clone(at.name) // It may be part of a whole listing.
-	n.link, n.flags = at, n.flags&^unlinked|named
-	at.parent.dir.adopt(at.name, n)
+	n.addName(at)
+	n.flags &^= unlinked
 	m.recordNode(n)
-}
-
-func (d *directory) adopt(name string, n *node) {
-	if d.children == nil {
-		d.children = map[string]*node{}
-	}
-	d.children[name] = n
 }
 
 // detach takes a name away from the node that it leads to, if any, and returns that.
@@ -148,16 +136,7 @@ func (m *Mount) detach(at link) *node {
 	if n == nil {
 		return nil
 	}
-	delete(at.parent.dir.children, at.name)
-	switch {
-	case n.link != at:
-		n.extra.links = slices.DeleteFunc(n.extra.links, func(other link) bool { return other == at })
-	case n.extra != nil && len(n.extra.links) > 0:
-		last := len(n.extra.links) - 1
-		n.link, n.extra.links = n.extra.links[last], n.extra.links[:last]
-	default:
-		n.flags &^= named
-	}
+	n.dropName(at)
 	m.recordNode(n)
 	return n
 }
@@ -175,16 +154,16 @@ func (m *Mount) retire(n *node) {
 
 // collect removes a node that nothing can reach any more.
 func (m *Mount) collect(n *node) {
-	if n == nil || n.is(named|claimed) || n.lookups > 0 || n.file != nil || m.nodes[n.id] != n {
+	if n == nil || n.is(named|claimed) || n.lookups > 0 || n.file != nil || m.nodes.Get(n.id) != n {
 		return
 	}
-	delete(m.nodes, n.id)
+	m.nodes.Delete(n.id)
 	if m.hardLinks[idOf(n.attr)] == n {
 		delete(m.hardLinks, idOf(n.attr))
 	}
 	m.recordID(recordNodeGone, n.id)
 	if n.dir != nil {
-		for name := range n.dir.children {
+		for _, name := range n.dir.names() {
 			m.collect(m.detach(link{n, name}))
 		}
 	}
@@ -193,7 +172,7 @@ func (m *Mount) collect(n *node) {
 // Forget keeps a node that has a name: it is what can be served while the origin is away.
 func (h handler) Forget(id, count uint64) {
 	h.locked(func() {
-		if n := h.nodes[id]; n != nil && n != h.root {
+		if n := h.nodes.Get(id); n != nil && n != h.root {
 			n.lookups -= uint32(min(count, uint64(n.lookups)))
 			h.recordNode(n)
 			h.collect(n)

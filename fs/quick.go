@@ -15,7 +15,7 @@ func (h handler) QuickOpen(in *fuse.OpenIn, out *fuse.OpenOut) (done bool) {
 		return false
 	}
 	h.locked(func() {
-		n := h.nodes[in.NodeId]
+		n := h.nodes.Get(in.NodeId)
 		done = n != nil && n.flags&(named|claimed) == named && len(h.retrying) == 0 && h.fresh(n) &&
 			h.cacheReady() && h.hasCopy(n, c.uid) && h.mayJoin(n)
 		if done {

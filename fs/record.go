@@ -111,7 +111,7 @@ func (m *Mount) check(err error) {
 }
 
 func (m *Mount) recordNode(n *node) {
-	if m.nodes[n.id] != n {
+	if m.nodes.Get(n.id) != n {
 		return
 	}
 	r := nodeRecord{node: n, first: n.place()}
@@ -174,7 +174,7 @@ func (m *Mount) recordCounts() {
 func (m *Mount) snapshot() error {
 	m.journalErr = nil
 	m.recordCounts()
-	for _, n := range m.nodes {
+	for n := range m.nodes.All() {
 		if m.recordNode(n); n.file != nil && n.file.save != nil {
 			m.recordSave(n)
 		}

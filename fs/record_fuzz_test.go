@@ -50,9 +50,10 @@ func FuzzAnyRecordsAreRefusedOrGiveASoundTable(f *testing.F) {
 		}
 		m := &Mount{table: newTable()}
 		m.restoreNodes(past)
-		for id, n := range m.nodes {
-			if n.id != id || id > m.lastID {
-				t.Errorf("node %d is filed under %d, and the last id is %d", n.id, id, m.lastID)
+		for n := range m.nodes.All() {
+			id := n.id
+			if m.nodes.Get(id) != n || id > m.lastID {
+				t.Errorf("node %d is not found by its id, or is past the last, %d", id, m.lastID)
 			}
 			if n != m.root && n.is(named) && n.child() != n {
 				t.Errorf("the name of node %d does not lead to it", id)
@@ -60,7 +61,8 @@ func FuzzAnyRecordsAreRefusedOrGiveASoundTable(f *testing.F) {
 			if n.dir == nil {
 				continue
 			}
-			for name, child := range n.dir.children {
+			for _, name := range n.dir.names() {
+				child := n.dir.get(name)
 				if at := (link{n, name}); child.link != at && !slices.Contains(child.extras().links, at) {
 					t.Errorf("node %d does not know its name %q", child.id, name)
 				}

@@ -80,7 +80,7 @@ func (m *Mount) restore() (err error) {
 		m.restoreHandles(past)
 		m.restoreLocks()
 		for where := range past.absent {
-			if (link{m.nodes[where.parent], where.name}).child() == nil {
+			if (link{m.nodes.Get(where.parent), where.name}).child() == nil {
 				m.absent[where] = m.remaining(0)
 			}
 		}
@@ -112,7 +112,9 @@ func (m *Mount) restoreNodes(past *history) {
 		}
 		// How old the attributes are is not recorded, so they serve only while the origin is away.
 		n.attr.Blocks, n.seen, n.flags = 0, m.now(), n.flags|expired
-		m.nodes[id] = n
+		if n != m.root {
+			m.nodes.Add(n)
+		}
 		m.setAttr(n, attr)
 	}
 	for id, r := range past.nodes {
@@ -122,17 +124,13 @@ func (m *Mount) restoreNodes(past *history) {
 		n := r.node
 		wasNamed := n.is(named)
 		n.flags &^= named
-		n.link = link{m.nodes[r.first.parent], r.first.name}
+		n.link = link{m.nodes.Get(r.first.parent), r.first.name}
 		for _, where := range append(r.more, r.first) {
-			at := link{m.nodes[where.parent], where.name}
+			at := link{m.nodes.Get(where.parent), where.name}
 			if !wasNamed || at.parent == nil || at.parent.dir == nil || at.child() != nil {
 				continue
 			}
-			if n.is(named) {
-				n.extras().links = append(n.extras().links, n.link)
-			}
-			n.link, n.flags = at, n.flags|named
-			at.parent.dir.adopt(at.name, n)
+			n.addName(at)
 		}
 	}
 }
@@ -146,7 +144,7 @@ func (m *Mount) takeHeld(key string) (int, bool) {
 
 func (m *Mount) restoreHandles(past *history) {
 	for _, r := range past.handles {
-		n := m.nodes[r.node]
+		n := m.nodes.Get(r.node)
 		if n == nil {
 			continue
 		}
@@ -170,7 +168,7 @@ func (m *Mount) restoreHandles(past *history) {
 	}
 	for id, s := range past.saves {
 		// A save without its handle was being opened. That request comes again.
-		if n := m.nodes[id]; n != nil && n.file != nil && len(n.file.writers) > 0 {
+		if n := m.nodes.Get(id); n != nil && n.file != nil && len(n.file.writers) > 0 {
 			n.file.save, m.saves[n] = s, struct{}{}
 		} else {
 			m.recordID(recordSaveGone, id)
@@ -194,7 +192,7 @@ func (m *Mount) reclaim() {
 	<-m.config.Cache.Ready()
 	var read []*node
 	m.locked(func() {
-		for _, n := range m.nodes {
+		for n := range m.nodes.All() {
 			if n.file != nil {
 				m.contentOf(n)
 			}

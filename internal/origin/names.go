@@ -88,20 +88,33 @@ func (o *Origin) Rename(c Caller, from, to string, flags uint, ino uint64) error
 	return do(o, c, changes, func(root int, again bool) error {
 		return inParent(root, from, func(fromDir int, fromName string) error {
 			return inParent(root, to, func(toDir int, toName string) error {
+				arrived := func() bool {
+					there, err := statAt(toDir, toName)
+					return err == nil && there.Ino == ino
+				}
 				if again {
-					if there, err := statAt(toDir, toName); err == nil && there.Ino == ino {
+					// A dead daemon's rename may still be running. This waits for the directory's lock.
+					if _ = unix.Unlinkat(toDir, ".stagefs-no-such-name", unix.AT_REMOVEDIR); arrived() {
 						return nil
 					}
 				}
-				if flags == 0 {
-					return unix.Renameat(fromDir, fromName, toDir, toName)
-				}
-				err := unix.Renameat2(fromDir, fromName, toDir, toName, flags)
-				if errors.Is(err, unix.ENOSYS) {
-					return unix.EINVAL
+				err := rename(fromDir, fromName, toDir, toName, flags)
+				if err != nil && again && arrived() {
+					return nil
 				}
 				return err
 			})
 		})
 	})
+}
+
+func rename(fromDir int, from string, toDir int, to string, flags uint) error {
+	if flags == 0 {
+		return unix.Renameat(fromDir, from, toDir, to)
+	}
+	err := unix.Renameat2(fromDir, from, toDir, to, flags)
+	if errors.Is(err, unix.ENOSYS) {
+		return unix.EINVAL
+	}
+	return err
 }

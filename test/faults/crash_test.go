@@ -104,16 +104,22 @@ func TestADaemonThatIsStuckOnTheOriginIsReplacedAllTheSame(t *testing.T) {
 func TestAnAppendThatHangsThroughTakeoversLandsOnce(t *testing.T) {
 	acrossTakeovers(t, func(n *node.Node, replace func()) {
 		n.Mount()
-		log := n.Open(n.Path("train.log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND)
-		write(n, log, "one\n")
+		// A program of its own, or each child that the test starts would wait to close the log.
+		command := n.Command("sh", "-ec", `exec >> "$0"; echo one; read go; echo two; echo three`, n.Path("train.log"))
+		goOn, err := command.StdinPipe()
+		n.Must(err)
+		appending := start(n, command)
+		n.Eventually("the first line lands", func() bool {
+			landed, _ := os.ReadFile(filepath.Join(n.Backing, "train.log"))
+			return len(landed) > 0
+		})
 		n.Network(hung)
-		appending := begin(n, func() error { _, err := log.WriteString("two\n"); return err })
+		_, err = goOn.Write([]byte("\n"))
+		n.Must(err)
 		awaitOrigin(n, control.OriginDown)
 		replace()
 		n.Network(healthy)
 		n.Must(appending.wait())
-		write(n, log, "three\n")
-		n.Must(log.Close())
 		expectBytes(n, "the log", n.Read(filepath.Join(n.Backing, "train.log")), []byte("one\ntwo\nthree\n"))
 	})
 }

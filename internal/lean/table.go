@@ -1,0 +1,106 @@
+// Package lean has a hash table for the things of which there is one for every cached file.
+// It stores only a pointer to each, where a map would store its key again: a million files
+// take about 90 MB less.
+package lean
+
+import (
+	"hash/maphash"
+	"iter"
+)
+
+var seed = maphash.MakeSeed()
+
+// Keyer gives a value's key, which must not change while the value is in a table.
+// Its zero value is used.
+type Keyer[K comparable, V any] interface{ Key(*V) K }
+
+// Table is a set of values with distinct keys. The zero value is empty.
+type Table[K comparable, V any, F Keyer[K, V]] struct {
+	slots []*V
+	tags  []uint8 // never, vacated, or some bits of the hash
+	count int
+	taken int // slots that are not never
+}
+
+const (
+	never = iota
+	vacated
+)
+
+// probe yields the slots in which a key may be, up to and including one that was never used.
+func (t *Table[K, V, F]) probe(key K) (uint8, iter.Seq[int]) {
+	hash := maphash.Comparable(seed, key)
+	return uint8(hash>>56) | 2, func(yield func(int) bool) {
+		for at := int(uint64(uint32(hash)) * uint64(len(t.slots)) >> 32); len(t.slots) > 0 && yield(at) && t.tags[at] != never; {
+			if at++; at == len(t.slots) {
+				at = 0
+			}
+		}
+	}
+}
+
+func (t *Table[K, V, F]) find(key K) int {
+	var keyer F
+	tag, places := t.probe(key)
+	for at := range places {
+		if t.tags[at] == tag && keyer.Key(t.slots[at]) == key {
+			return at
+		}
+	}
+	return -1
+}
+
+// Get returns the value with that key, or nil.
+func (t *Table[K, V, F]) Get(key K) *V {
+	if at := t.find(key); at >= 0 {
+		return t.slots[at]
+	}
+	return nil
+}
+
+// Add stores a value whose key is not in the table.
+func (t *Table[K, V, F]) Add(value *V) {
+	if 5*(t.taken+1) > 4*len(t.slots) {
+		old, size := t.slots, 2*t.count+4
+		*t = Table[K, V, F]{slots: make([]*V, size), tags: make([]uint8, size)}
+		for _, kept := range old {
+			if kept != nil {
+				t.Add(kept)
+			}
+		}
+	}
+	var keyer F
+	tag, places := t.probe(keyer.Key(value))
+	for at := range places {
+		if t.slots[at] == nil {
+			if t.tags[at] == never {
+				t.taken++
+			}
+			t.slots[at], t.tags[at] = value, tag
+			t.count++
+			return
+		}
+	}
+}
+
+// Delete removes the value with that key, if there is one.
+func (t *Table[K, V, F]) Delete(key K) {
+	if at := t.find(key); at >= 0 {
+		t.slots[at], t.tags[at] = nil, vacated
+		t.count--
+	}
+}
+
+// Len is the number of values.
+func (t *Table[K, V, F]) Len() int { return t.count }
+
+// All yields every value. The loop's body may delete, but not add.
+func (t *Table[K, V, F]) All() iter.Seq[*V] {
+	return func(yield func(*V) bool) {
+		for at := range t.slots {
+			if value := t.slots[at]; value != nil && !yield(value) {
+				return
+			}
+		}
+	}
+}
