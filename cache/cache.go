@@ -30,6 +30,7 @@ type Options struct {
 type Cache struct {
 	options Options
 	loaded  chan struct{} // closed once the index has been read
+	ready   func()        // closes it
 	closing chan struct{}
 	janitor sync.WaitGroup
 
@@ -63,6 +64,7 @@ func Open(options Options) *Cache {
 		policy: evict.New[entry](), folders: map[string]*folder{},
 		unsaved: map[*item]struct{}{}, scratches: map[*Scratch]struct{}{},
 	}
+	c.ready = sync.OnceFunc(func() { close(c.loaded) })
 	c.janitor.Go(c.keepUp)
 	return c
 }

@@ -10,6 +10,8 @@ type Room struct {
 // Room is for one request to fill many files, which then do not displace each other.
 func (c *Cache) Room() Room {
 	<-c.loaded
+	c.upkeep.Lock() // After a kill, there is no room until the directory has been looked through.
+	defer c.upkeep.Unlock()
 	disk, err := c.space()
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -28,7 +28,7 @@ func (c *Cache) keepUp() {
 		c.setFault(err)
 	}
 	c.measure()
-	close(c.loaded)
+	c.ready()
 	c.upkeep.Unlock()
 
 	// A save can take long on a busy disk, and making way must not wait for it.

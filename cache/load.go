@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"os"
+	"slices"
 	"strconv"
 
 	"golang.org/x/sys/unix"
@@ -16,6 +17,8 @@ const (
 	// so damaged that it kills the daemon outright is thus given up on.
 	loadMarker = "index.loading"
 	maxLoads   = 3
+	// With this many entries, looking through the directory takes long enough to be noticed.
+	manyEntries = 10_000
 )
 
 // attach claims the directory and reads what is in it. The caller holds upkeep.
@@ -129,13 +132,38 @@ func (c *Cache) detach() {
 // and forgets the entries whose files it had removed.
 func (c *Cache) reconcile(dir int) {
 	c.mu.Lock()
-	unseen := make(map[uint64]*item, c.ledger.files)
+	items := slices.Collect(c.under("/"))
 	var partial []*item
-	for it := range c.under("/") {
-		if unseen[it.Value.id] = it; it.Value.partial != nil && it.Value.onDisk {
+	for _, it := range items {
+		if it.Value.partial != nil && it.Value.onDisk {
 			c.hold(it)
 			partial = append(partial, it)
 		}
+	}
+	c.mu.Unlock()
+	for _, it := range partial {
+		if !c.dropIfGivenOut(dir, it) {
+			if err := c.modify(it, func(fd int) error { return punchAbsent(fd, &it.Value) }, nil); err != nil {
+				c.condemn(it, err)
+			}
+		}
+		c.release(it)
+	}
+	if len(items) > manyEntries {
+		c.ready() // What is cached can be read meanwhile. Nothing is added until the ledger is right.
+	}
+	c.matchFiles(dir, items)
+}
+
+// matchFiles compares the entries with the files. The janitor removes what does not match.
+func (c *Cache) matchFiles(dir int, items []*item) {
+	unseen := make(map[uint64]*item, len(items))
+	for _, it := range items {
+		unseen[it.Value.id] = it
+	}
+	c.mu.Lock()
+	for _, it := range c.lingering { // They are booked already.
+		unseen[it.Value.id] = it
 	}
 	c.mu.Unlock()
 	var strays []*item
@@ -150,22 +178,13 @@ func (c *Cache) reconcile(dir int) {
 		}
 	}
 	c.mu.Lock()
+	defer c.mu.Unlock()
 	for _, it := range unseen {
 		if it.Value.onDisk {
 			strays = append(strays, c.unlist(it)...)
 		}
 	}
-	// The janitor removes them, so that many do not delay the first read.
 	c.lingering = append(c.lingering, strays...)
-	c.mu.Unlock()
-	for _, it := range partial {
-		if !c.dropIfGivenOut(dir, it) {
-			if err := c.modify(it, func(fd int) error { return punchAbsent(fd, &it.Value) }, nil); err != nil {
-				c.condemn(it, err)
-			}
-		}
-		c.release(it)
-	}
 }
 
 // dropIfGivenOut unlists an entry that the index has as partial, if its file may have been

@@ -41,7 +41,7 @@ func (m *Mount) keepHouse() {
 // sweep drops nodes that only we remember, first those of files that were never read.
 // Scratch keeps all of its nodes, since they are its accounts.
 func (m *Mount) sweep(budget int) {
-	if m.nodes.Len() <= max(budget, m.nextSweep) || m.config.Scratch != nil {
+	if m.nodes.Len() <= max(budget, m.nextSweep) || m.config.Scratch != nil || m.prefetching.Load() > 0 {
 		return
 	}
 	for _, evenRead := range []bool{false, true} {

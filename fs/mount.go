@@ -74,6 +74,7 @@ type Mount struct {
 	frozen      bool // the kernel opens and closes files without telling us
 	passthrough bool
 	releasing   atomic.Int32 // RELEASE requests in hand
+	prefetching atomic.Int32 // plans in use, whose nodes must stay
 	guessing    chan struct{}
 
 	mu         sync.Mutex

@@ -37,12 +37,15 @@ type Prefetch struct {
 
 // PlanPrefetch fetches the metadata at and below paths, which are relative to the mount's root.
 // warn is told of each path that fails, here and in Run, from any goroutine.
+// The caller must cancel ctx when it has finished with the plan.
 func (m *Mount) PlanPrefetch(ctx context.Context, paths []string, warn func(error)) *Prefetch {
 	p := &Prefetch{mount: m, caller: m.self(), room: m.config.Cache.Room(), warn: warn, found: map[link]struct{}{}}
 	p.caller.Dying, p.Room = func() bool { return ctx.Err() != nil }, p.room.Bytes
 	if m.config.Scratch != nil {
 		return p
 	}
+	m.prefetching.Add(1)
+	context.AfterFunc(ctx, func() { m.prefetching.Add(-1) })
 	var workers errgroup.Group
 	workers.SetLimit(prefetchWorkers)
 	for _, path := range paths {

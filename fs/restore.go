@@ -33,7 +33,12 @@ func (past *history) apply(record []byte) error {
 	var id uint64
 	switch recordKind(record[0]) {
 	case recordNode:
-		r := nodeRecord{node: &node{}}
+		// A node has many records, so its memory is used again.
+		journal.Number(new(*f), &id)
+		r := nodeRecord{node: past.nodes[id].node}
+		if r.node == nil {
+			r.node = &node{}
+		}
 		r.fields(f)
 		past.nodes[r.node.id], past.lastID = r, max(past.lastID, r.node.id)
 	case recordNodeGone:

@@ -8,14 +8,14 @@ import (
 	"iter"
 )
 
-var seed = maphash.MakeSeed()
-
 // Keyer gives a value's key, which must not change while the value is in a table.
 // Its zero value is used.
 type Keyer[K comparable, V any] interface{ Key(*V) K }
 
 // Table is a set of values with distinct keys. The zero value is empty.
 type Table[K comparable, V any, F Keyer[K, V]] struct {
+	// New at each rebuild. Deleting in the order of All leaves keys that an old seed would crowd together.
+	seed  maphash.Seed
 	slots []*V
 	tags  []uint8 // never, vacated, or some bits of the hash
 	count int
@@ -29,9 +29,9 @@ const (
 
 // probe yields the slots in which a key may be, up to and including one that was never used.
 func (t *Table[K, V, F]) probe(key K) (uint8, iter.Seq[int]) {
-	hash := maphash.Comparable(seed, key)
+	hash := maphash.Comparable(t.seed, key)
 	return uint8(hash>>56) | 2, func(yield func(int) bool) {
-		for at := int(uint64(uint32(hash)) * uint64(len(t.slots)) >> 32); len(t.slots) > 0 && yield(at) && t.tags[at] != never; {
+		for at := int(uint64(uint32(hash)) * uint64(len(t.slots)) >> 32); yield(at) && t.tags[at] != never; {
 			if at++; at == len(t.slots) {
 				at = 0
 			}
@@ -40,6 +40,9 @@ func (t *Table[K, V, F]) probe(key K) (uint8, iter.Seq[int]) {
 }
 
 func (t *Table[K, V, F]) find(key K) int {
+	if t.count == 0 {
+		return -1
+	}
 	var keyer F
 	tag, places := t.probe(key)
 	for at := range places {
@@ -62,7 +65,7 @@ func (t *Table[K, V, F]) Get(key K) *V {
 func (t *Table[K, V, F]) Add(value *V) {
 	if 5*(t.taken+1) > 4*len(t.slots) {
 		old, size := t.slots, 2*t.count+4
-		*t = Table[K, V, F]{slots: make([]*V, size), tags: make([]uint8, size)}
+		*t = Table[K, V, F]{seed: maphash.MakeSeed(), slots: make([]*V, size), tags: make([]uint8, size)}
 		for _, kept := range old {
 			if kept != nil {
 				t.Add(kept)

@@ -36,3 +36,25 @@ func TestATableAgreesWithAMap(t *testing.T) {
 		}
 	}
 }
+
+func TestDeletingInOrderLeavesNoLongRuns(t *testing.T) {
+	var table Table[int, int, itself]
+	for key := range 200_000 {
+		if table.Add(&key); table.Len() < 20_000 {
+			continue
+		}
+		for value := range table.All() {
+			if table.Delete(*value); table.Len() < 15_000 {
+				break
+			}
+		}
+	}
+	run := 0
+	for _, tag := range table.tags {
+		if run++; tag == never {
+			run = 0
+		} else if run > 2000 {
+			t.Fatal("a lookup may have to pass thousands of slots")
+		}
+	}
+}
