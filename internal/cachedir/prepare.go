@@ -18,8 +18,10 @@ import (
 const (
 	format     = 1
 	formatName = "format"
-	mountsName = "mounts"
-	private    = 0o700
+	// formatLabel comes before the number, so that damage to the file cannot pass for a later format.
+	formatLabel = "stagefs cache format "
+	mountsName  = "mounts"
+	private     = 0o700
 )
 
 // Prepare makes the cache directory, or checks that the one there is ours to use. Symbolic
@@ -157,9 +159,10 @@ func readFormat(dir string) int {
 		return 0
 	}
 	defer func() { _ = file.Close() }()
-	text, _ := io.ReadAll(io.LimitReader(file, 16))
-	number, err := strconv.ParseUint(strings.TrimSpace(string(text)), 10, 16)
-	if err != nil {
+	text, _ := io.ReadAll(io.LimitReader(file, 64))
+	digits, labelled := strings.CutPrefix(strings.TrimSpace(string(text)), formatLabel)
+	number, err := strconv.ParseUint(digits, 10, 16)
+	if err != nil || !labelled {
 		return 0
 	}
 	return int(number)
@@ -175,7 +178,7 @@ func writeFormat(dir string) error {
 	if err != nil {
 		return err
 	}
-	n, err := fmt.Fprintln(file, format)
+	n, err := fmt.Fprintf(file, "%s%d\n", formatLabel, format)
 	if err == nil {
 		err = file.Truncate(int64(n))
 	}

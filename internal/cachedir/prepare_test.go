@@ -49,7 +49,7 @@ func TestANewEmptyOrPartlyWipedDirectoryBecomesAPrivateCache(t *testing.T) {
 		must(t, Prepare(dir))
 		info, err := os.Stat(dir)
 		must(t, err)
-		if text, _ := os.ReadFile(dir + "/format"); string(text) != "1\n" || info.Mode().Perm() != 0o700 {
+		if text, _ := os.ReadFile(dir + "/format"); string(text) != "stagefs cache format 1\n" || info.Mode().Perm() != 0o700 {
 			t.Errorf("%s has mode %v and format %q", dir, info.Mode(), text)
 		}
 	}
@@ -77,7 +77,7 @@ func TestAFolderOfSomeonesFilesIsRefusedAndLeftAsItIs(t *testing.T) {
 
 func TestANewerFormatIsRefusedByNumber(t *testing.T) {
 	dir := folderWith(t, 0o700)
-	must(t, os.WriteFile(dir+"/format", []byte("7\n"), 0o600))
+	must(t, os.WriteFile(dir+"/format", []byte("stagefs cache format 7\n"), 0o600))
 	if err := Prepare(dir); err == nil || !strings.Contains(err.Error(), "format 7") || DiskFault(err) {
 		t.Errorf("got %v", err)
 	}
