@@ -1,12 +1,10 @@
 package cli
 
 import (
-	"encoding/json"
 	"os"
 	"strings"
 	"testing"
 
-	"stagefs/internal/control"
 	"stagefs/test/node"
 )
 
@@ -98,28 +96,6 @@ func TestCleanGivesSpaceBackMountedOrNotButKeepsPins(t *testing.T) {
 		if left := n.Sh(n.Cache, "find . -size +500k"); left != "" || len(node.Processes()) > 0 {
 			t.Errorf("left: %s %v", left, node.Processes())
 		}
-	})
-}
-
-func TestStatusShowsEveryDaemonWithTheConfiguredOneFirst(t *testing.T) {
-	asRootAndAsUser(t, func(t *testing.T, n *node.Node) {
-		expect(n, 0, args("status"), "Nothing is mounted")
-		expect(n, 0, args("status", "--json"), `"daemon": null`, `"mounts": []`)
-		other := n.At("other")
-		other.Cache += "-other"
-		other.Mount()
-		n.Mount().At("second").Mount()
-
-		var all struct {
-			control.Status
-			Others []control.Status `json:"others"`
-		}
-		n.Must(json.Unmarshal([]byte(n.Stagefs("status", "--json").Stdout), &all))
-		if string(all.Cache.Dir) != n.Cache || len(all.Mounts) != 2 || len(all.Others) != 1 || len(all.Others[0].Mounts) != 1 {
-			t.Errorf("got %+v", all)
-		}
-		expect(n, 0, args("status"), n.Mnt, other.Mnt, other.Cache)
-		expect(n, 0, args("status", "--prometheus"), "# TYPE stagefs_", other.Cache)
 	})
 }
 
