@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 	"github.com/vbauerster/mpb/v8"
 	"github.com/vbauerster/mpb/v8/decor"
@@ -13,6 +12,7 @@ import (
 	"stagefs/internal/client"
 	"stagefs/internal/config"
 	"stagefs/internal/control"
+	"stagefs/internal/report"
 )
 
 func init() { register(newPrefetchCommand) }
@@ -52,7 +52,7 @@ func prefetch(cmd *cobra.Command, paths, lists []string, pin bool) error {
 	if tally.Files > 0 || tally.Failed == 0 {
 		noRoom := ""
 		if tally.Skipped > 0 {
-			noRoom = fmt.Sprintf(", and had no room for %s", fileCount(tally.Skipped))
+			noRoom = fmt.Sprintf(", and had no room for %s", report.Count(tally.Skipped, "file"))
 		}
 		fmt.Fprintf(cmd.OutOrStdout(), "Cached %s%s.\n", amount(tally), noRoom)
 	}
@@ -82,7 +82,7 @@ func (v *prefetchView) Plan(point string, all control.Tally, room int64) {
 	v.endBar()
 	if all.Bytes > room {
 		fmt.Fprintf(v.to, "stagefs: warning: %s in %s will not fit: the cache has room for %s. The rest will be read from the origin. "+
-			"Raise --cache-size, or prefetch less\n", amount(all), point, humanize.IBytes(uint64(max(room, 0))))
+			"Raise --cache-size, or prefetch less\n", amount(all), point, report.Size(room))
 	}
 	if !isTerminal(os.Stderr) || all.Bytes == 0 {
 		return

@@ -4,30 +4,22 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/dustin/go-humanize"
-
 	"stagefs/internal/control"
+	"stagefs/internal/report"
 )
 
 // mostProblems keeps a list of a million wrong paths from filling a job's log.
 const mostProblems = 20
 
-func fileCount(n int64) string {
-	if n == 1 {
-		return "1 file"
-	}
-	return humanize.Comma(n) + " files"
-}
-
 func amount(t control.Tally) string {
-	return fmt.Sprintf("%s (%s)", fileCount(t.Files), humanize.IBytes(uint64(t.Bytes)))
+	return fmt.Sprintf("%s (%s)", report.Count(t.Files, "file"), report.Size(t.Bytes))
 }
 
 func leftInUse(t control.Tally) string {
 	if t.Skipped == 0 {
 		return ""
 	}
-	return fmt.Sprintf(", and left %s open or pinned", fileCount(t.Skipped))
+	return fmt.Sprintf(", and left %s open or pinned", report.Count(t.Skipped, "file"))
 }
 
 // problemPrinter prints the first few paths that fail.
@@ -43,11 +35,11 @@ func (p *problemPrinter) Fail(problem string) {
 	}
 }
 
-// result is the command's own, once all problems are printed.
+// result is the error for the command to end with. It is silent if every failure has been printed.
 func (p *problemPrinter) result(t control.Tally) error {
 	switch {
 	case t.Failed > min(p.count, mostProblems):
-		return fmt.Errorf("%s paths failed in all", humanize.Comma(t.Failed))
+		return fmt.Errorf("%s failed in all", report.Count(t.Failed, "path"))
 	case t.Failed > 0:
 		return exitError{code: exitFailure}
 	}

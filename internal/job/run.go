@@ -12,6 +12,7 @@ import (
 
 	"stagefs/internal/config"
 	"stagefs/internal/job/supervisor"
+	"stagefs/internal/report"
 )
 
 // Request is a job as it was typed.
@@ -50,13 +51,13 @@ func Run(request Request) (status int, err error) {
 	if started {
 		signals.forward(s.supervisor, func() { status, err = s.supervisor.Wait() })
 	}
-	var outcomes []outcome
+	var outcomes []report.Outcome
 	signals.attend(func() {
 		outcomes = s.tearDown()
 		<-swept
 	})
 	if started && !request.Settings.Quiet {
-		for _, line := range summarize(outcomes) {
+		for _, line := range report.Summary(outcomes) {
 			fmt.Fprintln(request.Stderr, "stagefs:", line)
 		}
 	}

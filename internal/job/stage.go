@@ -9,6 +9,7 @@ import (
 	"stagefs/internal/job/supervisor"
 	"stagefs/internal/keeper"
 	"stagefs/internal/mounts"
+	"stagefs/internal/report"
 )
 
 // stage is a supervisor and the mounts that were made through it.
@@ -71,17 +72,17 @@ func (s *stage) covers(path string) bool {
 }
 
 // tearDown ends the mounts, once the job's processes have ended, and reports on each.
-func (s *stage) tearDown() []outcome {
+func (s *stage) tearDown() []report.Outcome {
 	// Unmounting drops the requests that the daemon has not read, and one may be a save's last close.
 	unsettled := make([]error, len(s.mounts))
 	if s.isolation == supervisor.Shared || !s.supervisor.Died() { // Else the mounts went with the namespace.
 		s.eachMount(func(i int, m mount) { unsettled[i] = m.keeper.Settle() })
 	}
 	s.supervisor.Finish()
-	outcomes := make([]outcome, len(s.mounts))
+	outcomes := make([]report.Outcome, len(s.mounts))
 	s.eachMount(func(i int, m mount) {
-		outcomes[i].spec, outcomes[i].unsettled = m.spec, unsettled[i]
-		outcomes[i].MountStatus, outcomes[i].err = m.keeper.End(true)
+		outcomes[i].Spec, outcomes[i].Unsettled = m.spec, unsettled[i]
+		outcomes[i].MountStatus, outcomes[i].Err = m.keeper.End(true)
 		m.keeper.Close()
 	})
 	if s.root != nil {

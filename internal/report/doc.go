@@ -1,2 +1,3 @@
-// Package report shows daemons' status to people, once or continually, and to Prometheus.
+// Package report words what daemons say: their status, for people or for Prometheus, and the
+// summary at the end of a job.
 package report

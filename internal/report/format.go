@@ -21,11 +21,13 @@ func printable[T ~string](text T) string {
 
 func unprintable(r rune) bool { return !strconv.IsPrint(r) }
 
-func size(bytes int64) string {
+// Size writes bytes as people read them, such as "1.5 GiB".
+func Size(bytes int64) string {
 	return humanize.IBytes(uint64(max(bytes, 0)))
 }
 
-func count(n int64, thing string) string {
+// Count writes a number of things, such as "1 file" or "1,200 files".
+func Count(n int64, thing string) string {
 	return humanize.Comma(n) + " " + english.PluralWord(int(n), thing, "")
 }
 

@@ -49,10 +49,10 @@ func (p *page) note(name string, n int64, text string) {
 
 func (p *page) cache(c control.CacheStatus, d control.DaemonStatus) {
 	p.heading("Cache", c.Dir)
-	p.row("used", fmt.Sprintf("%s of %s (%s)", size(c.UsedBytes), size(c.LimitBytes), percent(c.UsedBytes, c.LimitBytes)),
-		count(c.Files, "file"), count(c.Evictions, "eviction"))
-	p.note("filling", c.Fills+c.ReservedBytes, count(c.Fills, "chunk")+", "+size(c.ReservedBytes)+" reserved")
-	p.note("scratch", c.ScratchBytes, size(c.ScratchBytes)+" reserved, outside the limit")
+	p.row("used", fmt.Sprintf("%s of %s (%s)", Size(c.UsedBytes), Size(c.LimitBytes), percent(c.UsedBytes, c.LimitBytes)),
+		Count(c.Files, "file"), Count(c.Evictions, "eviction"))
+	p.note("filling", c.Fills+c.ReservedBytes, Count(c.Fills, "chunk")+", "+Size(c.ReservedBytes)+" reserved")
+	p.note("scratch", c.ScratchBytes, Size(c.ScratchBytes)+" reserved, outside the limit")
 	if c.Fault != "" {
 		p.row("fault", printable(c.Fault)+"; reads go to the origin")
 	}
@@ -70,20 +70,20 @@ func (p *page) mount(m control.MountStatus) {
 	}
 	if s := m.Scratch; s != nil {
 		p.heading("Scratch", point)
-		p.row("used", size(s.UsedBytes)+" of "+size(s.LimitBytes), "peak "+size(s.PeakBytes))
-		p.note("refused", s.Refusals, count(s.Refusals, "call")+" at the limit; ask for more with --scratch")
+		p.row("used", Size(s.UsedBytes)+" of "+Size(s.LimitBytes), "peak "+Size(s.PeakBytes))
+		p.note("refused", s.Refusals, Count(s.Refusals, "call")+" at the limit; ask for more with --scratch")
 		return
 	}
 	p.heading("Mount", point)
 	p.row("origin", originParts(m)...)
 	p.row("reads", "hit rate "+percent(m.HitBytes, m.HitBytes+m.MissBytes),
-		size(m.HitBytes)+" from the cache", size(m.FetchedBytes)+" fetched")
-	p.note("not kept", m.BypassBytes, size(m.BypassBytes)+", for want of room; see --cache-size")
-	p.note("written", m.WrittenBytes, size(m.WrittenBytes))
-	p.row("files", count(m.Opens, "open"), fmt.Sprint(m.OpenFiles, " open now"))
-	p.note("links", m.EscapingLinks, count(m.EscapingLinks, "symbolic link")+" led out of the cache")
-	p.note("survived", m.Outages+m.Takeovers, count(m.Outages, "outage")+", "+count(m.Takeovers, "takeover"))
-	p.note("discarded", m.SavesDiscarded, count(m.SavesDiscarded, "save"))
+		Size(m.HitBytes)+" from the cache", Size(m.FetchedBytes)+" fetched")
+	p.note("not kept", m.BypassBytes, Size(m.BypassBytes)+", for want of room; see --cache-size")
+	p.note("written", m.WrittenBytes, Size(m.WrittenBytes))
+	p.row("files", Count(m.Opens, "open"), fmt.Sprint(m.OpenFiles, " open now"))
+	p.note("links", m.EscapingLinks, Count(m.EscapingLinks, "symbolic link")+" led out of the cache")
+	p.note("survived", m.Outages+m.Takeovers, Count(m.Outages, "outage")+", "+Count(m.Takeovers, "takeover"))
+	p.note("discarded", m.SavesDiscarded, Count(m.SavesDiscarded, "save"))
 	for _, failure := range m.SaveErrors {
 		p.row("failed", printable(failure))
 	}
@@ -106,6 +106,6 @@ func originParts(m control.MountStatus) []string {
 
 func (p *page) path(s control.PathStatus) {
 	p.heading("Path", s.Path)
-	p.row("cached", size(s.CachedBytes)+" in "+count(s.CachedFiles, "file"))
-	p.note("pinned", s.PinnedBytes, size(s.PinnedBytes))
+	p.row("cached", Size(s.CachedBytes)+" in "+Count(s.CachedFiles, "file"))
+	p.note("pinned", s.PinnedBytes, Size(s.PinnedBytes))
 }

@@ -78,13 +78,13 @@ func (s sample) linesSince(earlier sample) string {
 			if old.Cache.Dir == status.Cache.Dir {
 				before = old.Mounts
 				speed = func(bytes int64) string {
-					return size(int64(float64(bytes)/s.at.Sub(earlier.at).Seconds())) + "/s"
+					return Size(int64(float64(bytes)/s.at.Sub(earlier.at).Seconds())) + "/s"
 				}
 			}
 		}
 		t, c := trafficBetween(before, status.Mounts), status.Cache
 		fmt.Fprintf(&lines, watchColumns, s.clock(), percent(t.hit, t.hit+t.missed), speed(t.hit), speed(t.fetched),
-			speed(t.written), size(c.UsedBytes)+" of "+size(c.LimitBytes), fmt.Sprint(c.Fills), printable(c.Dir))
+			speed(t.written), Size(c.UsedBytes)+" of "+Size(c.LimitBytes), fmt.Sprint(c.Fills), printable(c.Dir))
 	}
 	return lines.String()
 }
