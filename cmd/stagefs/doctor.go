@@ -11,11 +11,11 @@ import (
 )
 
 func init() {
-	register(newDoctor)
-	register(newProbe)
+	register(newDoctorCommand)
+	register(newProbeCommand)
 }
 
-func newDoctor() *cobra.Command {
+func newDoctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor [ORIGIN]",
 		Short: "Show what works on this node, and the fix for what does not",
@@ -50,7 +50,7 @@ only in another way) or FAIL (nothing can be cached like this). A FAIL makes it 
 	return cmd
 }
 
-func newProbe() *cobra.Command {
+func newProbeCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: doctor.ProbeCommand + " NAME REQUEST", Hidden: true, Args: argumentCount(2, 2),
 		RunE: func(cmd *cobra.Command, args []string) error {

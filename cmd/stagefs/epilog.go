@@ -5,7 +5,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"stagefs/internal/config"
 	"stagefs/internal/job/hooks"
 )
 
@@ -21,9 +20,7 @@ that had no prolog.`,
 		Example: `  stagefs epilog
   stagefs epilog --job "$1"`,
 	}
-	// The mounts say where their cache is, but one script may give both hooks the same flags.
-	config.AddFlags(cmd.Flags(), config.CacheDir)
-	_ = cmd.Flags().MarkHidden("cache-dir")
+	ignoreCacheDir(cmd) // One script may give it to both hooks.
 	var h hook
 	h.attach(cmd, func(ctx context.Context, _ []string, _ bool) []string { return hooks.Epilog(ctx, h.job) })
 	return cmd

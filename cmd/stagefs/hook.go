@@ -32,8 +32,8 @@ func (h *hook) attach(cmd *cobra.Command, work func(ctx context.Context, args []
 	addJobFlag(cmd, &h.job)
 	cmd.Flags().DurationVar(&h.limit, "time-limit", 10*time.Second, "give up waiting after `DURATION`")
 	run := func(args []string, flagsRight bool) {
-		supervisor.TakeDescriptors() // The scheduler waits until its pipes are closed.
-		signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
+		supervisor.TakeDescriptors()                         // The scheduler waits until its pipes are closed.
+		signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE) // A closed standard error must not kill the hook.
 		h.job = h.job.Complete(os.Getenv)
 		ctx, cancel := context.WithTimeout(context.Background(), h.limit)
 		defer cancel()
@@ -49,7 +49,7 @@ func (h *hook) attach(cmd *cobra.Command, work func(ctx context.Context, args []
 	cmd.Run = func(_ *cobra.Command, args []string) { run(args, true) }
 	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
 		warn(cmd, usageError(cmd, err).Error())
-		flags := cmd.Flags()
+		flags := cmd.Flags() // Parsed again, to get past an unknown flag.
 		flags.ParseErrorsAllowlist.UnknownFlags = true
 		_ = flags.Parse(os.Args[2:])
 		if h.limit <= 0 {

@@ -16,7 +16,7 @@ func init() {
 		return &cobra.Command{
 			Use: "manual DIR", Hidden: true, Args: argumentCount(1, 1),
 			RunE: func(cmd *cobra.Command, args []string) error {
-				prepare(cmd.Root())
+				prepareForManual(cmd.Root())
 				header := &doc.GenManHeader{Section: "1", Source: "stagefs " + buildVersion(), Manual: "stagefs manual"}
 				return doc.GenManTree(cmd.Root(), header, args[0])
 			},
@@ -24,8 +24,8 @@ func init() {
 	})
 }
 
-// prepare keeps help, which is plain text, from being read as Markdown, and lays out the flags.
-func prepare(cmd *cobra.Command) {
+// prepareForManual keeps help, which is plain text, from being read as Markdown, and lays out the flags.
+func prepareForManual(cmd *cobra.Command) {
 	escape := strings.NewReplacer(`\`, `\\`, "*", `\*`, "_", `\_`, "<", `\<`, "[", `\[`).Replace
 	cmd.Long = escape(cmd.Long)
 	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
@@ -36,6 +36,6 @@ func prepare(cmd *cobra.Command) {
 	})
 	cmd.Hidden = cmd.Hidden || cmd.Name() == "completion" // Packages come with the completions.
 	for _, child := range cmd.Commands() {
-		prepare(child)
+		prepareForManual(child)
 	}
 }

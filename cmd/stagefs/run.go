@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -38,7 +39,7 @@ The exit status is the command's: 128+N if signal N killed it, 127 if it was not
 	config.AddFlags(cmd.Flags(), config.ForMount|config.Scratch|config.Running)
 	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		if cmd.ArgsLenAtDash() < 0 {
-			err = errors.New(err.Error() + " (the command and its own flags go after --)")
+			err = fmt.Errorf("%w (the command and its own flags go after --)", err)
 		}
 		return usageError(cmd, err)
 	})

@@ -6,10 +6,10 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
 	"stagefs/internal/client"
@@ -53,7 +53,7 @@ func showStatus(cmd *cobra.Command, args []string, form statusForm) error {
 	}
 	out := cmd.OutOrStdout()
 	if form.watch {
-		ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM)
+		ctx, stop := signal.NotifyContext(cmd.Context(), unix.SIGINT, unix.SIGTERM)
 		defer stop()
 		return report.Watch(ctx, out, isTerminal(os.Stdout), read)
 	}
@@ -69,6 +69,7 @@ func showStatus(cmd *cobra.Command, args []string, form statusForm) error {
 	return report.Text(out, statuses)
 }
 
+// statusReader returns what asks the daemons. Over many calls it warns of each problem once.
 func statusReader(cmd *cobra.Command, args []string) (func() ([]control.Status, error), error) {
 	if len(args) == 1 {
 		return func() ([]control.Status, error) {

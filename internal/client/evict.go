@@ -13,13 +13,17 @@ import (
 	"stagefs/internal/mounts"
 )
 
+// evictLookLimit bounds a look into the mount. After it a path is taken as it is written, so
+// that evict works while the origin hangs.
+const evictLookLimit = 5 * time.Second
+
 // Evict forgets what is cached under paths. It goes on past those that fail, and tells of each.
 func Evict(paths []string, fail func(problem string)) (sum control.Tally) {
 	failed := func(err error) {
 		sum.Failed++
 		fail(err.Error())
 	}
-	targets, problems := findTargets(paths, time.Second)
+	targets, problems := findTargets(paths, evictLookLimit)
 	for _, problem := range problems {
 		failed(problem)
 	}
@@ -27,12 +31,14 @@ func Evict(paths []string, fail func(problem string)) (sum control.Tally) {
 		// A missing file may have left a copy, or be missing only in the mount's memory.
 		for _, p := range t.missing {
 			tally, _ := evict(t.mount, []control.Path{p.rel})
-			if add(&sum, &tally); tally == (control.Tally{}) && stillMissing(p.given) {
+			add(&sum, &tally)
+			if tally == (control.Tally{}) && stillMissing(p.given) {
 				failed(fmt.Errorf("%q does not exist", p.given))
 			}
 		}
 		tally, err := evict(t.mount, t.paths)
-		if add(&sum, &tally); err != nil {
+		add(&sum, &tally)
+		if err != nil {
 			failed(err)
 		}
 	}
@@ -51,6 +57,6 @@ func evict(m mounts.Info, paths []control.Path) (sum control.Tally, err error) {
 }
 
 func stillMissing(path string) bool {
-	_, err := errand.Run(time.Second, nil, func() (fs.FileInfo, error) { return os.Lstat(path) })
+	_, err := errand.Run(evictLookLimit, nil, func() (fs.FileInfo, error) { return os.Lstat(path) })
 	return errors.Is(err, fs.ErrNotExist)
 }

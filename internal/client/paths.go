@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"iter"
 	"os"
 	"path/filepath"
 	"strings"
@@ -19,7 +18,8 @@ import (
 	"stagefs/internal/mounts"
 )
 
-const lookers = 32 // each look may be a round trip to the origin
+// parallelLooks is how many paths are followed at once. Each may take a round trip to the origin.
+const parallelLooks = 32
 
 // place is where one of the user's paths leads.
 type place struct {
@@ -55,7 +55,7 @@ func findTargets(paths []string, limit time.Duration) (targets []*target, proble
 	f := finder{table: table, limit: limit}
 	places := make([]place, len(paths))
 	var group errgroup.Group
-	group.SetLimit(lookers)
+	group.SetLimit(parallelLooks)
 	for i, path := range paths {
 		group.Go(func() error {
 			places[i] = f.find(path)
@@ -105,9 +105,10 @@ func (f *finder) find(given string) place {
 }
 
 func notMounted(given, path string, missing bool) error {
-	if full, _ := mounts.Abs(given); missing {
+	if missing {
 		return fmt.Errorf("%q does not exist", given)
-	} else if full != path {
+	}
+	if full, _ := mounts.Abs(given); full != path {
 		return fmt.Errorf("%q leads to %q, which is not in a stagefs mount", given, path)
 	}
 	return fmt.Errorf("%q is not in a stagefs mount. Give its path under the mount point", given)
@@ -128,45 +129,18 @@ func (f *finder) follow(given string) (string, error) {
 		folder, name := filepath.Split(path)
 		resolve := sync.OnceValues(func() (string, error) { return filepath.EvalSymlinks(folder) })
 		known, _ := f.folders.LoadOrStore(folder, resolve)
-		real, err := known.(func() (string, error))()
+		found, err := known.(func() (string, error))()
 		if err != nil {
 			return "", err
 		}
-		real = filepath.Join(real, name)
-		if info, err := os.Lstat(real); err != nil || info.Mode()&fs.ModeSymlink == 0 {
-			return real, err
+		found = filepath.Join(found, name)
+		if info, err := os.Lstat(found); err != nil || info.Mode()&fs.ModeSymlink == 0 {
+			return found, err
 		}
-		return filepath.EvalSymlinks(real)
+		return filepath.EvalSymlinks(found)
 	})
 	if errors.Is(err, errand.ErrLate) {
 		f.hung.Store(true)
 	}
 	return resolved, err
-}
-
-// batches cuts paths into runs that fit in a message, and says whether more follow each.
-func batches(paths []control.Path) iter.Seq2[[]control.Path, bool] {
-	const worstEscape, overhead = len(`\u0000`), 16
-	return func(yield func([]control.Path, bool) bool) {
-		start, size := 0, 0
-		for i, path := range paths {
-			cost := worstEscape*len(path) + overhead
-			if size += cost; size > control.MaxMessage-1024 && i > start {
-				if !yield(paths[start:i], true) {
-					return
-				}
-				start, size = i, cost
-			}
-		}
-		yield(paths[start:], false)
-	}
-}
-
-func add(sum *control.Tally, part *control.Tally) {
-	if part != nil {
-		sum.Files += part.Files
-		sum.Bytes += part.Bytes
-		sum.Skipped += part.Skipped
-		sum.Failed += part.Failed
-	}
 }

@@ -48,4 +48,3 @@ func ask(m mounts.Info, paths ...control.Path) (control.Status, error) {
 	}
 	return *answer.Status, nil
 }
-

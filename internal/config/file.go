@@ -3,7 +3,6 @@ package config
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -60,7 +59,7 @@ func readText(path string) ([]byte, error) {
 	if err != nil {
 		return nil, errors.Unwrap(err)
 	}
-	defer func() { _ = file.Close() }()
+	defer file.Close()
 	return decode(file, maxFile)
 }
 
@@ -110,17 +109,4 @@ func keyNames() string {
 		names[i] = s.name
 	}
 	return strings.Join(names, ", ")
-}
-
-// decode reads at most limit bytes of text as Windows and editors save it, and gives it
-// without a byte order mark and with UTF-16 turned into UTF-8.
-func decode(r io.Reader, limit int64) ([]byte, error) {
-	raw, err := io.ReadAll(io.LimitReader(r, limit+1))
-	if err != nil {
-		return nil, err
-	}
-	if int64(len(raw)) > limit {
-		return nil, fmt.Errorf("it is longer than %d MiB", limit>>20)
-	}
-	return toUTF8(raw), nil
 }

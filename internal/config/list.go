@@ -1,12 +1,9 @@
 package config
 
 import (
-	"bytes"
-	"encoding/binary"
 	"fmt"
 	"io"
 	"strings"
-	"unicode/utf16"
 
 	"golang.org/x/sys/unix"
 )
@@ -44,21 +41,4 @@ func ReadList(r io.Reader) ([]string, error) {
 		}
 	}
 	return paths, nil
-}
-
-func toUTF8(raw []byte) []byte {
-	var order binary.ByteOrder
-	switch {
-	case bytes.HasPrefix(raw, []byte{0xff, 0xfe}):
-		order = binary.LittleEndian
-	case bytes.HasPrefix(raw, []byte{0xfe, 0xff}):
-		order = binary.BigEndian
-	default:
-		return bytes.TrimPrefix(raw, []byte("\ufeff"))
-	}
-	units := make([]uint16, len(raw)/2-1)
-	for i := range units {
-		units[i] = order.Uint16(raw[2+2*i:])
-	}
-	return []byte(string(utf16.Decode(units)))
 }

@@ -32,7 +32,7 @@ func parsePath(text string) (string, error) {
 func expand(path string) (string, error) {
 	var err error
 	path = os.Expand(path, func(name string) string {
-		value := lookup(name)
+		value := pathVariable(name)
 		if value == "" {
 			err = fmt.Errorf("$%s is not set", name)
 		}
@@ -44,8 +44,8 @@ func expand(path string) (string, error) {
 	return path, err
 }
 
-// lookup knows UID and USER even in a scheduler's hook, which has neither.
-func lookup(name string) string {
+// pathVariable knows UID and USER even in a scheduler's hook, which has neither.
+func pathVariable(name string) string {
 	switch value := os.Getenv(name); {
 	case name == "$":
 		return "$"

@@ -22,7 +22,7 @@ var badSizes = []string{
 
 func TestSizesAreReadAsPeopleTypeThem(t *testing.T) {
 	for text, want := range goodSizes {
-		if got, err := ParseSize(text); got != want || err != nil {
+		if got, err := parseSize(text); got != want || err != nil {
 			t.Errorf("%q gave %+v, %v", text, got, err)
 		}
 	}
@@ -30,7 +30,7 @@ func TestSizesAreReadAsPeopleTypeThem(t *testing.T) {
 
 func TestWhatIsNoSizeIsRefused(t *testing.T) {
 	for _, text := range badSizes {
-		if got, err := ParseSize(text); err == nil {
+		if got, err := parseSize(text); err == nil {
 			t.Errorf("%q gave %+v", text, got)
 		}
 	}
@@ -60,7 +60,7 @@ func FuzzSize(f *testing.F) {
 		f.Add(text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		size, err := ParseSize(text)
+		size, err := parseSize(text)
 		if err != nil {
 			return
 		}
@@ -68,7 +68,7 @@ func FuzzSize(f *testing.F) {
 		if !inRange || size.Bytes != 0 && size.Percent != 0 || len(text) > maxQuantity {
 			t.Fatalf("%q gave %+v", text, size)
 		}
-		if again, err := ParseSize(strconv.FormatInt(size.Bytes, 10)); err != nil || again.Bytes != size.Bytes {
+		if again, err := parseSize(strconv.FormatInt(size.Bytes, 10)); err != nil || again.Bytes != size.Bytes {
 			t.Fatalf("%q gave %d, which reads back as %d, %v", text, size.Bytes, again.Bytes, err)
 		}
 	})

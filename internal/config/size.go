@@ -20,9 +20,9 @@ var errTooLong = fmt.Errorf("it is longer than %d characters", maxQuantity)
 
 var sizePattern = regexp.MustCompile(`^(\d+\.?\d*|\.\d+)[\s\p{Zs}]*(%|b|[kmgtpe]i?b?|)$`)
 
-// ParseSize reads a size such as 500G, 500 GiB, 1.5tb or 80%. As in GNU's tools, G and GiB
+// parseSize reads a size such as 500G, 500 GiB, 1.5tb or 80%. As in GNU's tools, G and GiB
 // are powers of 1024 and GB is a power of 1000.
-func ParseSize(text string) (control.Size, error) {
+func parseSize(text string) (control.Size, error) {
 	if len(text) > maxQuantity {
 		return control.Size{}, errTooLong
 	}
@@ -63,7 +63,7 @@ func isWhole(number string) bool {
 }
 
 func parseCacheSize(text string) (control.Size, error) {
-	size, err := ParseSize(text)
+	size, err := parseSize(text)
 	if err == nil && size == (control.Size{}) {
 		err = errors.New("a cache of no size holds nothing; write a size such as 500G or 80%")
 	}
@@ -74,7 +74,7 @@ func parseScratch(text string) (*control.Size, error) {
 	if fold(text) == "none" {
 		text = "0"
 	}
-	size, err := ParseSize(text)
+	size, err := parseSize(text)
 	if size == (control.Size{}) {
 		return nil, err
 	}

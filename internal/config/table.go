@@ -1,7 +1,6 @@
 package config
 
 import (
-	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -52,7 +51,7 @@ var table = []setting{
 	{"cache-size", Limits, kindText, "", "let the cache take at most `SIZE`, such as 500G or 80% (default half the free space)",
 		one(parseCacheSize, func(s *Settings, v control.Size) { s.CacheSize = &v })},
 	{"min-free", Limits, kindText, "5%", "leave `SIZE` of the cache disk to others",
-		one(ParseSize, func(s *Settings, v control.Size) { s.MinFree = v })},
+		one(parseSize, func(s *Settings, v control.Size) { s.MinFree = v })},
 	{"ttl", Mounting, kindText, "", "trust metadata for `DURATION`, such as 30s or forever (default 0s; 1m if read-only)",
 		one(parseDuration, func(s *Settings, v time.Duration) { s.TTL = &v })},
 	{"read-only", Mounting, kindSwitch, "", "refuse writes",
@@ -123,32 +122,3 @@ func (s setting) split(text string) []string {
 	}
 	return []string{text}
 }
-
-func parseSwitch(text string) (bool, error) {
-	switch fold(text) {
-	case "1", "true", "yes", "on":
-		return true, nil
-	case "0", "false", "no", "off":
-		return false, nil
-	}
-	return false, errors.New("use true or false")
-}
-
-func parseLocks(text string) (local bool, err error) {
-	if text = fold(text); text != "origin" && text != "local" {
-		return false, errors.New("use origin or local")
-	}
-	return text == "local", nil
-}
-
-func parseLevel(text string) (slog.Level, error) {
-	level, ok := map[string]slog.Level{
-		"debug": slog.LevelDebug, "info": slog.LevelInfo, "warn": slog.LevelWarn, "warning": slog.LevelWarn, "error": slog.LevelError,
-	}[fold(text)]
-	if !ok {
-		return 0, errors.New("use debug, info, warn or error")
-	}
-	return level, nil
-}
-
-func fold(text string) string { return strings.ToLower(strings.TrimSpace(text)) }

@@ -63,6 +63,7 @@ func makePlan(request Request) (*plan, error) {
 	return p, p.checkCacheDir()
 }
 
+// resolve follows the symbolic links in an origin's path, and notes its other names.
 func (p *plan) resolve(origin config.Origin, table mounts.Table) (config.Origin, error) {
 	typed, err := mounts.Abs(origin.Path)
 	if err != nil {
@@ -126,6 +127,7 @@ func (p *plan) outermostNames() (names []string) {
 	return names
 }
 
+// command is the job's command with the variables and working directory that suit the stage.
 func (p *plan) command(s *stage) supervisor.Command {
 	view := layout.View{Origins: p.outermostNames(), Scratch: s.scratch}
 	if s.isolation == supervisor.Shared && s.cachesAny() {

@@ -49,6 +49,7 @@ func makeRoot(unfit func(place string) bool) (*root, error) {
 	return nil, fmt.Errorf("cannot make a folder for mount points in any of %v: %w", rootPlaces, err)
 }
 
+// tryLock is layout.Lock with no wait.
 func tryLock(path string) (*os.File, error) {
 	expired, cancel := context.WithCancel(context.Background())
 	cancel()

@@ -35,14 +35,13 @@ func Run(request Request) (status int, err error) {
 		return 0, err
 	}
 	witness := sync.OnceValue(supervisor.StartWitness)
-	go witness()
+	go witness() // It starts while the mounts are made.
 	defer func() { witness().Stop() }()
 	s, err := p.setUp(inherited)
 	if err != nil {
 		return 0, err
 	}
-	swept := make(chan struct{})
-	go func() { defer close(swept); sweepRoots() }()
+	swept := inBackground(sweepRoots)
 
 	signals := catchSignals(witness())
 	command := p.command(s)

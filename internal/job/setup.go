@@ -17,7 +17,7 @@ func (p *plan) setUp(inherited supervisor.Descriptors) (*stage, error) {
 	var obstacle string // why the origins are not mounted in place
 	if isolation := p.isolation(); isolation != supervisor.Shared {
 		s, err := p.attempt(isolation, inherited)
-		refused, ok := errors.AsType[refusal](err)
+		refused, ok := errors.AsType[namespaceRefusal](err)
 		if !ok {
 			return s, err
 		}
@@ -35,7 +35,7 @@ func (p *plan) isolation() supervisor.Isolation {
 	if len(p.wanted) == 0 && p.Settings.Scratch == nil {
 		return supervisor.Shared
 	}
-	if os.Geteuid() != 0 && setuidRuntime(p.Command) != "" {
+	if os.Geteuid() != 0 && namesSetuidRuntime(p.Command) {
 		p.Settings.AllowOther = true // It makes its binds as root.
 		return supervisor.Shared
 	}
@@ -49,14 +49,14 @@ func (p *plan) isolation() supervisor.Isolation {
 	}
 }
 
-// attempt makes one form of stage, or leaves nothing. It gives a refusal if the namespace
-// cannot be had or cannot be mounted in.
+// attempt makes one form of stage, or leaves nothing. It gives a namespaceRefusal if the
+// namespace cannot be had or cannot be mounted in.
 func (p *plan) attempt(isolation supervisor.Isolation, inherited supervisor.Descriptors) (*stage, error) {
 	s := &stage{isolation: isolation, cache: p.Settings.Cache()}
 	var err error
 	if s.supervisor, err = supervisor.Start(isolation, inherited); err != nil {
 		if isolation != supervisor.Shared {
-			return nil, refusal{fmt.Errorf("no namespace can be made: %w", err)}
+			return nil, namespaceRefusal{fmt.Errorf("no namespace can be made: %w", err)}
 		}
 		return nil, fmt.Errorf("cannot start the job's supervisor: %w", err)
 	}
@@ -87,6 +87,7 @@ func (p *plan) addScratch(s *stage) error {
 	if err == nil {
 		err = s.mount(p.Settings.ScratchMount(point))
 	}
+	// The daemon's own refusal says all this already.
 	if err != nil && !strings.Contains(err.Error(), "--scratch") {
 		return fmt.Errorf("cannot reserve the --scratch space: %w", err)
 	}
@@ -97,7 +98,7 @@ func (p *plan) addScratch(s *stage) error {
 func (p *plan) addInPlace(s *stage) error {
 	for _, origin := range layout.Stack(p.wanted) {
 		err := s.mount(p.Settings.Mount(origin, origin.Path))
-		if _, ok := errors.AsType[refusal](err); ok {
+		if _, ok := errors.AsType[namespaceRefusal](err); ok {
 			return err
 		}
 		s.noteUncached(origin.Path, err)

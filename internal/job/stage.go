@@ -28,9 +28,9 @@ type mount struct {
 	keeper *keeper.Keeper
 }
 
-// refusal means that the node does not let us mount in a namespace. Ubuntu's AppArmor lets
-// the namespace be made, and refuses only then.
-type refusal struct{ error }
+// namespaceRefusal means that the node does not let us mount in a namespace. Ubuntu's AppArmor
+// lets the namespace be made, and refuses only then.
+type namespaceRefusal struct{ error }
 
 func (s *stage) mount(spec control.MountSpec) error {
 	spec.OwnIDs = ownIDs(s.isolation)
@@ -42,7 +42,7 @@ func (s *stage) mount(spec control.MountSpec) error {
 	if err != nil {
 		k.Close()
 		if s.isolation != supervisor.Shared {
-			return refusal{err}
+			return namespaceRefusal{err}
 		}
 		return err
 	}

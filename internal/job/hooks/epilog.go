@@ -31,7 +31,7 @@ func epilog(ctx context.Context, job Job) error {
 	lock, err := layout.Lock(ctx, root)
 	if err == nil {
 		defer lock.Close()
-	} else if ctx.Err() == nil { // But a stuck prolog must not keep the mounts.
+	} else if ctx.Err() == nil { // Out of time, it goes on unlocked: a stuck prolog must not keep the mounts.
 		return err
 	}
 	return takeDown(ctx, root)

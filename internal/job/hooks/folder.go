@@ -3,7 +3,6 @@ package hooks
 import (
 	"context"
 	"encoding/binary"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -16,37 +15,7 @@ import (
 	"stagefs/internal/job/layout"
 )
 
-const (
-	jobsFolder   = "/run/stagefs"
-	manifestName = "/.manifest"
-	draftName    = "/.manifest.new"
-)
-
-// manifest is what the prolog has made for a job.
-type manifest struct {
-	UID     *uint32        `json:"uid,omitempty"` // nil if the user could not be found
-	Origins []control.Path `json:"origins,omitempty"`
-	Scratch bool           `json:"scratch,omitempty"`
-}
-
-func readManifest(root string) (m manifest, err error) {
-	text, err := os.ReadFile(root + manifestName)
-	if err == nil {
-		err = json.Unmarshal(text, &m)
-	}
-	return m, err
-}
-
-func (m manifest) write(root string) error {
-	text, err := json.Marshal(m)
-	if err != nil {
-		return err
-	}
-	if err := errors.Join(os.WriteFile(root+draftName, text, 0o644), os.Chmod(root+draftName, 0o644)); err != nil {
-		return err
-	}
-	return os.Rename(root+draftName, root+manifestName)
-}
+const jobsFolder = "/run/stagefs"
 
 // takeDown removes a job's root folder, and all that is mounted in it.
 func takeDown(ctx context.Context, root string) error {

@@ -77,7 +77,7 @@ func (i Isolation) attributes() *syscall.SysProcAttr {
 			Cloneflags:  unix.CLONE_NEWUSER | unix.CLONE_NEWNS,
 			UidMappings: []syscall.SysProcIDMap{{ContainerID: uid, HostID: uid, Size: 1}},
 			GidMappings: []syscall.SysProcIDMap{{ContainerID: gid, HostID: gid, Size: 1}},
-			AmbientCaps: []uintptr{unix.CAP_SYS_ADMIN}, // Any other kind is lost at exec, as we are not root.
+			AmbientCaps: []uintptr{unix.CAP_SYS_ADMIN}, // Only an ambient capability survives a plain user's exec.
 		}
 	default:
 		return nil

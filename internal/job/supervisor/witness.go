@@ -30,6 +30,7 @@ func Forwarded() []os.Signal {
 		unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGABRT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM,
 		unix.SIGTERM, unix.SIGCONT, unix.SIGXCPU, unix.SIGWINCH, unix.SIGPWR,
 	}
+	// The real-time signals, but for those that C libraries keep for themselves.
 	for realTime := syscall.Signal(35); realTime <= 64; realTime++ {
 		signals = append(signals, realTime)
 	}
@@ -83,7 +84,7 @@ func StartWitness() *Witness {
 		w.kill = func() { _ = process.Process.Kill(); <-gone }
 	}
 	_ = theirs.Close()
-	w.Saw(0)
+	w.Saw(0) // Waits until it is listening.
 	return w
 }
 
@@ -157,8 +158,8 @@ func (s sightings) recent(number os.Signal) []time.Time {
 // take uses up one sighting, waiting a moment for it if need be.
 func (s sightings) take(number os.Signal, signals <-chan os.Signal) bool {
 	// Several short waits, so that time in which we had no processor is not counted as waiting.
-	const slices = 6
-	for waits := 0; waits < slices; {
+	const turns = 6
+	for waits := 0; waits < turns; {
 		if times := s.recent(number); len(times) > 0 {
 			s[number] = times[1:]
 			return true
@@ -166,7 +167,7 @@ func (s sightings) take(number os.Signal, signals <-chan os.Signal) bool {
 		select {
 		case came := <-signals:
 			s[came] = append(s.recent(came), time.Now())
-		case <-time.After(witnessWait / slices):
+		case <-time.After(witnessWait / turns):
 			waits++
 		}
 	}

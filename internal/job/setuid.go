@@ -1,7 +1,6 @@
 package job
 
 import (
-	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -9,33 +8,11 @@ import (
 	"slices"
 	"strings"
 	"unicode"
-
-	"stagefs/internal/job/layout"
 )
 
-// refuseLaunchers turns down commands whose work is started by the scheduler, where none of
-// the job's mounts are.
-func refuseLaunchers(request Request) error {
-	var origins string
-	for _, origin := range request.Origins {
-		origins += layout.Quote(origin) + " "
-	}
-	if request.Settings.Scratch != nil {
-		origins += "--scratch SIZE "
-	}
-	switch name := filepath.Base(request.Command[0]); name {
-	case "srun":
-		return fmt.Errorf("srun starts its tasks outside this job's mounts. Put it first: srun stagefs run %s-- COMMAND", origins)
-	case "sbatch", "qsub":
-		return fmt.Errorf("%s starts its script outside this job's mounts. Put this in the script instead: "+
-			"stagefs run %s-- COMMAND (for several tasks: srun stagefs run ...)", name, origins)
-	}
-	return nil
-}
-
-// setuidRuntime returns the container runtime that the command line names, if it is
+// namesSetuidRuntime tells whether the command line names a container runtime that is
 // installed setuid, which has no effect in a user namespace. `sh -c` scripts are looked into.
-func setuidRuntime(command []string) string {
+func namesSetuidRuntime(command []string) bool {
 	words := strings.FieldsFunc(strings.Join(command, " "), func(r rune) bool {
 		return unicode.IsSpace(r) || strings.ContainsRune(`;&|()'"`, r)
 	})
@@ -47,10 +24,10 @@ func setuidRuntime(command []string) string {
 			continue
 		}
 		if program, err := exec.LookPath(word); err == nil && hasSetuidStarter(program) {
-			return program
+			return true
 		}
 	}
-	return ""
+	return false
 }
 
 func hasSetuidStarter(program string) bool {
