@@ -79,7 +79,7 @@ func (p prolog) begin(ctx context.Context) (*os.File, manifest, error) {
 		case made.UID != nil && *made.UID != p.user.UID: // Another user's job had this id, and missed its epilog.
 			err = takeDown(ctx, p.root)
 			_ = lock.Close()
-			if _, left := os.Lstat(p.root); left == nil {
+			if _, absent := os.Lstat(p.root); err != nil && absent == nil {
 				return nil, manifest{}, err
 			}
 			continue
