@@ -43,7 +43,7 @@ func TestPrefetchTakesAListAndGoesOnPastWhatFails(t *testing.T) {
 		expect(n, 1, args("prefetch", "--from", "list"), "missing", "/etc")
 		n.Sh(n.Mnt, `printf '\377\0' | stagefs prefetch --from -`)
 		expectCached(n, ".", 3000)
-		expectCached(n, "link", 1000)
+		n.Eventually("status follows the link", func() bool { return n.StatusOf(n.Path("link")).Path.CachedBytes == 1000 })
 		expect(n, 1, args("evict", n.Path("missing"), n.Path("link")), "missing")
 		expectCached(n, ".", 2000)
 	})
@@ -69,11 +69,19 @@ func TestPrefetchSaysWhenItWillNotFit(t *testing.T) {
 func TestPrefetchDrawsABarOnATerminal(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		n.Need("script")
-		n.Dataset("train", 1, 2*node.MiB)
-		n.Mount().Network(node.Net{"link_mbs": 2})
-		screen := n.Sh(n.Mnt, `script -qec 'stty cols 100 rows 24; stagefs prefetch .' /dev/null`)
-		if !strings.Contains(screen, "/ 2.0 MiB") || !strings.Contains(screen, "Cached 1 file") {
-			t.Errorf("the terminal got %q", screen)
+		name := n.Dataset("train", 1, 2*node.MiB)[0]
+		n.Mount("--ttl=forever").Exec("ls", "-lR", n.Mnt) // The plan now needs no origin, and the copy does.
+		n.Network(node.Net{"stall": 1})
+		prefetch := start(n, n.Command("script", "-qfec", "stty cols 100 rows 24; stagefs prefetch "+n.Path(name), "screen"))
+		shows := func(text string) bool {
+			screen, _ := os.ReadFile(n.Root + "/screen")
+			return strings.Contains(string(screen), text)
+		}
+		n.Eventually("the bar is drawn", func() bool { return shows("/ 2.0 MiB") })
+		n.Network(node.Net{"stall": 0})
+		n.Must(prefetch.Wait())
+		if !shows("Cached 1 file") {
+			t.Errorf("the terminal got %q", n.Read(n.Root+"/screen"))
 		}
 	})
 }

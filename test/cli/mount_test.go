@@ -14,6 +14,7 @@ import (
 	"stagefs/test/node"
 )
 
+// expectServed reads "file", in which the test has put "data".
 func expectServed(n *node.Node) {
 	n.T().Helper()
 	if got := n.Exec("cat", n.Path("file")).Stdout; got != "data" {
@@ -78,6 +79,7 @@ func TestKeeperAndDaemonKeepNothingOfTheJobThatStartedThem(t *testing.T) {
 	})
 }
 
+// start starts a command in the background, and returns once the mount is there.
 func start(n *node.Node, command *exec.Cmd) *exec.Cmd {
 	command.Stderr = os.Stderr
 	n.Must(command.Start())

@@ -14,12 +14,6 @@ import (
 const strays = `cd "$STAGEFS_ROOT$1"; head -c 1M /dev/zero >"$TMPDIR/t"; exec 3<"$TMPDIR/t"
 	(setsid sleep 600 &); (trap '' TERM; setsid sleep 601 &); (sleep 602 & kill -STOP $!); `
 
-func inBothForms(t *testing.T, body func(n *node.Node, form string)) {
-	for name, form := range map[string]string{"in place": "--no-namespace=false", "under a root": "--no-namespace"} {
-		t.Run(name, func(t *testing.T) { onNode(t, func(n *node.Node) { body(n, form) }) })
-	}
-}
-
 func TestLeftoverProcessesEndWithTheCommand(t *testing.T) {
 	inBothForms(t, func(n *node.Node, form string) {
 		n.Stagefs(script(n, strays, n.Origin, "--scratch=8M", form)...)
@@ -55,12 +49,7 @@ func TestRunCleansUpForAKilledSupervisorAndSparesTheDaemon(t *testing.T) {
 func TestTheNextJobClearsUpAfterOneThatWasKilledWhole(t *testing.T) {
 	inBothForms(t, func(n *node.Node, form string) {
 		start(n, script(n, strays+"echo ready; sleep 603", n.Origin, "--scratch=8M", form)...).await("ready")
-		for _, signal := range []unix.Signal{unix.SIGSTOP, unix.SIGKILL} {
-			for pid := range node.Processes() {
-				_ = unix.Kill(pid, signal)
-			}
-		}
-		n.WaitForNoProcesses()
+		killAll(n)
 		equal(n, "root folders before", len(n.List("/tmp")), 1)
 		n.Stagefs(script(n, "true", n.Origin)...)
 		leftNothing(n)

@@ -39,8 +39,12 @@ func TestEnvDropsWhatOnlyAnotherNodesPrologMade(t *testing.T) {
 		first := n.Stagefs("env", "--job=5").Stdout
 		hook(n, "epilog", "5", node.User)
 		hook(n, "prolog", "5", node.User, n.Origin, n.Root+"/missing", "--scratch=900T")
-		equal(n, "variables", n.Sh("/", first+`eval "$(stagefs env --job=5)"; printenv TMPDIR APPTAINER_BINDPATH`),
-			"/tmp\n/run/stagefs/5,"+staged(n, "5")+":"+n.Origin+"\n")
+		var variables string
+		n.Eventually("env finds that an origin is missing", func() bool { // It lets a path pass whose look is slow.
+			variables = n.Sh("/", first+`eval "$(stagefs env --job=5)"; printenv TMPDIR APPTAINER_BINDPATH`)
+			return !strings.Contains(variables, "/missing")
+		})
+		equal(n, "variables", variables, "/tmp\n/run/stagefs/5,"+staged(n, "5")+":"+n.Origin+"\n")
 	})
 }
 

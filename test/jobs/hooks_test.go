@@ -13,9 +13,10 @@ import (
 	"stagefs/test/node"
 )
 
-// slurmHook prepares a hook as slurmd starts one: as root, with no PATH and no HOME.
+// slurmHook prepares a hook as slurmd starts one: as root, with no PATH and no HOME. Its time
+// limit suits a loaded machine, unless args set another.
 func slurmHook(n *node.Node, verb, id string, uid int, args ...string) *exec.Cmd {
-	cmd := n.As(0).Command("stagefs", append([]string{verb, "--cache-dir=" + n.Cache}, args...)...)
+	cmd := n.As(0).Command("stagefs", append([]string{verb, "--cache-dir=" + n.Cache, "--time-limit=1m"}, args...)...)
 	cmd.Env = []string{
 		"GORACE=" + os.Getenv("GORACE"), "SLURM_JOB_ID=" + id, "SLURM_JOB_USER=$(not trusted)",
 		fmt.Sprint("SLURM_JOB_UID=", uid), fmt.Sprint("SLURM_JOB_GID=", uid),
@@ -158,20 +159,14 @@ func TestJobIDsAndUserNamesStayText(t *testing.T) {
 func TestHooksClearDeadMountsAndBusyOnesWithoutDeletingData(t *testing.T) {
 	onNode(t, func(n *node.Node) {
 		want := sum(n.Put("folder/shard", node.MiB))
-		killAll := func() {
-			for _, signal := range []unix.Signal{unix.SIGSTOP, unix.SIGKILL} {
-				for pid := range node.Processes() {
-					_ = unix.Kill(pid, signal)
-				}
-			}
-			n.WaitForNoProcesses()
-		}
 		hook(n, "prolog", "1", node.User, n.Origin, "--scratch=4M")
-		killAll()
-		equal(n, "through env", n.Sh("/", `eval "$(stagefs env --job 1)"; sha256sum <"$STAGEFS_ROOT$1/folder/shard"`, n.Origin), want)
+		killAll(n)
+		n.Eventually("env leads around the dead mount", func() bool { // It lets a path pass whose look is slow.
+			return n.Sh("/", `eval "$(stagefs env --job 1)"; sha256sum <"$STAGEFS_ROOT$1/folder/shard" || :`, n.Origin) == want
+		})
 		equal(n, "warnings", hook(n, "prolog", "1", node.User, n.Origin, "--scratch=4M"), "")
 		equal(n, "after a second prolog", n.Sh(staged(n, "1"), "sha256sum <folder/shard"), want)
-		killAll()
+		killAll(n)
 		hook(n, "epilog", "1", node.User)
 		leftNothing(n)
 

@@ -2,12 +2,10 @@
 package jobs
 
 import (
-	"bufio"
 	"bytes"
 	"crypto/sha256"
 	"fmt"
 	"io"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -27,14 +25,22 @@ func TestMain(m *testing.M) {
 	)
 }
 
-// onNode runs body as a plain user, on a node whose /tmp is its own.
+// onNode runs body as a plain user, on a node whose /tmp is its own. Some tests start
+// dozens of jobs or fill a disk, which on a loaded machine nears the usual time limit.
 func onNode(t *testing.T, body func(n *node.Node)) {
 	t.Helper()
-	node.Run(t, func(n *node.Node) {
+	node.RunFor(t, 2*node.Timeout, func(n *node.Node) {
 		n = n.As(node.User)
 		n.Must(unix.Mount("tmp", "/tmp", "tmpfs", 0, "mode=1777"))
 		body(n)
 	})
+}
+
+// inBothForms is onNode with the origins in place, and again under a root. form is the flag for that.
+func inBothForms(t *testing.T, body func(n *node.Node, form string)) {
+	for name, form := range map[string]string{"in place": "--no-namespace=false", "under a root": "--no-namespace"} {
+		t.Run(name, func(t *testing.T) { onNode(t, func(n *node.Node) { body(n, form) }) })
+	}
 }
 
 // script is the arguments of `stagefs run WORDS... -- sh -ec TEXT`, with the origin as $1.
@@ -73,6 +79,17 @@ func leftNothing(n *node.Node) {
 			n.T().Errorf("left behind: %q", left)
 		}
 	}
+}
+
+// killAll kills every process, having stopped them first so that none cleans up after another.
+func killAll(n *node.Node) {
+	n.T().Helper()
+	for _, signal := range []unix.Signal{unix.SIGSTOP, unix.SIGKILL} {
+		for pid := range node.Processes() {
+			_ = unix.Kill(pid, signal)
+		}
+	}
+	n.WaitForNoProcesses()
 }
 
 // process returns the one process whose command line starts so.
@@ -156,23 +173,4 @@ func (j *job) pid() int { return j.cmd.Process.Pid }
 func (j *job) wait() int {
 	_ = j.cmd.Wait()
 	return j.cmd.ProcessState.ExitCode()
-}
-
-// testProgram copies this binary to where any user can run it as one of its children.
-func testProgram(n *node.Node, child string) string {
-	dir := n.Folder("programs")
-	n.Must(os.WriteFile(filepath.Join(dir, "node-child-"+child), n.Read("/proc/self/exe"), 0o755))
-	n.Must(os.Setenv("PATH", dir+":"+os.Getenv("PATH")))
-	return "node-child-" + child
-}
-
-func lines(r io.Reader) <-chan string {
-	all := make(chan string)
-	go func() {
-		defer close(all)
-		for scanner := bufio.NewScanner(r); scanner.Scan(); {
-			all <- scanner.Text()
-		}
-	}()
-	return all
 }

@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -49,9 +50,9 @@ func TestTooMuchScratchIsRefusedWithHowMuchCouldBeHad(t *testing.T) {
 
 func TestAWritePastTheScratchGetsENOSPCAndTheSummaryNamesTheFlag(t *testing.T) {
 	onNode(t, func(n *node.Node) {
-		result := n.Stagefs(script(n, `! head -c 17M /dev/zero 2>&1 >"$TMPDIR/t"; test $(wc -c <"$TMPDIR/t") -le $((16640 * 1024))`, "--scratch=16M")...)
-		mentions(n, result.Stdout, "No space left")
-		mentions(n, result.Stderr, "peak", "of 16 MiB", "--scratch")
+		result := n.Stagefs(script(n, `head -c 17M /dev/zero 2>&1 >"$TMPDIR/t" || echo "size $(wc -c <"$TMPDIR/t")"`, "--scratch=16M")...)
+		mentions(n, result.Stdout, "No space left", fmt.Sprintln("size", 16*node.MiB))
+		mentions(n, result.Stderr, "peak 16 MiB of 16 MiB", "--scratch")
 	})
 }
 

@@ -1,10 +1,12 @@
 package jobs
 
 import (
+	"bufio"
 	"fmt"
 	"io"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -35,6 +37,25 @@ func listen([]string) error {
 			fmt.Println("read", strings.ToUpper(line))
 		}
 	}
+}
+
+// testProgram copies this binary to where any user can run it as one of its children.
+func testProgram(n *node.Node, child string) string {
+	dir := n.Folder("programs")
+	n.Must(os.WriteFile(filepath.Join(dir, "node-child-"+child), n.Read("/proc/self/exe"), 0o755))
+	n.Must(os.Setenv("PATH", dir+":"+os.Getenv("PATH")))
+	return "node-child-" + child
+}
+
+func lines(r io.Reader) <-chan string {
+	all := make(chan string)
+	go func() {
+		defer close(all)
+		for scanner := bufio.NewScanner(r); scanner.Scan(); {
+			all <- scanner.Text()
+		}
+	}()
+	return all
 }
 
 func eachSignalArrivesOnce(t *testing.T, wrapper []string, send func(run int, number unix.Signal)) {
@@ -70,12 +91,15 @@ func TestASignalToTheProcessGroupReachesACommandThatLeftIt(t *testing.T) {
 }
 
 func TestASignalToEveryProcessArrivesOnce(t *testing.T) {
-	eachSignalArrivesOnce(t, nil, func(_ int, number unix.Signal) {
+	eachSignalArrivesOnce(t, nil, func(run int, number unix.Signal) {
 		for pid, line := range node.Processes() {
-			if number != unix.SIGQUIT || !strings.HasPrefix(line, "stagefs daemon") { // That asks for its stacks.
+			asksForStacks := number == unix.SIGQUIT && strings.HasPrefix(line, "stagefs daemon")
+			if pid != run && !asksForStacks {
 				_ = unix.Kill(pid, number)
 			}
 		}
+		// Last, because the witness waits only a moment for its copy, and we may lose the processor for longer.
+		_ = unix.Kill(run, number)
 	})
 }
 

@@ -1,5 +1,5 @@
-// Package manual_test holds the README, the docs and the sample config to what the product does.
-package manual_test
+// Package manual holds the README, the docs and the sample config to what the product does.
+package manual
 
 import (
 	"net/url"
