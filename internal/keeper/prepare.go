@@ -31,7 +31,8 @@ func Prepare(o Options) (*Keeper, error) {
 	k := &Keeper{options: o, held: map[string]*os.File{}, links: make(chan *link)}
 	k.ctx, k.cancel = context.WithCancel(context.Background())
 	for _, step := range []func() error{
-		k.clearPoint, k.findOrigin, k.checkPoint, k.prepareCache, k.makeScratch, k.checkLog, k.makeMemory,
+		k.clearPoint, k.findOrigin, k.checkPoint, k.prepareCache, k.checkOriginHoldsNoMount,
+		k.makeScratch, k.checkLog, k.makeMemory,
 	} {
 		if err := step(); err != nil {
 			k.Close()

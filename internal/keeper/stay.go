@@ -44,6 +44,9 @@ func Foreground(o Options, device *os.File, ready func(warnings []string)) error
 // mount mounts and serves, or leaves nothing mounted.
 func (k *Keeper) mount() (warnings []string, err error) {
 	point := string(k.options.Mount.Point)
+	if err := k.checkPointIsInNoOrigin(); err != nil {
+		return nil, err
+	}
 	defer takeTurn(point)()
 	if _, found, _ := mountOn(point); found {
 		return nil, mountedError(point)

@@ -78,8 +78,7 @@ func daemonOfOnly(m mounts.Info) int32 {
 		return 0
 	}
 	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(time.Second))
-	if answer, _ := conn.Call(control.Message{Op: control.OpStatus}); answer.Status == nil || len(answer.Status.Mounts) != 1 {
+	if len(mountsOf(conn, time.Second)) != 1 {
 		return 0
 	}
 	return conn.Peer.Pid

@@ -92,10 +92,15 @@ func owner(options string) uint32 {
 	return 0
 }
 
-// List returns the stagefs mounts, oldest first, those hidden under another mount included.
+// List is [Table.Stagefs] on a new snapshot.
 func List() ([]Info, error) {
 	table, err := Read()
-	return slices.DeleteFunc(table.all, func(m Info) bool { return !m.IsStagefs() }), err
+	return table.Stagefs(), err
+}
+
+// Stagefs returns the stagefs mounts, oldest first, those hidden under another mount included.
+func (t Table) Stagefs() []Info {
+	return slices.DeleteFunc(slices.Clone(t.all), func(m Info) bool { return !m.IsStagefs() })
 }
 
 // Holder returns the mount, of any type, that holds a clean absolute path without symbolic
