@@ -1,11 +1,10 @@
 package cachedir
 
 import (
-	"os"
 	"path/filepath"
 	"runtime/debug"
 
-	"golang.org/x/sys/unix"
+	"stagefs/internal/logs"
 )
 
 const logName = "stagefs.log"
@@ -19,7 +18,7 @@ func LogCrashes(dir string) {
 	if Prepare(dir) != nil {
 		return
 	}
-	file, err := os.OpenFile(LogPath(dir), os.O_WRONLY|os.O_APPEND|os.O_CREATE|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0o600)
+	file, err := logs.OpenToAppend(LogPath(dir))
 	if err == nil {
 		_ = debug.SetCrashOutput(file, debug.CrashOptions{})
 		_ = file.Close()

@@ -91,7 +91,7 @@ func judge(top *os.File) (state, error) {
 	}
 	version := readFormat(dir)
 	if version > format {
-		return state{}, refuse(dir, "a newer stagefs wrote it in format %d, and this one knows format %d", version, format)
+		return state{}, Refuse(dir, "a newer stagefs wrote it in format %d, and this one knows format %d", version, format)
 	}
 	found := state{private: info.Mode().Perm() == private, marked: version == format}
 	if !found.private || !found.marked {
@@ -103,7 +103,7 @@ func judge(top *os.File) (state, error) {
 }
 
 func notOurs(dir string, info fs.FileInfo) error {
-	return refuse(dir, "it is owned by another user (uid %d)", ownerOf(info))
+	return Refuse(dir, "it is owned by another user (uid %d)", ownerOf(info))
 }
 
 func openFolder(path string) (*os.File, error) {

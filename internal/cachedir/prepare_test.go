@@ -69,7 +69,7 @@ func TestAFolderOfSomeonesFilesIsRefusedAndLeftAsItIs(t *testing.T) {
 		}
 		err := Prepare(dir)
 		after, _ := os.Stat(dir)
-		if !errors.Is(err, ErrRefused) || !strings.Contains(err.Error(), dir) || after.Mode() != before.Mode() || readFormat(dir) != 0 {
+		if !errors.As(err, new(Refusal)) || !strings.Contains(err.Error(), dir) || after.Mode() != before.Mode() || readFormat(dir) != 0 {
 			t.Errorf("%s gave %v, and has mode %v", dir, err, after.Mode())
 		}
 	}
@@ -108,13 +108,13 @@ func TestOnlyOurOwnLinkToACacheIsFollowed(t *testing.T) {
 	if got, err := Locate(link); got != dir || err != nil {
 		t.Errorf("our own link gave %q, %v", got, err)
 	}
-	if err := Prepare(link); !errors.Is(err, ErrRefused) {
+	if err := Prepare(link); !errors.As(err, new(Refusal)) {
 		t.Errorf("a link put in after the check gave %v", err)
 	}
 	if os.Lchown(link, 1, 1) != nil || os.Geteuid() == 1 {
 		t.Skip("making another user's link needs root")
 	}
-	if _, err := Locate(link); !errors.Is(err, ErrRefused) {
+	if _, err := Locate(link); !errors.As(err, new(Refusal)) {
 		t.Errorf("another user's link gave %v", err)
 	}
 }

@@ -1,12 +1,9 @@
 package control
 
 import (
-	"encoding/base64"
 	"log/slog"
 	"math"
-	"strings"
 	"time"
-	"unicode/utf8"
 )
 
 // Forever is the TTL that never runs out.
@@ -65,29 +62,4 @@ type MountSpec struct {
 
 	LogFile  Path       `json:"log_file,omitempty"` // absolute; empty: stagefs.log in the cache directory
 	LogLevel slog.Level `json:"log_level"`
-}
-
-// Path is a string of any bytes but NUL that survives JSON, which holds only UTF-8.
-type Path string
-
-const encodedMark = "\x00"
-
-// MarshalText leaves valid UTF-8 as it is.
-func (p Path) MarshalText() ([]byte, error) {
-	if utf8.ValidString(string(p)) && !strings.HasPrefix(string(p), encodedMark) {
-		return []byte(p), nil
-	}
-	return base64.StdEncoding.AppendEncode([]byte(encodedMark), []byte(p)), nil
-}
-
-// UnmarshalText undoes MarshalText.
-func (p *Path) UnmarshalText(text []byte) error {
-	encoded, marked := strings.CutPrefix(string(text), encodedMark)
-	if !marked {
-		*p = Path(text)
-		return nil
-	}
-	raw, err := base64.StdEncoding.DecodeString(encoded)
-	*p = Path(raw)
-	return err
 }

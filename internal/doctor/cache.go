@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -24,10 +25,9 @@ func probeCache(r Request) ([]finding, error) {
 	if err == nil {
 		err = cachedir.Inspect(dir)
 	}
-	if err != nil {
-		if cause, fix, found := strings.Cut(err.Error(), ". Choose "); found {
-			return []finding{{failure, topic, cause, "choose " + fix}}, nil
-		}
+	if refusal, ok := errors.AsType[cachedir.Refusal](err); ok {
+		return []finding{{failure, topic, refusal.Cause.Error(), strings.ToLower(refusal.Fix)}}, nil
+	} else if err != nil {
 		return nil, err
 	}
 	place := nearestFolder(dir)

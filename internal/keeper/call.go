@@ -11,9 +11,6 @@ import (
 	"stagefs/internal/mounts"
 )
 
-// ErrDead means that a mount has neither keeper nor daemon.
-var ErrDead = errors.New("is dead: its processes were killed")
-
 // dial makes one try. Whoever made a mount may serve it, and root is trusted anyway.
 func dial(address control.Address, m mounts.Info, limit time.Duration) (*control.Conn, error) {
 	trusted := []uint32{0, uint32(os.Geteuid())}
@@ -54,7 +51,7 @@ func Talk(m mounts.Info, talk func(*control.Conn) error) error {
 		case os.Geteuid() != 0 && m.Owner != 0 && int(m.Owner) != os.Geteuid():
 			return fmt.Errorf("the mount on %s belongs to another user (uid %d)", m.Point, m.Owner)
 		case !answers(doorAddress(m.Device), m) && isDead(m):
-			return fmt.Errorf("the mount on %s %w. Clear it with `stagefs unmount`", m.Point, ErrDead)
+			return fmt.Errorf("the mount on %s is dead: its processes were killed. Clear it with `stagefs unmount`", m.Point)
 		case time.Now().After(deadline):
 			return fmt.Errorf("%w for the mount on %s. Look in its log, by default in %s", control.ErrNoDaemon, m.Point, m.Source)
 		}

@@ -36,7 +36,7 @@ func aborted(err error) bool {
 }
 
 func clearDead(m mounts.Info) error {
-	if err := detach(m, true); err != nil {
+	if err := removeMount(m, true); err != nil {
 		return err
 	}
 	cachedir.Sweep(m.Source)

@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
-	"slices"
 	"syscall"
 	"time"
 
@@ -27,19 +26,11 @@ const (
 	detachLimit = 2 * time.Minute
 )
 
-// kinds are the errors that errors.Is still finds after their trip between processes.
-var kinds = []error{ErrCachedAlready, ErrMounted, mounts.ErrNoFUSE, cachedir.ErrRefused}
-
 // outcome is a detached keeper's one report to its parent.
 type outcome struct {
 	Warnings []string     `json:"warnings,omitempty"`
-	Failure  control.Path `json:"failure,omitempty"`
-	Kind     int          `json:"kind"` // an index into kinds, or -1
+	Failure  control.Path `json:"failure,omitempty"` // a Path, because it may quote one
 }
-
-func (o outcome) Error() string { return string(o.Failure) }
-
-func (o outcome) Is(target error) bool { return o.Kind >= 0 && o.Kind == slices.Index(kinds, target) }
 
 // Detach starts a keeper as a process of its own, and returns when its mount is usable.
 // If ctx ends first the keeper is killed, so that it cannot mount later.
@@ -70,7 +61,7 @@ func Detach(ctx context.Context, o Options) (warnings []string, err error) {
 	case <-time.After(500 * time.Millisecond): // A thread of it is stuck on the origin.
 	}
 	if err == nil {
-		return nil, result
+		return nil, errors.New(string(result.Failure))
 	}
 	if m, found, _ := mountOn(string(o.Mount.Point)); found && !answers(doorAddress(m.Device), m) {
 		_ = Unmount(m.Point, true)
@@ -139,7 +130,7 @@ func RunDetached(argument string) error {
 			HandOver()
 		}
 	}
-	result := outcome{Warnings: warnings, Kind: slices.IndexFunc(kinds, func(kind error) bool { return errors.Is(err, kind) })}
+	result := outcome{Warnings: warnings}
 	if err != nil {
 		result.Failure = control.Path(err.Error())
 	}

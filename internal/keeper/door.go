@@ -54,10 +54,10 @@ func (d *door) answer(conn *control.Conn) {
 	if err != nil || request.Op != control.OpEnd {
 		return
 	}
-	if _, err := d.keeper.End(request.Force); errors.Is(err, ErrInUse) {
+	if _, err := d.keeper.End(request.Force); errors.Is(err, errInUse) {
 		_ = conn.Send(control.Message{Op: control.OpInUse})
 	} else {
-		d.keeper.Close() // It is unmounted: if no daemon came, there is nothing to wait for one for.
+		d.keeper.Close() // Even if no daemon answered: the mount is gone, so none is needed.
 	}
 }
 

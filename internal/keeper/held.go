@@ -42,7 +42,8 @@ func (k *Keeper) hold(key string, file *os.File) {
 // plug keeps the number reportFD taken, once an origin's file has landed on it.
 var plug *os.File
 
-// moveUp gives a file a higher number than reportFD, where a child would close it for its pipe.
+// moveUp takes an origin's file off the number reportFD. A new daemon gets its report pipe
+// there, which would close the file.
 func moveUp(file *os.File) *os.File {
 	null, err := os.Open(os.DevNull)
 	if err != nil {
@@ -54,7 +55,7 @@ func moveUp(file *os.File) *os.File {
 		return file
 	}
 	plug = file
-	go func() { // This is a close too.
+	go func() { // Replacing a descriptor closes it, which may hang.
 		defer null.Close()
 		_ = unix.Dup3(int(null.Fd()), int(plug.Fd()), unix.O_CLOEXEC)
 	}()

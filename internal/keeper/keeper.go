@@ -8,8 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"stagefs/internal/cachedir"
 	"stagefs/internal/control"
 	"stagefs/internal/mounts"
@@ -20,8 +18,8 @@ const (
 	endLimit    = 2 * time.Minute // for it to finish a mount's saves
 )
 
-// ErrInUse means that files of the mount are open through another mount namespace.
-var ErrInUse = errors.New("files are still open on the mount")
+// errInUse means that files of the mount are open through another mount namespace.
+var errInUse = errors.New("files are still open on the mount")
 
 // Options describes a mount. Prepare and Serve fill in ID, Address, Device, OriginType and
 // OriginInode, and make the paths absolute.
@@ -44,14 +42,11 @@ type Keeper struct {
 	ctx     context.Context
 	cancel  context.CancelFunc
 	links   chan *link    // offers the live connection to the daemon, while there is one
-	done    chan struct{} // closed when nothing is served any more; held, ended and last are then still
+	done    chan struct{} // closed when nothing is served any more; until then keep owns held, ended and last
 	ended   bool          // the daemon has let go of the mount
 	last    control.MountStatus
 	closing sync.Once
 }
-
-// Spec is the mount as Prepare has completed it.
-func (k *Keeper) Spec() control.MountSpec { return k.options.Mount }
 
 // MountOptions is what to mount with.
 func (k *Keeper) MountOptions() mounts.Options {
@@ -85,7 +80,7 @@ func (k *Keeper) Serve(device *os.File, number string) (warnings []string, err e
 }
 
 // End tells the daemon that the mount has been unmounted, and returns its last figures once
-// pending saves are done. While files are open through another namespace it gives ErrInUse;
+// pending saves are done. While files are open through another namespace it fails;
 // with force it cuts them off, and stops even if no daemon can be reached.
 func (k *Keeper) End(force bool) (control.MountStatus, error) {
 	if k.done == nil {
@@ -96,7 +91,7 @@ func (k *Keeper) End(force bool) (control.MountStatus, error) {
 		return control.MountStatus{}, err
 	}
 	k.cancel()
-	return k.Wait(), err
+	return k.wait(), err
 }
 
 func (k *Keeper) askToEnd(force bool) error {
@@ -117,7 +112,7 @@ func (k *Keeper) askToEnd(force bool) error {
 		}
 		select {
 		case <-inUse:
-			return ErrInUse
+			return errInUse
 		case <-l.lost:
 		case <-late:
 			return fmt.Errorf("the daemon did not finish with the mount of %s in %v", k.options.Mount.Origin, endLimit)
@@ -130,8 +125,8 @@ func (k *Keeper) Settle() error {
 	return settle(mounts.Info{Device: k.options.Mount.Device, Point: string(k.options.Mount.Point)})
 }
 
-// Wait returns the mount's last figures when it has ended, for whatever reason.
-func (k *Keeper) Wait() control.MountStatus {
+// wait returns the mount's last figures when it has ended, for whatever reason.
+func (k *Keeper) wait() control.MountStatus {
 	if k.done != nil {
 		<-k.done
 	}
@@ -143,7 +138,7 @@ func (k *Keeper) Wait() control.MountStatus {
 func (k *Keeper) Close() {
 	k.closing.Do(func() {
 		k.cancel()
-		k.Wait()
+		k.wait()
 		control.CloseAll([]*os.File{k.device, k.origin, k.requests, k.journal})
 		for key := range k.held {
 			k.drop(key)
@@ -159,16 +154,4 @@ func (k *Keeper) Close() {
 			k.door.close()
 		}
 	})
-}
-
-// newMemory makes a file that lives in RAM for as long as somebody holds it.
-func newMemory(name string) (*os.File, error) {
-	if fd, err := unix.MemfdCreate(name, unix.MFD_CLOEXEC); err == nil {
-		return os.NewFile(uintptr(fd), name), nil
-	}
-	file, err := os.CreateTemp("/dev/shm", name) // Linux before 3.17
-	if err != nil {
-		return nil, fmt.Errorf("make shared memory: %w", err)
-	}
-	return file, os.Remove(file.Name())
 }

@@ -162,7 +162,7 @@ func TestARefusalIsFinalAtFirstButNotOnResume(t *testing.T) {
 	s.must(s.admit(s.accept()).Close())
 	s.must(s.accept().Send(refusal))
 	s.must(s.accept().Send(control.Message{Op: control.OpEnded, Mount: &control.MountStatus{Opens: 3}}))
-	if last := s.keeper.Wait(); last.Opens != 3 {
+	if last := s.keeper.wait(); last.Opens != 3 {
 		t.Errorf("the last figures are %+v", last)
 	}
 }
@@ -184,7 +184,7 @@ func TestEndAsksAgainWhenTheDaemonDiesOverIt(t *testing.T) {
 		t.Fatalf("the successor got %+v, %v", request, err)
 	}
 	s.must(second.Send(control.Message{Op: control.OpInUse}))
-	if err := <-ended; !errors.Is(err, ErrInUse) {
+	if err := <-ended; !errors.Is(err, errInUse) {
 		t.Errorf("End gave %v", err)
 	}
 }

@@ -33,7 +33,7 @@ func (k *Keeper) findOrigin() error {
 	}
 	given := spec.Origin
 	if m, _, found, _ := mounts.Find(string(given)); found {
-		return fmt.Errorf("the origin %s %w (%s). Use it as it is, or name the storage behind it", given, ErrCachedAlready, m.Point)
+		return fmt.Errorf("the origin %s is on a stagefs mount already (%s). Use it as it is, or name the storage behind it", given, m.Point)
 	}
 	root, err := errand.Run(k.limit(), spec.User, func() (originRoot, error) {
 		for start := time.Now(); ; time.Sleep(100 * time.Millisecond) {

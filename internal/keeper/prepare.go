@@ -18,13 +18,6 @@ import (
 // startLimit bounds each look at a path while starting. It leaves time for an automounter.
 const startLimit = 20 * time.Second
 
-var (
-	// ErrCachedAlready means that the origin is itself on a stagefs mount.
-	ErrCachedAlready = errors.New("is on a stagefs mount already")
-	// ErrMounted means that the mount point has a live stagefs mount.
-	ErrMounted = errors.New("has a stagefs mount already")
-)
-
 // Prepare checks everything, opens the origin or makes the scratch folder, and takes a
 // folder in the cache directory. Point must exist, or be empty if the caller does not know it.
 func Prepare(o Options) (*Keeper, error) {
@@ -63,7 +56,7 @@ func (k *Keeper) clearPoint() error {
 				return err
 			}
 		case spec.Origin == spec.Point:
-			return fmt.Errorf("the origin %s %w. Use it as it is, or unmount it first", m.Point, ErrCachedAlready)
+			return fmt.Errorf("the origin %s is on a stagefs mount already. Use it as it is, or unmount it first", m.Point)
 		default:
 			return mountedError(m.Point)
 		}
@@ -72,7 +65,7 @@ func (k *Keeper) clearPoint() error {
 }
 
 func mountedError(point string) error {
-	return fmt.Errorf("%s %w. Use it as it is, or run `stagefs unmount` on it first", point, ErrMounted)
+	return fmt.Errorf("%s has a stagefs mount already. Use it as it is, or run `stagefs unmount` on it first", point)
 }
 
 func (k *Keeper) checkPoint() error {
@@ -125,4 +118,16 @@ func (k *Keeper) makeMemory() (err error) {
 		k.journal, err = newMemory("stagefs-journal")
 	}
 	return err
+}
+
+// newMemory makes a file that lives in RAM for as long as somebody holds it.
+func newMemory(name string) (*os.File, error) {
+	if fd, err := unix.MemfdCreate(name, unix.MFD_CLOEXEC); err == nil {
+		return os.NewFile(uintptr(fd), name), nil
+	}
+	file, err := os.CreateTemp("/dev/shm", name) // Linux before 3.17
+	if err != nil {
+		return nil, fmt.Errorf("make shared memory: %w", err)
+	}
+	return file, os.Remove(file.Name())
 }

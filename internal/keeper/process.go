@@ -36,8 +36,8 @@ func background(program string, arguments ...string) *exec.Cmd {
 	}
 }
 
-// startSelf starts the installed program, so that an upgrade takes effect, or else the very
-// file that is running.
+// startSelf starts the installed program, so that an upgrade takes effect. If that fails, or
+// own is set, it starts the very file that is running.
 func startSelf(own bool, describe func(program string) *exec.Cmd) (*exec.Cmd, error) {
 	if path, err := os.Executable(); err == nil && !own && !onStagefs(path) {
 		if command := describe(path); command.Start() == nil {

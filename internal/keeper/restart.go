@@ -141,10 +141,3 @@ func (k *Keeper) resume() *link {
 	}
 	return nil
 }
-
-func (k *Keeper) logPath() string {
-	if path := k.options.Mount.LogFile; path != "" {
-		return string(path)
-	}
-	return cachedir.LogPath(string(k.options.Cache.Dir))
-}

@@ -56,7 +56,7 @@ func (k *Keeper) mount() (warnings []string, err error) {
 		return nil, err
 	}
 	if warnings, err = k.Serve(device, number); err != nil {
-		_ = k.detach()
+		_ = k.unmount()
 	}
 	return warnings, err
 }
@@ -78,39 +78,39 @@ func takeTurn(point string) (done func()) {
 func (k *Keeper) stay(signals <-chan os.Signal, grace time.Duration) error {
 	select {
 	case <-k.done:
-		return k.detachIfAborted()
+		return k.unmountIfAborted()
 	case <-signals:
 	}
 	select {
 	case <-k.done:
-		return k.detachIfAborted()
+		return k.unmountIfAborted()
 	case <-time.After(grace):
 		return k.stop()
 	}
 }
 
 func (k *Keeper) stop() error {
-	unmounted := k.detach()
+	unmounted := k.unmount()
 	if _, err := k.End(true); err != nil {
 		return err
 	}
 	return unmounted
 }
 
-// detachIfAborted removes a mount that ended without being unmounted here: its connection
+// unmountIfAborted removes a mount that ended without being unmounted here: its connection
 // was aborted, or it was ended from another namespace. The keeper is closed first, so that
 // a newer mount with the same place and number can be told by being alive.
-func (k *Keeper) detachIfAborted() error {
+func (k *Keeper) unmountIfAborted() error {
 	k.Close()
 	if m, ok := k.tableEntry(); ok && stillMounted(m) && aborted(probe(m)) {
-		return detach(m, true)
+		return removeMount(m, true)
 	}
 	return nil
 }
 
-func (k *Keeper) detach() error {
+func (k *Keeper) unmount() error {
 	if m, ok := k.tableEntry(); ok {
-		return detach(m, true)
+		return removeMount(m, true)
 	}
 	return nil
 }

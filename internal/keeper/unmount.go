@@ -50,7 +50,7 @@ func Unmount(point string, force bool) error {
 	if conn != nil {
 		defer conn.Close()
 	}
-	if err := detach(m, force); err != nil {
+	if err := removeMount(m, force); err != nil {
 		return err
 	}
 	if conn != nil && (force || !boundElsewhere(m)) {
@@ -116,8 +116,8 @@ func settle(m mounts.Info) error {
 	}
 }
 
-// detach takes m out of the mount table, unless someone else has done so.
-func detach(m mounts.Info, lazy bool) error {
+// removeMount takes m out of the mount table, unless someone else has done so.
+func removeMount(m mounts.Info, lazy bool) error {
 	for start := time.Now(); stillMounted(m); time.Sleep(20 * time.Millisecond) {
 		err := errand.Do(finishLimit, nil, func() error { return mounts.Unmount(m.Point, lazy) })
 		switch {

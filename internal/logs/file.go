@@ -95,7 +95,7 @@ func (f *File) run() {
 		case <-f.closing:
 			closing = true
 		}
-		f.limits.confess(own.Handler(), closing)
+		f.limits.logSuppressed(own.Handler(), closing)
 		if lost := f.flush(); lost > 0 {
 			own.Warn("log lines were lost while the log could not be written", "lines", lost)
 			f.flush()
@@ -125,22 +125,24 @@ func (f *File) flush() (lost int) {
 // appendTo returns how much it wrote. It opens the file each time, because the file may have been
 // removed, or rotated by another process, and an idle descriptor would keep its disk busy.
 func appendTo(path string, lines []byte) int {
-	const flags = os.O_WRONLY | os.O_APPEND | os.O_CREATE | unix.O_NOFOLLOW | unix.O_NONBLOCK
+	truncate := false
 	if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() && info.Size()+int64(len(lines)) > maxFileBytes {
 		// In a folder that we may not change, the bound holds at the cost of the older half.
-		if os.Rename(path, path+".1") != nil {
-			return writeWith(path, flags|os.O_TRUNC, lines)
-		}
+		truncate = os.Rename(path, path+".1") != nil
 	}
-	return writeWith(path, flags, lines)
-}
-
-func writeWith(path string, flags int, lines []byte) int {
-	file, err := os.OpenFile(path, flags, 0o600)
+	file, err := OpenToAppend(path)
 	if err != nil {
 		return 0
 	}
+	defer file.Close()
+	if truncate && file.Truncate(0) != nil {
+		return 0
+	}
 	written, _ := file.Write(lines)
-	_ = file.Close()
 	return written
+}
+
+// OpenToAppend opens or makes a log file. It follows no symbolic link, and waits for no FIFO's reader.
+func OpenToAppend(path string) (*os.File, error) {
+	return os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0o600)
 }

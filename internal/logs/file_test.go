@@ -112,6 +112,18 @@ func TestTheLogNeverTakesMoreThanTwoBoundedFiles(t *testing.T) {
 	}
 }
 
+func TestALogThatCannotBeRenamedIsEmptiedInstead(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "log")
+	must(t, os.WriteFile(path, make([]byte, maxFileBytes), 0o600))
+	must(t, os.Mkdir(path+".1", 0o700))
+	f, log := open(t, path)
+	log.Info("newest")
+	f.Close()
+	if got := content(path); !strings.HasPrefix(got, "time=") || !strings.Contains(got, "newest") {
+		t.Errorf("the log has %d bytes: %.100q", len(got), got)
+	}
+}
+
 func TestLinesWaitForARemovedFolderWithoutMakingIt(t *testing.T) {
 	dir := t.TempDir()
 	path := filepath.Join(dir, "log")

@@ -76,8 +76,8 @@ func (l *limits) allow(message string, level slog.Level) bool {
 	return false
 }
 
-// confess logs the counts of suppressed lines that are an interval old, or all of them.
-func (l *limits) confess(to slog.Handler, all bool) {
+// logSuppressed logs the counts of suppressed lines that are an interval old, or all of them.
+func (l *limits) logSuppressed(to slog.Handler, all bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for message, a := range l.messages {

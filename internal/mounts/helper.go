@@ -20,7 +20,7 @@ func Helper() (string, error) {
 			}
 		}
 	}
-	return "", fmt.Errorf("%w: fusermount3 is not installed. Ask for the fuse3 package, or use `stagefs run`", ErrNoFUSE)
+	return "", fmt.Errorf("%w: fusermount3 is not installed. Ask for the fuse3 package, or use `stagefs run`", errNoFUSE)
 }
 
 func mountWithHelper(point string, o Options) (int, error) {

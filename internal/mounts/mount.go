@@ -11,8 +11,8 @@ import (
 
 const devicePath = "/dev/fuse"
 
-// ErrNoFUSE means that this user cannot make a FUSE mount on this node, wherever it is.
-var ErrNoFUSE = errors.New("FUSE is not available")
+// errNoFUSE means that this user cannot make a FUSE mount on this node, wherever it is.
+var errNoFUSE = errors.New("FUSE is not available")
 
 // Options is what the kernel needs to know about a mount.
 type Options struct {
@@ -43,7 +43,7 @@ func Mount(point string, o Options) (device *os.File, number string, err error) 
 		return nil, "", err
 	}
 	fd, err := mountDirectly(point, o)
-	if errors.Is(err, os.ErrPermission) && !errors.Is(err, ErrNoFUSE) {
+	if errors.Is(err, os.ErrPermission) && !errors.Is(err, errNoFUSE) {
 		fd, err = mountWithHelper(point, o)
 	}
 	if err != nil {
@@ -83,7 +83,7 @@ func mountDirectly(point string, o Options) (int, error) {
 }
 
 func noDevice(cause error) error {
-	return fmt.Errorf("%w: open %s: %w. Run `stagefs doctor` for the fix", ErrNoFUSE, devicePath, cause)
+	return fmt.Errorf("%w: open %s: %w. Run `stagefs doctor` for the fix", errNoFUSE, devicePath, cause)
 }
 
 // Unmount removes the topmost mount on point. One that is in use gives EBUSY, unless lazy

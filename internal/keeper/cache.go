@@ -3,15 +3,10 @@ package keeper
 import (
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
-
-	"golang.org/x/sys/unix"
 
 	"stagefs/internal/cachedir"
 	"stagefs/internal/control"
 	"stagefs/internal/errand"
-	"stagefs/internal/mounts"
 )
 
 func (k *Keeper) prepareCache() error {
@@ -22,7 +17,7 @@ func (k *Keeper) prepareCache() error {
 	}
 	dir, err := errand.Run(k.limit(), nil, func() (string, error) { return cachedir.Check(string(cache.Dir), use) })
 	if errors.Is(err, errand.ErrLate) {
-		return fmt.Errorf("%w %s: %w", cachedir.ErrRefused, cache.Dir, err)
+		return cachedir.Refuse(string(cache.Dir), "%w", err)
 	} else if err != nil {
 		return err
 	}
@@ -71,40 +66,5 @@ func (k *Keeper) makeScratch() error {
 		return fmt.Errorf("cannot open the scratch folder %s: %w", path, cause(err))
 	}
 	k.useOrigin(root)
-	return nil
-}
-
-// checkLog finds a wrong --log-file now, while there is someone to tell.
-func (k *Keeper) checkLog() error {
-	spec := &k.options.Mount
-	if spec.LogFile == "" {
-		return nil
-	}
-	path, err := errand.Run(k.limit(), nil, func() (string, error) {
-		dir, name := filepath.Split(string(spec.LogFile))
-		dir, err := resolveFolder(dir)
-		if err != nil {
-			return "", err
-		}
-		if spec.Point != "" && mounts.Within(dir, string(spec.Point)) {
-			return "", fmt.Errorf("it is under the mount point %s", spec.Point)
-		}
-		path := filepath.Join(dir, name)
-		file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0o600)
-		if errors.Is(err, unix.ELOOP) {
-			return "", errors.New("it is a symbolic link")
-		} else if err != nil {
-			return "", err
-		}
-		return path, file.Close()
-	})
-	switch {
-	case err == nil:
-		spec.LogFile = control.Path(path)
-	case cachedir.DiskFault(err):
-		k.warnings = append(k.warnings, fmt.Sprintf("cannot write the log %s: %v", spec.LogFile, cause(err)))
-	default:
-		return fmt.Errorf("cannot write the log %s: %w. Choose another with --log-file", spec.LogFile, cause(err))
-	}
 	return nil
 }

@@ -46,22 +46,6 @@ func FuzzAMessageIsRefusedOrSurvivesBeingSentOn(f *testing.F) {
 	})
 }
 
-func FuzzAPathOfAnyBytesSurvivesJSON(f *testing.F) {
-	for _, path := range []string{"", "données/α", "\xff\xfe", "\x00QQ==", "a\n\"<b>\u2028"} {
-		f.Add(path)
-	}
-	f.Fuzz(func(t *testing.T, path string) {
-		text, err := json.Marshal(Path(path))
-		if err != nil {
-			t.Fatal(err)
-		}
-		var got Path
-		if err := json.Unmarshal(text, &got); err != nil || string(got) != path {
-			t.Errorf("%q became %q: %v", path, got, err)
-		}
-	})
-}
-
 func TestAMessageOverTheLimitIsRefusedUnread(t *testing.T) {
 	for size, refused := range map[int]bool{MaxMessage: false, MaxMessage + 1: true} {
 		input := bytes.NewReader(framed([]byte("{}" + strings.Repeat(" ", size-2))))
