@@ -17,5 +17,5 @@ dist: manual-binary
 
 # Installs the packages, and a clone of HEAD, into folders of the test's own.
 test-install: dist
-	@test/need.sh fusermount3:fuse3 git:git dpkg:dpkg man:man-db bsdtar:libarchive-tools
+	@test/need.sh fusermount3:fuse3 git:git dpkg:dpkg man:man-db rpm:rpm qemu-aarch64-static:qemu-user-static
 	GOMODCACHE=$$(go env GOMODCACHE) go test -tags install -count=1 -timeout 20m $(TESTFLAGS) ./test/install

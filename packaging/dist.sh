@@ -25,7 +25,9 @@ for arch in "$@"; do
 	name=stagefs-$version-linux-$arch
 	CGO_ENABLED=0 GOOS=linux GOARCH=$arch go build -trimpath -ldflags "-s -w -X main.version=$version" -o dist/stagefs ./cmd/stagefs
 	packaging/install.sh dist/stagefs "$manual" "dist/$name"
-	tar -C dist --sort=name --owner=0 --group=0 --numeric-owner --mtime="@$SOURCE_DATE_EPOCH" -czf "dist/$name.tar.gz" "$name"
+	# One commit always gives the same packages.
+	find "dist/$name" -exec touch -d "@$SOURCE_DATE_EPOCH" {} +
+	tar -C dist --sort=name --owner=0 --group=0 --numeric-owner -czf "dist/$name.tar.gz" "$name"
 	for format in deb rpm; do
 		(cd "dist/$name" && ARCH=$arch VERSION=$version nfpm package -f "$root/packaging/nfpm.yaml" -p $format -t ..)
 	done

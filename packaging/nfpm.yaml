@@ -1,4 +1,4 @@
-# `make dist` runs nfpm in a folder that `make install` has filled.
+# `make dist` runs nfpm in a folder that install.sh has filled.
 name: stagefs
 arch: ${ARCH}
 platform: linux
@@ -15,6 +15,8 @@ description: |-
 # `stagefs run` needs no helper where user namespaces are allowed.
 recommends:
   - fuse3
+rpm:
+  buildhost: localhost # not the name of whichever machine built it
 contents:
   - {src: bin/stagefs, dst: /usr/bin/stagefs}
   - {src: lib/tmpfiles.d/stagefs.conf, dst: /usr/lib/tmpfiles.d/stagefs.conf}
@@ -22,6 +24,8 @@ contents:
   - {src: share/stagefs, dst: /usr/share/stagefs, type: tree}
   - {src: share/doc/stagefs, dst: /usr/share/doc/stagefs, type: tree}
   - {src: share/doc/stagefs/LICENSE, dst: /usr/share/doc/stagefs/copyright, packager: deb}
+  - {dst: /usr/share/licenses/stagefs, type: dir, packager: rpm}
+  - {src: share/doc/stagefs/LICENSE, dst: /usr/share/licenses/stagefs/LICENSE, type: license}
   - {src: share/man/man1/*, dst: /usr/share/man/man1/}
   - {src: share/bash-completion/completions/stagefs, dst: /usr/share/bash-completion/completions/stagefs}
   - {src: share/fish/vendor_completions.d/stagefs.fish, dst: /usr/share/fish/vendor_completions.d/stagefs.fish}

@@ -35,23 +35,43 @@ func checkout(n *node.Node) string {
 	return path
 }
 
-// caches runs two jobs as a plain user. The second must get the right bytes without the origin's help.
-func caches(n *node.Node, program string) {
+// unpack returns the prefix that a tarball holds.
+func unpack(n *node.Node, arch string) string {
+	prefix := n.Folder(arch)
+	n.Exec("tar", "-xf", artifact(n, "*-"+arch+".tar.gz"), "-C", prefix, "--strip-components=1")
+	return prefix
+}
+
+// digests prints the checksum of each file of the dataset in the folder $1.
+const digests = `(cd "$1"; sha256sum train/*)`
+
+// fetchesOnce calls job twice, and wants what digests prints from both. The first must fetch the
+// dataset once. The second starts when nothing is left of the first but the cache, and must fetch nothing.
+func fetchesOnce(n *node.Node, job func() string) {
 	n.T().Helper()
-	n.Dataset("train", 4, 3*node.MiB)
+	const files, size = 4, 3 * node.MiB
+	n.Dataset("train", files, size)
 	n.Settle()
-	want := n.Sh(n.Backing, "cat train/* | cksum")
-	for _, cold := range []bool{true, false} {
+	want := n.Sh(n.Root, digests, n.Backing)
+	for pass, wantFetched := range []int64{files * size, 0} {
 		var got string
 		fetched := n.Fetched(func() {
-			got = n.As(node.User).Exec(program, "run", n.Origin+":ro", "--", "sh", "-c", `cat "$0"/train/* | cksum`, n.Origin).Stdout
+			got = job()
+			n.WaitForNoProcesses()
 		})
-		if got != want || (fetched > 0) != cold {
-			n.T().Errorf("cold: %v; the job read %q, want %q, and fetched %d bytes", cold, got, want, fetched)
+		if got != want || fetched != wantFetched {
+			n.T().Errorf("job %d fetched %d bytes, want %d. It read\n%swant\n%s", pass+1, fetched, wantFetched, got, want)
 		}
 	}
-	n.WaitForNoProcesses()
 	n.Must(os.RemoveAll(n.Cache))
+}
+
+// caches shows that `stagefs run` caches a dataset for a plain user.
+func caches(n *node.Node, program string) {
+	n.T().Helper()
+	fetchesOnce(n, func() string {
+		return n.As(node.User).Exec(program, "run", n.Origin+":ro", "--", "sh", "-ec", digests, "job", n.Origin).Stdout
+	})
 }
 
 // complete checks what is installed beside the program.
@@ -67,6 +87,13 @@ func complete(n *node.Node, prefix string) {
 	}
 }
 
+func expectRemoved(n *node.Node, root string) {
+	n.T().Helper()
+	if left := n.Sh(root, "find . -name '*stagefs*'"); left != "" {
+		n.T().Errorf("the package has left:\n%s", left)
+	}
+}
+
 func TestTheDebCachesForAPlainUserAndIsRemovedWhole(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		root := n.Folder("root")
@@ -77,30 +104,61 @@ func TestTheDebCachesForAPlainUserAndIsRemovedWhole(t *testing.T) {
 		caches(n, root+"/usr/bin/stagefs")
 		n.Sh(root, "test -s etc/stagefs.toml")
 		n.Exec("dpkg", append(dpkg, "--purge", "stagefs")...)
-		if left := n.Sh(root, "find . -name '*stagefs*'"); left != "" {
-			t.Errorf("left after a purge:\n%s", left)
-		}
+		expectRemoved(n, root)
 	})
 }
 
-func TestTheTarballAndTheRPMsFilesCacheForAPlainUser(t *testing.T) {
+func TestTheRPMCachesForAPlainUserAndIsRemovedWhole(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
-		tarball, rpm := n.Folder("tarball"), n.Folder("rpm")
-		n.Exec("tar", "-xf", artifact(n, "*-"+runtime.GOARCH+".tar.gz"), "-C", tarball, "--strip-components=1")
-		machine := map[string]string{"amd64": "x86_64", "arm64": "aarch64"}[runtime.GOARCH]
-		n.Exec("bsdtar", "-xf", artifact(n, "*."+machine+".rpm"), "-C", rpm)
-		for _, prefix := range []string{tarball, rpm + "/usr"} {
-			complete(n, prefix)
-			caches(n, prefix+"/bin/stagefs")
+		root := n.Folder("root")
+		rpm := func(args ...string) string {
+			return n.Exec("rpm", append([]string{"--root=" + root, "--dbpath=/var/lib/rpm"}, args...)...).Stdout
 		}
+		machine := map[string]string{"amd64": "x86_64", "arm64": "aarch64"}[runtime.GOARCH]
+		rpm("--install", artifact(n, "*."+machine+".rpm"))
+		rpm("--verify", "stagefs")
+		for kind, want := range map[string]string{"config": "/etc/stagefs.toml", "license": "/LICENSE"} {
+			if got := rpm("--query", "--"+kind+"files", "stagefs"); !strings.Contains(got, want) {
+				t.Errorf("the %s files are %q", kind, got)
+			}
+		}
+		complete(n, root+"/usr")
+		caches(n, root+"/usr/bin/stagefs")
+		rpm("--erase", "stagefs")
+		expectRemoved(n, root)
+	})
+}
+
+func TestTheTarballCachesForAPlainUser(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		prefix := unpack(n, runtime.GOARCH)
+		complete(n, prefix)
+		caches(n, prefix+"/bin/stagefs")
+	})
+}
+
+// QEMU cannot emulate the subreaper that `stagefs run` needs, so this uses `stagefs mount`.
+func TestTheArm64ProgramCachesUnderQEMU(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		// stagefs starts itself, so the kernel has to know the emulator. From Linux 6.7 on, a user
+		// namespace can be told of one without touching the machine.
+		const private = "mount -t binfmt_misc none /proc/sys/fs/binfmt_misc"
+		unshare := []string{"--user", "--map-root-user", "--mount", "sh", "-ec"}
+		if runtime.GOARCH == "arm64" || n.Try("unshare", append(unshare, private)...).Code != 0 {
+			t.Skip("needs another architecture than arm64, and Linux 6.7")
+		}
+		program := unpack(n, "arm64") + "/bin/stagefs"
+		script := private + `
+			cat /usr/lib/binfmt.d/qemu-aarch64.conf >/proc/sys/fs/binfmt_misc/register
+			"$0" mount "$2:ro" "$1"; ` + digests + `; "$0" unmount "$1"`
+		fetchesOnce(n, func() string { return n.Exec("unshare", append(unshare, script, program, n.Mnt, n.Origin)...).Stdout })
 	})
 }
 
 func TestEachTarballHoldsAStaticProgramForItsMachine(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		for arch, machine := range map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64} {
-			n.Exec("tar", "-xf", artifact(n, "*-"+arch+".tar.gz"), "-C", n.Folder(arch), "--strip-components=1")
-			program, err := elf.Open(filepath.Join(n.Folder(arch), "bin/stagefs"))
+			program, err := elf.Open(unpack(n, arch) + "/bin/stagefs")
 			n.Must(err)
 			if program.Machine != machine || slices.ContainsFunc(program.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }) {
 				t.Errorf("the %s program is for %v, or needs a loader", arch, program.Machine)
