@@ -10,14 +10,14 @@ import (
 	"sync"
 )
 
-// Race reports whether this binary, and so the stagefs that it builds, detects data races.
-func Race() bool {
+// racing reports whether this binary, and so the stagefs that it builds, detects data races.
+func racing() bool {
 	info, ok := debug.ReadBuildInfo()
 	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
 
-// Bare reports whether Mount gives the bare origin.
-func Bare() bool { return os.Getenv("NODE_BARE") != "" }
+// bare reports whether Mount gives the bare origin.
+func bare() bool { return os.Getenv("NODE_BARE") != "" }
 
 var built string
 
@@ -29,10 +29,10 @@ var programs = sync.OnceValues(func() (dir string, err error) {
 	if built, err = sharedFolder("stagefs-bin-"); err != nil {
 		return "", err
 	}
-	if err := build(false, "stagefs/test/slowstore", "stagefs/test/workload", "stagefs/test/load/loadgen"); err != nil || Bare() {
+	if err := build(false, "stagefs/test/slowstore", "stagefs/test/workload", "stagefs/test/load/loadgen"); err != nil || bare() {
 		return built, err
 	}
-	return built, build(Race(), "stagefs/cmd/stagefs")
+	return built, build(racing(), "stagefs/cmd/stagefs")
 })
 
 func build(race bool, packages ...string) error {

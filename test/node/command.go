@@ -97,7 +97,7 @@ func (n *Node) Stagefs(args ...string) Result {
 func (n *Node) Mount(flags ...string) *Node {
 	n.t.Helper()
 	n.Settle()
-	if Bare() {
+	if bare() {
 		n.Must(unix.Mount(n.Origin, n.Mnt, "", unix.MS_BIND, ""))
 		return n
 	}
@@ -108,7 +108,7 @@ func (n *Node) Mount(flags ...string) *Node {
 // Unmount unmounts Mnt.
 func (n *Node) Unmount() {
 	n.t.Helper()
-	if Bare() {
+	if bare() {
 		n.Must(unix.Unmount(n.Mnt, 0))
 		return
 	}

@@ -10,7 +10,6 @@ import (
 const (
 	KiB = 1 << 10
 	MiB = 1 << 20
-	GiB = 1 << 30
 )
 
 // Two plain users that every Debian has: bin and daemon. Each one's group has the same number.

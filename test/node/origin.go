@@ -39,7 +39,7 @@ func (n *Node) StartOrigin(settings Net) {
 	n.Must(process.Start())
 	*n.origin = slowstore{process, n.Origin}
 	n.Eventually("the origin starts", func() bool {
-		_, err := n.TryNetwork(nil)
+		_, err := n.tryNetwork(nil)
 		return err == nil
 	})
 }
@@ -61,13 +61,13 @@ func (n *Node) StopOrigin() {
 // operation ("lookup", "open", "read", ...), "read_bytes" and "write_bytes".
 func (n *Node) Network(settings Net) map[string]int64 {
 	n.t.Helper()
-	counters, err := n.TryNetwork(settings)
+	counters, err := n.tryNetwork(settings)
 	n.Must(err)
 	return counters
 }
 
-// TryNetwork is Network for goroutines, which may not end a test.
-func (n *Node) TryNetwork(settings Net) (counters map[string]int64, err error) {
+// tryNetwork is Network for an origin that may not be listening yet.
+func (n *Node) tryNetwork(settings Net) (counters map[string]int64, err error) {
 	conn, err := net.Dial("unix", n.socket())
 	if err != nil {
 		return nil, err
