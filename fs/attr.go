@@ -52,7 +52,10 @@ func (h handler) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOu
 		if err := h.refresh(r.caller, r.node); err != nil {
 			return err
 		}
-		h.locked(func() { out.SetTimeout(h.fillAttr(r.node, &out.Attr)) })
+		h.locked(func() {
+			h.showGrowth(r.node)
+			out.SetTimeout(h.fillAttr(r.node, &out.Attr))
+		})
 		return nil
 	})
 }

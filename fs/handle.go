@@ -41,6 +41,7 @@ type file struct {
 	content *cache.Reader // nil while reads go straight to the origin
 	written bool          // by one of the present writers
 	dropper *handle       // its open dropped the stale pages
+	shown   int64         // the kernel's pages have no padding before this
 
 	comparing bool        // a call is deciding whether to follow a change
 	refused   origin.Attr // the last version that it decided against
@@ -76,7 +77,7 @@ func (f *file) opened() *origin.File {
 
 func (m *Mount) openFile(n *node, as *origin.Identity) *file {
 	if n.file == nil {
-		n.file = &file{as: as}
+		n.file = &file{as: as, shown: n.attr.Size}
 	}
 	return n.file
 }

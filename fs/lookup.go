@@ -127,6 +127,7 @@ func (m *Mount) fillEntry(n *node, out *fuse.EntryOut) {
 	// At a TTL of zero the count rises with every use. It sticks at its top, which only keeps the node.
 	n.lookups = max(n.lookups, n.lookups+1)
 	m.recordNode(n)
+	m.showGrowth(n)
 	out.NodeId = n.id
 	timeout := m.fillAttr(n, &out.Attr)
 	out.SetAttrTimeout(timeout)

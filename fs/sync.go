@@ -90,6 +90,7 @@ func (m *Mount) shortened(n *node, size int64) {
 	if n.file == nil {
 		return
 	}
+	n.file.shown = size
 	for _, h := range n.file.writers {
 		if h.reached > size {
 			h.reached = size

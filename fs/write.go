@@ -39,6 +39,9 @@ func (m *Mount) wrote(r request, h *handle, end int64, err error) {
 	m.locked(func() {
 		m.touch(h.node)
 		m.tellPeers(h.node)
+		if f := h.node.file; f != nil {
+			f.shown = max(f.shown, end)
+		}
 		if h.node.attr.Mode&(unix.S_ISUID|unix.S_ISGID) != 0 {
 			m.after(func() { m.device.DropAttr(h.node.id) })
 		}

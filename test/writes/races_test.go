@@ -145,7 +145,11 @@ func TestALogThatGrowsIsReadAsAPrefixOfItself(t *testing.T) {
 				}, func() error {
 					got, err := os.ReadFile(n.Path(name))
 					if err == nil && !bytes.HasPrefix(sampleBytes, got) {
-						return fmt.Errorf("wrong bytes among the %d read", len(got))
+						at := 0
+						for got[at] == sampleBytes[at] {
+							at++
+						}
+						return fmt.Errorf("of %d bytes, those from %d on are wrong: %.8x", len(got), at, got[at:])
 					}
 					return err
 				})

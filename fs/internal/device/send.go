@@ -76,6 +76,11 @@ func (d *Device) DropPages(node uint64, off int64) {
 	d.notify(fuse.NOTIFY_INVAL_INODE, bytesOf(&fuse.NotifyInvalInodeOut{Ino: node, Off: off}))
 }
 
+// Extend raises the kernel's size of a node, and leaves its pages alone. It does not block.
+func (d *Device) Extend(node uint64, size int64) {
+	d.notify(fuse.NOTIFY_STORE_CACHE, bytesOf(&fuse.NotifyStoreOut{Nodeid: node, Offset: uint64(size)}))
+}
+
 // DropName makes the kernel look a name up again. It waits for calls in that directory.
 func (d *Device) DropName(parent uint64, name string) {
 	entry := fuse.NotifyInvalEntryOut{Parent: parent, NameLen: uint32(len(name)), Flags: fuse.EXPIRE_ONLY}
