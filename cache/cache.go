@@ -52,6 +52,7 @@ type Cache struct {
 	lingering []*item            // discarded, but still mapped
 	users     [64]int            // how many users share each bit of entry.users
 	scratches map[*Scratch]struct{}
+	syncing   *item // has a descriptor open for the index's sake
 	fills     int64
 	evictions int64
 }

@@ -6,5 +6,5 @@
 // bytes come from the source.
 //
 // Locks are taken in this order: Cache.upkeep, Scratch.resizing, Cache.evicting, use.writing,
-// Cache.mu. None is held during a call to a Source.
+// use.opening, Cache.mu. None is held during a call to a Source.
 package cache

@@ -58,6 +58,16 @@ type use struct {
 	writing sync.RWMutex // a write and the stamp that follows it are one step
 	file    descriptor.Cell
 	created bool // guarded by writing
+
+	opening sync.Mutex // also guards the rest
+	leased  *descriptor.FD
+	senders int // those who rely on leased's lease
+}
+
+func (u *use) closeFile() {
+	if fd := u.file.Take(); fd != nil {
+		fd.Release()
+	}
 }
 
 func (e *entry) path() string { return e.folder.path + e.name }
@@ -154,9 +164,7 @@ func (c *Cache) release(it *item) {
 		return
 	}
 	// The file closes before the entry can be evicted, or its blocks would outlast their charge.
-	if fd := u.file.Take(); fd != nil {
-		fd.Release()
-	}
+	u.closeFile()
 	e.use = nil
 	var doomed []*item
 	switch {

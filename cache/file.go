@@ -3,8 +3,8 @@ package cache
 import (
 	"errors"
 	"io"
-	"os"
 	"path"
+	"slices"
 	"strconv"
 	"unsafe"
 
@@ -12,9 +12,6 @@ import (
 
 	"stagefs/internal/descriptor"
 )
-
-// WholeSize is the least size of a copy that is given out as a descriptor; see [Reader.Whole].
-const WholeSize = 4 << 20
 
 // shelves is the number of directories that the files are spread over.
 const shelves = 16
@@ -47,7 +44,7 @@ func (c *Cache) inDir(f func(dir int) error) error {
 }
 
 func (c *Cache) openFile(id uint64, flags int) (fd int, err error) {
-	flags |= unix.O_CLOEXEC | unix.O_NOFOLLOW
+	flags |= unix.O_CLOEXEC | unix.O_NOFOLLOW | unix.O_NONBLOCK // A killed daemon may still have a lease.
 	name := fileName(id)
 	err = c.inDir(func(dir int) error {
 		fd, err = unix.Openat(dir, name, flags, 0o600)
@@ -72,41 +69,48 @@ func (c *Cache) unlink(id uint64) error {
 	return err
 }
 
-// checked returns a held entry's file if it is as we left it. The caller holds use.writing.
-func (c *Cache) checked(e *entry, u *use) (*descriptor.FD, error) {
-	c.mu.Lock()
-	complete, ctime := e.partial == nil, e.ctime
-	c.mu.Unlock()
-	fd := u.file.Get()
-	if fd == nil {
-		flags := unix.O_RDWR
-		if complete {
-			flags = unix.O_RDONLY
-		}
-		n, err := c.openFile(e.id, flags)
-		if err != nil {
-			return nil, err
-		}
-		fd = descriptor.New(n)
-		u.file.Set(fd)
+// fileOf returns a held entry's file, of which there is one descriptor at a time; see lease.go.
+func (c *Cache) fileOf(e *entry, u *use) (*descriptor.FD, error) {
+	u.opening.Lock()
+	defer u.opening.Unlock()
+	if fd := u.file.Get(); fd != nil {
+		return fd, nil
 	}
-	var st unix.Stat_t
-	err := unix.Fstat(fd.N, &st)
-	if err == nil && (st.Mtim != stamp(e.id) || st.Nlink == 0 ||
-		complete && (st.Size != e.version.Size || st.Ctim.Nano() != ctime)) {
-		err = errTampered
+	flags := unix.O_RDWR
+	if complete, _ := c.completion(e); complete {
+		flags = unix.O_RDONLY
 	}
+	n, err := c.openFile(e.id, flags)
 	if err != nil {
-		fd.Release()
 		return nil, err
 	}
+	fd := descriptor.New(n)
+	u.file.Set(fd)
 	return fd, nil
 }
 
-// readable is checked for a reader, which treats any failure as a miss.
+func (c *Cache) completion(e *entry) (complete bool, ctime int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return e.partial == nil, e.ctime
+}
+
+// check tells whether an entry's file is as we left it. The caller holds use.writing.
+func (c *Cache) check(fd int, e *entry) error {
+	complete, ctime := c.completion(e)
+	var st unix.Stat_t
+	err := unix.Fstat(fd, &st)
+	if err == nil && (st.Mtim != stamp(e.id) || st.Nlink == 0 ||
+		complete && (st.Size != e.version.Size || st.Ctim.Nano() != ctime)) {
+		return errTampered
+	}
+	return err
+}
+
+// readable returns a held entry's file, or nil: to a reader, any failure is a miss.
 func (c *Cache) readable(it *item, u *use) *descriptor.FD {
-	u.writing.RLock()
-	fd, err := c.checked(&it.Value, u)
+	u.writing.RLock() // Our own lease would refuse the open.
+	fd, err := c.fileOf(&it.Value, u)
 	u.writing.RUnlock()
 	if err != nil && !passing(err) {
 		c.condemn(it, err)
@@ -114,9 +118,22 @@ func (c *Cache) readable(it *item, u *use) *descriptor.FD {
 	return fd
 }
 
+// intact is check for a reader. Another program's write moves the stamp before it changes any
+// byte, so this also vouches for what has been read so far.
+func (c *Cache) intact(it *item, u *use, fd int) bool {
+	u.writing.RLock()
+	err := c.check(fd, &it.Value)
+	u.writing.RUnlock()
+	if err != nil && !passing(err) {
+		c.condemn(it, err)
+	}
+	return err == nil
+}
+
 // passing errors are no fault of the disk or the file.
 func passing(err error) bool {
-	return errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) || errors.Is(err, unix.ENOMEM) || errors.Is(err, unix.EINTR)
+	var errno unix.Errno
+	return errors.As(err, &errno) && slices.Contains([]unix.Errno{unix.EMFILE, unix.ENFILE, unix.ENOMEM, unix.EINTR, unix.EAGAIN}, errno)
 }
 
 // modify changes a held entry's file, making it if need be, and stamps it. done, if any, runs
@@ -128,17 +145,24 @@ func (c *Cache) modify(it *item, change func(fd int) error, done func(fd int) er
 	c.mu.Unlock()
 	u.writing.Lock()
 	defer u.writing.Unlock()
-	var fd *descriptor.FD
-	var err error
+	open, made := c.create, !u.created
 	if u.created {
-		fd, err = c.checked(e, u)
-	} else {
-		fd, err = c.create(e, u)
+		open = c.fileOf
 	}
+	fd, err := open(e, u)
 	if err != nil {
 		return err
 	}
 	defer fd.Release()
+	if err := c.exclude(it, fd.N); err != nil {
+		return err
+	}
+	defer endLease(fd.N)
+	if !made {
+		if err := c.check(fd.N, e); err != nil {
+			return err
+		}
+	}
 	if err = errors.Join(change(fd.N), restamp(fd.N, e.id)); err != nil || done == nil {
 		return err
 	}
@@ -173,8 +197,12 @@ func (c *Cache) deallocate(it *item, chunk int64) {
 	c.mu.Lock()
 	onDisk := it.Value.onDisk
 	c.mu.Unlock()
-	if onDisk {
-		_ = c.modify(it, func(fd int) error { return punch(fd, &it.Value, chunk, chunk+1) }, nil)
+	if !onDisk {
+		return
+	}
+	// The blocks must not outlast their charge.
+	if err := c.modify(it, func(fd int) error { return punch(fd, &it.Value, chunk, chunk+1) }, nil); errors.Is(err, errShared) {
+		c.condemn(it, err)
 	}
 }
 
@@ -239,20 +267,4 @@ func readFull(fd int, dest []byte, off int64) error {
 		return io.ErrUnexpectedEOF
 	}
 	return err
-}
-
-// isMapped reports whether an idle entry's file is still open in the kernel. A passthrough
-// mapping outlives its handle and keeps its blocks; a write lease is refused while it lasts.
-// The caller holds mu.
-func (c *Cache) isMapped(e *entry) bool {
-	if e.version.Size < WholeSize || c.dir == nil || os.Geteuid() != 0 {
-		return false
-	}
-	fd, err := unix.Openat(c.dir.N, fileName(e.id), unix.O_RDONLY|unix.O_CLOEXEC|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
-	if err != nil {
-		return false
-	}
-	defer unix.Close(fd)
-	_, err = unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_WRLCK)
-	return errors.Is(err, unix.EAGAIN)
 }

@@ -111,11 +111,12 @@ type rights struct {
 
 // reservation is the room for one chunk. Exactly one of commit and cancel takes effect.
 type reservation struct {
-	cache   *Cache
-	item    *item
-	chunk   int64
-	pending need // what statfs does not show yet
-	bytes   int64
+	cache     *Cache
+	item      *item
+	chunk     int64
+	pending   need // what statfs does not show yet
+	bytes     int64
+	allocated bool // perhaps in part
 }
 
 // reserve finds, charges and allocates room for a chunk of a held entry. No room is not an error.
@@ -135,6 +136,7 @@ func (c *Cache) reserve(it *item, chunk int64, may rights) (*reservation, bool) 
 	c.ledger.unallocated -= room.pending.bytes
 	c.ledger.unmadeFiles -= room.pending.files
 	c.mu.Unlock()
+	room.allocated = !errors.Is(err, errShared)
 	if err != nil {
 		room.cancel()
 		c.writeFailed(it, err)
@@ -185,6 +187,7 @@ func (r *reservation) commit(ctime int64) {
 	c.ledger.grow(e, c.ledger.chunkCost(e, r.chunk))
 	if e.partial.add(r.chunk); e.partial.count == e.chunks() {
 		e.partial, e.ctime = nil, ctime
+		e.use.closeFile() // It is opened again read-only, which splicing needs.
 	}
 	if !e.unlisted {
 		c.unsaved[r.item] = struct{}{}
@@ -196,7 +199,9 @@ func (r *reservation) cancel() {
 	if r.bytes == 0 {
 		return
 	}
-	r.cache.deallocate(r.item, r.chunk)
+	if r.allocated {
+		r.cache.deallocate(r.item, r.chunk)
+	}
 	r.cache.mu.Lock()
 	defer r.cache.mu.Unlock()
 	r.cache.ledger.reserved -= r.bytes

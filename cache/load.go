@@ -196,7 +196,7 @@ func (c *Cache) dropIfGivenOut(dir int, it *item) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	// Either sign will do: leases can be turned off, and a disk that compresses shows fewer blocks.
-	givenOut := e.version.Size >= WholeSize && st.Size == e.version.Size && (st.Blocks*512 >= st.Size && os.Geteuid() == 0 || c.isMapped(e))
+	givenOut := e.version.Size >= wholeSize && st.Size == e.version.Size && (st.Blocks*512 >= st.Size && os.Geteuid() == 0 || c.isMapped(e))
 	if givenOut {
 		c.unlist(it)
 	}

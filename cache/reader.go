@@ -1,12 +1,6 @@
 package cache
 
-import (
-	"time"
-
-	"golang.org/x/sys/unix"
-
-	"stagefs/internal/descriptor"
-)
+import "time"
 
 // Source is where a version's bytes come from.
 type Source interface {
@@ -136,55 +130,6 @@ func (r *Reader) count(size int64) {
 	r.user.counters.Hit.Add(size - missed)
 }
 
-// Send offers the cache file to send, if it has the whole range, and reports whether send took it.
-func (r *Reader) Send(off int64, size int, send func(fd int) bool) bool {
-	c := r.user.cache
-	it, u := r.enter()
-	present := it != nil
-	for chunk := off / ChunkSize; present && chunk*ChunkSize < off+int64(size); chunk++ {
-		present = it.Value.has(chunk)
-	}
-	if present {
-		r.readAhead(off, int64(size))
-	}
-	c.mu.Unlock()
-	if it == nil {
-		return false
-	}
-	defer c.release(it)
-	if !present {
-		return false
-	}
-	fd := c.readable(it, u)
-	if fd == nil {
-		return false
-	}
-	defer fd.Release()
-	if !send(fd.N) {
-		return false
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	r.count(int64(size))
-	return true
-}
-
-// Whole offers a read-only descriptor of a complete copy of at least WholeSize to take, and
-// reports whether it was taken. The copy is not evicted while any duplicate or mapping lasts.
-func (r *Reader) Whole(take func(fd int) bool) bool {
-	if r.version.Size < WholeSize || !r.Complete() {
-		return false
-	}
-	return r.Send(0, int(r.version.Size), func(fd int) bool {
-		readOnly, err := unix.Open(descriptor.Path(fd), unix.O_RDONLY|unix.O_CLOEXEC, 0)
-		if err != nil {
-			return false
-		}
-		defer unix.Close(readOnly)
-		return take(readOnly)
-	})
-}
-
 // ReadAt fills dest, which must lie within the version. The only errors are the source's and
 // those of giveUp, which is polled while waiting.
 func (r *Reader) ReadAt(dest []byte, off int64, giveUp func() error) error {
@@ -248,16 +193,12 @@ func (c *Cache) readCopy(it *item, u *use, dest []byte, off int64) bool {
 		return false
 	}
 	defer fd.Release()
-	if err := readFull(fd.N, dest, off); err != nil {
+	err := readFull(fd.N, dest, off)
+	intact := c.intact(it, u, fd.N)
+	if intact && err != nil {
 		c.condemn(it, err)
-		return false
 	}
-	// Another program's write moves the stamp before it changes any byte.
-	again := c.readable(it, u)
-	if again != nil {
-		again.Release()
-	}
-	return again != nil
+	return intact && err == nil
 }
 
 func (r *Reader) bypass(dest []byte, off int64, giveUp func() error) error {

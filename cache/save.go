@@ -6,6 +6,8 @@ import (
 	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"stagefs/internal/descriptor"
 )
 
 const (
@@ -75,17 +77,36 @@ func (c *Cache) syncFiles(items []*item) error {
 		return c.inDir(unix.Syncfs)
 	}
 	for _, it := range items {
-		fd, err := c.openFile(it.Value.id, unix.O_RDONLY)
-		if errors.Is(err, unix.ENOENT) { // Evicted meanwhile.
-			continue
-		} else if err != nil {
-			return c.inDir(unix.Syncfs)
-		}
-		if err := errors.Join(unix.Fsync(fd), unix.Close(fd)); err != nil {
+		if err := c.syncFile(it); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (c *Cache) syncFile(it *item) error {
+	var fd *descriptor.FD
+	c.mu.Lock()
+	if c.syncing = it; it.Value.use != nil {
+		fd = it.Value.use.file.Get()
+	}
+	c.mu.Unlock()
+	defer func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.syncing = nil
+	}()
+	if fd == nil {
+		n, err := c.openFile(it.Value.id, unix.O_RDONLY)
+		if errors.Is(err, unix.ENOENT) { // Evicted meanwhile.
+			return nil
+		} else if err != nil {
+			return c.inDir(unix.Syncfs)
+		}
+		fd = descriptor.New(n)
+	}
+	defer fd.Release()
+	return unix.Fsync(fd.N)
 }
 
 // dropIndex gives up on the index file, for rebuildIndex to replace. The caller holds upkeep.
