@@ -115,7 +115,7 @@ func Start(config Config) (*Mount, error) {
 	var deviceErr error
 	if m.device, deviceErr = device.Open(config.Device, config.Requests, handler{fuse.NewDefaultRawFileSystem(), m}, m.options()); deviceErr == nil {
 		m.frozen = m.wantsFrozen() && m.device.Has(fuse.CAP_NO_OPEN_SUPPORT)
-		m.passthrough = m.device.Has(fuse.CAP_PASSTHROUGH)
+		m.passthrough = m.device.MayPassThrough()
 	}
 	if err := errors.Join(deviceErr, m.restore()); err != nil {
 		m.release()

@@ -87,6 +87,7 @@ func saveFields(f *journal.Fields, node *uint64, s *save) {
 	journal.Number(f, &s.failure)
 	journal.Number(f, &s.opener)
 	journal.List(f, &s.writers, journal.Number)
+	f.Flag(&s.torn)
 }
 
 func countsFields(f *journal.Fields, lastID *uint64, values *[]int64, saveErrors *[]string) {

@@ -25,6 +25,7 @@ type save struct {
 	thread  process.Thread   // the last thread that did
 	closed  bool             // since the last write, a process has closed all its descriptors
 	suspect bool             // the last to do so was killed
+	torn    bool             // a write has failed on its way to us
 	failure syscall.Errno    // once set, the sibling is gone and the node has no name
 }
 
@@ -75,6 +76,18 @@ func (m *Mount) saveWrote(c caller, n *node, err error) {
 		}
 		s.thread, s.closed = c.thread, s.closed && c.thread == 0
 		m.recordSave(n)
+	})
+}
+
+var errTorn = errors.New("a write was lost when the daemon was killed")
+
+// WriteLost keeps a save from being published, since its writer may close as if all were well.
+func (h handler) WriteLost(id uint64) {
+	h.locked(func() {
+		if n := h.nodes.Get(id); n.pendingSave() != nil {
+			n.file.save.torn = true
+			h.recordSave(n)
+		}
 	})
 }
 
@@ -164,6 +177,9 @@ func (m *Mount) publish(c caller, n *node) (err error) {
 	})
 	if writers == nil {
 		return nil
+	}
+	if s.torn {
+		err = errTorn
 	}
 	for _, h := range writers {
 		if err == nil && h.origin != nil {

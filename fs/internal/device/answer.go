@@ -3,7 +3,6 @@ package device
 import (
 	"bytes"
 	"errors"
-	"runtime"
 	"sync"
 	"unsafe"
 
@@ -15,8 +14,9 @@ const (
 	opForget      = 2
 	opReadlink    = 5
 	opOpen        = 14
-	opRelease     = 18
 	opRead        = 15
+	opWrite       = 16
+	opRelease     = 18
 	opGetxattr    = 22
 	opListxattr   = 23
 	opInit        = 26
@@ -26,7 +26,6 @@ const (
 	opBatchForget = 42
 
 	headerSize = int(unsafe.Sizeof(fuse.OutHeader{}))
-	maxReaders = 4
 )
 
 const (
@@ -36,62 +35,7 @@ const (
 	RootAlias = 1 << 62
 )
 
-var quickReaders = int32(min(maxReaders, 1+runtime.NumCPU()/8))
-
 var longReplies = sync.Pool{New: func() any { return new([MaxWrite + 4096]byte) }}
-
-func (d *Device) startWorker(s *slot, occupied bool) {
-	fd := d.hold()
-	if fd == nil {
-		d.retire(s)
-		return
-	}
-	if !occupied {
-		d.readers.Add(1)
-	}
-	d.workers.Go(func() {
-		defer fd.Release()
-		defer d.retire(s)
-		if occupied {
-			if d.resume(fd.N, s); !d.joinReaders() {
-				return
-			}
-		}
-		for d.receive(fd.N, s) {
-			if d.answerQuickly(fd.N, s) {
-				if d.leaveReaders() {
-					return
-				}
-				continue
-			}
-			// This one may take any time, so someone else has to wait for the next.
-			if d.readers.Add(-1) == 0 && !d.stopping.Load() {
-				d.addReader()
-			}
-			if d.answer(fd.N, s); !d.joinReaders() {
-				return
-			}
-		}
-		d.readers.Add(-1)
-	})
-}
-
-func (d *Device) joinReaders() bool {
-	for {
-		if now := d.readers.Load(); now >= maxReaders {
-			return false
-		} else if d.readers.CompareAndSwap(now, now+1) {
-			return true
-		}
-	}
-}
-
-// leaveReaders thins the readers out while requests are quick. One that is already awake takes
-// the next request sooner than the kernel can wake another.
-func (d *Device) leaveReaders() bool {
-	now := d.readers.Load()
-	return now > quickReaders && d.readers.CompareAndSwap(now, now-1)
-}
 
 // receive waits for a request, until the device stops or the connection ends.
 func (d *Device) receive(fd int, s *slot) bool {
@@ -130,36 +74,6 @@ func (d *Device) answerQuickly(fd int, s *slot) (done bool) {
 	_, _ = unix.Write(fd, s.reply())
 	s.clear()
 	return true
-}
-
-// resume finishes a request that an earlier process had read.
-func (d *Device) resume(fd int, s *slot) {
-	header, state := s.header(), s.state().Load()
-	switch {
-	case state == answered:
-		_, _ = unix.Write(fd, s.reply())
-	case header.Opcode == opInterrupt:
-	case state == arriving && !s.fitsPage() && !d.awaited(fd, header.Unique):
-		// The kernel may have given up half-way through the copy.
-		_, _ = unix.Write(fd, outHeader(header.Unique, fuse.EIO, 0))
-	default:
-		if d.kernel.Minor >= 30 { // If it was interrupted, the kernel will say so again.
-			_, _ = unix.Write(fd, outHeader(header.Unique|1, fuse.EAGAIN, 0))
-		}
-		s.state().Store(received)
-		d.answer(fd, s)
-	}
-	s.clear()
-}
-
-// awaited reports whether the kernel is known to be waiting for that request. It looks a
-// request up before it refuses a malformed reply to its interruption.
-func (d *Device) awaited(fd int, unique uint64) bool {
-	if d.kernel.Minor < 28 { // Interruptions had numbers of their own.
-		return false
-	}
-	_, err := unix.Write(fd, append(outHeader(unique|1, fuse.EAGAIN, 1), 0))
-	return errors.Is(err, unix.EINVAL)
 }
 
 func (d *Device) answer(fd int, s *slot) {

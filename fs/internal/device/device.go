@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -17,12 +16,14 @@ import (
 	"stagefs/internal/descriptor"
 )
 
-// FileSystem answers requests. Its quick methods must not wait. If they return false they have
+// FileSystem answers requests. The methods added here must not wait. A quick one that returns false has
 // changed nothing, and the request goes to the ordinary method.
 type FileSystem interface {
 	fuse.RawFileSystem
 	QuickOpen(in *fuse.OpenIn, out *fuse.OpenOut) bool
 	QuickRelease(in *fuse.ReleaseIn) bool
+	// WriteLost tells of a write to a node that has failed without reaching the file system.
+	WriteLost(node uint64)
 }
 
 // Device is one FUSE connection.
@@ -39,6 +40,7 @@ type Device struct {
 
 	stopping atomic.Bool
 	readers  atomic.Int32 // workers that are waiting for a request, or about to
+	starved  atomic.Bool  // there is no reader, for want of a slot
 	workers  sync.WaitGroup
 
 	mu     sync.Mutex
@@ -99,61 +101,6 @@ func (d *Device) negotiate(fd int) error {
 
 // Has reports whether a capability was agreed with the kernel.
 func (d *Device) Has(capability uint64) bool { return d.granted&capability != 0 }
-
-// Serve answers what an earlier process left, and then all that comes.
-func (d *Device) Serve() {
-	var left []*slot
-	d.repeats = map[uint64]bool{}
-	for number := maxSlots - 1; number > 0; number-- {
-		if !occupied(d.memory, number) {
-			d.unused = append(d.unused, number)
-		} else if s, err := mapSlot(d.memory, number); err == nil {
-			left = append(left, s)
-			d.repeats[s.header().Unique] = s.state().Load() != arriving
-		}
-	}
-	for _, s := range left {
-		d.startWorker(s, true)
-	}
-	d.addReader()
-}
-
-// Repeated reports whether an earlier process may have carried out that request.
-func (d *Device) Repeated(unique uint64) bool { return d.repeats[unique] }
-
-// addReader starts a worker on a free slot. With none free, requests wait in the kernel.
-func (d *Device) addReader() {
-	d.mu.Lock()
-	var s *slot
-	if last := len(d.spare) - 1; last >= 0 {
-		s, d.spare = d.spare[last], d.spare[:last]
-	} else if last := len(d.unused) - 1; last >= 0 && d.fd != nil {
-		if s, _ = mapSlot(d.memory, d.unused[last]); s != nil {
-			d.unused = d.unused[:last]
-		}
-	}
-	d.mu.Unlock()
-	if s != nil {
-		s.clear()
-		d.startWorker(s, false)
-	}
-}
-
-// retire takes back a worker's slot.
-func (d *Device) retire(s *slot) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.fd != nil && s.number <= 8*residentSlots {
-		at, _ := slices.BinarySearchFunc(d.spare, s.number, func(other *slot, number int) int { return number - other.number })
-		d.spare = slices.Insert(d.spare, at, s)
-		return
-	}
-	if s.header().Length == 0 {
-		_ = unix.Madvise(s.memory, unix.MADV_REMOVE)
-		d.unused = append(d.unused, s.number)
-	}
-	_ = unix.Munmap(s.memory)
-}
 
 // hold returns the connection for the caller to release, or nil once it is closed.
 func (d *Device) hold() *descriptor.FD {

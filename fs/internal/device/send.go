@@ -58,12 +58,16 @@ func (d *Device) use(f func(fd int) error) error {
 	return f(fd.N)
 }
 
-func (d *Device) notify(code fuse.Status, parts ...[]byte) {
-	body := slices.Concat(parts...)
-	_ = d.use(func(fd int) error {
-		_, err := unix.Write(fd, append(outHeader(0, code, len(body)), body...))
+func (d *Device) send(message []byte) error {
+	return d.use(func(fd int) error {
+		_, err := unix.Write(fd, message)
 		return err
 	})
+}
+
+func (d *Device) notify(code fuse.Status, parts ...[]byte) {
+	body := slices.Concat(parts...)
+	_ = d.send(append(outHeader(0, code, len(body)), body...))
 }
 
 // DropAttr makes the kernel ask again for a node's attributes. It does not block.
@@ -85,6 +89,13 @@ func (d *Device) Extend(node uint64, size int64) {
 func (d *Device) DropName(parent uint64, name string) {
 	entry := fuse.NotifyInvalEntryOut{Parent: parent, NameLen: uint32(len(name)), Flags: fuse.EXPIRE_ONLY}
 	d.notify(fuse.NOTIFY_INVAL_ENTRY, bytesOf(&entry), []byte(name+"\x00"))
+}
+
+// MayPassThrough reports whether the kernel offers passthrough, and to this process: root of a
+// user namespace is offered it and then refused.
+func (d *Device) MayPassThrough() bool {
+	_, err := d.OpenBacking(-1)
+	return d.Has(fuse.CAP_PASSTHROUGH) && errors.Is(err, unix.EBADF)
 }
 
 // OpenBacking registers a file for passthrough, and returns its id.

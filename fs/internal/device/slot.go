@@ -19,9 +19,11 @@ const (
 	requestAt = 1024
 	slotSize  = MaxWrite + 64<<10
 	maxSlots  = 4096
-	// The first slots have all their pages from the start. The kernel gives up on a request
-	// that it has to fault a page in for while the daemon is being killed.
-	residentSlots = 8
+	// Requests arrive in the first slots only, whose pages are all present. The kernel gives up on
+	// a request that it has to fault a page in for while the daemon is being killed.
+	residentSlots = 4
+	// Up to this number, a slot that is not in use stays mapped.
+	mappedSlots = 64
 )
 
 // The states of a slot that holds a request.
@@ -37,18 +39,23 @@ type slot struct {
 }
 
 func mapSlot(memory, number int) (*slot, error) {
-	flags := unix.MAP_SHARED
-	if number > 0 && number <= residentSlots {
+	s, flags := &slot{number: number}, unix.MAP_SHARED
+	if s.resident() {
 		flags |= unix.MAP_POPULATE
 	}
-	mapped, err := unix.Mmap(memory, int64(number)*slotSize, slotSize, unix.PROT_READ|unix.PROT_WRITE, flags)
-	if err != nil {
+	var err error
+	if s.memory, err = unix.Mmap(memory, int64(number)*slotSize, slotSize, unix.PROT_READ|unix.PROT_WRITE, flags); err != nil {
 		return nil, err
 	}
-	s := &slot{number, mapped}
-	s.state().Add(0) // Touches the page that most requests fit in.
+	if s.resident() {
+		// Reclaim and NUMA balancing both unmap pages. Either call may be refused.
+		_ = unix.Mlock(s.memory)
+		_, _, _ = unix.Syscall6(unix.SYS_MBIND, uintptr(unsafe.Pointer(&s.memory[0])), slotSize, unix.MPOL_PREFERRED, 0, 0, 0)
+	}
 	return s, nil
 }
+
+func (s *slot) resident() bool { return s.number > 0 && s.number <= residentSlots }
 
 func (s *slot) word(at int) *atomic.Uint32 { return (*atomic.Uint32)(unsafe.Pointer(&s.memory[at])) }
 
@@ -74,6 +81,15 @@ func (s *slot) fitsPage() bool { return requestAt+int(s.header().Length) <= os.G
 func (s *slot) clear() {
 	s.word(requestAt).Store(0)
 	s.state().Store(arriving)
+}
+
+// moveTo moves the request to an empty slot. For a moment both have it, whole.
+func (s *slot) moveTo(empty *slot) {
+	const lengthSize = 4
+	copy(empty.memory, s.memory[:requestAt])
+	copy(empty.memory[requestAt+lengthSize:], s.request()[lengthSize:])
+	empty.word(requestAt).Store(s.header().Length)
+	s.clear()
 }
 
 // occupied reads a slot's request length without mapping it.
