@@ -69,7 +69,7 @@ func killInEveryCall(n *node.Node, script string) {
 		n.Network(healthy)
 		err := running.wait()
 		expect(n, err == nil, "after a kill in call %d: %v: %s", step, err, &output)
-		n.Eventually("no file is open", func() bool { return n.MountStatus().OpenFiles == 0 })
+		awaitClosed(n)
 		for _, view := range []string{n.Backing, n.Mnt} {
 			got := output.String() + n.Sh(filepath.Join(view, folder), survey)
 			expect(n, got == want, "after a kill in call %d, %s has\n%s\nwant\n%s", step, view, got, want)
@@ -84,16 +84,15 @@ func TestADaemonThatIsStuckOnTheOriginIsReplacedAllTheSame(t *testing.T) {
 		n.Put("cold", 100)
 		other := n.Neighbour()
 		other.Cache = n.Cache
-		warm(n.Mount(), cached...)
-		stop(n) // Makes the copies durable.
-		warm(n.Mount(), cached...)
+		n.Mount().Warm(cached...)
+		n.Remount().Warm(cached...) // The unmount makes the copies durable.
 		other.Mount()
 
 		n.Network(hung)
 		cold := begin(n, func() error { return n.Verify("cold") })
 		awaitOrigin(n, control.OriginDown)
 		replace()
-		warm(other, cached...)
+		other.Warm(cached...)
 		n.Must(begin(n, func() error { return n.Verify(cached...) }).wait())
 		n.Network(healthy)
 		n.Must(cold.wait())
@@ -110,7 +109,7 @@ func TestAnAppendThatHangsThroughTakeoversLandsOnce(t *testing.T) {
 		n.Must(err)
 		appending := start(n, command)
 		n.Eventually("the first line lands", func() bool {
-			landed, _ := os.ReadFile(filepath.Join(n.Backing, "train.log"))
+			landed, _ := os.ReadFile(n.BackingPath("train.log"))
 			return len(landed) > 0
 		})
 		n.Network(hung)
@@ -120,7 +119,7 @@ func TestAnAppendThatHangsThroughTakeoversLandsOnce(t *testing.T) {
 		replace()
 		n.Network(healthy)
 		n.Must(appending.wait())
-		expectBytes(n, "the log", n.Read(filepath.Join(n.Backing, "train.log")), []byte("one\ntwo\nthree\n"))
+		n.CheckHolds(n.BackingPath("train.log"), "one\ntwo\nthree\n")
 	})
 }
 

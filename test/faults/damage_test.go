@@ -3,8 +3,6 @@ package faults
 import (
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -13,12 +11,6 @@ import (
 	"stagefs/test/load"
 	"stagefs/test/node"
 )
-
-// mixedFiles makes a small file, one of a few chunks, and one large enough for passthrough.
-func mixedFiles(n *node.Node, folder string) []string {
-	return slices.Concat(n.Dataset(folder+"/small", 1, 5000), n.Dataset(folder+"/medium", 1, 3*node.MiB/2),
-		n.Dataset(folder+"/large", 1, 4*node.MiB))
-}
 
 // sly damage keeps the size and puts the modification time back, as `rsync --inplace` would.
 var sly = load.Damage{Name: "overwritten with its time kept", Apply: func(path string, size int64) error {
@@ -38,12 +30,6 @@ func damage(n *node.Node, how load.Damage, part string) {
 	expect(n, how.Under(filepath.Join(n.Cache, part)) > 0, "there is nothing in %q to damage", part)
 }
 
-func stop(n *node.Node) {
-	n.T().Helper()
-	n.Unmount()
-	n.WaitForNoProcesses()
-}
-
 // expectNoOrphans shows that whatever the cache forgot, its blocks came back.
 func expectNoOrphans(n *node.Node) {
 	n.T().Helper()
@@ -59,15 +45,14 @@ func TestDamageBetweenMountsCostsOnlyAFetch(t *testing.T) {
 		t.Run(part, func(t *testing.T) {
 			node.Run(t, func(n *node.Node) {
 				names := mixedFiles(n, "train")
-				warm(n.Mount(), names...)
+				n.Mount().Warm(names...)
 				for _, how := range append(load.Damages, sly) {
-					stop(n)
+					n.Stop()
 					damage(n, how, part)
-					warm(n.Mount(), names...)
+					n.Mount().Warm(names...)
 				}
-				stop(n)
-				n.Mount()
-				expect(n, n.Fetched(func() { n.Check(names...) }) == 0, "the repaired cache did not outlive a remount")
+				n.Remount()
+				n.CheckWarm(names...)
 				expectNoOrphans(n)
 			})
 		})
@@ -81,16 +66,15 @@ func TestDamageUnderAMountCostsOnlyAFetch(t *testing.T) {
 			node.Run(t, func(n *node.Node) {
 				names := mixedFiles(n, "train")
 				fresh := n.Dataset("fresh", len(load.Damages)+1, 100)
-				warm(n.Mount(), names...)
+				n.Mount().Warm(names...)
 				daemon := n.Status().Daemon.PID
 				for i, how := range append(load.Damages, sly) {
 					n.Eventually("there is something to damage", func() bool { return how.Under(filepath.Join(n.Cache, part)) > 0 })
 					t.Log(how.Name)
-					warm(n, append(names, fresh[i])...)
+					n.Warm(append(names, fresh[i])...)
 				}
 				expect(n, n.Status().Daemon.PID == daemon, "the daemon died of it")
-				stop(n)
-				warm(n.Mount(), names...)
+				n.Remount().Warm(names...)
 				expectNoOrphans(n)
 			})
 		})
@@ -103,7 +87,7 @@ func TestAnOpenFileOutlivesDamageToItsCopy(t *testing.T) {
 		n.Mount("--no-passthrough") // The kernel reads a passthrough handle's copy without asking us.
 		for _, how := range append(load.Damages, sly) {
 			for name, data := range contents {
-				warm(n, name)
+				n.Warm(name)
 				file := n.Open(n.Path(name), os.O_RDONLY)
 				expectContent(n, file, data)
 				damage(n, how, "data")
@@ -118,14 +102,14 @@ func TestGarbageInAnyPageOfTheIndexIsSurvived(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		const page = 4096
 		names := n.Dataset("train", 100, 100)
-		warm(n.Mount(), names...)
+		n.Mount().Warm(names...)
 		for number := range 8 {
-			stop(n)
+			n.Stop()
 			index := n.Open(filepath.Join(n.Cache, "index"), os.O_WRONLY)
 			_, err := index.WriteAt(node.Random(page/2), int64(number*page+number%2*16)) // Every other one keeps its header.
 			n.Must(err)
 			n.Must(index.Close())
-			warm(n.Mount(), names...)
+			n.Mount().Warm(names...)
 		}
 	})
 }
@@ -133,16 +117,16 @@ func TestGarbageInAnyPageOfTheIndexIsSurvived(t *testing.T) {
 func TestAfterTheCacheDirectoryIsRemovedOneDaemonCachesAgain(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		names := mixedFiles(n, "train")
-		warm(n.Mount(), names...)
+		n.Mount().Warm(names...)
 		daemon := n.Status().Daemon.PID
 		save := n.Open(n.Path("model.pt"), os.O_WRONLY|os.O_CREATE)
-		write(n, save, "saved")
+		n.Write(save, "saved")
 
 		n.Must(os.RemoveAll(n.Cache))
 		second := n.At("second").Mount()
 		expect(n, second.Status().Daemon.PID == daemon, "the second mount started a daemon of its own")
 		n.Must(os.RemoveAll(n.Cache))
-		warm(n, names...)
+		n.Warm(names...)
 		n.Must(save.Close())
 		n.Sh(n.Mnt, "test $(cat model.pt) = saved; echo again > model.pt")
 		info, err := os.Stat(n.Cache)
@@ -151,33 +135,9 @@ func TestAfterTheCacheDirectoryIsRemovedOneDaemonCachesAgain(t *testing.T) {
 
 		n.Must(os.RemoveAll(n.Cache))
 		load.ReplaceDaemon(n, unix.SIGKILL)
-		warm(second, names...)
+		second.Warm(names...)
 		n.Eventually("one daemon is left", func() bool { return len(processes("daemon")) == 1 })
 		second.Unmount()
-		stop(n)
-	})
-}
-
-func TestMountsThatStartTogetherShareOneDaemon(t *testing.T) {
-	node.Run(t, func(n *node.Node) {
-		n.Put("file", 100)
-		var views []*node.Node
-		var mounting []*call
-		for _, name := range strings.Fields("a b c d e f") {
-			view := n.At(name)
-			views, mounting = append(views, view), append(mounting, start(n, n.Command("stagefs", "mount", n.Origin, view.Mnt)))
-		}
-		for _, c := range mounting {
-			n.Must(c.wait())
-		}
-		for range 3 {
-			for _, view := range views {
-				view.Check("file")
-			}
-			mounts := len(n.StatusOf(views[0].Mnt).Mounts)
-			expect(n, mounts == len(views), "the daemon serves %d of %d mounts", mounts, len(views))
-			n.Eventually("one daemon is left", func() bool { return len(processes("daemon")) == 1 })
-			load.ReplaceDaemon(views[0], unix.SIGKILL)
-		}
+		n.Stop()
 	})
 }

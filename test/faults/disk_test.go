@@ -27,9 +27,9 @@ func TestAJobOutlivesTheCacheDisk(t *testing.T) {
 		cached, cold := mixedFiles(n, "warm"), mixedFiles(n, "cold")
 		data := n.Put("held", 2*node.MiB)
 		logFile := filepath.Join(n.Root, "stagefs.log")
-		warm(n.Mount("--log-file="+logFile), append(cached, "held")...)
+		n.Mount("--log-file=" + logFile).Warm(append(cached, "held")...)
 		held, save := n.Open(n.Path("held"), os.O_RDONLY), n.Open(n.Path("model.pt"), os.O_WRONLY|os.O_CREATE)
-		write(n, save, "saved")
+		n.Write(save, "saved")
 
 		n.CutDiskPower()
 		n.Check(slices.Concat(cached, cold)...)
@@ -44,7 +44,7 @@ func TestAJobOutlivesTheCacheDisk(t *testing.T) {
 		expectContent(n, held, data)
 		n.Sh(n.Mnt, "test $(cat model.pt) = saved; echo again > model.pt")
 		n.Must(held.Close())
-		stop(n)
+		n.Stop()
 	})
 }
 
@@ -52,15 +52,14 @@ func TestWhatWasNotDurableAtAPowerCutIsFetchedAgain(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		n.LoopDisk(128)
 		durable, recent := mixedFiles(n, "durable"), mixedFiles(n, "recent")
-		warm(n.Mount(), durable...)
-		stop(n)
-		n.Mount().Check(recent...)
+		n.Mount().Warm(durable...)
+		n.Remount().Check(recent...)
 		n.CutDiskPower()
-		stop(n)
+		n.Stop()
 		n.RestoreDiskPower()
 
 		n.Mount().Check(recent...)
-		expect(n, n.Fetched(func() { n.Check(durable...) }) == 0, "what an unmount had left in the cache was lost")
+		n.CheckWarm(durable...)
 		expectNoOrphans(n)
 	})
 }
@@ -69,8 +68,8 @@ func TestCachingResumesWhenAReadOnlyDiskIsWritableAgain(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		n.LoopDisk(64)
 		cached, cold := mixedFiles(n, "warm"), mixedFiles(n, "cold")
-		warm(n.Mount(), cached...)
-		stop(n) // A disk with files open for writing cannot be remounted.
+		n.Mount().Warm(cached...)
+		n.Stop() // A disk with files open for writing cannot be remounted.
 		n.Exec("mount", "-o", "remount,ro", n.Disk)
 		logFile := filepath.Join(n.Root, "stagefs.log")
 		n.Mount("--log-file=" + logFile)
@@ -81,7 +80,7 @@ func TestCachingResumesWhenAReadOnlyDiskIsWritableAgain(t *testing.T) {
 		n.Sh(n.Mnt, "echo saved > model.pt")
 
 		n.Exec("mount", "-o", "remount,rw", n.Disk)
-		warm(n, slices.Concat(cached, cold)...)
+		n.Warm(slices.Concat(cached, cold)...)
 		expect(n, n.Status().Cache.Fault == "", "status still shows the fault")
 		n.Eventually("the log says so", func() bool { return strings.Contains(string(n.Read(logFile)), "caching resumes") })
 	})
@@ -92,13 +91,13 @@ func TestCachingResumesWhenAFullDiskHasRoomAgain(t *testing.T) {
 		n.LoopDisk(64)
 		names := mixedFiles(n, "train")
 		n.Mount()
-		n.Sh(n.Disk, "cat /dev/zero > hog 2> /dev/null || true")
+		free := n.FillDisk()
 		n.Check(names...)
 		n.Sh(n.Mnt, "echo saved > model.pt")
 		load.ReplaceDaemon(n, unix.SIGKILL)
 		n.Check(names...)
 
-		n.Must(os.Remove(filepath.Join(n.Disk, "hog")))
-		warm(n, names...)
+		free()
+		n.Warm(names...)
 	})
 }

@@ -5,7 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
-	"path/filepath"
+	"regexp"
 	"runtime"
 	"strings"
 	"testing"
@@ -27,14 +27,17 @@ var stubbornReader = node.Child{Name: "stubborn-reader", Main: func(args []strin
 
 func init() { runtime.LockOSThread() }
 
-// awaitBlocked waits until a process is in a call on a FUSE mount.
+// inFUSE matches the places where the kernel puts the caller of a FUSE mount to sleep.
+var inFUSE = regexp.MustCompile("request_wait_answer|fuse|folio_wait|wait_on_page")
+
+func blocked(command *exec.Cmd) bool {
+	place, _ := os.ReadFile(fmt.Sprintf("/proc/%d/wchan", command.Process.Pid))
+	return inFUSE.Match(place)
+}
+
 func awaitBlocked(n *node.Node, command *exec.Cmd) {
 	n.T().Helper()
-	n.Eventually(fmt.Sprint(command.Args, " waits on the mount"), func() bool {
-		place, _ := os.ReadFile(fmt.Sprintf("/proc/%d/wchan", command.Process.Pid))
-		return strings.Contains(string(place), "request_wait_answer") || strings.Contains(string(place), "fuse") ||
-			strings.Contains(string(place), "folio_wait") || strings.Contains(string(place), "wait_on_page")
-	})
+	n.Eventually(fmt.Sprint(command.Args, " waits on the mount"), func() bool { return blocked(command) })
 }
 
 func TestACallerThatWaitsForTheOriginCanBeKilled(t *testing.T) {
@@ -48,7 +51,7 @@ func TestACallerThatWaitsForTheOriginCanBeKilled(t *testing.T) {
 			n.Put(fmt.Sprint(i, "/cold"), 100)
 			n.Put(fmt.Sprint(i, "/known"), 100)
 		}
-		n.Must(os.Truncate(filepath.Join(n.Backing, "8/known"), 32*node.MiB))
+		n.Must(os.Truncate(n.BackingPath("8/known"), 32*node.MiB))
 		n.Mount()
 		n.Sh(n.Mnt, "for i in $(seq 0 $1); do head -c1 $i/known; done", fmt.Sprint(len(scripts)-1))
 
@@ -60,7 +63,11 @@ func TestACallerThatWaitsForTheOriginCanBeKilled(t *testing.T) {
 			commands, calls = append(commands, command), append(calls, start(n, command))
 		}
 		awaitOrigin(n, control.OriginDown)
-		time.Sleep(500 * time.Millisecond) // Those that go on with stale answers reach their next call.
+		for i, command := range commands {
+			n.Eventually(scripts[i]+" gets past its cd, and waits or ends", func() bool {
+				return calls[i].ended() || !strings.HasPrefix(node.Processes()[command.Process.Pid], "sh ") && blocked(command)
+			})
+		}
 		for _, command := range commands {
 			_ = command.Process.Kill() // It may have needed only what was cached.
 		}
@@ -87,7 +94,7 @@ func TestAWriterThatWaitsForTheOriginCanBeKilled(t *testing.T) {
 			endOutage(n)
 		}
 		n.Eventually("the hidden sibling is removed", func() bool { return len(n.List(n.Backing)) == 2 })
-		expectBytes(n, "the checkpoint", n.Read(filepath.Join(n.Backing, "model.pt")), old)
+		n.CheckHolds(n.BackingPath("model.pt"), string(old))
 	})
 }
 
@@ -117,7 +124,7 @@ func TestManyHungReadersBlockNoCachedReadAndTakeFewThreads(t *testing.T) {
 		const readers = 1000
 		cached, cold := n.Dataset("warm", 4, 2*node.MiB), n.Dataset("cold", readers, 10)
 		n.Mount()
-		warm(n, cached...)
+		n.Warm(cached...)
 		_, err := os.Stat(n.Path("cold"))
 		n.Must(err)
 
@@ -143,10 +150,10 @@ func TestHungReadAheadBlocksNoCachedRead(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		cached, cold := n.Dataset("warm", 2, 2*node.MiB), n.Dataset("cold", 100, 0)
 		for _, name := range cold {
-			n.Must(os.Truncate(filepath.Join(n.Backing, name), 16*node.MiB))
+			n.Must(os.Truncate(n.BackingPath(name), 16*node.MiB))
 		}
 		n.Mount()
-		warm(n, cached...)
+		n.Warm(cached...)
 		var files []*os.File
 		for _, name := range cold {
 			files = append(files, n.Open(n.Path(name), os.O_RDONLY))
@@ -169,14 +176,14 @@ func TestAHungMountLeavesAnotherOfTheSameDaemonRunning(t *testing.T) {
 		n.Mount()
 		other.Mount()
 		expect(n, n.Status().Daemon.PID == other.Status().Daemon.PID, "two daemons serve one cache")
-		expectNames(n, n.Mnt, "train")
+		n.CheckLists(n.Mnt, "train")
 
 		n.Network(hung)
 		for _, name := range names {
 			begin(n, func() error { return n.Verify(name) })
 		}
 		awaitOrigin(n, control.OriginDown)
-		warm(other, names...)
+		other.Warm(names...)
 		other.Sh(other.Mnt, "echo saved > model.pt; rm model.pt")
 		expect(n, other.MountStatus().OriginState == control.OriginUp, "the other origin is down too")
 		other.Unmount()
@@ -189,7 +196,7 @@ func TestUnmountWorksDuringAnOutage(t *testing.T) {
 	inEachOutage(t, outages, func(_ *testing.T, n *node.Node, away node.Net) {
 		n.Put("file", 100)
 		n.Mount()
-		warm(n, "file")
+		n.Warm("file")
 		n.Network(away)
 		n.Check("file")
 		n.Unmount()

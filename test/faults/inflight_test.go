@@ -87,6 +87,6 @@ func TestASaveThatLostAWriteWithItsDaemonKeepsTheOldFile(t *testing.T) {
 
 		failure := resume()
 		expect(n, strings.Contains(failure, "input/output error"), "close gave %q", failure)
-		expectBytes(n, "the checkpoint", n.Read(filepath.Join(n.Backing, "model.pt")), old)
+		n.CheckHolds(n.BackingPath("model.pt"), string(old))
 	})
 }

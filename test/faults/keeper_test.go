@@ -38,7 +38,7 @@ func TestAJobOutlivesTheOneThatStartedItsDaemon(t *testing.T) {
 					first.Finish()
 					expect(n, node.Processes()[daemon[0]] == "", "the first job left its daemon running")
 				} else {
-					killAll(family)
+					n.KillAll(family)
 				}
 				second.Progress()
 				second.Progress()
@@ -48,15 +48,6 @@ func TestAJobOutlivesTheOneThatStartedItsDaemon(t *testing.T) {
 				expectNothingLeft(n)
 			})
 		})
-	}
-}
-
-// killAll is what the scheduler does to a job. None of them gets to see another die.
-func killAll(victims map[int]string) {
-	for _, signal := range []unix.Signal{unix.SIGSTOP, unix.SIGKILL} {
-		for pid := range victims {
-			_ = unix.Kill(pid, signal) // It may have ended by itself.
-		}
 	}
 }
 
@@ -131,20 +122,20 @@ func TestTheNextCommandClearsAMountWhoseKeeperWasKilledToo(t *testing.T) {
 					saver := user.Command("sh", "-c", `exec > "$0"; echo half; exec sleep 600`, n.Path("model.pt"))
 					saving := start(n, saver)
 					n.Eventually("the save has begun", func() bool { return strings.Contains(n.Sh(n.Backing, "grep -r '' ."), "half") })
-					killAll(node.Processes())
+					n.KillAll(node.Processes())
 					_ = saving.wait() // It was killed.
 					n.WaitForNoProcesses()
 
 					if next == "mount" {
 						user.Mount()
-						expectNames(n, n.Backing, "model.pt")
+						n.CheckLists(n.Backing, "model.pt")
 						user.Sh(n.Mnt, "test $(cat model.pt) = old")
 					}
 					user.Unmount()
 					expect(n, !node.Mounted(n.Mnt), "the dead mount is still there")
 					n.WaitForNoProcesses()
 					expectNothingLeft(n)
-					expectBytes(n, "the checkpoint", n.Read(filepath.Join(n.Backing, "model.pt")), []byte("old\n"))
+					n.CheckHolds(n.BackingPath("model.pt"), "old\n")
 				})
 			})
 		}
@@ -160,12 +151,12 @@ func TestTheEpilogClearsAJobWhoseKeeperWasKilledToo(t *testing.T) {
 		n.Stagefs("prolog", n.Origin, "--scratch=8M")
 		start(n, user.Command("sh", "-c", `exec > "$0"; echo half; exec sleep 600`, "/run/stagefs/7"+n.Origin+"/model.pt"))
 		n.Eventually("the save has begun", func() bool { return len(n.List(n.Backing)) == 1 })
-		killAll(node.Processes())
+		n.KillAll(node.Processes())
 		n.WaitForNoProcesses()
 
 		n.Stagefs("epilog")
 		expect(n, !strings.Contains(string(n.Read("/proc/self/mounts")), "fuse.stagefs"), "a dead mount is still there")
-		expectNames(n, n.Backing)
+		n.CheckLists(n.Backing)
 		expectNothingLeft(n)
 	})
 }
@@ -180,7 +171,31 @@ func TestAMountOutlivesItsKeeperAlone(t *testing.T) {
 		n.Eventually("the keeper is gone", func() bool { return len(processes("keeper")) == 0 })
 		job.Progress()
 		job.Finish()
-		stop(n)
+		n.Stop()
 		expectNothingLeft(n)
+	})
+}
+
+func TestMountsThatStartTogetherShareOneDaemon(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		n.Put("file", 100)
+		var views []*node.Node
+		var mounting []*call
+		for _, name := range strings.Fields("a b c d e f") {
+			view := n.At(name)
+			views, mounting = append(views, view), append(mounting, start(n, n.Command("stagefs", "mount", n.Origin, view.Mnt)))
+		}
+		for _, c := range mounting {
+			n.Must(c.wait())
+		}
+		for range 3 {
+			for _, view := range views {
+				view.Check("file")
+			}
+			mounts := len(n.StatusOf(views[0].Mnt).Mounts)
+			expect(n, mounts == len(views), "the daemon serves %d of %d mounts", mounts, len(views))
+			n.Eventually("one daemon is left", func() bool { return len(processes("daemon")) == 1 })
+			load.ReplaceDaemon(views[0], unix.SIGKILL)
+		}
 	})
 }

@@ -1,7 +1,6 @@
 package faults
 
 import (
-	"errors"
 	"maps"
 	"os"
 	"os/exec"
@@ -98,26 +97,9 @@ func expect(n *node.Node, holds bool, format string, values ...any) {
 	}
 }
 
-func expectErrno(n *node.Node, what string, err error, want unix.Errno) {
-	n.T().Helper()
-	expect(n, errors.Is(err, want), "%s: got %v, want %v", what, err, want)
-}
-
 func expectBytes(n *node.Node, what string, got, want []byte) {
 	n.T().Helper()
 	expect(n, slices.Equal(got, want), "%s: got %d bytes (%.40q), want %d (%.40q)", what, len(got), got, len(want), want)
-}
-
-func expectNames(n *node.Node, folder string, want ...string) {
-	n.T().Helper()
-	got := n.List(folder)
-	expect(n, slices.Equal(got, want), "%s holds %q, want %q", folder, got, want)
-}
-
-func write(n *node.Node, file *os.File, text string) {
-	n.T().Helper()
-	_, err := file.WriteString(text)
-	n.Must(err)
 }
 
 // readAt reads past the kernel's memory.
@@ -137,12 +119,6 @@ func expectContent(n *node.Node, file *os.File, want []byte) {
 	expectBytes(n, file.Name(), got, want)
 }
 
-// warm reads files until that fetches nothing.
-func warm(n *node.Node, names ...string) {
-	n.T().Helper()
-	n.Eventually("the files are cached", func() bool { return n.Fetched(func() { n.Check(names...) }) == 0 })
-}
-
 // processes lists the live processes whose first argument is word, such as "daemon".
 func processes(word string) []int {
 	found := node.Processes()
@@ -151,4 +127,16 @@ func processes(word string) []int {
 		return len(words) < 2 || words[1] != word
 	})
 	return slices.Sorted(maps.Keys(found))
+}
+
+// awaitClosed waits for the RELEASE of every file, which comes a moment after its close.
+func awaitClosed(n *node.Node) {
+	n.T().Helper()
+	n.Eventually("no file is open", func() bool { return n.MountStatus().OpenFiles == 0 })
+}
+
+// mixedFiles makes a small file, one of a few chunks, and one large enough for passthrough.
+func mixedFiles(n *node.Node, folder string) []string {
+	return slices.Concat(n.Dataset(folder+"/small", 1, 5000), n.Dataset(folder+"/medium", 1, 3*node.MiB/2),
+		n.Dataset(folder+"/large", 1, 4*node.MiB))
 }

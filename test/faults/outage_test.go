@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -25,11 +24,11 @@ func TestWhatIsCachedIsServedDuringAnOutage(t *testing.T) {
 		n.Put("a/b/large", 5*node.MiB)
 		n.Put("a/b/empty", 0)
 		names := append(n.Dataset("a/b/small", 30, 100), "a/b/large", "a/b/empty")
-		n.Must(os.Symlink("large", filepath.Join(n.Backing, "a/b/link")))
+		n.Must(os.Symlink("large", n.BackingPath("a/b/link")))
 		n.Mount()
 		const survey = "ls -R .; stat -c '%n %s %Y' a/b/*; cmp a/b/link a/b/large"
 		before := n.Sh(n.Mnt, survey)
-		warm(n, names...)
+		n.Warm(names...)
 
 		n.Network(away)
 		n.Must(begin(n, func() error { return n.Verify(names...) }).wait()) // One wait for each file would take too long.
@@ -47,7 +46,7 @@ func TestOtherCallsWaitForTheOriginToComeBack(t *testing.T) {
 		n.Mount()
 		reader, log := n.Open(n.Path("begun"), os.O_RDONLY), n.Open(n.Path("log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND)
 		expectContent(n, reader, begun[:100])
-		write(n, log, "before\n")
+		n.Write(log, "before\n")
 
 		n.Network(away)
 		var end []byte
@@ -88,12 +87,12 @@ func TestAfterTheTimeoutCallsGetEIOAndNeverENOENTOrEOF(t *testing.T) {
 		expectContent(n, reader, begun[:100])
 
 		n.Network(away)
-		expectErrno(n, "a cold file", n.Verify("cold"), unix.EIO)
+		n.Fails("a cold file", n.Verify("cold"), unix.EIO)
 		_, err := readAt(reader, 63*node.MiB, 100)
-		expectErrno(n, "a cold chunk", err, unix.EIO)
+		n.Fails("a cold chunk", err, unix.EIO)
 		_, err = os.ReadDir(n.Path("unlisted"))
-		expectErrno(n, "a listing", err, unix.EIO)
-		expectErrno(n, "mkdir", os.Mkdir(n.Path("made"), 0o755), unix.EIO)
+		n.Fails("a listing", err, unix.EIO)
+		n.Fails("mkdir", os.Mkdir(n.Path("made"), 0o755), unix.EIO)
 
 		endOutage(n)
 		n.Check("cold", "unlisted/file")
@@ -108,14 +107,14 @@ func TestASaveThatTimedOutKeepsTheOldCheckpoint(t *testing.T) {
 		old := n.Put("model.pt", 100)
 		n.Mount("--timeout=1s")
 		file := n.Open(n.Path("model.pt"), os.O_WRONLY|os.O_TRUNC)
-		write(n, file, "first")
+		n.Write(file, "first")
 		n.Network(away)
 		_, err := file.WriteString("second")
-		expectErrno(n, "a write", err, unix.EIO)
+		n.Fails("a write", err, unix.EIO)
 		endOutage(n)
 		_ = file.Close() // The write has reported the failure already.
 		n.Eventually("the hidden sibling is removed", func() bool { return len(n.List(n.Backing)) == 1 })
-		expectBytes(n, "the checkpoint", n.Read(filepath.Join(n.Backing, "model.pt")), old)
+		n.CheckHolds(n.BackingPath("model.pt"), string(old))
 	})
 }
 
@@ -123,7 +122,7 @@ func TestAnOutageShowsInStatusAndLogsItsStartAndEnd(t *testing.T) {
 	inEachOutage(t, outages, func(_ *testing.T, n *node.Node, away node.Net) {
 		names := n.Dataset("train", 20, 100)
 		n.Mount()
-		warm(n, names...)
+		n.Warm(names...)
 		before := len(n.Log())
 
 		n.Network(away)
@@ -147,16 +146,16 @@ func TestWhatChangedDuringAnOutageShowsAfterIt(t *testing.T) {
 		n.Put("kept", 100)
 		n.Put("removed", 100)
 		n.Mount()
-		expectNames(n, n.Mnt, "kept", "removed")
-		warm(n, "kept", "removed")
+		n.CheckLists(n.Mnt, "kept", "removed")
+		n.Warm("kept", "removed")
 		n.Network(away)
 		n.Check("kept", "removed")
 		n.Put("kept", 200)
 		n.Put("new", 100)
-		n.Must(os.Remove(filepath.Join(n.Backing, "removed")))
+		n.Must(os.Remove(n.BackingPath("removed")))
 		endOutage(n)
 		n.Check("kept", "new")
-		expectNames(n, n.Mnt, "kept", "new")
+		n.CheckLists(n.Mnt, "kept", "new")
 	})
 }
 

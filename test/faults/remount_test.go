@@ -2,7 +2,6 @@ package faults
 
 import (
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -19,8 +18,8 @@ func TestARemountedOriginIsOpenedAgain(t *testing.T) {
 		n.Put("cold", 2*node.MiB)
 		begun := n.Put("begun", 32*node.MiB)
 		n.Mount()
-		warm(n, "warm")
-		expectNames(n, n.Mnt, "begun", "cold", "warm")
+		n.Warm("warm")
+		n.CheckLists(n.Mnt, "begun", "cold", "warm")
 		reader := n.Open(n.Path("begun"), os.O_RDONLY)
 		expectContent(n, reader, begun[:100])
 
@@ -28,12 +27,12 @@ func TestARemountedOriginIsOpenedAgain(t *testing.T) {
 		n.Check("warm")
 		cold := begin(n, func() error { return n.Verify("cold") })
 		awaitOrigin(n, control.OriginDown)
-		expectNames(n, n.Mnt, "begun", "cold", "warm")
+		n.CheckLists(n.Mnt, "begun", "cold", "warm")
 
 		n.StartOrigin(nil)
 		n.Must(cold.wait())
 		expectContent(n, reader, begun)
-		expect(n, n.Fetched(func() { n.Check("warm") }) == 0, "the cached file was fetched again")
+		n.CheckWarm("warm")
 
 		// The keeper still has the dead origin's descriptor, and gives that to the next daemon.
 		load.ReplaceDaemon(n, unix.SIGKILL)
@@ -55,11 +54,11 @@ func TestARemountFailsOnlyTheWritersThatLostSomething(t *testing.T) {
 		for name, resume := range writers {
 			if failure := resume(); strings.HasPrefix(name, "sync") {
 				expect(n, failure == "", "%s: %s", name, failure)
-				expectBytes(n, name, n.Read(filepath.Join(n.Backing, name)), []byte("one two"))
+				n.CheckHolds(n.BackingPath(name), "one two")
 			} else if !strings.Contains(failure, unix.EIO.Error()) {
 				t.Errorf("the writer of %s got %q, want EIO", name, failure)
 			}
 		}
-		expectBytes(n, "the checkpoint", n.Read(filepath.Join(n.Backing, "write.pt")), old)
+		n.CheckHolds(n.BackingPath("write.pt"), string(old))
 	})
 }

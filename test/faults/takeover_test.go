@@ -42,8 +42,8 @@ func TestAWholeJobCarriesOnAcrossTakeovers(t *testing.T) {
 		}
 		job.Finish()
 		expect(n, n.MountStatus().Takeovers == 4, "status counts %d takeovers", n.MountStatus().Takeovers)
-		n.Eventually("no file is open", func() bool { return n.MountStatus().OpenFiles == 0 })
-		stop(n)
+		awaitClosed(n)
+		n.Stop()
 	})
 }
 
@@ -75,7 +75,7 @@ func TestAFileReplacedElsewhereDuringATakeoverIsNeverMixed(t *testing.T) {
 		n.Mount()
 		file := n.Open(n.Path("shard"), os.O_RDONLY)
 		expectContent(n, file, old[:100])
-		n.Must(os.Remove(filepath.Join(n.Backing, "shard")))
+		n.Must(os.Remove(n.BackingPath("shard")))
 		n.Put("shard", 32*node.MiB)
 		replace()
 		got, err := readAt(file, 0, len(old))
@@ -92,7 +92,7 @@ func TestAFileReplacedElsewhereDuringATakeoverIsNeverMixed(t *testing.T) {
 func TestPassthroughHandlesCarryOnAndTheirFileOpensAgain(t *testing.T) {
 	acrossTakeovers(t, func(n *node.Node, replace func()) {
 		data := n.Put("shard", 5*node.MiB)
-		warm(n.Mount(), "shard")
+		n.Mount().Warm("shard")
 		file := n.Open(n.Path("shard"), os.O_RDONLY)
 		replace()
 		n.Check("shard")
@@ -109,9 +109,8 @@ func TestAPassthroughHandleOutlivesAnIndexThatKnowsOnlyAPartOfItsFile(t *testing
 	node.Run(t, func(n *node.Node) {
 		data := n.Put("shard", 5*node.MiB)
 		n.Mount().Sh(n.Mnt, "head -c 1 shard")
-		stop(n)
-		warm(n.Mount(), "shard")
-		n.Eventually("no file is open", func() bool { return n.MountStatus().OpenFiles == 0 })
+		n.Remount().Warm("shard")
+		awaitClosed(n)
 		file := n.Open(n.Path("shard"), os.O_RDONLY)
 		load.ReplaceDaemon(n, unix.SIGKILL)
 		expectContent(n, file, data)
@@ -123,28 +122,27 @@ func TestWritersAndSharedMappingsCarryOn(t *testing.T) {
 		n.PutBytes("mapped", []byte("....."))
 		n.Mount()
 		mapped := n.Open(n.Path("mapped"), os.O_RDWR)
-		mapping, err := unix.Mmap(int(mapped.Fd()), 0, 5, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
-		n.Must(err)
+		mapping := n.Map(mapped, unix.PROT_READ|unix.PROT_WRITE)
 		n.Must(mapped.Close())
 		copy(mapping, "dirty")
 		files := map[string]*os.File{}
 		for _, name := range []string{"log", "plain", "unlinked", "read-only", "model.pt", "renamed.pt", "dropped.pt"} {
 			files[name] = n.Open(n.Path(name), os.O_RDWR|os.O_CREATE|map[string]int{"log": os.O_APPEND}[name])
-			write(n, files[name], "one ")
+			n.Write(files[name], "one ")
 		}
 		n.Sh(n.Mnt, "rm unlinked dropped.pt; chmod 0400 read-only; mv renamed.pt best.pt")
 
 		replace()
-		expectNames(n, n.Mnt, "best.pt", "log", "mapped", "model.pt", "plain", "read-only")
-		_, err = os.Stat(filepath.Join(n.Backing, "model.pt"))
-		expectErrno(n, "the open save on the origin", err, unix.ENOENT)
+		n.CheckLists(n.Mnt, "best.pt", "log", "mapped", "model.pt", "plain", "read-only")
+		_, err := os.Stat(n.BackingPath("model.pt"))
+		n.Fails("the open save on the origin", err, unix.ENOENT)
 		for _, file := range files {
-			write(n, file, "two")
+			n.Write(file, "two")
 			expectContent(n, file, []byte("one two"))
 			n.Must(file.Close())
 		}
 		n.Must(unix.Msync(mapping, unix.MS_SYNC))
-		expectNames(n, n.Backing, "best.pt", "log", "mapped", "model.pt", "plain", "read-only")
+		n.CheckLists(n.Backing, "best.pt", "log", "mapped", "model.pt", "plain", "read-only")
 		expectBytes(n, "the origin", []byte(n.Sh(n.Backing, "cat *")), []byte("one twoone twodirtyone twoone twoone two"))
 	})
 }
@@ -154,15 +152,15 @@ func TestASaveThatFailedBeforeATakeoverIsStillDiscarded(t *testing.T) {
 		old := n.Put("model.pt", 100)
 		n.Mount()
 		file := n.Open(n.Path("model.pt"), os.O_WRONLY|os.O_TRUNC)
-		write(n, file, "first")
+		n.Write(file, "first")
 		n.Network(node.Net{"write_errno": int(unix.EDQUOT)})
 		_, err := file.WriteString("lost")
-		expectErrno(n, "a write", err, unix.EDQUOT)
+		n.Fails("a write", err, unix.EDQUOT)
 		n.Network(node.Net{"write_errno": 0})
 		replace()
 		_ = file.Close() // The write has reported the failure already.
 		n.Eventually("the hidden sibling is removed", func() bool { return len(n.List(n.Backing)) == 1 })
-		expectBytes(n, "the checkpoint", n.Read(n.Path("model.pt")), old)
+		n.CheckHolds(n.Path("model.pt"), string(old))
 	})
 }
 
@@ -176,7 +174,7 @@ func TestALateWriteErrorIsNotLostInATakeover(t *testing.T) {
 		replace()
 		expect(n, save() != "", "closing the save reported no error")
 		expect(n, plain() != "", "closing a plain file reported no error")
-		expectBytes(n, "the checkpoint", n.Read(filepath.Join(n.Backing, "model.pt")), old)
+		n.CheckHolds(n.BackingPath("model.pt"), string(old))
 	})
 }
 
@@ -189,7 +187,7 @@ func TestADirectoryStreamAndAWorkingDirectoryCarryOn(t *testing.T) {
 		names, err := folder.Readdirnames(100)
 		n.Must(err)
 		n.Sh(n.Mnt, "mv a moved")
-		want := n.List(filepath.Join(n.Backing, "moved/b"))
+		want := n.List(n.BackingPath("moved/b"))
 		for _, name := range names { // As `rm -r` does.
 			n.Must(os.Remove(name))
 		}
@@ -199,7 +197,7 @@ func TestADirectoryStreamAndAWorkingDirectoryCarryOn(t *testing.T) {
 		names = slices.Sorted(slices.Values(append(names, rest...)))
 		expect(n, slices.Equal(names, want), "listed %d names of %d", len(names), len(want))
 		n.Must(os.WriteFile("../made", nil, 0o644))
-		expectNames(n, filepath.Join(n.Backing, "moved"), "b", "made")
+		n.CheckLists(n.BackingPath("moved"), "b", "made")
 	})
 }
 
@@ -228,7 +226,7 @@ func TestLocksAreHeldThroughATakeoverAndFreedAfterIt(t *testing.T) {
 					return err
 				})
 				replace()
-				expectErrno(n, "a lock on another node", lock(elsewhere, false), unix.EAGAIN)
+				n.Fails("a lock on another node", lock(elsewhere, false), unix.EAGAIN)
 				if waiting.ended() {
 					n.T().Fatalf("the waiter did not wait: %v", waiting.err)
 				}
@@ -262,6 +260,6 @@ func TestCachedAndPinnedFilesOutliveATakeover(t *testing.T) {
 		replace()
 		n.Eventually(fmt.Sprint(pinned, " bytes are pinned"), func() bool { return n.StatusOf(n.Path("pinned")).Path.PinnedBytes == pinned })
 		n.Stagefs("clean")
-		expect(n, n.Fetched(func() { n.Check(names...) }) == 0, "pinned files were fetched again")
+		n.CheckWarm(names...)
 	})
 }

@@ -115,6 +115,20 @@ func (n *Node) Unmount() {
 	n.Stagefs("unmount", n.Mnt)
 }
 
+// Stop unmounts Mnt, and waits for the daemon and the keeper to end.
+func (n *Node) Stop() {
+	n.t.Helper()
+	n.Unmount()
+	n.WaitForNoProcesses()
+}
+
+// Remount is Stop and then Mount, so that a new daemon starts on what the last one left.
+func (n *Node) Remount(flags ...string) *Node {
+	n.t.Helper()
+	n.Stop()
+	return n.Mount(flags...)
+}
+
 // Status is `stagefs status --json` for Mnt.
 func (n *Node) Status() control.Status {
 	n.t.Helper()

@@ -51,6 +51,15 @@ func (n *Node) DiskUsed() int64 {
 	return int64(stats.Blocks-stats.Bfree)*stats.Frsize - n.disk.empty
 }
 
+// FillDisk takes every free block of the loop disk, as an outsider would, until free is called.
+func (n *Node) FillDisk() (free func()) {
+	n.t.Helper()
+	n.needLoopDisk()
+	hog := filepath.Join(n.Disk, "hog")
+	n.As(0).Try("dd", "if=/dev/zero", "of="+hog, "bs=64k") // It ends with ENOSPC.
+	return func() { n.Must(os.Remove(hog)) }
+}
+
 // CutDiskPower stops the loop disk without flushing it; every later call on it fails.
 func (n *Node) CutDiskPower() {
 	n.t.Helper()
@@ -70,7 +79,7 @@ func (n *Node) RestoreDiskPower() {
 	n.As(0).Exec("mount", "-o", "loop", n.disk.image, n.Disk)
 }
 
-// needLoopDisk keeps a power cut off the machine's own disk.
+// needLoopDisk keeps power cuts and FillDisk off the machine's own disk.
 func (n *Node) needLoopDisk() {
 	n.t.Helper()
 	if n.disk.image == "" || !Mounted(n.Disk) {

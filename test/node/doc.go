@@ -8,9 +8,7 @@
 //			names := n.Dataset("train", 4, node.MiB)
 //			n.Mount("--cache-size=64M")
 //			n.Check(names...)
-//			if fetched := n.Fetched(func() { n.Check(names...) }); fetched != 0 {
-//				t.Errorf("%d bytes were fetched again", fetched)
-//			}
+//			n.CheckWarm(names...)
 //		})
 //	}
 //

@@ -7,7 +7,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"runtime"
 	"sync"
 	"time"
 
@@ -39,7 +38,7 @@ func (n *Node) Put(name string, size int) []byte {
 // PutBytes is Put with chosen bytes.
 func (n *Node) PutBytes(name string, data []byte) {
 	n.t.Helper()
-	path := filepath.Join(n.Backing, name)
+	path := n.BackingPath(name)
 	n.Must(os.MkdirAll(filepath.Dir(path), 0o755))
 	n.Must(os.WriteFile(path, data, 0o644))
 	n.files.mu.Lock()
@@ -77,11 +76,28 @@ func (n *Node) Settle() {
 // Path is where a name of the origin shows in the mount.
 func (n *Node) Path(name string) string { return filepath.Join(n.Mnt, name) }
 
+// BackingPath is where a name of the origin really is.
+func (n *Node) BackingPath(name string) string { return filepath.Join(n.Backing, name) }
+
 // Check reads files through the mount, and ends the test unless they hold what Put wrote.
 // It drops their pages, so that the next read tests the disk cache. It reads as the test's own user.
 func (n *Node) Check(names ...string) {
 	n.t.Helper()
 	n.Must(n.Verify(names...))
+}
+
+// CheckWarm is Check for files that must be cached: it fails the test if anything is fetched.
+func (n *Node) CheckWarm(names ...string) {
+	n.t.Helper()
+	if fetched := n.Fetched(func() { n.Check(names...) }); fetched != 0 {
+		n.t.Errorf("%d bytes of cached files were fetched again", fetched)
+	}
+}
+
+// Warm repeats Check until that fetches nothing.
+func (n *Node) Warm(names ...string) {
+	n.t.Helper()
+	n.Eventually("the files are cached", func() bool { return n.Fetched(func() { n.Check(names...) }) == 0 })
 }
 
 // Verify is Check for goroutines, and for reads that may fail.
@@ -113,33 +129,4 @@ func digest(path string, buffer []byte) (uint32, error) {
 		return 0, err
 	}
 	return hash.Sum32(), unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED)
-}
-
-// Read returns a file's bytes.
-func (n *Node) Read(path string) []byte {
-	n.t.Helper()
-	data, err := os.ReadFile(path)
-	n.Must(err)
-	return data
-}
-
-// List returns the sorted names in a folder.
-func (n *Node) List(path string) []string {
-	n.t.Helper()
-	entries, err := os.ReadDir(path)
-	n.Must(err)
-	names := make([]string, len(entries))
-	for i, entry := range entries {
-		names[i] = entry.Name()
-	}
-	return names
-}
-
-// Open opens a file, creating it as 0644 if the flags say so. It is closed when the test's process ends.
-func (n *Node) Open(path string, flags int) *os.File {
-	n.t.Helper()
-	file, err := os.OpenFile(path, flags, 0o644)
-	n.Must(err)
-	n.t.Cleanup(func() { runtime.KeepAlive(file) }) // Or the collector would close it early.
-	return file
 }

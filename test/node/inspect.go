@@ -31,6 +31,15 @@ func Processes() map[int]string {
 	return found
 }
 
+// KillAll does to some of Processes what a scheduler does to a job. None gets to see another die.
+func (*Node) KillAll(victims map[int]string) {
+	for _, signal := range []unix.Signal{unix.SIGSTOP, unix.SIGKILL} {
+		for pid := range victims {
+			_ = unix.Kill(pid, signal) // It may have ended by itself.
+		}
+	}
+}
+
 // WaitForNoProcesses ends the test unless every process that it started goes away.
 func (n *Node) WaitForNoProcesses() {
 	n.t.Helper()

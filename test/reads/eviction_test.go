@@ -75,7 +75,7 @@ func TestAOneOffScanLeavesTheWorkingSetAlone(t *testing.T) {
 		n.Put("archive", 24*MiB)
 		n.Mount(cacheSize).Check(hot...)
 		n.Check(append(scan, "archive")...)
-		checkWarm(n, hot...)
+		n.CheckWarm(hot...)
 	})
 }
 

@@ -2,7 +2,6 @@ package reads
 
 import (
 	"math/rand/v2"
-	"path/filepath"
 	"slices"
 	"testing"
 	"time"
@@ -17,8 +16,6 @@ const (
 
 func TestMain(m *testing.M) { node.Main(m) }
 
-func backing(n *node.Node, name string) string { return filepath.Join(n.Backing, name) }
-
 func shuffled(names []string, seed int) []string {
 	order := slices.Clone(names)
 	rand.New(rand.NewPCG(1, uint64(seed))).Shuffle(len(order), func(i, j int) { order[i], order[j] = order[j], order[i] })
@@ -31,26 +28,12 @@ func fetchedBy(n *node.Node, names ...string) int64 {
 	return n.Fetched(func() { n.Check(names...) })
 }
 
-func checkWarm(n *node.Node, names ...string) {
-	n.T().Helper()
-	if fetched := fetchedBy(n, names...); fetched != 0 {
-		n.T().Errorf("%d bytes of cached files were fetched again", fetched)
-	}
-}
-
 // waitForQuiet returns once the background fetches have ended: the origin has had no call for a while.
 func waitForQuiet(n *node.Node) {
 	n.T().Helper()
 	n.Eventually("the origin is left alone", func() bool {
 		return n.Cost("calls", func() { time.Sleep(400 * time.Millisecond) }) == 0 && n.Status().Cache.Fills == 0
 	})
-}
-
-func remount(n *node.Node, flags ...string) {
-	n.T().Helper()
-	n.Unmount()
-	n.WaitForNoProcesses()
-	n.Mount(flags...)
 }
 
 // eachReadPath runs a test on the three ways in which bytes reach a reader.

@@ -38,7 +38,7 @@ func TestInodeNumbersOutliveChangesAndRemounts(t *testing.T) {
 		if got := n.Sh(n.Mnt, numbers); got != want {
 			t.Errorf("after changes in place:\n%swant\n%s", got, want)
 		}
-		remount(n)
+		n.Remount()
 		if got := n.Sh(n.Mnt, numbers); got != want {
 			t.Errorf("after a remount:\n%swant\n%s", got, want)
 		}
@@ -49,9 +49,9 @@ func TestExtendedAttributesAndFreeSpaceAreTheOrigins(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		n.Need("getfattr")
 		n.Put("d/file", 10)
-		n.Must(unix.Setxattr(backing(n, "d/file"), "user.binary", node.Random(2000), 0))
-		n.Must(unix.Setxattr(backing(n, "d/file"), "user.empty", nil, 0))
-		n.Must(unix.Setxattr(backing(n, "d"), "user.folder", []byte("yes"), 0))
+		n.Must(unix.Setxattr(n.BackingPath("d/file"), "user.binary", node.Random(2000), 0))
+		n.Must(unix.Setxattr(n.BackingPath("d/file"), "user.empty", nil, 0))
+		n.Must(unix.Setxattr(n.BackingPath("d"), "user.folder", []byte("yes"), 0))
 		n.Mount()
 		const describe = "getfattr -Rd .; stat -fc '%b %S %c %l' . d/file"
 		if got, want := n.Sh(n.Mnt, describe), n.Sh(n.Origin, describe); got != want || !strings.Contains(got, "user.empty") {
@@ -72,7 +72,7 @@ func TestSymbolicLinksAreShownAsTheyAre(t *testing.T) {
 		n.Must(os.WriteFile(n.Root+"/outside", []byte("local"), 0o644))
 		links := map[string]string{"near": "d/file", "out": "../outside", "loop": "loop", "long": strings.Repeat("x/", 2000)}
 		for name, target := range links {
-			n.Must(os.Symlink(target, backing(n, name)))
+			n.Must(os.Symlink(target, n.BackingPath(name)))
 		}
 		n.Mount()
 		for name, target := range links {
@@ -130,7 +130,7 @@ func TestCachedBytesAreNotServedOnceTheOriginDeniesThem(t *testing.T) {
 			}
 		}
 		denied("at once")
-		remount(user, "--read-only", "--ttl=forever")
+		user.Remount("--read-only", "--ttl=forever")
 		denied("on a frozen mount")
 	})
 }

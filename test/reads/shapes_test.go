@@ -26,13 +26,11 @@ func TestAnyNameThatTheOriginHoldsWorks(t *testing.T) {
 			n.Put(name+"/"+name, 1000)
 		}
 		n.Mount().Check(names...)
-		if got := n.List(n.Mnt); !slices.Equal(got, n.List(n.Backing)) {
-			t.Errorf("the listing is %q", got)
-		}
+		n.CheckLists(n.Mnt, n.List(n.Backing)...)
 		_, err := os.Stat(n.Path(strings.Repeat("n", 256)))
 		n.Fails("a name of 256 bytes", err, unix.ENAMETOOLONG)
-		remount(n)
-		checkWarm(n, names...)
+		n.Remount()
+		n.CheckWarm(names...)
 	})
 }
 
@@ -79,7 +77,7 @@ func TestSizesAroundEveryBoundaryReadWhole(t *testing.T) {
 			n.Put(fmt.Sprint(size), size)
 		}
 		n.Mount(flags...).Check(names...)
-		checkWarm(n, names...)
+		n.CheckWarm(names...)
 	})
 }
 
@@ -87,7 +85,7 @@ func TestAMultiTerabyteSparseFileCostsOnlyWhatIsRead(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		const size = 9<<40 + 17
 		marks := []int64{0, 1<<31 - 3, 1<<32 - 3, 1 << 40, 4<<40 + MiB - 3, size - 6}
-		file := n.Open(backing(n, "huge"), os.O_CREATE|os.O_WRONLY)
+		file := n.Open(n.BackingPath("huge"), os.O_CREATE|os.O_WRONLY)
 		for _, offset := range marks {
 			_, err := file.WriteAt([]byte("marked"), offset)
 			n.Must(err)
@@ -114,7 +112,7 @@ func TestAMultiTerabyteSparseFileCostsOnlyWhatIsRead(t *testing.T) {
 		if fetched := n.Network(nil)["read_bytes"]; fetched > 40*MiB {
 			t.Errorf("%d MiB were fetched for seven looks", fetched/MiB)
 		}
-		remount(n, "--cache-size=256M")
+		n.Remount("--cache-size=256M")
 		if fetched := n.Fetched(read); fetched != 0 {
 			t.Errorf("%d bytes were fetched again", fetched)
 		}

@@ -13,7 +13,7 @@ func TestMissesInAFolderFetchItsOtherSmallFiles(t *testing.T) {
 		n.Put("images/large.tar", 8*MiB)
 		n.Mount(flags...).Check(names[:20]...)
 		waitForQuiet(n)
-		checkWarm(n, names[20:]...)
+		n.CheckWarm(names[20:]...)
 		if fetched := n.Network(nil)["read_bytes"]; fetched != 60*8*KiB {
 			t.Errorf("%d bytes were fetched, and the folder's small files hold %d", fetched, 60*8*KiB)
 		}
@@ -35,7 +35,7 @@ func TestSiblingsTakeFreeRoomOnly(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		old, names := n.Dataset("old", 3, 2*MiB), n.Dataset("images", 200, 64*KiB)
 		n.Mount("--cache-size=8M").Check(old...)
-		remount(n, "--cache-size=8M") // Now a real miss could displace the old files at once.
+		n.Remount("--cache-size=8M") // Now a real miss could displace the old files at once.
 		fetched := n.Fetched(func() {
 			n.Check(names[:8]...)
 			waitForQuiet(n)
@@ -43,7 +43,7 @@ func TestSiblingsTakeFreeRoomOnly(t *testing.T) {
 		if fetched > 2*MiB {
 			t.Errorf("%d KiB were fetched with under 2 MiB of room", fetched/KiB)
 		}
-		checkWarm(n, old...)
+		n.CheckWarm(old...)
 	})
 }
 

@@ -99,8 +99,7 @@ func TestTheLimitCountsBlocksOfTinyFilesAndTheIndex(t *testing.T) {
 		n.Mount("--cache-size=3MiB", "--read-only")
 		peak := peakUse(n, func() {
 			n.Together(4, func(worker int) error { return n.Verify(names[worker*300:][:300]...) })
-			n.Unmount()
-			n.WaitForNoProcesses()
+			n.Stop()
 		})
 		if peak < MiB || peak > 3*MiB+128*KiB {
 			t.Errorf("the peak was %d KiB under a limit of 3 MiB", peak/KiB)
@@ -113,7 +112,7 @@ func TestASmallerLimitShrinksAnOldCache(t *testing.T) {
 		n.LoopDisk(64)
 		names := n.Dataset("train", 10, 2*MiB)
 		n.Mount("--cache-size=32M").Check(names...)
-		remount(n, "--cache-size=8M")
+		n.Remount("--cache-size=8M")
 		n.Eventually("the cache fits its new limit", func() bool { return n.DiskUsed() <= 8*MiB+slack })
 		n.Check(names...)
 	})
@@ -124,10 +123,10 @@ func TestCachingResumesAfterAnOutsiderFilledTheDisk(t *testing.T) {
 		n.LoopDisk(48)
 		first, second := n.Dataset("a", 3, 2*MiB), n.Dataset("b", 3, 2*MiB)
 		n.Mount()
-		n.Try("dd", "if=/dev/zero", "of="+n.Disk+"/hog", "bs=64k")
+		free := n.FillDisk()
 		n.Check(first...)
-		n.Must(os.Remove(n.Disk + "/hog"))
-		n.Eventually("caching resumes", func() bool { return fetchedBy(n, second...) == 0 })
+		free()
+		n.Warm(second...)
 	})
 }
 
@@ -187,7 +186,7 @@ func TestMoreFilesAreOpenThanTheDaemonHasDescriptors(t *testing.T) {
 						got := make([]byte, 20*KiB)
 						_, err := file.ReadAt(got, 0)
 						n.Must(err)
-						if !bytes.Equal(got, n.Read(backing(n, names[i]))) {
+						if !bytes.Equal(got, n.Read(n.BackingPath(names[i]))) {
 							t.Fatalf("wrong bytes in %s", names[i])
 						}
 						n.DropPages(file)

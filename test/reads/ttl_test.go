@@ -1,13 +1,7 @@
 package reads
 
 import (
-	"bytes"
-	"fmt"
-	"os"
 	"testing"
-	"time"
-
-	"golang.org/x/sys/unix"
 
 	"stagefs/test/node"
 )
@@ -71,7 +65,7 @@ func TestWithinTheTTLMetadataAndNotFoundCostNoCalls(t *testing.T) {
 				if calls := n.Cost("calls", func() { after = view(n, n.Mnt) }); calls != 0 || after != before {
 					t.Errorf("%d calls reached the origin, and the view went from\n%sto\n%s", calls, before, after)
 				}
-				remount(n, flag)
+				n.Remount(flag)
 				if got, want := view(n, n.Mnt), view(n, n.Backing); got != want {
 					t.Errorf("the next mount shows\n%sand the origin\n%s", got, want)
 				}
@@ -94,84 +88,6 @@ func TestAnUnchangedFileIsNotFetchedAgainAfterTheTTL(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		names := n.Dataset("train", 2, 2*MiB)
 		n.Mount("--ttl=100ms").Check(names...)
-		n.Eventually("the origin is asked again", func() bool { return n.Cost("calls", func() { checkWarm(n, names...) }) > 0 })
-	})
-}
-
-// pause stops the daemon, so that only what the kernel serves by itself can go on.
-func pause(n *node.Node) (resume func()) {
-	pid := n.Status().Daemon.PID
-	n.Must(unix.Kill(pid, unix.SIGSTOP))
-	n.Eventually("the daemon stops", func() bool {
-		return n.Sh(n.Root, `grep -L '^State:.T' /proc/$1/task/*/status || true`, fmt.Sprint(pid)) == ""
-	})
-	return func() { n.Must(unix.Kill(pid, unix.SIGCONT)) }
-}
-
-func TestAFrozenMountServesWarmFilesWithoutTheDaemon(t *testing.T) {
-	node.Run(t, func(n *node.Node) {
-		names := n.Dataset("d", 5, 10*KiB)
-		work := func(top string) string {
-			const script = `top=$0; for name; do cksum < "$top/$name"; stat -c %s "$top/$name"; done; ! test -e "$top/d/missing"`
-			return n.Exec("timeout", append([]string{"-s", "KILL", "10", "sh", "-ec", script, top}, names...)...).Stdout
-		}
-		want := work(n.Backing)
-		work(n.Mount("--read-only", "--ttl=forever").Mnt)
-		work(n.Mnt)
-		defer pause(n)()
-		if got := work(n.Mnt); got != want {
-			t.Errorf("read\n%swant\n%s", got, want)
-		}
-	})
-}
-
-func TestACompleteLargeFileIsReadWithoutTheDaemonByPassthrough(t *testing.T) {
-	node.Run(t, func(n *node.Node) {
-		n.NeedRoot("passthrough")
-		data := n.Put("shard", 8*MiB)
-		n.Mount("--ttl=1h")
-		if n.At("plain").Mount("--no-passthrough").MountStatus().Passthrough {
-			t.Error("--no-passthrough is ignored")
-		}
-		if !n.MountStatus().Passthrough {
-			t.Skip("this kernel has no FUSE passthrough")
-		}
-		n.Check("shard")
-		waitForQuiet(n)
-		file, got := n.Open(n.Path("shard"), os.O_RDONLY), make([]byte, len(data))
-		n.DropPages(file)
-		resume := pause(n)
-		rescue := time.AfterFunc(10*time.Second, resume)
-		_, err := file.ReadAt(got, 0)
-		if !rescue.Stop() {
-			t.Error("the read waited for the daemon")
-		}
-		resume()
-		if err != nil || !bytes.Equal(got, data) {
-			t.Errorf("wrong bytes, or %v", err)
-		}
-	})
-}
-
-// The kernel fails an open with EIO when one inode mixes passthrough and page-cache handles.
-func TestOpensNeverFailWhileAFileBecomesCompleteAndIsEvicted(t *testing.T) {
-	node.Run(t, func(n *node.Node) {
-		n.Put("shard", 4*MiB)
-		n.Mount()
-		early := n.Open(n.Path("shard"), os.O_RDONLY)
-		n.Check("shard", "shard")
-		n.Must(early.Close())
-		n.Together(5, func(worker int) error {
-			for range 6 {
-				err := n.Verify("shard")
-				if worker == 0 && err == nil {
-					err = n.Command("stagefs", "evict", n.Path("shard")).Run()
-				}
-				if err != nil {
-					return err
-				}
-			}
-			return nil
-		})
+		n.Eventually("the origin is asked again", func() bool { return n.Cost("calls", func() { n.CheckWarm(names...) }) > 0 })
 	})
 }

@@ -7,7 +7,6 @@ import (
 	"os"
 	"slices"
 	"testing"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -17,9 +16,9 @@ import (
 func TestARewriteWithTheOldSizeAndMtimeIsSeen(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		rewrite := func() {
-			before := n.Stat(backing(n, "shard"))
+			before := n.Stat(n.BackingPath("shard"))
 			n.Put("shard", 4*MiB)
-			n.Must(unix.UtimesNano(backing(n, "shard"), []unix.Timespec{before.Atim, before.Mtim}))
+			n.Must(unix.UtimesNano(n.BackingPath("shard"), []unix.Timespec{before.Atim, before.Mtim}))
 		}
 		n.Put("shard", 4*MiB)
 		n.Mount()
@@ -69,11 +68,11 @@ func TestAnOpenFileNeverMixesTwoVersions(t *testing.T) {
 	changes := map[string]func(n *node.Node, name string){
 		"replaced": func(n *node.Node, name string) {
 			n.Put("next", size/2)
-			n.Must(os.Rename(backing(n, "next"), backing(n, name)))
+			n.Must(os.Rename(n.BackingPath("next"), n.BackingPath(name)))
 		},
 		"rewritten": func(n *node.Node, name string) { n.Put(name, size) },
 		"shortened": func(n *node.Node, name string) { n.Put(name, size/2) },
-		"removed":   func(n *node.Node, name string) { n.Must(os.Remove(backing(n, name))) },
+		"removed":   func(n *node.Node, name string) { n.Must(os.Remove(n.BackingPath(name))) },
 	}
 	t.Parallel()
 	for what, change := range changes {
@@ -91,7 +90,7 @@ func TestAnOpenFileNeverMixesTwoVersions(t *testing.T) {
 					n.Must(err)
 					change(n, name)
 					if name != "unnoticed" {
-						want, _ := os.ReadFile(backing(n, name))
+						want, _ := os.ReadFile(n.BackingPath(name))
 						if got, err := os.ReadFile(n.Path(name)); !bytes.Equal(got, want) {
 							t.Errorf("%s: a new open does not give the new version (%v)", name, err)
 						}
@@ -125,6 +124,22 @@ func TestAnOpenFileGoesOnAfterAChangeOfMetadataElsewhere(t *testing.T) {
 	})
 }
 
+func TestAnEditInWhatAnOpenFileHasReadIsNeverMixedIn(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		n.Put("table", 60*MiB)
+		held := n.Open(n.Mount().Path("table"), os.O_RDONLY)
+		_, err := io.CopyN(io.Discard, held, 4*MiB)
+		n.Must(err)
+		writer := n.Open(n.BackingPath("table"), os.O_WRONLY)
+		for _, at := range []int64{3 * MiB, 59 * MiB} {
+			_, err = writer.WriteAt([]byte("EDIT"), at)
+			n.Must(err)
+		}
+		_, err = held.ReadAt(make([]byte, 4), 59*MiB)
+		n.Fails("a read of new bytes after old ones", err, unix.ESTALE)
+	})
+}
+
 func TestAnOpenFileThatIsEditedPastItsStartGoesOnWithTheNewBytes(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		data := n.Put("table", 10*MiB)
@@ -132,7 +147,7 @@ func TestAnOpenFileThatIsEditedPastItsStartGoesOnWithTheNewBytes(t *testing.T) {
 		_, err := held.Read(make([]byte, 4096))
 		n.Must(err)
 		copy(data[9*MiB:], "EDIT")
-		_, err = n.Open(backing(n, "table"), os.O_WRONLY).WriteAt([]byte("EDIT"), 9*MiB)
+		_, err = n.Open(n.BackingPath("table"), os.O_WRONLY).WriteAt([]byte("EDIT"), 9*MiB)
 		n.Must(err)
 		if rest, err := io.ReadAll(held); err != nil || !bytes.Equal(rest, data[4096:]) {
 			t.Errorf("the reader got %d bytes that are not the new ones (%v)", len(rest), err)
@@ -149,7 +164,7 @@ func TestAFileThatGrowsElsewhereCanBeFollowed(t *testing.T) {
 		n.Mount()
 		for name, want := range logs {
 			follower := n.Open(n.Path(name), os.O_RDONLY)
-			writer := n.Open(backing(n, name), os.O_WRONLY|os.O_APPEND)
+			writer := n.Open(n.BackingPath(name), os.O_WRONLY|os.O_APPEND)
 			var got []byte
 			for step, more := range []int{0, 10, 4096, MiB, 1} {
 				added := node.Random(more)
@@ -159,7 +174,7 @@ func TestAFileThatGrowsElsewhereCanBeFollowed(t *testing.T) {
 				if step%2 == 0 && !bytes.Equal(n.Read(n.Path(name)), want) {
 					t.Errorf("%s, step %d: a new open misses what was added", name, step)
 				}
-				n.Within(10*time.Second, name+": the follower reaches the end", func() bool {
+				n.Eventually(name+": the follower reaches the end", func() bool {
 					read, err := io.ReadAll(follower)
 					n.Must(err)
 					got = append(got, read...)
@@ -170,93 +185,5 @@ func TestAFileThatGrowsElsewhereCanBeFollowed(t *testing.T) {
 				}
 			}
 		}
-	})
-}
-
-func TestAFailedCopyIsAnErrorNotAShortFile(t *testing.T) {
-	eachReadPath(t, func(t *testing.T, n *node.Node, flags ...string) {
-		contents := map[string][]byte{"large": n.Put("large", 6*MiB), "small": n.Put("small", 600*KiB)}
-		n.Mount(flags...)
-		for name, data := range contents {
-			n.Network(node.Net{"read_errno": int(unix.EIO), "fail_at": len(data) / 2})
-			got, err := os.ReadFile(n.Path(name))
-			n.Fails("reading "+name, err, unix.EIO)
-			if !bytes.HasPrefix(data, got) {
-				t.Errorf("%s: wrong bytes came before the error", name)
-			}
-			n.Network(node.Net{"read_errno": 0})
-			n.Check(name)
-		}
-	})
-}
-
-func TestPowerLossLeavesNoWrongBytesInTheCache(t *testing.T) {
-	node.Run(t, func(n *node.Node) {
-		n.LoopDisk(128)
-		durable := append(n.Dataset("a", 2, 3*MiB), n.Dataset("b", 20, 10*KiB)...)
-		var rounds [][]string
-		for _, folder := range []string{"c", "d", "e"} {
-			rounds = append(rounds, append(n.Dataset(folder, 2, 3*MiB), n.Dataset(folder+"/small", 20, 10*KiB)...))
-		}
-		n.Mount().Check(durable...)
-		remount(n)
-		for i, names := range rounds {
-			n.Check(names...)
-			time.Sleep(time.Duration(i*i) * 600 * time.Millisecond) // Cut before, around and after the index is written.
-			n.Sh(n.Disk, "echo > commit; sync commit")              // The journal has the files, but maybe not their data.
-			n.CutDiskPower()
-			for pid := range node.Processes() {
-				_ = unix.Kill(pid, unix.SIGKILL)
-			}
-			n.Must(unix.Unmount(n.Mnt, unix.MNT_DETACH))
-			n.RestoreDiskPower()
-			n.Mount().Check(names...)
-			checkWarm(n, durable...)
-		}
-	})
-}
-
-func TestReadersThatGetSignalsSeeNoError(t *testing.T) {
-	node.Run(t, func(n *node.Node) {
-		n.Need("python3")
-		n.Dataset("train", 2, 4*MiB)
-		n.Dataset("train/small", 20, 10*KiB)
-		n.Network(node.Net{"rtt_us": 3000, "stream_mbs": 50})
-		n.Mount()
-		// Through ctypes, because Python's own calls hide EINTR.
-		const script = `
-import ctypes, glob, os, signal, zlib
-libc, buffer = ctypes.CDLL(None, use_errno=True), ctypes.create_string_buffer(100000)
-def call(result: int) -> int:
-    assert result >= 0, os.strerror(ctypes.get_errno())
-    return result
-signal.signal(signal.SIGALRM, lambda *_: None)
-signal.setitimer(signal.ITIMER_REAL, 0.002, 0.002)
-for name in sorted(glob.glob("**/*.arrow", recursive=True)):
-    fd, crc = call(libc.open(name.encode(), 0)), 0
-    while count := call(libc.read(fd, buffer, len(buffer))):
-        crc = zlib.crc32(buffer[:count], crc)
-    call(libc.close(fd))
-    print(name, crc)
-signal.setitimer(signal.ITIMER_REAL, 0)
-`
-		if got, want := n.Sh(n.Mnt, `python3 -c "$1"`, script), n.Sh(n.Backing, `python3 -c "$1"`, script); got != want || want == "" {
-			t.Errorf("read\n%swant\n%s", got, want)
-		}
-	})
-}
-
-func TestAKilledReaderDoesNotFailAnotherOnTheSameFetch(t *testing.T) {
-	node.Run(t, func(n *node.Node) {
-		n.Put("shard", 3*MiB)
-		n.Network(node.Net{"stream_mbs": 2})
-		n.Mount()
-		second := n.At("second").Mount()
-		victim := n.Command("cat", n.Path("shard"))
-		n.Must(victim.Start())
-		n.Eventually("the fetch starts", func() bool { return n.Network(nil)["read"] > 0 })
-		time.AfterFunc(50*time.Millisecond, func() { _ = victim.Process.Kill() })
-		second.Check("shard")
-		n.Check("shard")
 	})
 }

@@ -77,9 +77,9 @@ func (s *soak) damageData() {
 }
 
 func (s *soak) fillDisk() {
-	s.Sh(s.Disk, "cat /dev/zero > hog 2> /dev/null || true")
+	free := s.FillDisk()
 	for _, job := range s.jobs {
 		job.Progress()
 	}
-	s.Must(os.Remove(filepath.Join(s.Disk, "hog")))
+	free()
 }

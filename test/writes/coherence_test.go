@@ -69,7 +69,7 @@ func TestAMountOfASubfolderSeesChangesMadeThroughItsParents(t *testing.T) {
 		if got := n.Sh(inner.Mnt, "cat a b; ls; printf inner > a"); got != "newnewa\nb\n" {
 			t.Errorf("the inner mount shows %q", got)
 		}
-		checkHolds(n, n.Path("d/a"), "inner")
+		n.CheckHolds(n.Path("d/a"), "inner")
 	})
 }
 
@@ -81,8 +81,8 @@ func TestCreatingANameThatWasMadeElsewhereOpensThatFile(t *testing.T) {
 		n.Fails("O_EXCL", err, unix.EEXIST)
 		n.Sh(n.Mnt, "printf +mine | tee -a log m.pt; mkdir -p d; touch d/x")
 		n.Unmount()
-		checkHolds(n, backing(n, "log"), "theirs+mine")
-		checkHolds(n, backing(n, "m.pt"), "theirs+mine")
+		n.CheckHolds(n.BackingPath("log"), "theirs+mine")
+		n.CheckHolds(n.BackingPath("m.pt"), "theirs+mine")
 	})
 }
 
@@ -108,8 +108,8 @@ func TestAnExclusiveLockForgetsEveryNotFound(t *testing.T) {
 		n.Sh(n.Mnt, "printf done | tee built > d/built")
 		n.Must(flock(here, unix.LOCK_UN))
 		n.Must(flock(there, unix.LOCK_EX))
-		checkHolds(n, other.Path("built"), "done")
-		checkHolds(n, other.Path("d/built"), "done")
+		n.CheckHolds(other.Path("built"), "done")
+		n.CheckHolds(other.Path("d/built"), "done")
 		if got := n.Sh(other.Mnt, "ls d"); got != "built\nother\n" {
 			t.Errorf("the listing is %q", got)
 		}
@@ -127,7 +127,7 @@ func TestNodesThatTakeTurnsUnderALockLoseNoUpdate(t *testing.T) {
 			}
 			return errors.Join(err, file.Close())
 		})
-		checkHolds(n, backing(n, "counter"), "45")
+		n.CheckHolds(n.BackingPath("counter"), "45")
 	})
 }
 

@@ -53,7 +53,7 @@ func checkKept(t *testing.T, n *node.Node, cause string) {
 		t.Errorf("status does not report the save: %+v", status)
 	}
 	checkOnly(n, checkpoint)
-	checkHolds(n, backing(n, checkpoint), "old")
+	n.CheckHolds(n.BackingPath(checkpoint), "old")
 }
 
 func TestAFailedWriteKeepsTheOldCheckpoint(t *testing.T) {
@@ -69,7 +69,7 @@ func TestAFailedWriteKeepsTheOldCheckpoint(t *testing.T) {
 				for _, name := range []string{checkpoint, "first.tar.gz"} {
 					n.Fails("saving "+name, os.WriteFile(n.Path(name), make([]byte, 2*MiB), 0o644), c.errno)
 				}
-				checkHolds(n, n.Path(checkpoint), "old")
+				n.CheckHolds(n.Path(checkpoint), "old")
 				if n.Exists(n.Path("first.tar.gz")) {
 					t.Error("the mount shows a save that failed")
 				}
@@ -127,7 +127,7 @@ func TestASaveIsMadeAgainAfterOneFailed(t *testing.T) {
 		n.Fails("the first save", os.WriteFile(n.Path(checkpoint), []byte("lost"), 0o644), unix.EDQUOT)
 		n.Network(node.Net{"write_errno": 0})
 		n.Must(os.WriteFile(n.Path(checkpoint), []byte("new"), 0o644))
-		checkHolds(n, backing(n, checkpoint), "new")
+		n.CheckHolds(n.BackingPath(checkpoint), "new")
 		checkOnly(n, checkpoint)
 	})
 }
@@ -137,7 +137,7 @@ func TestAKilledWriterKeepsTheOldCheckpoint(t *testing.T) {
 		for range 10 { // Any of the program's threads may be the one that closes its files.
 			for _, name := range []string{"SIGKILL", "SIGTERM"} {
 				n.Finish(n.Child("save", n.Path(checkpoint), name))
-				checkHolds(n, backing(n, checkpoint), "old")
+				n.CheckHolds(n.BackingPath(checkpoint), "old")
 			}
 		}
 		n.Finish(n.Child("save", n.Path("first.pt"), "SIGKILL"))
@@ -171,12 +171,12 @@ func TestAKilledProgramBehindARedirectKeepsTheOldCheckpoint(t *testing.T) {
 func TestAKilledChildThatNeverWroteDoesNotSpoilASave(t *testing.T) {
 	withCheckpoint(t, func(_ *testing.T, n *node.Node) {
 		file := create(n, checkpoint)
-		write(n, file, "new")
+		n.Write(file, "new")
 		worker := n.Command("sh", "-c", "kill -KILL $$") // As a data loader's forked worker is ended.
 		worker.ExtraFiles = []*os.File{file}
 		n.Finish(worker)
 		n.Must(file.Close())
-		checkHolds(n, backing(n, checkpoint), "new")
+		n.CheckHolds(n.BackingPath(checkpoint), "new")
 	})
 }
 
@@ -186,7 +186,7 @@ func TestAThreadedProgramThatExitsWithItsSaveOpenPublishesIt(t *testing.T) {
 			for _, ending := range []string{"exit", "exit 3", "handle TERM"} {
 				n.Must(os.WriteFile(n.Path(checkpoint), []byte("old"), 0o644))
 				n.Finish(n.Child("save", n.Path(checkpoint), ending))
-				waitUntilHolds(n, backing(n, checkpoint), "new")
+				waitUntilHolds(n, n.BackingPath(checkpoint), "new")
 			}
 		}
 		checkOnly(n, checkpoint)
@@ -195,33 +195,26 @@ func TestAThreadedProgramThatExitsWithItsSaveOpenPublishesIt(t *testing.T) {
 
 func TestACrashedNodesSiblingGoesAtItsNextMountAndALiveOneStays(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
-		n.Must(os.WriteFile(backing(n, checkpoint), []byte("old"), 0o644))
-		write(n, create(n.Mount(), checkpoint), "half")
-		crashed := node.Processes()
-		for _, signal := range []unix.Signal{unix.SIGSTOP, unix.SIGKILL} {
-			for pid := range crashed {
-				n.Must(unix.Kill(pid, signal))
-			}
-		}
+		n.Must(os.WriteFile(n.BackingPath(checkpoint), []byte("old"), 0o644))
+		n.Write(create(n.Mount(), checkpoint), "half")
+		n.KillAll(node.Processes())
 		n.WaitForNoProcesses()
 		live := create(n.Neighbour().Mount(), "live.pt")
-		write(n, live, "whole")
+		n.Write(live, "whole")
 		n.Mount().List(n.Mnt)
 		n.Eventually("only the live save's sibling is left", func() bool { return len(n.List(n.Backing)) == 2 })
 		n.Must(live.Close())
-		checkHolds(n, n.Path(checkpoint), "old")
-		checkHolds(n, n.Path("live.pt"), "whole")
+		n.CheckHolds(n.Path(checkpoint), "old")
+		n.CheckHolds(n.Path("live.pt"), "whole")
 		checkOnly(n, "live.pt", checkpoint)
 	})
 }
 
 func TestAListingRemovesASiblingThatIsADayOld(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
-		write(n, create(n.Neighbour().Mount(), checkpoint), "half")
+		n.Write(create(n.Neighbour().Mount(), checkpoint), "half")
 		n.Sh(n.Backing, "touch -d '25 hours ago' .stagefs-*") // As cp -p does to a live save.
-		if got := n.Mount().List(n.Mnt); len(got) != 0 {
-			t.Errorf("the mount lists %q", got)
-		}
+		n.Mount().CheckLists(n.Mnt)
 		n.Unmount()
 		if got := n.List(n.Backing); len(got) != 1 {
 			t.Fatalf("the origin holds %q, not the live sibling", got)

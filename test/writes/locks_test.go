@@ -124,7 +124,7 @@ func TestAProcesssRecordLocksSpanItsDescriptorsAndGoWithAnyClose(t *testing.T) {
 		n.PutBytes("db", []byte("data"))
 		n.Mount()
 		reader, writer := n.Open(n.Path("db"), os.O_RDONLY), n.Open(n.Path("db"), os.O_RDWR)
-		rival := n.Open(backing(n, "db"), os.O_RDWR)
+		rival := n.Open(n.BackingPath("db"), os.O_RDWR)
 		n.Must(fcntl(reader, unix.F_SETLK, unix.F_RDLCK, 0, 0))
 		n.Must(fcntl(writer, unix.F_SETLK, unix.F_WRLCK, 0, 0))
 		n.Exec("cat", n.Path("db"))
@@ -136,7 +136,7 @@ func TestAProcesssRecordLocksSpanItsDescriptorsAndGoWithAnyClose(t *testing.T) {
 
 func TestALockOutlivesTheReleaseOfAnEarlierDescriptor(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
-		n.Must(os.WriteFile(backing(n, "db"), []byte("data"), 0o644))
+		n.Must(os.WriteFile(n.BackingPath("db"), []byte("data"), 0o644))
 		reader := n.Open(n.Mount().Path("db"), os.O_RDONLY)
 		n.Must(fcntl(reader, unix.F_SETLK, unix.F_RDLCK, 0, 0))
 		mapping := n.Map(reader, unix.PROT_READ) // It keeps the file open past the close.
@@ -144,7 +144,7 @@ func TestALockOutlivesTheReleaseOfAnEarlierDescriptor(t *testing.T) {
 		n.Must(fcntl(n.Open(n.Path("db"), os.O_RDWR), unix.F_SETLK, unix.F_WRLCK, 0, 0))
 		n.Must(unix.Munmap(mapping))
 		n.Eventually("the reader is released", func() bool { return n.MountStatus().OpenFiles == 1 })
-		n.Fails("a rival's lock", fcntl(n.Open(backing(n, "db"), os.O_RDWR), unix.F_OFD_SETLK, unix.F_RDLCK, 0, 0), unix.EAGAIN)
+		n.Fails("a rival's lock", fcntl(n.Open(n.BackingPath("db"), os.O_RDWR), unix.F_OFD_SETLK, unix.F_RDLCK, 0, 0), unix.EAGAIN)
 	})
 }
 
@@ -203,7 +203,7 @@ func TestLocalLocksExcludeOnlyThisMount(t *testing.T) {
 		mine := create(n.Mount("--locks=local"), "lock")
 		n.Must(flock(mine, unix.LOCK_EX))
 		n.Must(fcntl(mine, unix.F_OFD_SETLK, unix.F_WRLCK, 0, 0))
-		local, remote := n.Open(n.Path("lock"), os.O_RDWR), n.Open(backing(n, "lock"), os.O_RDWR)
+		local, remote := n.Open(n.Path("lock"), os.O_RDWR), n.Open(n.BackingPath("lock"), os.O_RDWR)
 		n.Fails("a second flock", flock(local, unix.LOCK_EX|unix.LOCK_NB), unix.EAGAIN)
 		n.Fails("a second record lock", fcntl(local, unix.F_OFD_SETLK, unix.F_WRLCK, 0, 0), unix.EAGAIN)
 		n.Must(flock(remote, unix.LOCK_EX|unix.LOCK_NB))
@@ -214,7 +214,7 @@ func TestLocalLocksExcludeOnlyThisMount(t *testing.T) {
 func TestAReadOnlyMountLocksOnTheOriginUnlessItIsFrozen(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		n.Put("data.h5", 100)
-		n.Must(flock(n.Open(backing(n, "data.h5"), os.O_RDWR), unix.LOCK_EX))
+		n.Must(flock(n.Open(n.BackingPath("data.h5"), os.O_RDWR), unix.LOCK_EX))
 		reader := n.Open(n.Mount("--read-only").Path("data.h5"), os.O_RDONLY)
 		n.Fails("a lock beside the origin's", flock(reader, unix.LOCK_SH|unix.LOCK_NB), unix.EAGAIN)
 		frozen := n.At("frozen").Mount("--read-only", "--ttl=forever").Path("data.h5")

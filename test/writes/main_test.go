@@ -1,12 +1,9 @@
 package writes
 
 import (
-	"bytes"
 	"flag"
 	"log"
 	"os"
-	"path/filepath"
-	"slices"
 	"testing"
 
 	"stagefs/test/node"
@@ -27,24 +24,9 @@ func TestMain(m *testing.M) {
 	node.Main(m, node.Child{Name: "save", Main: saveAndEnd}, node.Child{Name: "lock", Main: lockAndHold})
 }
 
-func backing(n *node.Node, name string) string { return filepath.Join(n.Backing, name) }
-
-func write(n *node.Node, file *os.File, text string) {
-	n.T().Helper()
-	_, err := file.WriteString(text)
-	n.Must(err)
-}
-
 func create(n *node.Node, name string) *os.File {
 	n.T().Helper()
 	return n.Open(n.Path(name), os.O_RDWR|os.O_CREATE|os.O_TRUNC)
-}
-
-func checkHolds[Text string | []byte](n *node.Node, path string, want Text) {
-	n.T().Helper()
-	if got, err := os.ReadFile(path); err != nil || !bytes.Equal(got, []byte(want)) {
-		n.T().Errorf("%s holds %d bytes, %.40q (%v); want %d, %.40q", path, len(got), got, err, len(want), want)
-	}
 }
 
 func waitUntilHolds(n *node.Node, path, want string) {
@@ -59,9 +41,7 @@ func waitUntilHolds(n *node.Node, path, want string) {
 func checkOnly(n *node.Node, names ...string) {
 	n.T().Helper()
 	n.Unmount()
-	if got := n.List(n.Backing); !slices.Equal(got, names) {
-		n.T().Errorf("the origin holds %q, not %q", got, names)
-	}
+	n.CheckLists(n.Backing, names...)
 }
 
 // eachTTL runs a test with nothing trusted and with everything trusted.

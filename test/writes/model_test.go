@@ -120,7 +120,7 @@ func checkModel(t *testing.T, n *node.Node, names []string, users []user, flags 
 	next, want := 0, map[string]string{}
 	plantBatch := func() {
 		for i := range batch {
-			plant(n, backing(n, fmt.Sprint(next+i)), names)
+			plant(n, n.BackingPath(fmt.Sprint(next+i)), names)
 		}
 		n.Touched()
 		n.Settle()
@@ -150,7 +150,7 @@ func checkModel(t *testing.T, n *node.Node, names []string, users []user, flags 
 	})
 	n.Unmount()
 	for tree := range want {
-		if got := snapshot(backing(n, tree)); got != want[tree] {
+		if got := snapshot(n.BackingPath(tree)); got != want[tree] {
 			t.Fatalf("the origin holds\n%sand the plain folder\n%s", got, want[tree])
 		}
 	}

@@ -125,8 +125,8 @@ func TestRenameFlagsAreTheOrigins(t *testing.T) {
 		}
 		n.Fails("RENAME_NOREPLACE", rename(unix.RENAME_NOREPLACE), unix.EEXIST)
 		n.Must(rename(unix.RENAME_EXCHANGE))
-		checkHolds(n, n.Path("b/a"), "one")
-		checkHolds(n, n.Path("d"), "two")
+		n.CheckHolds(n.Path("b/a"), "one")
+		n.CheckHolds(n.Path("d"), "two")
 	})
 }
 

@@ -27,7 +27,7 @@ func checkCopies(t *testing.T, n *node.Node, tree string) {
 		t.Errorf("the mount holds\n%swant\n%s", got, want)
 	}
 	n.Unmount()
-	if got := n.Sh(backing(n, "copy"), describe); got != want {
+	if got := n.Sh(n.BackingPath("copy"), describe); got != want {
 		t.Errorf("the origin holds\n%swant\n%s", got, want)
 	}
 }
@@ -83,7 +83,7 @@ func insertTogether(t *testing.T, n *node.Node, mode string, mounts ...*node.Nod
 		}
 		return nil
 	})
-	got := n.Exec("sqlite3", backing(n, "runs.db"), "pragma integrity_check; select count(*) from t").Stdout
+	got := n.Exec("sqlite3", n.BackingPath("runs.db"), "pragma integrity_check; select count(*) from t").Stdout
 	if want := fmt.Sprintf("ok\n%d\n", 15*len(mounts)); got != want {
 		t.Errorf("the database says %q, not %q", got, want)
 	}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"sync/atomic"
 	"testing"
 
@@ -105,9 +104,7 @@ func TestFilesStayReachableWhileTheirFolderIsRenamed(t *testing.T) {
 		})
 		n.Must(folder.Close())
 		n.Unmount()
-		if left := n.List(backing(n, "0/e")); !slices.Equal(left, []string{"file"}) {
-			n.T().Errorf("the origin holds %q", left)
-		}
+		n.CheckLists(n.BackingPath("0/e"), "file")
 	})
 }
 
@@ -127,7 +124,7 @@ func TestASaveNeverLeavesItsNameOrListingForAMoment(t *testing.T) {
 			return errors.Join(statErr, readErr, err)
 		})
 		checkOnly(n, checkpoint)
-		checkHolds(n, backing(n, checkpoint), version(59))
+		n.CheckHolds(n.BackingPath(checkpoint), string(version(59)))
 	})
 }
 

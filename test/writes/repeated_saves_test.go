@@ -14,8 +14,8 @@ func TestEachOfManySavesInARowIsAtomic(t *testing.T) {
 	withCheckpoint(t, func(t *testing.T, n *node.Node) {
 		for round, previous := 0, "old"; round < 100 && !t.Failed(); round++ {
 			file := create(n, checkpoint)
-			write(n, file, fmt.Sprint(round))
-			checkHolds(n, backing(n, checkpoint), previous)
+			n.Write(file, fmt.Sprint(round))
+			n.CheckHolds(n.BackingPath(checkpoint), previous)
 			n.Must(file.Close())
 			previous = fmt.Sprint(round)
 		}
@@ -25,29 +25,29 @@ func TestEachOfManySavesInARowIsAtomic(t *testing.T) {
 func TestASaveIsAtomicWhileAChildStillHoldsThePreviousOne(t *testing.T) {
 	withCheckpoint(t, func(_ *testing.T, n *node.Node) {
 		first := create(n, checkpoint)
-		write(n, first, "first")
+		n.Write(first, "first")
 		worker := n.Command("sleep", "1000") // As a data loader's worker that was forked during the save.
 		worker.ExtraFiles = []*os.File{first}
 		n.Must(worker.Start())
 		n.Must(first.Close())
-		checkHolds(n, backing(n, checkpoint), "first")
+		n.CheckHolds(n.BackingPath(checkpoint), "first")
 		second := create(n, checkpoint)
-		write(n, second, "second")
-		checkHolds(n, backing(n, checkpoint), "first")
+		n.Write(second, "second")
+		n.CheckHolds(n.BackingPath(checkpoint), "first")
 		n.Must(second.Close())
-		checkHolds(n, backing(n, checkpoint), "second")
+		n.CheckHolds(n.BackingPath(checkpoint), "second")
 	})
 }
 
 func TestOfTwoNodesSavesTheLastToCloseWinsWhole(t *testing.T) {
 	withCheckpoint(t, func(_ *testing.T, n *node.Node) {
 		here, there := create(n, checkpoint), create(n.Neighbour().Mount(), checkpoint)
-		write(n, here, "from here")
-		write(n, there, "from over there")
+		n.Write(here, "from here")
+		n.Write(there, "from over there")
 		n.Must(there.Close())
-		checkHolds(n, backing(n, checkpoint), "from over there")
+		n.CheckHolds(n.BackingPath(checkpoint), "from over there")
 		n.Must(here.Close())
-		checkHolds(n, backing(n, checkpoint), "from here")
+		n.CheckHolds(n.BackingPath(checkpoint), "from here")
 		checkOnly(n, checkpoint)
 	})
 }
@@ -57,10 +57,10 @@ func TestRanksThatSaveOneNameAtOnceLeaveAWholeFile(t *testing.T) {
 		data := node.Random(300 * KiB)
 		for range 5 {
 			n.Together(4, func(int) error { return os.WriteFile(n.Path(checkpoint), data, 0o644) })
-			checkHolds(n, n.Path(checkpoint), data)
+			n.CheckHolds(n.Path(checkpoint), string(data))
 		}
 		checkOnly(n, checkpoint)
-		checkHolds(n, backing(n, checkpoint), data)
+		n.CheckHolds(n.BackingPath(checkpoint), string(data))
 	})
 }
 
@@ -72,10 +72,31 @@ func TestAnExclusiveSaveLosesAtCloseToAFileMadeMeanwhile(t *testing.T) {
 			_, err := os.OpenFile(n.Path(name), exclusive, 0o644)
 			n.Fails("O_EXCL on "+name, err, unix.EEXIST)
 		}
-		write(n, file, "mine")
+		n.Write(file, "mine")
 		n.PutBytes("once.pt", []byte("theirs"))
 		n.Fails("close", file.Close(), unix.EEXIST)
 		checkOnly(n, checkpoint, "once.pt")
-		checkHolds(n, backing(n, "once.pt"), "theirs")
+		n.CheckHolds(n.BackingPath("once.pt"), "theirs")
+	})
+}
+
+func TestASaveReplacesAFileThatIsOpenForWritingOrLocked(t *testing.T) {
+	withCheckpoint(t, func(_ *testing.T, n *node.Node) {
+		save := func(old, text string) {
+			file := create(n, checkpoint)
+			n.Write(file, text)
+			n.CheckHolds(n.BackingPath(checkpoint), old)
+			n.Must(file.Close())
+		}
+		writer := n.Open(n.Path(checkpoint), os.O_WRONLY|os.O_APPEND)
+		save("old", "first")
+		n.Write(writer, " and lost")
+		n.Must(writer.Close())
+		n.CheckHolds(n.BackingPath(checkpoint), "first")
+
+		n.Must(flock(n.Open(n.Path(checkpoint), os.O_RDONLY), unix.LOCK_EX))
+		save("first", "second")
+		n.CheckHolds(n.BackingPath(checkpoint), "second")
+		n.Must(flock(n.Open(n.Path(checkpoint), os.O_RDONLY), unix.LOCK_EX|unix.LOCK_NB))
 	})
 }

@@ -19,7 +19,7 @@ const checkpoint = "model.pt"
 // withCheckpoint runs a test on a mount whose origin holds a checkpoint that says "old".
 func withCheckpoint(t *testing.T, body func(t *testing.T, n *node.Node)) {
 	eachTTL(t, func(t *testing.T, n *node.Node, ttl string) {
-		n.Must(os.WriteFile(backing(n, checkpoint), []byte("old"), 0o644))
+		n.Must(os.WriteFile(n.BackingPath(checkpoint), []byte("old"), 0o644))
 		body(t, n.Mount(ttl))
 	})
 }
@@ -28,21 +28,19 @@ func TestASaveShowsInTheMountAtOnceAndOnTheOriginAtClose(t *testing.T) {
 	withCheckpoint(t, func(t *testing.T, n *node.Node) {
 		other := n.Neighbour().Mount()
 		replacing, fresh := create(n, checkpoint), create(n, "fresh.pt")
-		write(n, replacing, "newer")
-		write(n, fresh, "first")
-		checkHolds(n, n.Path(checkpoint), "newer")
-		checkHolds(n, n.Path("fresh.pt"), "first")
-		checkHolds(n, other.Path(checkpoint), "old")
+		n.Write(replacing, "newer")
+		n.Write(fresh, "first")
+		n.CheckHolds(n.Path(checkpoint), "newer")
+		n.CheckHolds(n.Path("fresh.pt"), "first")
+		n.CheckHolds(other.Path(checkpoint), "old")
 		if got := n.Sh(n.Mnt, "ls -A; stat -c %s *"); got != "fresh.pt\nmodel.pt\n5\n5\n" {
 			t.Errorf("the mount shows %q", got)
 		}
-		if got := n.List(other.Mnt); !slices.Equal(got, []string{checkpoint}) {
-			t.Errorf("another node lists %q", got)
-		}
+		n.CheckLists(other.Mnt, checkpoint)
 		inode := n.Stat(n.Path(checkpoint)).Ino
 		n.Must(errors.Join(replacing.Close(), fresh.Close()))
-		checkHolds(n, other.Path(checkpoint), "newer")
-		checkHolds(n, other.Path("fresh.pt"), "first")
+		n.CheckHolds(other.Path(checkpoint), "newer")
+		n.CheckHolds(other.Path("fresh.pt"), "first")
 		if now := n.Stat(n.Path(checkpoint)).Ino; now != inode {
 			t.Errorf("the inode number went from %d to %d at close", inode, now)
 		}
@@ -61,12 +59,12 @@ func TestOnlyNamesThatMatchAreSavedAtomically(t *testing.T) {
 			mount := n.At(fmt.Sprint("mount", i)).Mount(c.flags...)
 			for _, name := range slices.Concat(defaults, ordinary) {
 				file := create(mount, name)
-				write(n, file, "data")
-				if hidden := !n.Exists(backing(n, name)); hidden != slices.Contains(c.atomic, name) {
+				n.Write(file, "data")
+				if hidden := !n.Exists(n.BackingPath(name)); hidden != slices.Contains(c.atomic, name) {
 					t.Errorf("with %q, is %s kept back until its close? %v", c.flags, name, hidden)
 				}
 				n.Must(file.Close())
-				checkHolds(n, backing(n, name), "data")
+				n.CheckHolds(n.BackingPath(name), "data")
 				n.Must(os.Remove(mount.Path(name)))
 			}
 		}
@@ -76,7 +74,7 @@ func TestOnlyNamesThatMatchAreSavedAtomically(t *testing.T) {
 func TestAChildOrADuplicateDoesNotPublishASaveEarly(t *testing.T) {
 	withCheckpoint(t, func(_ *testing.T, n *node.Node) {
 		file := create(n, checkpoint)
-		write(n, file, "first ")
+		n.Write(file, "first ")
 		duplicate, err := unix.Dup(int(file.Fd()))
 		n.Must(err)
 		n.Must(unix.Close(duplicate))
@@ -85,10 +83,10 @@ func TestAChildOrADuplicateDoesNotPublishASaveEarly(t *testing.T) {
 		n.Must(child.Run())
 		n.Must(file.Sync())
 		n.Read(n.Path(checkpoint))
-		checkHolds(n, backing(n, checkpoint), "old")
-		write(n, file, "third")
+		n.CheckHolds(n.BackingPath(checkpoint), "old")
+		n.Write(file, "third")
 		n.Must(file.Close())
-		checkHolds(n, backing(n, checkpoint), "first second third")
+		n.CheckHolds(n.BackingPath(checkpoint), "first second third")
 	})
 }
 
@@ -108,8 +106,8 @@ func TestShellRedirectsAreSaved(t *testing.T) {
 			": > $1": "",
 		} {
 			n.Sh(n.Mnt, script, checkpoint)
-			checkHolds(n, n.Path(checkpoint), want)
-			waitUntilHolds(n, backing(n, checkpoint), want)
+			n.CheckHolds(n.Path(checkpoint), want)
+			waitUntilHolds(n, n.BackingPath(checkpoint), want)
 		}
 		checkOnly(n, checkpoint)
 	})
@@ -118,7 +116,7 @@ func TestShellRedirectsAreSaved(t *testing.T) {
 func TestASaverMaySeekReadBackTruncateAndMap(t *testing.T) {
 	withCheckpoint(t, func(t *testing.T, n *node.Node) {
 		file := create(n, checkpoint)
-		write(n, file, "....body and too much")
+		n.Write(file, "....body and too much")
 		_, err := file.WriteAt([]byte("head"), 0)
 		n.Must(err)
 		n.Must(file.Truncate(12))
@@ -129,9 +127,9 @@ func TestASaverMaySeekReadBackTruncateAndMap(t *testing.T) {
 		shared := n.Map(file, unix.PROT_READ|unix.PROT_WRITE)
 		copy(shared[8:], "tail")
 		n.Must(unix.Munmap(shared))
-		checkHolds(n, backing(n, checkpoint), "old")
+		n.CheckHolds(n.BackingPath(checkpoint), "old")
 		n.Must(file.Close())
-		checkHolds(n, backing(n, checkpoint), "headbodytail")
+		n.CheckHolds(n.BackingPath(checkpoint), "headbodytail")
 	})
 }
 
@@ -143,7 +141,7 @@ func TestAMappingThatOutlivesItsDescriptorIsStillSaved(t *testing.T) {
 		n.Must(file.Close())
 		copy(shared, "late")
 		n.Must(unix.Munmap(shared))
-		waitUntilHolds(n, backing(n, checkpoint), "late")
+		waitUntilHolds(n, n.BackingPath(checkpoint), "late")
 		checkOnly(n, checkpoint)
 	})
 }
@@ -152,20 +150,35 @@ func TestASaveFollowsARenameWhileItIsOpen(t *testing.T) {
 	withCheckpoint(t, func(t *testing.T, n *node.Node) {
 		n.Must(os.Mkdir(n.Path("d"), 0o755))
 		file := create(n, "d/next.pt")
-		write(n, file, "new")
+		n.Write(file, "new")
 		n.Fails("removing its folder", unix.Rmdir(n.Path("d")), unix.ENOTEMPTY)
 		n.Must(os.Rename(n.Path("d"), n.Path("e")))
-		checkHolds(n, n.Path("e/next.pt"), "new")
+		n.CheckHolds(n.Path("e/next.pt"), "new")
 		n.Must(os.Rename(n.Path("e/next.pt"), n.Path(checkpoint)))
-		write(n, file, "er")
-		checkHolds(n, n.Path(checkpoint), "newer")
+		n.Write(file, "er")
+		n.CheckHolds(n.Path(checkpoint), "newer")
 		if n.Exists(n.Path("e/next.pt")) {
 			t.Error("the old name is still there")
 		}
 		n.Must(unix.Rmdir(n.Path("e")))
 		n.Must(file.Close())
-		checkHolds(n, backing(n, checkpoint), "newer")
+		n.CheckHolds(n.BackingPath(checkpoint), "newer")
 		checkOnly(n, checkpoint)
+	})
+}
+
+func TestASaveThatIsLinkedOrRenamedToAnOrdinaryNameIsPublishedAtOnce(t *testing.T) {
+	withCheckpoint(t, func(_ *testing.T, n *node.Node) {
+		for name, giveName := range map[string]func(from, to string) error{"linked": os.Link, "renamed": os.Rename} {
+			file := create(n, checkpoint)
+			n.Write(file, "half")
+			n.Must(giveName(n.Path(checkpoint), n.Path(name)))
+			n.CheckHolds(n.BackingPath(name), "half")
+			n.Write(file, " and half")
+			n.CheckHolds(n.BackingPath(name), "half and half")
+			n.Must(file.Close())
+			n.Must(os.Remove(n.Path(name)))
+		}
 	})
 }
 
@@ -173,21 +186,21 @@ func TestASaveIsPublishedInAFolderThatWasRenamed(t *testing.T) {
 	eachTTL(t, func(_ *testing.T, n *node.Node, ttl string) {
 		n.Must(os.Mkdir(n.Mount(ttl).Path("incomplete"), 0o755))
 		file := create(n, "incomplete/"+checkpoint)
-		write(n, file, "new")
+		n.Write(file, "new")
 		n.Must(os.Rename(n.Path("incomplete"), n.Path("done")))
 		n.Must(file.Close())
-		checkHolds(n, backing(n, "done/"+checkpoint), "new")
+		n.CheckHolds(n.BackingPath("done/"+checkpoint), "new")
 	})
 }
 
 func TestASaveThatIsUnlinkedOrReplacedWhileOpenIsNotPublished(t *testing.T) {
 	withCheckpoint(t, func(t *testing.T, n *node.Node) {
 		unlinked, replaced := create(n, checkpoint), create(n, "best.pt")
-		write(n, unlinked, "one")
-		write(n, replaced, "one")
+		n.Write(unlinked, "one")
+		n.Write(replaced, "one")
 		n.Sh(n.Mnt, "rm model.pt; printf winner > x; mv x best.pt")
 		for _, file := range []*os.File{unlinked, replaced} {
-			write(n, file, "two")
+			n.Write(file, "two")
 			n.DropPages(file)
 			if got, err := io.ReadAll(io.NewSectionReader(file, 0, 100)); string(got) != "onetwo" {
 				t.Errorf("read back %q, %v", got, err)
@@ -195,7 +208,7 @@ func TestASaveThatIsUnlinkedOrReplacedWhileOpenIsNotPublished(t *testing.T) {
 			n.Must(file.Close())
 		}
 		checkOnly(n, "best.pt")
-		checkHolds(n, backing(n, "best.pt"), "winner")
+		n.CheckHolds(n.BackingPath("best.pt"), "winner")
 	})
 }
 
@@ -203,10 +216,13 @@ func TestASaveKeepsTheOldFilesModeAndGroup(t *testing.T) {
 	withCheckpoint(t, func(t *testing.T, n *node.Node) {
 		n.NeedRoot("a second group")
 		n.Sh(n.Mnt, "chgrp 1 model.pt; chmod 660 model.pt")
+		n.Must(unix.Setxattr(n.BackingPath(checkpoint), "user.note", []byte("kept"), 0))
 		n.Must(os.WriteFile(n.Path(checkpoint), []byte("new"), 0o600))
 		if got := n.Sh(n.Backing, "stat -c '%a %g %s' model.pt"); got != "660 1 3\n" {
 			t.Errorf("the mode, group and size are %s", got)
 		}
+		_, err := unix.Getxattr(n.BackingPath(checkpoint), "user.note", nil)
+		n.Must(err)
 	})
 }
 
@@ -214,8 +230,8 @@ func TestASaveThroughASymbolicLinkReplacesItsTarget(t *testing.T) {
 	withCheckpoint(t, func(t *testing.T, n *node.Node) {
 		n.Must(os.Symlink(checkpoint, n.Path("latest.pt")))
 		n.Must(os.WriteFile(n.Path("latest.pt"), []byte("new"), 0o644))
-		checkHolds(n, backing(n, checkpoint), "new")
-		if target, err := os.Readlink(backing(n, "latest.pt")); target != checkpoint {
+		n.CheckHolds(n.BackingPath(checkpoint), "new")
+		if target, err := os.Readlink(n.BackingPath("latest.pt")); target != checkpoint {
 			t.Errorf("the link leads to %q, %v", target, err)
 		}
 	})
@@ -226,9 +242,9 @@ func TestWhatCannotBeReplacedIsWrittenInPlaceAndLogged(t *testing.T) {
 		user := n.As(node.User)
 		user.Sh(n.Backing, "mkdir closed; echo old | tee linked.pt protected.pt > closed/inside.pt; ln linked.pt twin; chmod 555 closed; chmod 444 protected.pt")
 		user.Mount().Sh(n.Mnt, "printf new | tee linked.pt > closed/inside.pt; ! tee protected.pt </dev/null")
-		checkHolds(n, backing(n, "twin"), "new")
-		checkHolds(n, backing(n, "closed/inside.pt"), "new")
-		checkHolds(n, backing(n, "protected.pt"), "old\n")
+		n.CheckHolds(n.BackingPath("twin"), "new")
+		n.CheckHolds(n.BackingPath("closed/inside.pt"), "new")
+		n.CheckHolds(n.BackingPath("protected.pt"), "old\n")
 		n.Eventually("the log names both", func() bool {
 			return strings.Contains(n.Log(), "linked.pt") && strings.Contains(n.Log(), "inside.pt")
 		})
@@ -249,7 +265,9 @@ func TestASaveByAnOutsiderLeavesTheFileToItsGroup(t *testing.T) {
 
 func TestOpeningWithoutTruncationWritesInPlace(t *testing.T) {
 	withCheckpoint(t, func(_ *testing.T, n *node.Node) {
-		write(n, n.Open(n.Path(checkpoint), os.O_WRONLY|os.O_CREATE|os.O_APPEND), "er")
-		checkHolds(n, backing(n, checkpoint), "older")
+		n.Write(n.Open(n.Path(checkpoint), os.O_WRONLY|os.O_CREATE|os.O_APPEND), "er")
+		n.CheckHolds(n.BackingPath(checkpoint), "older")
+		n.Write(n.Open(n.Path("fresh.pt"), os.O_WRONLY|os.O_CREATE|os.O_APPEND), "begun")
+		n.CheckHolds(n.BackingPath("fresh.pt"), "begun")
 	})
 }

@@ -21,7 +21,7 @@ func TestAClosedFileIsWholeOnTheOrigin(t *testing.T) {
 		for _, name := range []string{"result.txt", "model.pt"} {
 			data := node.Random(4*MiB + 1)
 			n.Must(os.WriteFile(n.Path(name), data, 0o644))
-			checkHolds(n, backing(n, name), data)
+			n.CheckHolds(n.BackingPath(name), string(data))
 		}
 	})
 }
@@ -29,8 +29,8 @@ func TestAClosedFileIsWholeOnTheOrigin(t *testing.T) {
 func TestALogIsOnTheOriginWhenEachWriteReturns(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		log := create(n.Mount(), "train.log")
-		write(n, log, "epoch 1\n")
-		checkHolds(n, backing(n, "train.log"), "epoch 1\n")
+		n.Write(log, "epoch 1\n")
+		n.CheckHolds(n.BackingPath("train.log"), "epoch 1\n")
 		if calls := n.Cost("fsync", func() { n.Must(log.Sync()) }); calls == 0 {
 			t.Error("fsync did not reach the origin")
 		}
@@ -42,15 +42,15 @@ func TestTheOriginsErrorComesFromTheCallThatItFailed(t *testing.T) {
 		n.Mount()
 		n.Network(node.Net{"write_errno": int(unix.ENOSPC), "fail_at": 4})
 		file := create(n, "early")
-		write(n, file, "fits")
+		n.Write(file, "fits")
 		_, err := file.WriteString("does not")
 		n.Fails("write", err, unix.ENOSPC)
-		checkHolds(n, n.Path("early"), "fits")
+		n.CheckHolds(n.Path("early"), "fits")
 
 		n.Network(node.Net{"write_errno": int(unix.EDQUOT), "late": 1})
 		for what, finish := range map[string]func(*os.File) error{"close": (*os.File).Close, "fsync": (*os.File).Sync} {
 			file := create(n, what)
-			write(n, file, "does not fit")
+			n.Write(file, "does not fit")
 			n.Fails(what, finish(file), unix.EDQUOT)
 		}
 	})
@@ -69,7 +69,7 @@ func TestAppendsFromTwoNodesAllLandWhole(t *testing.T) {
 			}
 			return errors.Join(err, log.Close())
 		})
-		lines := strings.Fields(string(n.Read(backing(n, "log"))))
+		lines := strings.Fields(string(n.Read(n.BackingPath("log"))))
 		if slices.Sort(lines); len(lines) != 160 || len(slices.Compact(lines)) != 160 {
 			t.Errorf("the log has %d lines, not 160 different ones", len(lines))
 		}
@@ -79,7 +79,7 @@ func TestAppendsFromTwoNodesAllLandWhole(t *testing.T) {
 func TestAWriteReplacesTheCachedCopy(t *testing.T) {
 	edits := map[string]func(n *node.Node, file *os.File, data []byte) []byte{
 		"write": func(n *node.Node, file *os.File, data []byte) []byte {
-			write(n, file, "EDIT")
+			n.Write(file, "EDIT")
 			return slices.Concat([]byte("EDIT"), data[4:])
 		},
 		"mmap": func(n *node.Node, file *os.File, data []byte) []byte {
@@ -114,8 +114,8 @@ func TestAWriteReplacesTheCachedCopy(t *testing.T) {
 				reader, writer := n.Open(n.Path(name), os.O_RDONLY), n.Open(n.Path(name), os.O_RDWR)
 				want := edit(n, writer, data)
 				n.Must(writer.Close())
-				checkHolds(n, backing(n, name), want)
-				checkHolds(n, n.Path(name), want)
+				n.CheckHolds(n.BackingPath(name), string(want))
+				n.CheckHolds(n.Path(name), string(want))
 				// A passthrough handle, which only a large file gets, is a snapshot.
 				got := make([]byte, len(data))
 				_, err := reader.ReadAt(got, 0)
@@ -145,7 +145,7 @@ func TestSharedMappingsOfOneFileSeeEachOther(t *testing.T) {
 			t.Errorf("the mappings hold %q and %q", first[:6], reader[:6])
 		}
 		n.Must(unix.Msync(second, unix.MS_SYNC))
-		checkHolds(n, backing(n, "table"), append([]byte("onetwo"), make([]byte, 8186)...))
+		n.CheckHolds(n.BackingPath("table"), "onetwo"+strings.Repeat("\x00", 8186))
 	})
 }
 
