@@ -13,8 +13,8 @@ import (
 	"time"
 )
 
-// Timeout bounds a test that is started by Run.
-const Timeout = 2 * time.Minute
+// Timeout is when Run takes a test for hung. The longest needs two minutes on two crowded cores with -race.
+const Timeout = 4 * time.Minute
 
 // Most tests wait for the simulated network, so more of them than cores can run at once.
 const parallelTests = "8"

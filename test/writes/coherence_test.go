@@ -14,8 +14,8 @@ import (
 
 // checkChangesShow makes every kind of change through one mount, just after the other has looked.
 func checkChangesShow(t *testing.T, writer, reader *node.Node) {
-	const view = `ls -A . d; for name in large small d/a d/b d/m.pt d/s d/e d/e/f g/f; do
-		stat -c '%n %F %a %h %s %Y' $name 2>/dev/null || echo no $name; cksum $name 2>/dev/null || true; done; getfattr -d small`
+	const view = `ls -A . d; set -- large small d/a d/b d/m.pt d/s d/e d/e/f g/f
+		stat -c '%n %F %a %h %s %Y' "$@" 2>&1 || true; cksum "$@" 2>&1 || true; getfattr -d small`
 	writer.Need("getfattr")
 	for _, change := range []string{
 		"printf EDIT | dd of=large conv=notrunc status=none", "printf EDIT | dd of=small conv=notrunc status=none",
