@@ -13,7 +13,7 @@ import (
 	"time"
 )
 
-// Timeout is when Run takes a test for hung. The longest needs two minutes on two crowded cores with -race.
+// Timeout is when Run takes a test for hung. The longest can need three minutes on two crowded cores with -race.
 const Timeout = 4 * time.Minute
 
 // Most tests wait for the simulated network, so more of them than cores can run at once.
