@@ -8,6 +8,8 @@ import (
 	"runtime/debug"
 	"time"
 
+	"stagefs/internal/await"
+
 	"go.etcd.io/bbolt"
 	"golang.org/x/sys/unix"
 )
@@ -143,11 +145,7 @@ func (x *index) write(updates []update, tidy bool) error {
 
 // close does not wait long, because a panic inside bbolt can leave its locks held.
 func (x *index) close() {
-	closed := make(chan error, 1)
-	go func() { closed <- guarded(x.db.Close) }()
-	select {
-	case <-closed:
-	case <-time.After(100 * time.Millisecond):
+	if !await.AtMost(100*time.Millisecond, func() { _ = guarded(x.db.Close) }) {
 		_ = x.file.Close()
 	}
 }

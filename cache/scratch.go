@@ -106,6 +106,9 @@ func (s *Scratch) resize(size int64) (err error) {
 // Size is what was promised.
 func (s *Scratch) Size() int64 { return s.size }
 
+// Used is what the job's files take.
+func (s *Scratch) Used() int64 { return s.Add(0) }
+
 // Add books a change in what the job's files take, and returns their total.
 func (s *Scratch) Add(bytes int64) int64 {
 	s.cache.mu.Lock()

@@ -1,9 +1,6 @@
 package cache
 
 import (
-	"iter"
-	"strings"
-
 	"stagefs/evict"
 )
 
@@ -72,99 +69,4 @@ func (c *Cache) makeWay(short func(disk space) need) {
 	c.condemnVictims(victims)
 	c.mu.Unlock()
 	c.dispose(victims)
-}
-
-// under yields the entries at and below path. The loop's body may unlist the one it is given.
-func (c *Cache) under(path string) iter.Seq[*item] {
-	return func(yield func(*item) bool) {
-		if it := c.find(path); it != nil && !yield(it) {
-			return
-		}
-		prefix := strings.TrimSuffix(path, "/") + "/"
-		for dir, f := range c.folders {
-			if !strings.HasPrefix(dir, prefix) {
-				continue
-			}
-			for it := range f.entries.All() {
-				if !yield(it) {
-					return
-				}
-			}
-		}
-	}
-}
-
-// Copy describes an entry.
-type Copy struct {
-	Path   string
-	Bytes  int64
-	Pinned bool
-}
-
-// Copies lists what is cached at and below path.
-func (c *Cache) Copies(path string) (copies []Copy) {
-	c.lock()
-	defer c.mu.Unlock()
-	for it := range c.under(path) {
-		if e := &it.Value; e.present() > 0 {
-			copies = append(copies, Copy{e.path(), e.present(), e.pins > 0})
-		}
-	}
-	return copies
-}
-
-// Forget drops the copy of a file that has changed. Its readers may finish with it.
-func (c *Cache) Forget(path string) {
-	c.lock()
-	var doomed []*item
-	if it := c.find(path); it != nil {
-		doomed = c.unlist(it)
-	}
-	c.mu.Unlock()
-	c.dispose(doomed)
-}
-
-// Evicted counts what an eviction did.
-type Evicted struct {
-	Files, Bytes int64
-	InUse        int64 // files that stay because they are open, mapped or pinned
-}
-
-// Evict drops the entries of those paths, unless they are in use.
-func (c *Cache) Evict(paths []string) Evicted {
-	return c.evictAll(func(yield func(*item) bool) {
-		for _, path := range paths {
-			if it := c.find(path); it != nil && !yield(it) {
-				return
-			}
-		}
-	})
-}
-
-// Clean drops every entry that is not in use, and shrinks the index to fit the rest.
-func (c *Cache) Clean() Evicted {
-	done := c.evictAll(c.under("/"))
-	c.upkeep.Lock()
-	defer c.upkeep.Unlock()
-	c.removeEmptyShelves()
-	c.dropIndex()
-	c.tidy()
-	return done
-}
-
-func (c *Cache) evictAll(items iter.Seq[*item]) (done Evicted) {
-	c.lock()
-	var doomed []*item
-	for it := range items {
-		if e := &it.Value; e.use != nil || e.pins > 0 || c.isMapped(e) {
-			done.InUse++
-		} else {
-			done.Files++
-			done.Bytes += e.present()
-			doomed = append(doomed, c.unlist(it)...)
-		}
-	}
-	c.mu.Unlock()
-	c.dispose(doomed)
-	return done
 }

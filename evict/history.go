@@ -41,17 +41,25 @@ func newHistory() history {
 	return history{buckets: make([]bucket, 16), base: baseRecords}
 }
 
-// note records a miss, and returns the earlier of the key's previous two, or 0. Every item has been
-// used since horizon, so a miss before that can never displace one, and its record is free.
-func (h *history) note(key uint64, now, horizon tick, tracked int) tick {
-	hash := mix(key)
+func (h *history) find(hash uint32) *record {
 	b := h.bucket(hash)
 	for i := range b {
-		if r := b[i]; r.hash == hash {
-			b[i] = newRecord(hash, now, r.last())
-			return r.earlier()
+		if b[i].hash == hash {
+			return &b[i]
 		}
 	}
+	return nil
+}
+
+// note records a miss. Every item has been used since horizon, so a miss before that can never
+// displace one, and its record is free.
+func (h *history) note(key uint64, now, horizon tick, tracked int) {
+	hash := mix(key)
+	if r := h.find(hash); r != nil {
+		*r = newRecord(hash, now, r.last())
+		return
+	}
+	b := h.bucket(hash)
 	slot := oldest(b[:])
 	switch {
 	case slot.last() < horizon:
@@ -62,7 +70,6 @@ func (h *history) note(key uint64, now, horizon tick, tracked int) tick {
 		slot = oldest(b[stickyWays:])
 	}
 	*slot = newRecord(hash, now, 0)
-	return 0
 }
 
 func (h *history) bucket(hash uint32) *bucket {

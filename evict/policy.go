@@ -62,23 +62,20 @@ func (p *Policy[T]) Remove(item *Item[T]) {
 	p.tracked--
 }
 
-// Miss records that what key stands for was wanted and not cached, and returns its claim to room.
-func (p *Policy[T]) Miss(key uint64) Claim {
+// Miss records that what key stands for was wanted and not cached.
+func (p *Policy[T]) Miss(key uint64) {
 	p.now++
 	horizon := p.now
 	if oldest := p.live.next; oldest != &p.live {
 		horizon = oldest.used
 	}
-	return Claim{p.misses.note(key, p.now, horizon, p.tracked)}
+	p.misses.note(key, p.now, horizon, p.tracked)
 }
 
-// Claim returns what Miss would, and records nothing.
+// Claim returns the claim to room that key's previous two misses give it.
 func (p *Policy[T]) Claim(key uint64) Claim {
-	hash := mix(key)
-	for _, r := range p.misses.bucket(hash) {
-		if r.hash == hash {
-			return Claim{r.earlier()}
-		}
+	if r := p.misses.find(mix(key)); r != nil {
+		return Claim{r.earlier()}
 	}
 	return Claim{}
 }

@@ -65,7 +65,8 @@ func TestVictimsAreTheAbandonedAndThenThoseIdleSinceTwoMissesAgo(t *testing.T) {
 						last, earlier = at, last
 					}
 				}
-				expect(t, p.Miss(uint64(key)), usedBefore(earlier))
+				expect(t, p.Claim(uint64(key)), usedBefore(earlier))
+				p.Miss(uint64(key))
 				timeline = append(timeline, ^key)
 			},
 			"": func(t *rapid.T) {

@@ -40,7 +40,8 @@ func (s *simulation) pass(files []file) float64 {
 }
 
 func (s *simulation) miss(f file) {
-	claim := s.policy.Miss(f.key)
+	claim := s.policy.Claim(f.key)
+	s.policy.Miss(f.key)
 	if s.lru {
 		claim = s.policy.Now()
 	}
@@ -179,7 +180,9 @@ func TestAMillionFilesReplaceAMillionByTheirFourthPassInLittleMemory(t *testing.
 	}
 	admitted := 0
 	for i := range uint64(3 * count) {
-		for victim := range p.Victims(p.Miss(count + i%count)) {
+		claim := p.Claim(count + i%count)
+		p.Miss(count + i%count)
+		for victim := range p.Victims(claim) {
 			p.Use(victim) // The newcomer takes over its victim's item.
 			admitted++
 			break

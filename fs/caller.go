@@ -22,6 +22,15 @@ type caller struct {
 	uid    uint32 // who the origin sees
 }
 
+// permit remembers the last user whom the origin let read something.
+type permit uint32
+
+const nobody permit = 0
+
+func permitFor(uid uint32) permit { return permit(uid + 1) }
+
+func (p permit) admits(uid uint32) bool { return p == permitFor(uid) }
+
 // request is a FUSE request that has been admitted, and its node.
 type request struct {
 	caller

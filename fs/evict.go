@@ -26,7 +26,7 @@ func (m *Mount) Copies(path string) []cache.Copy {
 		var allowed bool
 		m.locked(func() {
 			n := m.nodeAt(path)
-			allowed = n != nil && n.reader == c.uid+1
+			allowed = n != nil && n.reader.admits(c.uid)
 		})
 		if allowed || m.origin.Access(c.Caller, origin.Target{Path: path}, unix.R_OK) == nil {
 			own = append(own, found)

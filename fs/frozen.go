@@ -26,7 +26,7 @@ func (m *Mount) openUnasked(r request) (err error) {
 	}
 	opened, err := m.validate(r.caller, n)
 	var allowed bool
-	m.locked(func() { allowed = n.reader == r.uid+1 })
+	m.locked(func() { allowed = n.reader.admits(r.uid) })
 	if missing(err) && !allowed {
 		m.locked(func() { m.outdate(n) })
 		return origin.ErrChanged
@@ -35,7 +35,7 @@ func (m *Mount) openUnasked(r request) (err error) {
 	}
 	m.locked(func() {
 		// Any change shows when something has to be fetched. Until then the copy is as good as before.
-		if opened.File != nil && !m.learnAtOpen(r.caller, n, opened.Attr, start) && n.reader != r.uid+1 && !n.attr.SameFile(opened.Attr) {
+		if opened.File != nil && !m.learnAtOpen(r.caller, n, opened.Attr, start) && !n.reader.admits(r.uid) && !n.attr.SameFile(opened.Attr) {
 			m.outdate(n)
 			err = origin.ErrChanged
 		} else {

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"stagefs/internal/await"
 )
 
 // notifyPatience is how long a change waits for another mount's kernel to take note of it.
@@ -55,11 +57,8 @@ func (g *Group) each(from *Mount, path string, tell func(peer *Mount, path strin
 
 // settle gives closes that have returned a moment to take effect.
 func (g *Group) settle() {
-	end := time.Now().Add(notifyPatience)
-	busy := func(m *Mount) bool { return m.releasing.Load() > 0 }
-	for time.Sleep(time.Millisecond); slices.ContainsFunc(g.all(), busy) && time.Now().Before(end); {
-		time.Sleep(time.Millisecond)
-	}
+	time.Sleep(releaseDelay)
+	await.Until(notifyPatience, func() bool { return !slices.ContainsFunc(g.all(), (*Mount).isReleasing) })
 }
 
 // moved repeats a rename in the other mounts' tables, so that what is open there follows it.
@@ -74,71 +73,4 @@ func (g *Group) moved(from *Mount, oldPath, newPath string) {
 			}
 		})
 	})
-}
-
-// announce drops the copy of a file that has been changed, and tells the other mounts.
-func (m *Mount) announce(n *node) {
-	if path, ok := m.path(n); ok && m.config.Scratch == nil && n.attr.IsRegular() {
-		m.after(func() { m.config.Cache.Forget(m.absolute(path)) })
-	}
-	m.tellPeers(n)
-}
-
-func (m *Mount) tellPeers(n *node) {
-	if len(m.config.Group.all()) < 2 || m.config.Scratch != nil {
-		return
-	}
-	if path, ok := m.path(n); ok {
-		id := idOf(n.attr)
-		m.after(func() { m.config.Group.each(m, path, func(peer *Mount, path string) { peer.hearOfFile(path, id) }) })
-	}
-}
-
-// hearOfFile books another mount's change to a file's data or attributes.
-func (m *Mount) hearOfFile(path string, id fileID) {
-	m.locked(func() {
-		n := m.nodeAt(path)
-		if n == nil {
-			n = m.hardLinks[id]
-		}
-		switch {
-		case n == nil || n.pendingSave() != nil:
-		case n.attr.IsRegular() && (m.frozen || n.file != nil && n.file.backing != 0):
-			for _, at := range append(slices.Clone(n.extras().links), n.link) {
-				m.dropName(at)
-			}
-			m.retire(n)
-		case n.file != nil:
-			m.touch(n)
-			m.after(func() { m.briefly(notifyPatience, func() { m.device.DropPages(n.id, 0) }) })
-		case !n.is(changed) || n.dir != nil:
-			m.touch(n)
-			m.after(func() { m.device.DropAttr(n.id) })
-		default:
-			m.touch(n)
-		}
-	})
-}
-
-// hearOfName books that another mount has made, removed or replaced a name.
-func (m *Mount) hearOfName(path string) {
-	m.locked(func() {
-		at := m.linkAt(path)
-		if at.parent == nil || path == "." {
-			return
-		}
-		m.touchNames(at.parent)
-		// The next lookup tells whether the name still leads to this node.
-		if n := at.child(); n != nil {
-			n.flags, n.asOf = n.flags|expired, m.now()
-			m.after(func() { m.device.DropAttr(n.id) })
-		}
-		m.dropName(at)
-	})
-}
-
-func (m *Mount) dropName(at link) {
-	if at.parent != nil {
-		m.after(func() { m.briefly(notifyPatience, func() { m.device.DropName(at.parent.id, at.name) }) })
-	}
 }

@@ -6,7 +6,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"stagefs/cache"
-	"stagefs/internal/origin"
 )
 
 const (
@@ -72,35 +71,42 @@ func (m *Mount) runScan(c caller, dir *node, s *scan) {
 		var name string
 		var first bool
 		m.locked(func() {
-			first, s.started = !s.started, true
-			if s.running = first || s.credit > 0 && len(s.names) > 0; s.running && !first {
-				name, s.names = s.names[0], s.names[1:]
-			}
-			if name != "" && !m.needsGuess(link{dir, name}) {
-				name = "."
-			} else if name != "" {
-				s.credit--
+			if first, s.started = !s.started, true; !first {
+				name = s.next(dir)
 			}
 		})
-		if first {
+		switch {
+		case first:
 			m.planScan(c, dir, s)
-		}
-		if name == "" || name == "." {
-			if <-m.guessing; name == "" && !first {
-				return
-			}
-			continue
-		}
-		m.background(func() {
-			defer func() { <-m.guessing }()
-			size, goOn := m.guess(c, link{dir, name})
-			m.locked(func() {
-				if s.credit -= int(size / creditBytes); !goOn {
-					s.names = nil
-				}
+			<-m.guessing
+		case name == "":
+			<-m.guessing
+			return
+		default:
+			m.background(func() {
+				defer func() { <-m.guessing }()
+				size, goOn := m.guess(c, link{dir, name})
+				m.locked(func() {
+					if s.credit -= int(size / creditBytes); !goOn {
+						s.names = nil
+					}
+				})
 			})
-		})
+		}
 	}
+}
+
+// next spends a credit on the next name that is worth a guess. Without either, it ends the run.
+func (s *scan) next(dir *node) (name string) {
+	for s.credit > 0 && len(s.names) > 0 {
+		name, s.names = s.names[0], s.names[1:]
+		if n := dir.dir.get(name); n == nil || n.file == nil && n.reader == nobody && n.attr.Size <= smallSize {
+			s.credit--
+			return name
+		}
+	}
+	s.running = false
+	return ""
 }
 
 // planScan puts the names in order, starting after the last miss, for a reader that goes by name.
@@ -130,12 +136,6 @@ func (m *Mount) planScan(c caller, dir *node, s *scan) {
 	})
 }
 
-// needsGuess reports whether nothing is known that would make a guess at that name pointless.
-func (m *Mount) needsGuess(at link) bool {
-	n := at.child()
-	return n == nil || n.file == nil && n.reader == 0 && n.attr.Size <= smallSize
-}
-
 // guess fetches one file if it is small. It returns the bytes fetched, and whether the scan should go on.
 func (m *Mount) guess(c caller, at link) (int64, bool) {
 	if !m.config.Cache.HasRoom(smallSize) {
@@ -151,42 +151,4 @@ func (m *Mount) guess(c caller, at link) (int64, bool) {
 	}
 	room, err := m.user.Guess(file.path, versionOf(file.Attr), source{m, file.File, c.As, file.Attr})
 	return file.Attr.Size, room || err != nil
-}
-
-// unseen is a file that the mount has opened on its own account.
-type unseen struct {
-	origin.Opened
-	path    string // absolute
-	node    *node  // nil if the table has newer news
-	settled bool
-}
-
-// openUnseen opens a file that the kernel has not asked for, and enters it in the table.
-func (m *Mount) openUnseen(c caller, at link) (file unseen, err error) {
-	start := m.now()
-	if file.Opened, err = m.openAt(c, at, unix.O_RDONLY, origin.Mode{}); err != nil {
-		return file, err
-	}
-	m.locked(func() {
-		path, ok := m.pathOf(at)
-		known := at.child()
-		if !ok || !file.Attr.IsRegular() || m.nodes.Get(at.parent.id) == nil ||
-			known != nil && (known.is(claimed) || known.file != nil && !known.attr.SameVersion(file.Attr) || known.pendingSave() != nil) {
-			return
-		}
-		// What the kernel knows is changed only through the kernel, which has to be told.
-		if known != nil && known.lookups > 0 && !known.attr.SameVersion(file.Attr) {
-			m.outdate(known)
-		}
-		n := m.place(at, file.Attr, start)
-		if at.parent.dir.changedAt > start {
-			n.flags |= expired
-		}
-		if n.attr.SameVersion(file.Attr) {
-			n.reader = c.uid + 1
-			m.recordNode(n)
-			file.path, file.node, file.settled = m.absolute(path), n, m.settled(n)
-		}
-	})
-	return file, nil
 }

@@ -57,8 +57,6 @@ type file struct {
 	bytesRead int64
 }
 
-func sourceKey(n *node) string { return "source/" + strconv.FormatUint(n.id, 10) }
-
 // opened returns a descriptor of the file that is at hand, or nil.
 func (f *file) opened() *origin.File {
 	if f == nil {
@@ -80,71 +78,6 @@ func (m *Mount) openFile(n *node, as *origin.Identity) *file {
 		n.file = &file{as: as, shown: n.attr.Size}
 	}
 	return n.file
-}
-
-func (m *Mount) sourceOf(n *node) *origin.File {
-	if n.file.source == nil {
-		n.file.source = m.origin.Known(n.attr.Ino, unix.O_RDONLY, m.locator(n))
-	}
-	return n.file.source
-}
-
-// offerSource lets an open node read through the descriptor of a file that was just opened, and closes that.
-func (m *Mount) offerSource(n *node, opened origin.Opened) {
-	if opened.File == nil {
-		return
-	}
-	if n.file != nil && n.attr.SameFile(opened.Attr) {
-		m.sourceOf(n).Borrow(opened.File)
-	}
-	m.after(opened.File.Close)
-}
-
-// sourceFromWriter opens a node's file for its readers now, since its path may soon lead elsewhere.
-func (m *Mount) sourceFromWriter(c caller, n *node) {
-	var writer *origin.File
-	m.locked(func() {
-		if f := n.file; f != nil && f.handles > len(f.writers) && !m.sourceOf(n).IsOpen() {
-			writer = f.opened()
-		}
-	})
-	if writer == nil {
-		return
-	}
-	if opened, err := m.origin.Open(c.Caller, origin.Target{File: writer}, unix.O_RDONLY, origin.Mode{}); err == nil {
-		m.locked(func() { m.offerSource(n, opened) })
-	}
-}
-
-func (m *Mount) closeSource(n *node) {
-	f := n.file
-	if f.secured {
-		m.after(func() { m.config.Keeper.Drop(sourceKey(n)) })
-	}
-	if f.source != nil {
-		m.after(f.source.Close)
-	}
-	f.source, f.secured = nil, false
-}
-
-// secure keeps an open file readable through what is about to happen to its name or mode.
-func (m *Mount) secure(c caller, n *node) {
-	var source *origin.File
-	m.locked(func() {
-		if n != nil && n.file != nil && !n.file.secured && n.file.handles > len(n.file.writers) {
-			source, c.As = m.sourceOf(n), n.file.as
-		}
-	})
-	if source == nil || source.Pin(c.Caller, func(fd int) { m.config.Keeper.Hold(sourceKey(n), fd) }) != nil {
-		return
-	}
-	m.locked(func() {
-		if n.file != nil && n.file.source == source {
-			n.file.secured = true
-		} else {
-			m.after(func() { m.config.Keeper.Drop(sourceKey(n)) })
-		}
-	})
 }
 
 func (m *Mount) addHandle(h *handle) {

@@ -50,7 +50,7 @@ func (m *Mount) sweep(budget int) {
 				break
 			}
 			if n != m.root && n.lookups == 0 && n.file == nil && !n.is(pinned|claimed) &&
-				(n.dir == nil || n.dir.empty()) && (evenRead || n.reader == 0) {
+				(n.dir == nil || n.dir.empty()) && (evenRead || n.reader == nobody) {
 				m.retire(n)
 			}
 		}

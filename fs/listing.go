@@ -23,7 +23,7 @@ type listing struct {
 	names   string
 	dev     uint32
 	asOf    instant
-	reader  uint32 // as in node
+	reader  permit
 
 	expired bool
 	shown   bool // the kernel's own copy was made from this one
@@ -68,7 +68,7 @@ func (l *listing) after(offset uint64) []listed {
 
 // usable returns the directory's listing if the caller may see it, and whether it is fresh.
 func (m *Mount) usable(c caller, dir *node) (l *listing, fresh bool) {
-	if l = dir.dir.listing; l == nil || l.reader != c.uid+1 {
+	if l = dir.dir.listing; l == nil || !l.reader.admits(c.uid) {
 		return nil, false
 	}
 	return l, !l.expired && l.asOf >= m.namesFrom && m.remaining(l.asOf) > 0
@@ -115,7 +115,7 @@ func (m *Mount) list(c caller, dir *node, open *origin.File) (*listing, error) {
 	}
 	l := newListing(m.withSaves(c, dir, entries))
 	m.locked(func() {
-		if l.dev, l.asOf, l.reader = dir.attr.Dev, start, c.uid+1; dir.dir.changedAt < start {
+		if l.dev, l.asOf, l.reader = dir.attr.Dev, start, permitFor(c.uid); dir.dir.changedAt < start {
 			dir.dir.listing = l
 		}
 	})

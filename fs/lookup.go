@@ -10,12 +10,8 @@ import (
 	"stagefs/internal/origin"
 )
 
-const (
-	// directoryTTL is the least time for which the kernel may trust the name of a directory.
-	directoryTTL = time.Second
-	// maxAbsent bounds the missing names that the kernel is allowed to remember.
-	maxAbsent = 250_000
-)
+// directoryTTL is the least time for which the kernel may trust the name of a directory.
+const directoryTTL = time.Second
 
 // place is a name in the directory with that id.
 type place struct {
@@ -135,43 +131,4 @@ func (m *Mount) fillEntry(n *node, out *fuse.EntryOut) {
 		timeout = max(timeout, directoryTTL)
 	}
 	out.SetEntryTimeout(timeout)
-}
-
-// rememberAbsent reports whether the kernel may remember that a name is missing.
-func (m *Mount) rememberAbsent(at link) (may bool) {
-	if m.config.LocalLocks || m.frozen { // Then no lock will have to undo it.
-		return true
-	}
-	m.locked(func() {
-		if may = len(m.absent) < maxAbsent; may {
-			where, now := place{at.parent.id, at.name}, m.now()
-			m.absent[where] = now + m.remaining(now)
-			m.recordAbsent(where)
-		}
-	})
-	return may
-}
-
-// forgetAbsent makes the mount look again for every name that it has found missing.
-func (m *Mount) forgetAbsent() {
-	var absent map[place]instant
-	m.locked(func() {
-		m.namesFrom = m.now()
-		if len(m.absent) > 0 {
-			absent, m.absent = m.absent, map[place]instant{}
-		}
-		for where := range absent {
-			if dir := m.nodes.Get(where.parent); dir != nil {
-				dir.flags |= expired
-			}
-		}
-	})
-	if absent == nil {
-		return
-	}
-	m.briefly(5*time.Second, func() {
-		for where := range absent {
-			m.device.DropName(where.parent, where.name)
-		}
-	})
 }

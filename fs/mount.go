@@ -2,63 +2,21 @@ package fs
 
 import (
 	"errors"
-	"log/slog"
-	"math"
-	"os"
 	"runtime/debug"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
-	"golang.org/x/sys/unix"
 
 	"stagefs/cache"
 	"stagefs/fs/internal/device"
 	"stagefs/fs/internal/journal"
 	"stagefs/fs/internal/process"
+	"stagefs/internal/await"
 	"stagefs/internal/origin"
 )
-
-// Forever is the TTL that never runs out.
-const Forever = time.Duration(math.MaxInt64)
-
-// Keeper holds what has to outlive the daemon.
-type Keeper interface {
-	// Hold keeps a duplicate of fd under key, until Drop.
-	Hold(key string, fd int)
-	Drop(key string)
-	// NoteSave records a hidden sibling's absolute path, for removal after a crash.
-	NoteSave(key, path string, as *origin.Identity)
-	ForgetSave(key string)
-}
-
-// Config describes a mount. The Mount takes over its descriptors, its Origin and its Scratch.
-type Config struct {
-	ID         string // unique among all mounts of the origin, on any node
-	Origin     *origin.Origin
-	OriginPath string
-	Number     string // the mount's "major:minor", if that is known
-	Cache      *cache.Cache
-	Scratch    *cache.Scratch // set for a scratch mount, whose files are not cached
-	Group      *Group
-	Keeper     Keeper
-	Log        *slog.Logger
-
-	Device, Requests, Journal int            // the connection, and the two pieces of shared memory
-	Held                      map[string]int // what earlier daemons gave the Keeper
-
-	User       *origin.Identity // who the origin sees; nil for the daemon's own user
-	AllowOther bool             // the kernel admits every user
-	OwnIDs     bool             // show every file as the daemon's user's
-
-	ReadOnly      bool
-	TTL           time.Duration
-	Timeout       time.Duration
-	Atomic        []string
-	LocalLocks    bool
-	NoPassthrough bool
-}
 
 // Mount serves one FUSE connection.
 type Mount struct {
@@ -129,34 +87,6 @@ func Start(config Config) (*Mount, error) {
 	return m, nil
 }
 
-func (m *Mount) wantsFrozen() bool {
-	return m.config.ReadOnly && m.config.TTL == Forever && !m.config.AllowOther
-}
-
-func (m *Mount) options() *fuse.MountOptions {
-	options := &fuse.MountOptions{
-		Name: "stagefs", MaxWrite: device.MaxWrite, DisableReadDirPlus: true,
-		// Reads that wait for the origin count against this, and must not hold up cached ones.
-		MaxBackground: 1024, CongestionThreshold: 1024,
-		// Without RELEASE, a lock on the origin would never be dropped.
-		EnableLocks:          !m.config.LocalLocks && !m.wantsFrozen(),
-		EnableSymlinkCaching: m.config.TTL > 0,
-		// The origin applies the umask and clears set-id bits, as it would without us.
-		ExtraCapabilities: fuse.CAP_ATOMIC_O_TRUNC | fuse.CAP_DONT_MASK | fuse.CAP_HANDLE_KILLPRIV | fuse.CAP_HANDLE_KILLPRIV_V2,
-		// This would ask for the attributes before every read.
-		DisabledCapabilities: fuse.CAP_AUTO_INVAL_DATA,
-		Logger:               slog.NewLogLogger(m.config.Log.Handler(), slog.LevelDebug),
-		PanicHandler: func(cause any) fuse.Status {
-			m.config.Log.Error("panic while serving a request", "cause", cause, "stack", string(debug.Stack()))
-			return fuse.EIO
-		},
-	}
-	if m.config.NoPassthrough || m.config.Scratch != nil || m.wantsFrozen() || os.Geteuid() != 0 {
-		options.DisabledCapabilities |= fuse.CAP_PASSTHROUGH
-	}
-	return options
-}
-
 // locked runs f with mu, as one step in the journal, and then what f has put off.
 func (m *Mount) locked(f func()) {
 	var later []func()
@@ -176,90 +106,24 @@ func (m *Mount) locked(f func()) {
 func (m *Mount) after(work func()) { m.later = append(m.later, work) }
 
 // background runs work on a goroutine whose panic does not end the other mounts.
-func (m *Mount) background(work func()) {
-	go func() {
-		defer func() {
-			if cause := recover(); cause != nil {
-				m.config.Log.Error("panic in the background", "cause", cause, "stack", string(debug.Stack()))
-			}
-		}()
-		work()
-	}()
-}
+func (m *Mount) background(work func()) { go m.survive(work) }
 
 // briefly waits for work, but not for long. A notification waits for kernel locks, and their
 // holder may be waiting for this very request.
 func (m *Mount) briefly(limit time.Duration, work func()) {
-	done := make(chan struct{})
-	m.background(func() { defer close(done); work() })
-	timer := time.NewTimer(limit)
-	defer timer.Stop()
-	select {
-	case <-done:
-	case <-timer.C:
-	}
+	await.AtMost(limit, func() { m.survive(work) })
 }
 
-// Unmounted is closed once the kernel has let go of the mount.
-func (m *Mount) Unmounted() <-chan struct{} { return m.device.Gone() }
-
-// Pause stops serving, for another daemon to take over. Requests that are still unanswered
-// after a short wait, such as waits for a lock, are left for it.
-func (m *Mount) Pause() {
-	m.device.Stop(time.Second)
-	m.locked(m.recordCounts)
+func (m *Mount) survive(work func()) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			m.config.Log.Error("panic in the background", "cause", cause, "stack", string(debug.Stack()))
+		}
+	}()
+	work()
 }
 
-// End stops serving for good. If the kernel has let go, it publishes the saves whose RELEASE
-// was lost on the way; any other pending save is discarded.
-func (m *Mount) End() {
-	m.device.Stop(0)
-	m.Settle(endPatience)
-	m.endSaves()
-	m.config.Group.leave(m)
-	m.release()
-}
-
-// endPatience is how long the end of a mount waits for the origin.
-const endPatience = 10 * time.Second
-
-func (m *Mount) release() {
-	m.stop()
-	m.origin.Close()
-	if m.device != nil { // Those who were waiting for the origin get their answer.
-		m.device.Stop(time.Second)
-	}
-	m.locked(func() {
-		for _, h := range m.handles {
-			m.closeHandle(h)
-		}
-		for n := range m.unopened {
-			m.closeFile(n)
-		}
-		for id := range m.streams {
-			m.closeStream(id)
-		}
-		if m.journal != nil {
-			m.journal.Close()
-		}
-	})
-	for _, fd := range m.config.Held {
-		_ = unix.Close(fd)
-	}
-	if m.device != nil {
-		m.device.Close()
-	}
-	m.user.Close()
-	if m.config.Scratch != nil {
-		m.config.Scratch.Close()
-	}
-}
-
-// Settle waits, that long at most, for the files that have been closed to be done with, unless
-// the origin is away. The kernel reports a last close only after it has returned.
-func (m *Mount) Settle(limit time.Duration) {
-	end := time.Now().Add(limit)
-	for time.Sleep(2 * time.Millisecond); m.releasing.Load() > 0 && m.origin.Down() == nil && time.Now().Before(end); {
-		time.Sleep(time.Millisecond)
-	}
+// Ioctl is asked by every isatty.
+func (handler) Ioctl(<-chan struct{}, *fuse.IoctlIn, []byte, *fuse.IoctlOut, []byte) fuse.Status {
+	return fuse.Status(syscall.ENOTTY)
 }

@@ -18,7 +18,7 @@ type node struct {
 	asOf    instant // attr was true then; older news is ignored
 	seen    instant // when this version was first seen
 	lookups uint32  // the kernel's references
-	reader  uint32  // one more than the uid that the origin let open this version
+	reader  permit  // who the origin let open this version
 	dir     *directory
 	file    *file // while it is open
 	extra   *extra

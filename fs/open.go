@@ -4,16 +4,12 @@ import (
 	"cmp"
 	"errors"
 	"syscall"
-	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
 	"stagefs/internal/origin"
 )
-
-// retryWindow is how soon the kernel comes back after ESTALE, at the latest.
-const retryWindow = 2 * time.Second
 
 func (h handler) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
 	writes := in.Flags&unix.O_ACCMODE != unix.O_RDONLY || in.Flags&unix.O_TRUNC != 0
@@ -94,7 +90,7 @@ func (m *Mount) admit(r request, opened origin.Opened, err error, start instant,
 		return nil
 	case !last:
 		return m.refuse(r)
-	case n.file != nil && (n.file.opened() != nil || n.file.content != nil || n.file.backing != 0) && (err == nil || n.reader == r.uid+1):
+	case n.file != nil && (n.file.opened() != nil || n.file.content != nil || n.file.backing != 0) && (err == nil || n.reader.admits(r.uid)):
 		return nil // The node is no older than this open, which is enough.
 	case opened.File == nil || !opened.Attr.IsRegular():
 		return syscall.ENOENT
@@ -118,7 +114,7 @@ func (m *Mount) validate(c caller, n *node) (opened origin.Opened, err error) {
 	m.locked(func() {
 		cached = m.hasCopy(n, c.uid)
 		trusted = cached && m.fresh(n) && n.is(named)
-		filling = !cached && n.reader == c.uid+1 && n.is(named) && n.file != nil && n.file.content != nil && n.file.opened() != nil
+		filling = !cached && n.reader.admits(c.uid) && n.is(named) && n.file != nil && n.file.content != nil && n.file.opened() != nil
 		if known = n.attr; n.is(unlinked) { // It is opened through /proc.
 			unnamed = n.file.opened()
 		}
@@ -146,7 +142,7 @@ func (m *Mount) validate(c caller, n *node) (opened origin.Opened, err error) {
 
 // hasCopy reports whether all of a node's version is cached, and that user has been let open it.
 func (m *Mount) hasCopy(n *node, uid uint32) bool {
-	if n.reader != uid+1 || !m.settled(n) {
+	if !n.reader.admits(uid) || !m.settled(n) {
 		return false
 	}
 	path, ok := m.path(n)
@@ -162,41 +158,11 @@ func (m *Mount) learnAtOpen(c caller, n *node, attr origin.Attr, start instant) 
 	if !n.attr.SameVersion(attr) && !n.is(changed) && (n.file == nil || len(n.file.writers) == 0) {
 		return false
 	}
-	if n.reader != c.uid+1 {
-		n.reader = c.uid + 1
+	if !n.reader.admits(c.uid) {
+		n.reader = permitFor(c.uid)
 		m.recordNode(n)
 	}
 	return true
-}
-
-// refusal is an open that got ESTALE, which the kernel tries once more.
-type refusal struct {
-	at   link
-	when instant
-}
-
-// refuse makes the kernel look the name up again, and get a new node for it.
-func (m *Mount) refuse(r request) error {
-	m.retrying[r.thread] = refusal{r.node.link, m.now()}
-	m.retire(r.node)
-	return origin.ErrChanged
-}
-
-// secondTry reports whether an open has been refused already, and so must not be again.
-func (m *Mount) secondTry(r request) (last bool) {
-	m.locked(func() {
-		first, refused := m.retrying[r.thread]
-		if !refused {
-			return
-		}
-		delete(m.retrying, r.thread)
-		n := r.node
-		// If the name has been replaced yet again, the node has to stand for its new file.
-		if last = first.at == n.link && m.now()-first.when < retryWindow; last && n.is(unlinked) && n.file == nil && n.attr.IsRegular() {
-			n.flags = n.flags&^unlinked | expired
-		}
-	})
-	return last
 }
 
 func (m *Mount) fillOpen(h *handle, out *fuse.OpenOut) {

@@ -22,8 +22,8 @@ const prefetchWorkers = 16
 type Prefetch struct {
 	// Files and Bytes are what was asked for, and Room is the most that can fit.
 	Files, Bytes, Room int64
-	// These count up during Run.
-	DoneFiles, DoneBytes, Skipped, Failed atomic.Int64
+
+	doneFiles, doneBytes, skipped, failed atomic.Int64
 
 	mount  *Mount
 	caller caller
@@ -33,6 +33,17 @@ type Prefetch struct {
 	mu    sync.Mutex
 	found map[link]struct{}
 	files []link
+}
+
+// Progress is what a prefetch has done so far.
+type Progress struct {
+	Files, Bytes    int64
+	Skipped, Failed int64 // files without room, and paths with an error
+}
+
+// Progress may be called during Run.
+func (p *Prefetch) Progress() Progress {
+	return Progress{p.doneFiles.Load(), p.doneBytes.Load(), p.skipped.Load(), p.failed.Load()}
 }
 
 // PlanPrefetch fetches the metadata at and below paths, which are relative to the mount's root.
@@ -80,7 +91,7 @@ func (m *Mount) resolve(c caller, path string) (*node, error) {
 }
 
 func (p *Prefetch) fail(path string, err error) {
-	p.Failed.Add(1)
+	p.failed.Add(1)
 	p.warn(fmt.Errorf("cannot prefetch %q: %w", p.mount.absolute(path), syscall.Errno(status(err))))
 }
 
@@ -152,9 +163,9 @@ func (p *Prefetch) Run(ctx context.Context, pin bool) {
 				p.mount.locked(func() { path, _ = p.mount.pathOf(at) })
 				p.fail(path, err)
 			case copied:
-				p.DoneFiles.Add(1)
+				p.doneFiles.Add(1)
 			default:
-				p.Skipped.Add(1)
+				p.skipped.Add(1)
 			}
 			return nil
 		})
@@ -186,7 +197,7 @@ func (p *Prefetch) copy(ctx context.Context, at link, pin bool, large chan struc
 	}
 	reader := m.user.Open(file.path, versionOf(file.Attr), source{m, file.File, p.caller.As, file.Attr})
 	defer reader.Close()
-	copied, err := reader.Fill(p.room, func(bytes int64) error { p.DoneBytes.Add(bytes); return ctx.Err() })
+	copied, err := reader.Fill(p.room, func(bytes int64) error { p.doneBytes.Add(bytes); return ctx.Err() })
 	if errors.As(err, &newerVersion{}) {
 		err = syscall.EBUSY
 	}

@@ -2,7 +2,6 @@ package fs
 
 import (
 	"errors"
-	"io"
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -13,48 +12,6 @@ import (
 
 // spliceFrom is the least read that is quicker to splice than to copy.
 const spliceFrom = 32 << 10
-
-// source reads one version from the origin, for the cache.
-type source struct {
-	mount *Mount
-	file  *origin.File
-	as    *origin.Identity
-	want  origin.Attr
-}
-
-// newerVersion is what a source finds instead of its version.
-type newerVersion struct {
-	attr  origin.Attr
-	start instant
-}
-
-func (newerVersion) Error() string { return "the file has changed on the origin" }
-
-func (s source) Read(off int64, size int, giveUp func() error) ([]byte, func(), error) {
-	c, start := origin.Caller{As: s.as}, s.mount.now()
-	if giveUp != nil {
-		c.Dying = func() bool { return errors.Is(giveUp(), syscall.EINTR) }
-	}
-	// Chunks may be fetched hours apart, so each is checked. Reading ahead hides the round trip.
-	check := origin.AsKnown
-	if giveUp == nil && s.want.Size > cache.ChunkSize {
-		check = origin.AtServer
-	}
-	data, err := s.file.Read(c, off, size, check)
-	if err != nil {
-		return nil, nil, err
-	}
-	switch {
-	case !data.After.SameVersion(s.want):
-		err = newerVersion{data.After, start}
-	case len(data.Bytes) < size:
-		err = io.ErrUnexpectedEOF
-	default:
-		return data.Bytes, data.Free, nil
-	}
-	data.Free()
-	return nil, nil, err
-}
 
 // contentOf returns an open node's reader in the cache, or nil while its reads must go to the origin.
 func (m *Mount) contentOf(n *node) *cache.Reader {
@@ -179,41 +136,4 @@ func (m *Mount) readDirect(r request, file *origin.File, buf []byte, off int64, 
 		m.counts.Fetched.Add(int64(len(data.Bytes)))
 	}
 	return copy(buf, data.Bytes), nil
-}
-
-// Lseek finds holes on the origin. Without it, all of a file counts as data.
-func (h handler) Lseek(_ <-chan struct{}, in *fuse.LseekIn, out *fuse.LseekOut) fuse.Status {
-	if h.frozen {
-		return fuse.ENOSYS
-	}
-	return h.serve(&in.InHeader, func(r request) error {
-		if err := h.refresh(r.caller, r.node); err != nil {
-			return err
-		}
-		var file *origin.File
-		var size int64
-		h.locked(func() {
-			n := r.node
-			if size = n.attr.Size; n.file != nil && n.is(named) && (n.file.content == nil || n.attr.Blocks*512 < size) {
-				file = h.sourceOf(n)
-			}
-		})
-		const seekHole = 4
-		at, err := int64(in.Offset), error(syscall.ENOTSUP)
-		if at < 0 || at >= size {
-			return syscall.ENXIO
-		}
-		if out.Offset = uint64(at); in.Whence == seekHole {
-			out.Offset = uint64(size)
-		}
-		if file != nil {
-			at, err = file.FindRegion(r.impatient(true).Caller, at, int(in.Whence))
-		}
-		if err == nil {
-			out.Offset = uint64(min(at, size))
-		} else if errors.Is(err, syscall.ENXIO) {
-			return err
-		}
-		return nil
-	})
 }

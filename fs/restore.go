@@ -201,7 +201,7 @@ func (m *Mount) reclaim() {
 			if n.file != nil {
 				m.contentOf(n)
 			}
-			if n.reader != 0 && m.config.Scratch == nil {
+			if n.reader != nobody && m.config.Scratch == nil {
 				read = append(read, n)
 			}
 		}

@@ -97,7 +97,7 @@ func (m *Mount) grow(c caller, h *handle, off, size int64, work func() error) er
 // showScratch makes df show the promise instead of the disk.
 func (m *Mount) showScratch(out *fuse.StatfsOut) {
 	if scratch := m.config.Scratch; scratch != nil {
-		free := uint64(max(0, scratch.Size()-scratch.Add(0))) / page
+		free := uint64(max(0, scratch.Size()-scratch.Used())) / page
 		out.Bsize, out.Frsize, out.Blocks, out.Bfree, out.Bavail = page, page, uint64(scratch.Size())/page, free, free
 	}
 }

@@ -49,7 +49,7 @@ func (m *Mount) Stats() Stats {
 		SavesDiscarded: c.savesDiscarded.Load(), ScratchPeak: c.scratchPeak.Load(), ScratchRefusals: c.scratchRefusals.Load(),
 	}
 	if m.config.Scratch != nil {
-		s.ScratchUsed = m.config.Scratch.Add(0)
+		s.ScratchUsed = m.config.Scratch.Used()
 	}
 	m.locked(func() {
 		s.Passthrough, s.OpenFiles, s.SaveErrors = m.passthrough, int64(len(m.handles)), slices.Clone(m.saveErrors)

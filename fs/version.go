@@ -75,7 +75,7 @@ func (m *Mount) mayBecome(n *node, attr origin.Attr) bool {
 func (m *Mount) accept(n *node, attr origin.Attr, asOf instant) {
 	flags, old := n.flags, n.attr
 	if !old.SameVersion(attr) {
-		n.seen, n.reader = m.now(), 0
+		n.seen, n.reader = m.now(), nobody
 		m.dropContent(n)
 		if n.dir != nil && n.dir.listing != nil {
 			n.dir.listing.expired = true

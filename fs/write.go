@@ -139,15 +139,3 @@ func (h handler) Fallocate(_ <-chan struct{}, in *fuse.FallocateIn) fuse.Status 
 		return err
 	})
 }
-
-// afterResize books a truncation.
-func (m *Mount) afterResize(c caller, n *node, size int64, err error) {
-	if err != nil {
-		m.saveWrote(c, n, err)
-		return
-	}
-	m.locked(func() {
-		m.shortened(n, size)
-		m.balanceScratch()
-	})
-}

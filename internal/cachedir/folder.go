@@ -7,9 +7,9 @@ import (
 	"os"
 	"path/filepath"
 
-	"golang.org/x/sys/unix"
+	"stagefs/internal/origin"
 
-	"stagefs/internal/control"
+	"golang.org/x/sys/unix"
 )
 
 // Folder is a live mount's locked folder.
@@ -69,7 +69,7 @@ func lockFolder(path string) (*os.File, error) {
 }
 
 // MakeScratch makes the private folder behind a scratch mount, for owner if that is set.
-func (f *Folder) MakeScratch(owner *control.Identity) (string, error) {
+func (f *Folder) MakeScratch(owner *origin.Identity) (string, error) {
 	path := filepath.Join(f.File.Name(), "scratch")
 	err := os.Mkdir(path, private)
 	if err == nil && owner != nil {

@@ -17,6 +17,7 @@ import (
 
 	"stagefs/internal/control"
 	"stagefs/internal/errand"
+	"stagefs/internal/origin"
 )
 
 const (
@@ -28,15 +29,15 @@ const (
 
 // note says which hidden sibling to remove if its save never finishes.
 type note struct {
-	Sibling control.Path      `json:"sibling"`
-	As      *control.Identity `json:"as,omitempty"`
+	Sibling control.Path     `json:"sibling"`
+	As      *origin.Identity `json:"as,omitempty"`
 }
 
 func noteName(key string) string { return notePrefix + url.PathEscape(key) }
 
 // NoteSave records a hidden sibling's absolute path in a mount's folder, in place of any
 // note under the same key. A mount without a folder (nil) keeps no notes.
-func NoteSave(folder *os.File, key string, sibling string, as *control.Identity) error {
+func NoteSave(folder *os.File, key string, sibling string, as *origin.Identity) error {
 	if folder == nil {
 		return nil
 	}
@@ -66,7 +67,7 @@ func ForgetSave(folder *os.File, key string) {
 // followNote removes the sibling that a note names. It gives an error if that is worth
 // trying again later. When owner is set, the note is that user's word and gets no more
 // than that user's rights.
-func followNote(path string, owner *control.Identity) error {
+func followNote(path string, owner *origin.Identity) error {
 	noted, ok := readNote(path)
 	if !ok {
 		return nil

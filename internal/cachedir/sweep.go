@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/control"
 	"stagefs/internal/errand"
+	"stagefs/internal/origin"
 )
 
 const sweepLimit = 5 * time.Minute // a scratch tree may hold millions of files
@@ -27,9 +27,9 @@ func Sweep(dir string) {
 	if unix.Lstat(dir, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFDIR || stat.Mode&0o022 != 0 {
 		return
 	}
-	var owner *control.Identity
+	var owner *origin.Identity
 	if int(stat.Uid) != os.Geteuid() {
-		owner = &control.Identity{UID: stat.Uid, GID: stat.Gid}
+		owner = &origin.Identity{UID: stat.Uid, GID: stat.Gid}
 	}
 	parent := filepath.Join(dir, mountsName)
 	entries, _ := errand.Run(sweepLimit, owner, func() ([]os.DirEntry, error) { return os.ReadDir(parent) })
@@ -48,14 +48,14 @@ func Sweep(dir string) {
 	sweeps.Wait()
 }
 
-func sweepFolder(path string, owner *control.Identity) {
+func sweepFolder(path string, owner *origin.Identity) {
 	if lock, err := lockFolder(path); err == nil {
 		clearFolder(path, owner)
 		_ = lock.Close()
 	}
 }
 
-func clearFolder(path string, owner *control.Identity) {
+func clearFolder(path string, owner *origin.Identity) {
 	folder, err := openFolder(path)
 	if err != nil {
 		return

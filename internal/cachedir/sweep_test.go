@@ -6,7 +6,7 @@ import (
 	"sync"
 	"testing"
 
-	"stagefs/internal/control"
+	"stagefs/internal/origin"
 )
 
 func newMount(t *testing.T) (dir string, folder *Folder) {
@@ -46,7 +46,7 @@ func TestASiblingIsRemovedWithItsUsersRightsAndNoMore(t *testing.T) {
 		t.Skip("acting as another user needs root")
 	}
 	roots := folderWith(t, 0o755, ".stagefs-1.tmp")
-	must(t, NoteSave(folder.File, "1", roots+"/.stagefs-1.tmp", &control.Identity{UID: 1, GID: 1}))
+	must(t, NoteSave(folder.File, "1", roots+"/.stagefs-1.tmp", &origin.Identity{UID: 1, GID: 1}))
 	must(t, folder.File.Close())
 	Sweep(dir)
 	if !exists(roots+"/.stagefs-1.tmp") || exists(folder.File.Name()) {

@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"strings"
 	"testing"
+
+	"stagefs/internal/origin"
 )
 
 func framed(body []byte) []byte {
@@ -16,7 +18,7 @@ func FuzzAMessageIsRefusedOrSurvivesBeingSentOn(f *testing.F) {
 	for _, message := range []Message{
 		{Op: OpHello, Hello: &Hello{Protocol: Protocol, Version: "1"}},
 		{Op: OpPrefetch, Paths: []Path{"a/b", "\xff\n"}, More: true},
-		{Op: OpAttach, Attach: &Attach{Mount: MountSpec{TTL: Forever, User: &Identity{Groups: []uint32{1}}, Scratch: &Size{Percent: 5}}}},
+		{Op: OpAttach, Attach: &Attach{Mount: MountSpec{TTL: Forever, User: &origin.Identity{Groups: []int{1}}, Scratch: &Size{Percent: 5}}}},
 		{Op: OpDone, Status: &Status{Mounts: []MountStatus{{Scratch: &ScratchStatus{}}}}},
 	} {
 		body, err := json.Marshal(message)

@@ -4,6 +4,8 @@ import (
 	"log/slog"
 	"math"
 	"time"
+
+	"stagefs/internal/origin"
 )
 
 // Forever is the TTL that never runs out.
@@ -23,13 +25,6 @@ type CacheSpec struct {
 	MinFree Size    `json:"min_free"`
 }
 
-// Identity is who the origin sees.
-type Identity struct {
-	UID    uint32   `json:"uid"`
-	GID    uint32   `json:"gid"`
-	Groups []uint32 `json:"groups,omitempty"`
-}
-
 // MountSpec describes one mount. It does not change while the mount lives.
 type MountSpec struct {
 	ID     string `json:"id"`               // random; names the mount's folder in the cache directory
@@ -43,7 +38,7 @@ type MountSpec struct {
 	OriginInode uint64 `json:"origin_inode"`
 
 	// User is set when root mounts for someone else. Every origin call is made as that user.
-	User *Identity `json:"user,omitempty"`
+	User *origin.Identity `json:"user,omitempty"`
 	// AllowOther says that the kernel lets every user in, so the daemon has to check. Root's
 	// own such mount acts as each caller. Any other admits its user and root alone.
 	AllowOther bool `json:"allow_other,omitempty"`

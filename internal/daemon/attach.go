@@ -11,6 +11,7 @@ import (
 
 	"stagefs/cache"
 	"stagefs/fs"
+	"stagefs/internal/await"
 	"stagefs/internal/control"
 	"stagefs/internal/origin"
 )
@@ -75,17 +76,11 @@ func (m *mount) start(fds []int, held map[string]int, resume bool) (err error) {
 	config := fs.Config{
 		ID: spec.ID, Number: spec.Device, OriginPath: string(spec.Origin), Cache: m.daemon.cache, Group: &m.daemon.group, Keeper: m, Log: m.log,
 		Device: fds[control.FileDevice], Requests: fds[control.FileRequests], Journal: fds[control.FileJournal], Held: held,
-		AllowOther: spec.AllowOther, OwnIDs: spec.OwnIDs, ReadOnly: spec.ReadOnly, TTL: spec.TTL, Timeout: spec.Timeout,
+		User: spec.User, AllowOther: spec.AllowOther, OwnIDs: spec.OwnIDs, ReadOnly: spec.ReadOnly, TTL: spec.TTL, Timeout: spec.Timeout,
 		LocalLocks: spec.LocalLocks, NoPassthrough: spec.NoPassthrough,
 	}
 	for _, pattern := range spec.Atomic {
 		config.Atomic = append(config.Atomic, string(pattern))
-	}
-	if user := spec.User; user != nil {
-		config.User = &origin.Identity{UID: user.UID, GID: user.GID}
-		for _, group := range user.Groups {
-			config.User.Groups = append(config.User.Groups, int(group))
-		}
 	}
 	if spec.Scratch != nil {
 		if m.scratch, err = m.reserveScratch(resume); err != nil {
@@ -117,7 +112,7 @@ func (m *mount) reserveScratch(resume bool) (*cache.Scratch, error) {
 func (d *daemon) compare(asked control.CacheSpec) (warnings []string) {
 	const advice = "%s is ignored: the cache in %s is in use with %s, which holds until its last mount ends"
 	if asked.Size != nil && (d.spec.Size == nil || *asked.Size != *d.spec.Size) {
-		within(time.Second, func() { <-d.cache.Ready() })
+		await.AtMost(time.Second, func() { <-d.cache.Ready() })
 		if limit := d.cache.Stats().Limit; asked.Size.Bytes != limit {
 			warnings = append(warnings, fmt.Sprintf(advice, "--cache-size", d.spec.Dir, sizeText(control.Size{Bytes: limit})))
 		}

@@ -16,6 +16,7 @@ import (
 
 	"stagefs/cache"
 	"stagefs/fs"
+	"stagefs/internal/await"
 	"stagefs/internal/cachedir"
 	"stagefs/internal/control"
 )
@@ -89,7 +90,7 @@ func Run(spec control.CacheSpec, version string) error {
 		d.drain()
 	}
 	_ = listener.Close()
-	within(saveLimit, d.cache.Close)
+	await.AtMost(saveLimit, d.cache.Close)
 	return nil
 }
 
@@ -114,7 +115,7 @@ func (d *daemon) leave() {
 
 // drain brings every mount to a point where the next daemon has little to repeat.
 func (d *daemon) drain() {
-	within(time.Second, d.cache.Save) // Most of the saving is done while calls are still answered.
+	await.AtMost(time.Second, d.cache.Save) // Most of the saving is done while calls are still answered.
 	d.mu.Lock()
 	d.closing = true
 	mounts := slices.Clone(d.mounts)
@@ -123,7 +124,7 @@ func (d *daemon) drain() {
 	for _, m := range mounts {
 		paused.Go(m.pause)
 	}
-	within(saveLimit, paused.Wait)
+	await.AtMost(saveLimit, paused.Wait)
 }
 
 func (d *daemon) accept(listener *net.UnixListener, serve func(*control.Conn)) {
@@ -146,15 +147,5 @@ func (d *daemon) accept(listener *net.UnixListener, serve func(*control.Conn)) {
 				serve(conn)
 			}
 		}()
-	}
-}
-
-// within waits for work, but no longer than limit.
-func within(limit time.Duration, work func()) {
-	done := make(chan struct{})
-	go func() { defer close(done); work() }()
-	select {
-	case <-done:
-	case <-time.After(limit):
 	}
 }

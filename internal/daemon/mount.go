@@ -11,6 +11,7 @@ import (
 
 	"stagefs/cache"
 	"stagefs/fs"
+	"stagefs/internal/await"
 	"stagefs/internal/cachedir"
 	"stagefs/internal/control"
 	"stagefs/internal/origin"
@@ -95,7 +96,7 @@ func (m *mount) end() {
 		last := len(d.mounts) == 0
 		d.mu.Unlock()
 		if last { // A scheduler may kill the daemon as soon as the job has heard of the end.
-			within(saveLimit, d.cache.Save)
+			await.AtMost(saveLimit, d.cache.Save)
 		}
 		_ = m.folder.Close()
 		m.closeLog()
@@ -115,14 +116,7 @@ func (m *mount) Hold(key string, fd int) {
 func (m *mount) Drop(key string) { _ = m.keeper.Send(control.Message{Op: control.OpDrop, Key: key}) }
 
 func (m *mount) NoteSave(key, path string, as *origin.Identity) {
-	var user *control.Identity
-	if as != nil {
-		user = &control.Identity{UID: as.UID, GID: as.GID}
-		for _, group := range as.Groups {
-			user.Groups = append(user.Groups, uint32(group))
-		}
-	}
-	if err := cachedir.NoteSave(m.folder, key, path, user); err != nil {
+	if err := cachedir.NoteSave(m.folder, key, path, as); err != nil {
 		m.log.Debug("cannot note a save; after a crash its sibling would stay for a day", "cause", err)
 	}
 }

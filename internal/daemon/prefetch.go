@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"stagefs/fs"
+	"stagefs/internal/await"
 	"stagefs/internal/control"
 )
 
@@ -44,14 +44,14 @@ func (m *mount) prefetch(conn *control.Conn, request control.Message) {
 		news := warnings
 		warnings = nil
 		mu.Unlock()
-		_ = conn.Send(control.Message{Op: op, Tally: tallyOf(job), Warnings: news})
+		_ = conn.Send(control.Message{Op: op, Tally: new(control.Tally(job.Progress())), Warnings: news})
 	}
 	_ = conn.Send(control.Message{Op: control.OpPlan, Tally: &control.Tally{Files: job.Files, Bytes: job.Bytes}, Room: job.Room})
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		job.Run(ctx, request.Pin)
-		within(saveLimit, m.daemon.cache.Save)
+		await.AtMost(saveLimit, m.daemon.cache.Save)
 	}()
 	for {
 		select {
@@ -63,10 +63,6 @@ func (m *mount) prefetch(conn *control.Conn, request control.Message) {
 			report(control.OpProgress)
 		}
 	}
-}
-
-func tallyOf(job *fs.Prefetch) *control.Tally {
-	return &control.Tally{Files: job.DoneFiles.Load(), Bytes: job.DoneBytes.Load(), Skipped: job.Skipped.Load(), Failed: job.Failed.Load()}
 }
 
 func receivePaths(conn *control.Conn, request control.Message) (paths []string, err error) {

@@ -7,12 +7,13 @@ import (
 	"slices"
 	"time"
 
+	"stagefs/internal/await"
 	"stagefs/internal/control"
 )
 
 // status describes the daemon with all its mounts, or with only that one.
 func (d *daemon) status(only *mount) *control.Status {
-	within(2*time.Second, func() { <-d.cache.Ready() })
+	await.AtMost(2*time.Second, func() { <-d.cache.Ready() })
 	stats := d.cache.Stats()
 	open, _ := os.ReadDir("/proc/self/fd")
 	status := &control.Status{

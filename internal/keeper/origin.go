@@ -4,8 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -13,6 +11,7 @@ import (
 	"stagefs/internal/control"
 	"stagefs/internal/errand"
 	"stagefs/internal/mounts"
+	"stagefs/internal/origin"
 )
 
 // blipLimit is how long an unreachable origin is retried at the start. An sshfs that is
@@ -85,9 +84,5 @@ func openOrigin(path string) (originRoot, error) {
 }
 
 func unreachable(err error) bool {
-	errno, _ := errors.AsType[syscall.Errno](err)
-	return slices.Contains([]syscall.Errno{
-		unix.ENOTCONN, unix.ETIMEDOUT, unix.ESHUTDOWN, unix.ECONNABORTED, unix.ECONNRESET, unix.ECONNREFUSED,
-		unix.EHOSTDOWN, unix.EHOSTUNREACH, unix.ENETDOWN, unix.ENETUNREACH, unix.ESTALE, unix.EINTR,
-	}, errno)
+	return origin.Unreachable(err) || errors.Is(err, unix.ESTALE) || errors.Is(err, unix.EINTR)
 }

@@ -72,7 +72,7 @@ func call[T any](o *Origin, c Caller, op operation[T]) (T, error) {
 			}
 		case op.effect == syncs && !errors.Is(err, syscall.ENOTCONN):
 			return none, err
-		case unreachable(err):
+		case Unreachable(err):
 			o.fail(err)
 			again = true
 		case !doubtful(err):
@@ -108,7 +108,7 @@ func attempt[T any](w *waiter, op operation[T], again bool) (T, error) {
 	as := w.caller.As
 	run := func() (out outcome[T]) {
 		defer root.Release()
-		out.err = as.act(func() (err error) {
+		out.err = as.Act(func() (err error) {
 			// Signals, Go's own among them, interrupt calls on a FUSE origin.
 			for {
 				if out.value, err = op.run(root.N, again); !errors.Is(err, syscall.EINTR) {
@@ -209,9 +209,9 @@ func (w *waiter) originIsAtFault() bool {
 	return w.origin.Down() != nil || w.origin.remount.Load() != w.remount
 }
 
-func unreachable(err error) bool {
-	var errno syscall.Errno
-	errors.As(err, &errno)
+// Unreachable reports whether an error says that the origin is away, and nothing about the file.
+func Unreachable(err error) bool {
+	errno, _ := errors.AsType[syscall.Errno](err)
 	switch errno {
 	case syscall.ENOTCONN, syscall.ETIMEDOUT, syscall.ESHUTDOWN, syscall.ECONNABORTED, syscall.ECONNRESET,
 		syscall.ECONNREFUSED, syscall.EHOSTDOWN, syscall.EHOSTUNREACH, syscall.ENETDOWN, syscall.ENETUNREACH,

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"stagefs/internal/await"
 	"stagefs/internal/descriptor"
 )
 
@@ -219,24 +220,14 @@ func (f *File) Pin(c Caller, share func(fd int)) error {
 // Rest drops a reader's descriptor until it is needed again.
 func (f *File) Rest() {
 	fd := f.cell.Take()
-	if fd == nil {
-		return
-	}
-	if fd.ReleaseShared() {
-		return
-	}
-	if f.origin.config.Local {
+	switch {
+	case fd == nil || fd.ReleaseShared():
+	case f.origin.config.Local:
 		fd.Release()
-		return
-	}
-	// Wait a little, so that an unlink which follows does not find the file open.
-	done := make(chan struct{})
-	go func() { fd.Release(); close(done) }()
-	if f.origin.Down() == nil {
-		select {
-		case <-done:
-		case <-time.After(tick):
-		}
+	case f.origin.Down() != nil:
+		go fd.Release()
+	default: // Wait a little, so that an unlink which follows does not find the file open.
+		await.AtMost(tick, fd.Release)
 	}
 }
 

@@ -11,14 +11,15 @@ import (
 
 // Identity is a user for root to act as.
 type Identity struct {
-	UID, GID uint32
-	Groups   []int
+	UID    uint32 `json:"uid"`
+	GID    uint32 `json:"gid"`
+	Groups []int  `json:"groups,omitempty"`
 }
 
 var ownGroups = sync.OnceValues(unix.Getgroups)
 
-// act runs f on a thread that the file system takes for id. A nil id is the daemon itself.
-func (id *Identity) act(f func() error) error {
+// Act runs f on a thread that the file system takes for id. A nil id is this process itself.
+func (id *Identity) Act(f func() error) error {
 	if id == nil {
 		return f()
 	}
@@ -75,21 +76,4 @@ func (id *Identity) Permits(attr Attr, mask uint32) bool {
 		bits >>= 3
 	}
 	return bits&mask == mask
-}
-
-// Mode is the mode that a program asked for in a new file, and its umask.
-type Mode struct{ Bits, Umask uint32 }
-
-// apply runs create under the umask. The origin has to apply it, because a default ACL overrides it.
-func (m Mode) apply(create func(bits uint32) error) error {
-	if m.Bits&m.Umask == 0 {
-		return create(m.Bits)
-	}
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	if unix.Unshare(unix.CLONE_FS) != nil {
-		return create(m.Bits &^ m.Umask)
-	}
-	defer unix.Umask(unix.Umask(int(m.Umask)))
-	return create(m.Bits)
 }

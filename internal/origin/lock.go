@@ -18,7 +18,7 @@ func (f *File) ForLocks(c Caller, tryWriting bool) (*File, error) {
 			if tryWriting {
 				n, err = unix.Open(descriptor.Path(fd), unix.O_RDWR|unix.O_CLOEXEC, 0)
 			}
-			if n < 0 && !unreachable(err) {
+			if n < 0 && !Unreachable(err) {
 				n, err = unix.Open(descriptor.Path(fd), f.flags&unix.O_ACCMODE|unix.O_CLOEXEC, 0)
 			}
 			// A writer may have made its file read-only. Its descriptor is its own.

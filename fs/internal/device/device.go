@@ -13,6 +13,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"stagefs/internal/await"
 	"stagefs/internal/descriptor"
 )
 
@@ -123,19 +124,22 @@ func (d *Device) Stop(patience time.Duration) {
 		fd.Release()
 	}
 	// A signal restarts a blocked read, which then finds that it may not block.
-	for end := time.Now().Add(time.Second); d.readers.Load() > 0 && time.Now().Before(end); time.Sleep(time.Millisecond) {
-		threads, _ := os.ReadDir("/proc/self/task")
-		for _, thread := range threads {
-			if tid, err := strconv.Atoi(thread.Name()); err == nil {
-				_ = unix.Tgkill(os.Getpid(), tid, unix.SIGURG)
-			}
+	await.Until(time.Second, func() bool {
+		waiting := d.readers.Load() > 0
+		if waiting {
+			signalEveryThread()
 		}
-	}
-	idle := make(chan struct{})
-	go func() { d.workers.Wait(); close(idle) }()
-	select {
-	case <-idle:
-	case <-time.After(patience):
+		return !waiting
+	})
+	await.AtMost(patience, d.workers.Wait)
+}
+
+func signalEveryThread() {
+	threads, _ := os.ReadDir("/proc/self/task")
+	for _, thread := range threads {
+		if tid, err := strconv.Atoi(thread.Name()); err == nil {
+			_ = unix.Tgkill(os.Getpid(), tid, unix.SIGURG)
+		}
 	}
 }
 

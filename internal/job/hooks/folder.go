@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/control"
 	"stagefs/internal/job/layout"
+	"stagefs/internal/origin"
 )
 
 const jobsFolder = "/run/stagefs"
@@ -56,7 +56,7 @@ func claim(ctx context.Context, root string) (*os.File, error) {
 
 // admit lets user search the folder, and no one else. Reading is withheld, because a user who
 // could open the folder could hold its lock. With no user the folder will hold only links.
-func admit(folder *os.File, user *control.Identity) error {
+func admit(folder *os.File, user *origin.Identity) error {
 	if user == nil {
 		return folder.Chmod(0o711)
 	}

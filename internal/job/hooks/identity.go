@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"stagefs/internal/control"
+	"stagefs/internal/origin"
 )
 
 var errUnknown = errors.New("this node does not know that name")
@@ -25,7 +25,7 @@ const (
 )
 
 // identity asks the system's own programs: without cgo, os/user would miss LDAP's users.
-func (j Job) identity(ctx context.Context) (*control.Identity, error) {
+func (j Job) identity(ctx context.Context) (*origin.Identity, error) {
 	if j.User == "" {
 		return nil, errors.New("no user: give --user, or set SLURM_JOB_UID")
 	}
@@ -42,15 +42,15 @@ func (j Job) identity(ctx context.Context) (*control.Identity, error) {
 	if err != nil {
 		return nil, fmt.Errorf("look up the group of %.300q: %w", j.User, err)
 	}
-	user := &control.Identity{UID: uid, GID: gid, Groups: []uint32{gid}}
+	user := &origin.Identity{UID: uid, GID: gid, Groups: []int{int(gid)}}
 	// A user whom only the scheduler knows has no other groups.
 	groups, err := ask(ctx, "id", "-G", "--", j.User)
 	if err != nil && !errors.Is(err, errUnknown) {
 		return nil, fmt.Errorf("look up the groups of %.300q: %w", j.User, err)
 	}
 	for word := range strings.FieldsSeq(groups) {
-		if group, err := parseID(word); err == nil && !slices.Contains(user.Groups, group) {
-			user.Groups = append(user.Groups, group)
+		if group, err := parseID(word); err == nil && !slices.Contains(user.Groups, int(group)) {
+			user.Groups = append(user.Groups, int(group))
 		}
 	}
 	return user, nil

@@ -15,13 +15,14 @@ import (
 	"stagefs/internal/job/layout"
 	"stagefs/internal/keeper"
 	"stagefs/internal/mounts"
+	"stagefs/internal/origin"
 )
 
 // prolog is one call's work on a job's root folder, which it has locked.
 type prolog struct {
 	root     string
-	user     *control.Identity // nil if unknown
-	settings *config.Settings  // nil if they cannot be trusted
+	user     *origin.Identity // nil if unknown
+	settings *config.Settings // nil if they cannot be trusted
 }
 
 // Prolog mounts the origins and the scratch for a job's user. An origin that it cannot mount

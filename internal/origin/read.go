@@ -1,0 +1,84 @@
+package origin
+
+import (
+	"errors"
+	"math/bits"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// buffers holds a pool for each power of two. Calls bring their own buffers, because an
+// abandoned one may touch its buffer at any later time.
+var buffers [32]sync.Pool
+
+func borrow(size int) (buf []byte, giveBack func()) {
+	class := bits.Len(uint(max(size, 4096) - 1))
+	whole, ok := buffers[class].Get().(*[]byte)
+	if !ok {
+		whole = new(make([]byte, 1<<class))
+	}
+	return (*whole)[:size], func() { buffers[class].Put(whole) }
+}
+
+// Data is what a read gave. Free gives its memory back.
+type Data struct {
+	Bytes []byte
+	After Attr // the file's attributes after the read, if they were asked for
+	Free  func()
+}
+
+// Check says whether a read is followed by a look at the file's attributes.
+type Check int
+
+const (
+	// Unchecked reads are an ordinary program's.
+	Unchecked Check = iota
+	// AsKnown takes the attributes that the origin's client has, which costs no round trip.
+	AsKnown
+	// AtServer has the client ask again.
+	AtServer
+)
+
+// Read reads size bytes, or up to the end of the file.
+func (f *File) Read(c Caller, off int64, size int, check Check) (Data, error) {
+	return ask(f.origin, c, reads, Target{File: f}, func(fd int) (data Data, err error) {
+		buf, free := borrow(size)
+		got := 0
+		if check != Unchecked {
+			request(fd, off, int64(size))
+		}
+		for n := 1; n > 0 && got < size && err == nil; got += max(n, 0) {
+			n, err = unix.Pread(fd, buf[got:], off+int64(got))
+		}
+		if err == nil && check != Unchecked {
+			data.After, err = statx(fd, check == AtServer || got < size)
+			if errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EPERM) { // Before Linux 4.11, or under seccomp.
+				data.After, err = fstat(fd)
+			}
+			// These bytes are about to be in the mount's pages too, and the job needs its memory.
+			_ = unix.Fadvise(fd, off, int64(got), unix.FADV_DONTNEED)
+		}
+		if err != nil {
+			free()
+			return Data{}, err
+		}
+		data.Bytes, data.Free = buf[:got], free
+		return data, nil
+	})
+}
+
+// request has the origin's client fetch all of a range at once, and nothing beyond it: its own
+// read-ahead would fetch again what a neighbouring chunk's read is fetching.
+func request(fd int, off, size int64) {
+	const step = 128 << 10 // One call is cut off at the client's read-ahead size, which is at least this.
+	_ = unix.Fadvise(fd, 0, 0, unix.FADV_RANDOM)
+	for at := int64(0); size > step && at < size; at += step {
+		_ = unix.Fadvise(fd, off+at, size-at, unix.FADV_WILLNEED)
+	}
+}
+
+// FindRegion finds the next data or hole. It moves the offset, so it is not for a file that is appended to.
+func (f *File) FindRegion(c Caller, off int64, whence int) (int64, error) {
+	return ask(f.origin, c, reads, Target{File: f}, func(fd int) (int64, error) { return unix.Seek(fd, off, whence) })
+}
