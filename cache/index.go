@@ -72,6 +72,10 @@ func openIndex(dir int) (*index, error) {
 
 // read gives every record to found, oldest first, and reports whether the index was left tidy.
 func (x *index) read(found func(id uint64, value []byte)) (tidy bool, err error) {
+	// Left to itself, bbolt has the disk read one page at a time.
+	if err := x.advise(unix.MADV_NORMAL); err != nil {
+		return false, err
+	}
 	err = guarded(func() error {
 		return x.db.View(func(tx *bbolt.Tx) error {
 			entries, state := tx.Bucket(entriesBucket), tx.Bucket(stateBucket)
@@ -96,14 +100,19 @@ func (x *index) read(found func(id uint64, value []byte)) (tidy bool, err error)
 	return tidy && err == nil, err
 }
 
-// releaseMemory unmaps the pages that were read, which the daemon does not need again.
-func (x *index) releaseMemory() error {
+// advise tells the kernel how bbolt's mapping of the file is about to be used.
+func (x *index) advise(advice uintptr) error {
 	return guarded(func() error {
 		return x.db.View(func(tx *bbolt.Tx) error {
-			_, _, _ = unix.Syscall(unix.SYS_MADVISE, x.db.Info().Data, uintptr(tx.Size()), unix.MADV_DONTNEED)
+			_, _, _ = unix.Syscall(unix.SYS_MADVISE, x.db.Info().Data, uintptr(tx.Size()), advice)
 			return nil
 		})
 	})
+}
+
+// releaseMemory unmaps the pages that were read, which the daemon does not need again.
+func (x *index) releaseMemory() error {
+	return errors.Join(x.advise(unix.MADV_DONTNEED), x.advise(unix.MADV_RANDOM))
 }
 
 // update is a record to store; without a value, one to delete.

@@ -8,6 +8,7 @@ import (
 	"math"
 	"math/bits"
 	"slices"
+	"unsafe"
 )
 
 // maxRecord is the largest index record, in bytes. It holds the chunks of a 64 TiB file.
@@ -48,6 +49,7 @@ func (r record) encode() []byte {
 	return order.AppendUint32(b, crc32.Checksum(b, castagnoli))
 }
 
+// decodeRecord gives a path that shares b's memory, as a million copies would slow the start.
 func decodeRecord(b []byte) (r record, err error) {
 	if len(b) < recordHeader+4 || len(b) > maxRecord {
 		return r, errBadRecord
@@ -60,7 +62,7 @@ func decodeRecord(b []byte) (r record, err error) {
 		r.version.Size <= 0 || r.version.Size > math.MaxInt64-ChunkSize {
 		return r, errBadRecord
 	}
-	r.path, rest = string(rest[:pathLength]), rest[pathLength:]
+	r.path, rest = unsafe.String(&rest[0], pathLength), rest[pathLength:]
 	if complete == 1 && len(rest) == 0 {
 		return r, nil
 	}

@@ -67,7 +67,6 @@ func Run(spec control.CacheSpec, version string) error {
 		return fmt.Errorf("the daemon cannot listen: %w", err)
 	}
 	defer startProfile()()
-	go keepHeapSmall()
 	d := &daemon{
 		spec: spec, version: version, lock: lock, logs: newLogbook(cachedir.LogPath(string(spec.Dir))),
 		idle: make(chan struct{}), handOver: make(chan struct{}, 1), busy: 1,
@@ -77,6 +76,7 @@ func Run(spec control.CacheSpec, version string) error {
 		Dir: string(spec.Dir), Limit: (*cache.Size)(spec.Size), MinFree: cache.Size(spec.MinFree),
 		Log: slog.New(d.logs), Claim: lock.claim,
 	})
+	go keepHeapSmall(d.cache.Ready())
 	go cachedir.Sweep(string(spec.Dir))
 	started := sync.OnceFunc(d.leave)
 	time.AfterFunc(firstCallLimit, started)

@@ -27,16 +27,17 @@ const (
 	vacated
 )
 
-// probe yields the slots in which a key may be, up to and including one that was never used.
-func (t *Table[K, V, F]) probe(key K) (uint8, iter.Seq[int]) {
+// start returns a key's tag, and the first slot in which it may be.
+func (t *Table[K, V, F]) start(key K) (tag uint8, at int) {
 	hash := maphash.Comparable(t.seed, key)
-	return uint8(hash>>56) | 2, func(yield func(int) bool) {
-		for at := int(uint64(uint32(hash)) * uint64(len(t.slots)) >> 32); yield(at) && t.tags[at] != never; {
-			if at++; at == len(t.slots) {
-				at = 0
-			}
-		}
+	return uint8(hash>>56) | 2, int(uint64(uint32(hash)) * uint64(len(t.slots)) >> 32)
+}
+
+func (t *Table[K, V, F]) next(at int) int {
+	if at++; at == len(t.slots) {
+		return 0
 	}
+	return at
 }
 
 func (t *Table[K, V, F]) find(key K) int {
@@ -44,8 +45,7 @@ func (t *Table[K, V, F]) find(key K) int {
 		return -1
 	}
 	var keyer F
-	tag, places := t.probe(key)
-	for at := range places {
+	for tag, at := t.start(key); t.tags[at] != never; at = t.next(at) {
 		if t.tags[at] == tag && keyer.Key(t.slots[at]) == key {
 			return at
 		}
@@ -73,17 +73,15 @@ func (t *Table[K, V, F]) Add(value *V) {
 		}
 	}
 	var keyer F
-	tag, places := t.probe(keyer.Key(value))
-	for at := range places {
-		if t.slots[at] == nil {
-			if t.tags[at] == never {
-				t.taken++
-			}
-			t.slots[at], t.tags[at] = value, tag
-			t.count++
-			return
-		}
+	tag, at := t.start(keyer.Key(value))
+	for t.tags[at] > vacated {
+		at = t.next(at)
 	}
+	if t.tags[at] == never {
+		t.taken++
+	}
+	t.slots[at], t.tags[at] = value, tag
+	t.count++
 }
 
 // Delete removes the value with that key, if there is one.
