@@ -18,6 +18,7 @@ type Reader struct {
 	path    string
 	version Version
 	source  Source
+	name    string // the entry's own
 
 	// Guarded by Cache.mu.
 	item    *item // nil once closed
@@ -51,6 +52,7 @@ func (u *User) open(path string, version Version, source Source) *Reader {
 		doomed = c.unlist(it)
 	}
 	r.attach()
+	r.name = r.item.Value.name
 	c.mu.Unlock()
 	c.dispose(doomed)
 	return r
@@ -111,6 +113,9 @@ func (r *Reader) Close() {
 		c.release(it)
 	}
 }
+
+// Name is the last part of the path. A caller that keeps it for each file shares the cache's memory.
+func (r *Reader) Name() string { return r.name }
 
 // Guessed reports whether this is the first reader of a copy that [User.Guess] made.
 func (r *Reader) Guessed() bool { return r.guessed }

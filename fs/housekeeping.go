@@ -24,6 +24,7 @@ func (m *Mount) keepHouse() {
 			now := m.now()
 			maps.DeleteFunc(m.retrying, func(_ process.Thread, r refusal) bool { return now-r.when > retryWindow })
 			maps.DeleteFunc(m.retired, func(_ uint64, when instant) bool { return now-when > retryWindow })
+			maps.DeleteFunc(m.young, func(_ *node, seen instant) bool { return now-seen > settleTime })
 			if round%30 == 0 {
 				maps.DeleteFunc(m.absent, func(_ place, until instant) bool { return until < now })
 			}

@@ -10,18 +10,17 @@ import (
 	"stagefs/internal/origin"
 )
 
-// node is a file, directory or link. There is one for every cached file, so it is kept small.
+// node is a file, directory or link. There is one for every cached file, so it is kept to 144 bytes.
 type node struct {
 	id uint64
 	link
 	attr    origin.Attr
 	asOf    instant // attr was true then; older news is ignored
-	seen    instant // when this version was first seen
-	lookups uint32  // the kernel's references
-	reader  permit  // who the origin let open this version
 	dir     *directory
 	file    *file // while it is open
 	extra   *extra
+	reader  permit // who the origin let open this version
+	lookups uint16 // the kernel's references
 	flags   nodeFlags
 }
 
@@ -64,7 +63,8 @@ func (n *node) extras() *extra {
 type table struct {
 	root           *node
 	nodes          lean.Table[uint64, node, byID]
-	hardLinks      map[fileID]*node // files with several names
+	hardLinks      map[fileID]*node  // files with several names
+	young          map[*node]instant // versions with a recent ctime, and when each was first seen
 	lastID         uint64
 	directoryMoves int
 	nextSweep      int
@@ -87,19 +87,20 @@ var unknownRoot = origin.Attr{Mode: unix.S_IFDIR}
 
 func newTable() table {
 	root := &node{id: fuse.FUSE_ROOT_ID, attr: unknownRoot, dir: &directory{}, flags: named | expired}
-	t := table{root: root, hardLinks: map[fileID]*node{}, lastID: root.id}
+	t := table{root: root, hardLinks: map[fileID]*node{}, young: map[*node]instant{}, lastID: root.id}
 	t.nodes.Add(root)
 	return t
 }
 
 func (m *Mount) newNode(attr origin.Attr, asOf instant) *node {
 	m.lastID++
-	n := &node{id: m.lastID, asOf: asOf, seen: m.now()}
+	n := &node{id: m.lastID, asOf: asOf}
 	if attr.IsDir() {
 		n.dir = &directory{}
 	}
 	m.nodes.Add(n)
 	m.setAttr(n, attr)
+	m.noteVersion(n)
 	return n
 }
 
@@ -173,7 +174,7 @@ func (m *Mount) collect(n *node) {
 func (h handler) Forget(id, count uint64) {
 	h.locked(func() {
 		if n := h.nodes.Get(id); n != nil && n != h.root {
-			n.lookups -= uint32(min(count, uint64(n.lookups)))
+			n.lookups -= uint16(min(count, uint64(n.lookups)))
 			h.recordNode(n)
 			h.collect(n)
 		}

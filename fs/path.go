@@ -146,3 +146,11 @@ func (m *Mount) describe(n *node) (name string) {
 	})
 	return name
 }
+
+func (m *Mount) openAt(c caller, at link, flags int, mode origin.Mode) (opened origin.Opened, err error) {
+	err = m.at(c, at, func(path string) (err error) {
+		opened, err = m.origin.Open(c.Caller, origin.Target{Path: path}, flags, mode)
+		return err
+	})
+	return opened, err
+}

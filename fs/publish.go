@@ -46,6 +46,10 @@ func (m *Mount) publish(c caller, n *node) (err error) {
 	m.locked(func() {
 		m.endSave(n)
 		m.touch(n)
+		if rival := at.child(); rival != nil && rival != n && rival.pendingSave() == nil {
+			m.retire(rival)
+			m.dropName(at)
+		}
 		m.namesChanged(at)
 	})
 	return nil

@@ -21,6 +21,7 @@ func (m *Mount) contentOf(n *node) *cache.Reader {
 	}
 	if path, ok := m.path(n); ok {
 		f.content = m.user.Open(m.absolute(path), versionOf(n.attr), source{m, m.sourceOf(n), f.as, n.attr})
+		n.name = f.content.Name()
 		m.noteSmallRead(n)
 	}
 	return f.content

@@ -42,9 +42,10 @@ func (r *nodeRecord) fields(f *journal.Fields) {
 	for _, field := range [...]*int64{&a.Size, &a.Blocks, &a.Atime, &a.Mtime, &a.Ctime} {
 		journal.Number(f, field)
 	}
-	for _, field := range [...]*uint32{&a.Mode, &a.Nlink, &a.UID, &a.GID, &a.Rdev, &a.Dev, &n.lookups} {
+	for _, field := range [...]*uint32{&a.Mode, &a.Nlink, &a.UID, &a.GID, &a.Rdev, &a.Dev} {
 		journal.Number(f, field)
 	}
+	journal.Number(f, &n.lookups)
 	journal.Number(f, &n.reader)
 	placeFields(f, &r.first)
 	journal.List(f, &r.more, placeFields)

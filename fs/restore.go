@@ -116,11 +116,12 @@ func (m *Mount) restoreNodes(past *history) {
 			n.dir = &directory{}
 		}
 		// How old the attributes are is not recorded, so they serve only while the origin is away.
-		n.attr.Blocks, n.seen, n.flags = 0, m.now(), n.flags|expired
+		n.attr.Blocks, n.flags = 0, n.flags|expired
 		if n != m.root {
 			m.nodes.Add(n)
 		}
 		m.setAttr(n, attr)
+		m.noteVersion(n)
 	}
 	for id, r := range past.nodes {
 		if id == m.root.id {

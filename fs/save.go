@@ -115,17 +115,21 @@ func (m *Mount) failIfKilled(c caller, n *node) bool {
 func (m *Mount) saveFlushed(c caller, h *handle) (err error) {
 	n := h.node
 	var s *save
-	var name string
-	var ino uint64
+	var file process.File
 	m.locked(func() {
-		if s, name, ino = n.file.save, n.name, m.inode(n.attr.Dev, n.attr.Ino); s != nil && s.failure != 0 {
+		if s = n.file.save; s != nil && s.failure != 0 {
 			err = s.failure
+		} else if s != nil {
+			file = process.File{
+				Mount: m.config.Number, Name: n.name,
+				Inode: m.inode(n.attr.Dev, n.attr.Ino), OldInode: s.oldInode, OldIsOpen: m.displacedWriter(n),
+			}
 		}
 	})
 	if s == nil || err != nil {
 		return err
 	}
-	if exiting, _ := c.thread.Exit(); !exiting && c.thread.CanWrite(m.config.Number, name, ino, s.oldInode) {
+	if exiting, _ := c.thread.Exit(); !exiting && c.thread.CanWrite(file) {
 		return nil
 	}
 	closer := c.thread.Process()
@@ -143,6 +147,16 @@ func (m *Mount) saveFlushed(c caller, h *handle) (err error) {
 		}
 		return m.publish(c, n)
 	})
+}
+
+// displacedWriter reports whether a file that had a node's name before it is still open for writing.
+func (m *Mount) displacedWriter(n *node) bool {
+	for _, h := range m.handles {
+		if h.writes() && h.node != n && h.node.link == n.link {
+			return true
+		}
+	}
+	return false
 }
 
 // saveReleased publishes a save whose last writer has gone. The caller has claimed the node.

@@ -79,6 +79,7 @@ func (m *Mount) beginCreating(r request, at link, flags uint32, mode origin.Mode
 	case err == nil && flags&unix.O_EXCL != 0:
 		return origin.Opened{}, nil, syscall.EEXIST
 	case err == nil: // The kernel will look again, and open it.
+		m.locked(func() { m.retrying[r.thread] = refusal{at, m.now()} })
 		return origin.Opened{}, nil, origin.ErrChanged
 	case !errors.Is(err, syscall.ENOENT):
 		return origin.Opened{}, nil, err

@@ -28,9 +28,19 @@ func (m *Mount) fresh(n *node) bool {
 }
 
 // settled reports whether the node's version can tell this content from any later one.
-// The second test is for an origin whose clock is ahead of ours.
+// An origin's clock may be ahead of ours, so it is also enough to have known the version that long.
 func (m *Mount) settled(n *node) bool {
-	return !n.is(changed) && (time.Since(time.Unix(0, n.attr.Ctime)) > settleTime || m.now()-n.seen > settleTime)
+	seen, young := m.young[n]
+	return !n.is(changed) && (!young || !recent(n.attr) || m.now()-seen > settleTime)
+}
+
+func recent(attr origin.Attr) bool { return time.Since(time.Unix(0, attr.Ctime)) <= settleTime }
+
+// noteVersion is for a node whose version has just been seen for the first time.
+func (m *Mount) noteVersion(n *node) {
+	if recent(n.attr) {
+		m.young[n] = m.now()
+	}
 }
 
 func versionOf(attr origin.Attr) cache.Version {
@@ -75,13 +85,15 @@ func (m *Mount) mayBecome(n *node, attr origin.Attr) bool {
 func (m *Mount) accept(n *node, attr origin.Attr, asOf instant) {
 	flags, old := n.flags, n.attr
 	if !old.SameVersion(attr) {
-		n.seen, n.reader = m.now(), nobody
+		n.reader = nobody
 		m.dropContent(n)
 		if n.dir != nil && n.dir.listing != nil {
 			n.dir.listing.expired = true
 		}
 	}
-	m.setAttr(n, attr)
+	if m.setAttr(n, attr); !old.SameVersion(attr) {
+		m.noteVersion(n)
+	}
 	n.asOf, n.flags = max(n.asOf, asOf), n.flags&^(expired|changed)
 	if old != attr || flags&lastingFlags != n.flags&lastingFlags {
 		m.recordNode(n)

@@ -49,7 +49,8 @@ func TestRunCleansUpForAKilledSupervisorAndSparesTheDaemon(t *testing.T) {
 func TestTheNextJobClearsUpAfterOneThatWasKilledWhole(t *testing.T) {
 	inBothForms(t, func(n *node.Node, form string) {
 		start(n, script(n, strays+"echo ready; sleep 603", n.Origin, "--scratch=8M", form)...).await("ready")
-		killAll(n)
+		n.KillAll(node.Processes())
+		n.WaitForNoProcesses()
 		equal(n, "root folders before", len(n.List("/tmp")), 1)
 		n.Stagefs(script(n, "true", n.Origin)...)
 		leftNothing(n)

@@ -160,13 +160,15 @@ func TestHooksClearDeadMountsAndBusyOnesWithoutDeletingData(t *testing.T) {
 	onNode(t, func(n *node.Node) {
 		want := sum(n.Put("folder/shard", node.MiB))
 		hook(n, "prolog", "1", node.User, n.Origin, "--scratch=4M")
-		killAll(n)
+		n.KillAll(node.Processes())
+		n.WaitForNoProcesses()
 		n.Eventually("env leads around the dead mount", func() bool { // It lets a path pass whose look is slow.
 			return n.Sh("/", `eval "$(stagefs env --job 1)"; sha256sum <"$STAGEFS_ROOT$1/folder/shard" || :`, n.Origin) == want
 		})
 		equal(n, "warnings", hook(n, "prolog", "1", node.User, n.Origin, "--scratch=4M"), "")
 		equal(n, "after a second prolog", n.Sh(staged(n, "1"), "sha256sum <folder/shard"), want)
-		killAll(n)
+		n.KillAll(node.Processes())
+		n.WaitForNoProcesses()
 		hook(n, "epilog", "1", node.User)
 		leftNothing(n)
 

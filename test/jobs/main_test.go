@@ -25,11 +25,10 @@ func TestMain(m *testing.M) {
 	)
 }
 
-// onNode runs body as a plain user, on a node whose /tmp is its own. Some tests start
-// dozens of jobs or fill a disk, which on a loaded machine nears the usual time limit.
+// onNode runs body as a plain user, on a node whose /tmp is its own.
 func onNode(t *testing.T, body func(n *node.Node)) {
 	t.Helper()
-	node.RunFor(t, 2*node.Timeout, func(n *node.Node) {
+	node.Run(t, func(n *node.Node) {
 		n = n.As(node.User)
 		n.Must(unix.Mount("tmp", "/tmp", "tmpfs", 0, "mode=1777"))
 		body(n)
@@ -79,17 +78,6 @@ func leftNothing(n *node.Node) {
 			n.T().Errorf("left behind: %q", left)
 		}
 	}
-}
-
-// killAll kills every process, having stopped them first so that none cleans up after another.
-func killAll(n *node.Node) {
-	n.T().Helper()
-	for _, signal := range []unix.Signal{unix.SIGSTOP, unix.SIGKILL} {
-		for pid := range node.Processes() {
-			_ = unix.Kill(pid, signal)
-		}
-	}
-	n.WaitForNoProcesses()
 }
 
 // process returns the one process whose command line starts so.

@@ -1,8 +1,10 @@
 package writes
 
 import (
+	"bytes"
 	"fmt"
 	"os"
+	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -53,14 +55,38 @@ func TestOfTwoNodesSavesTheLastToCloseWinsWhole(t *testing.T) {
 }
 
 func TestRanksThatSaveOneNameAtOnceLeaveAWholeFile(t *testing.T) {
-	withCheckpoint(t, func(_ *testing.T, n *node.Node) {
-		data := node.Random(300 * KiB)
-		for range 5 {
+	withCheckpoint(t, func(t *testing.T, n *node.Node) {
+		data := node.Random(30 * KiB)
+		for round := range 40 {
+			if round%4 == 3 { // Then they race to create it.
+				n.Must(os.Remove(n.Path(checkpoint)))
+			}
 			n.Together(4, func(int) error { return os.WriteFile(n.Path(checkpoint), data, 0o644) })
 			n.CheckHolds(n.Path(checkpoint), string(data))
 		}
 		checkOnly(n, checkpoint)
 		n.CheckHolds(n.BackingPath(checkpoint), string(data))
+		if strings.Contains(n.Log(), "in place") {
+			t.Error("a save was not atomic")
+		}
+	})
+}
+
+func TestRanksOnTwoNodesThatSaveOneNameAtOnceAllSucceed(t *testing.T) {
+	eachTTL(t, func(_ *testing.T, n *node.Node, ttl string) {
+		nodes, data := []*node.Node{n, n.Neighbour()}, node.Random(30*KiB)
+		for _, each := range nodes {
+			each.Origin = n.Backing // The simulated origin's own server loses such races.
+			each.Mount(ttl)
+		}
+		for round := range 60 {
+			name := fmt.Sprint(round/2, ".pt")
+			n.Together(6, func(rank int) error { return os.WriteFile(nodes[rank%2].Path(name), data, 0o644) })
+			n.Eventually("the file is whole", func() bool {
+				got, _ := os.ReadFile(n.BackingPath(name))
+				return bytes.Equal(got, data)
+			})
+		}
 	})
 }
 
@@ -86,7 +112,11 @@ func TestASaveReplacesAFileThatIsOpenForWritingOrLocked(t *testing.T) {
 			file := create(n, checkpoint)
 			n.Write(file, text)
 			n.CheckHolds(n.BackingPath(checkpoint), old)
+			worker := n.Command("sleep", "1000") // It keeps RELEASE away, so only the close can publish.
+			worker.ExtraFiles = []*os.File{file}
+			n.Must(worker.Start())
 			n.Must(file.Close())
+			n.CheckHolds(n.BackingPath(checkpoint), text)
 		}
 		writer := n.Open(n.Path(checkpoint), os.O_WRONLY|os.O_APPEND)
 		save("old", "first")
@@ -96,7 +126,6 @@ func TestASaveReplacesAFileThatIsOpenForWritingOrLocked(t *testing.T) {
 
 		n.Must(flock(n.Open(n.Path(checkpoint), os.O_RDONLY), unix.LOCK_EX))
 		save("first", "second")
-		n.CheckHolds(n.BackingPath(checkpoint), "second")
 		n.Must(flock(n.Open(n.Path(checkpoint), os.O_RDONLY), unix.LOCK_EX|unix.LOCK_NB))
 	})
 }

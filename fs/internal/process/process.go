@@ -4,8 +4,6 @@ package process
 
 import (
 	"os"
-	"path"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -69,45 +67,4 @@ func (t Thread) Exit() (exiting bool, signal unix.Signal) {
 		return false, 0
 	}
 	return true, unix.Signal(number(fields[exitCodeAt], 10) & 0x7f)
-}
-
-// CanWrite reports whether the thread has a writable descriptor or shared mapping of the file
-// with that last name and one of those inode numbers, on the mount with that "major:minor" if
-// that is not empty. It does not touch the file.
-func (t Thread) CanWrite(mount, name string, inodes ...uint64) bool {
-	fds, err := os.ReadDir(t.file("fd"))
-	if err != nil {
-		return true
-	}
-	for _, fd := range fds {
-		target, _ := os.Readlink(t.file("fd/" + fd.Name()))
-		if path.Base(strings.TrimSuffix(target, " (deleted)")) != name {
-			continue
-		}
-		info := t.read("fdinfo/" + fd.Name())
-		// Before Linux 5.14 there is no inode number, and the name has to do.
-		if theirs := field(info, "ino"); (theirs == "" || slices.Contains(inodes, number(theirs, 10))) &&
-			number(field(info, "flags"), 8)&unix.O_ACCMODE != unix.O_RDONLY && t.mayBe(field(info, "mnt_id"), mount) {
-			return true
-		}
-	}
-	for line := range strings.Lines(t.read("maps")) {
-		if !strings.Contains(line, " rw-s ") {
-			continue
-		}
-		if fields := strings.Fields(line); len(fields) > 4 && slices.Contains(inodes, number(fields[4], 10)) {
-			return true
-		}
-	}
-	return false
-}
-
-// mayBe reports whether the thread's mount with that id could be the one with that "major:minor".
-func (t Thread) mayBe(id, mount string) bool {
-	for line := range strings.Lines(t.read("mountinfo")) {
-		if fields := strings.SplitN(line, " ", 4); mount != "" && len(fields) == 4 && fields[0] == id {
-			return fields[2] == mount
-		}
-	}
-	return true
 }
