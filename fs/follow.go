@@ -20,7 +20,7 @@ func (m *Mount) follow(c caller, n *node, attr origin.Attr, start instant) (foll
 			return false
 		}
 		followed = m.learn(n, attr, start)
-		if !followed && f != nil && f.backing == 0 && f.content != nil && n.attr.SameFile(attr) && !f.refused.SameVersion(attr) {
+		if !followed && f != nil && f.backing == 0 && f.content != nil && n.attr.SameFile(attr) && (f.refused == nil || !f.refused.SameVersion(attr)) {
 			content, source, old, f.comparing = f.content, m.sourceOf(n), n.attr, true
 		}
 		return true
@@ -40,7 +40,7 @@ func (m *Mount) follow(c caller, n *node, attr origin.Attr, start instant) (foll
 		case err != nil:
 		case !followed:
 			if m.outdate(n); f != nil {
-				f.refused = attr
+				f.refused = new(attr)
 			}
 		case n.attr.SameVersion(old):
 			m.accept(n, attr, start)

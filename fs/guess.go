@@ -149,6 +149,6 @@ func (m *Mount) guess(c caller, at link) (int64, bool) {
 	if !file.settled || file.Attr.Size == 0 || file.Attr.Size > smallSize {
 		return 0, true
 	}
-	room, err := m.user.Guess(file.path, versionOf(file.Attr), source{m, file.File, c.As, file.Attr})
+	room, err := m.user.Guess(file.path, versionOf(file.Attr), source{m, file.File, c.As, versionOf(file.Attr)})
 	return file.Attr.Size, room || err != nil
 }

@@ -43,8 +43,8 @@ type file struct {
 	dropper *handle       // its open dropped the stale pages
 	shown   int64         // the kernel's pages have no padding before this
 
-	comparing bool        // a call is deciding whether to follow a change
-	refused   origin.Attr // the last version that it decided against
+	comparing bool         // a call is deciding whether to follow a change
+	refused   *origin.Attr // the last version that it decided against
 
 	backing     int32  // the passthrough id that all its handles share, or zero
 	backingFile uint64 // that copy's inode number

@@ -3,6 +3,7 @@ package fs
 import (
 	"errors"
 	"runtime/debug"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -22,6 +23,7 @@ import (
 type Mount struct {
 	config   Config
 	origin   *origin.Origin
+	prefix   string // the origin's path, ending in a slash
 	device   *device.Device
 	user     *cache.User
 	counts   counts
@@ -63,6 +65,7 @@ type handler struct {
 func Start(config Config) (*Mount, error) {
 	m := &Mount{
 		config: config, origin: config.Origin, started: time.Now(), stopping: make(chan struct{}),
+		prefix:   strings.TrimSuffix(config.OriginPath, "/") + "/",
 		guessing: make(chan struct{}, maxGuesses), table: newTable(),
 		handles: map[uint64]*handle{}, streams: map[uint64]*stream{}, unopened: map[*node]struct{}{},
 		saves: map[*node]struct{}{}, absent: map[place]instant{},

@@ -145,8 +145,8 @@ func (m *Mount) hasCopy(n *node, uid uint32) bool {
 	if !n.reader.admits(uid) || !m.settled(n) {
 		return false
 	}
-	path, ok := m.path(n)
-	return ok && (n.attr.Size == 0 || m.user.Has(m.absolute(path), versionOf(n.attr)))
+	path, ok := m.cachePath(n)
+	return ok && (n.attr.Size == 0 || m.user.Has(path, versionOf(n.attr)))
 }
 
 // learnAtOpen is learn for a file that the caller has opened for reading.

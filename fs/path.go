@@ -3,25 +3,37 @@ package fs
 import (
 	"strings"
 	"syscall"
+	"unsafe"
 
 	"stagefs/internal/origin"
 )
 
 // path is where a node is on the origin, if it is anywhere.
 func (m *Mount) path(n *node) (string, bool) {
-	switch {
-	case n == m.root:
+	if n == m.root {
 		return ".", true
-	case n.is(unlinked):
-		return "", false
-	case n.pendingSave() != nil:
-		return m.pathOf(link{n.parent, n.file.save.sibling})
 	}
-	return m.pathOf(n.link)
+	return m.pathOf(n.onOrigin())
 }
 
-func (m *Mount) pathOf(at link) (string, bool) {
-	size := len(at.name)
+// cachePath is absolute(path(n)) for a file, made in one piece since every open needs it.
+func (m *Mount) cachePath(n *node) (string, bool) { return m.join(m.prefix, n.onOrigin()) }
+
+// onOrigin is the name that a node's file has on the origin. Without one, it has no parent.
+func (n *node) onOrigin() link {
+	switch {
+	case n.is(unlinked):
+		return link{}
+	case n.pendingSave() != nil:
+		return link{n.parent, n.file.save.sibling}
+	}
+	return n.link
+}
+
+func (m *Mount) pathOf(at link) (string, bool) { return m.join("", at) }
+
+func (m *Mount) join(prefix string, at link) (string, bool) {
+	size := len(prefix) + len(at.name)
 	for dir := at.parent; dir != m.root; dir = dir.parent {
 		// The bound ends a loop, which moves made elsewhere could leave in the table.
 		if dir == nil || dir.is(unlinked) || size > 1<<20 {
@@ -30,10 +42,10 @@ func (m *Mount) pathOf(at link) (string, bool) {
 		size += len(dir.name) + 1
 	}
 	path := make([]byte, size)
-	for ; ; at = at.parent.link {
+	for copy(path, prefix); ; at = at.parent.link {
 		size -= copy(path[size-len(at.name):], at.name)
-		if size--; size < 0 {
-			return string(path), true
+		if size--; size < len(prefix) {
+			return unsafe.String(unsafe.SliceData(path), len(path)), true
 		}
 		path[size] = '/'
 	}
@@ -44,7 +56,7 @@ func (m *Mount) absolute(path string) string {
 	if path == "." {
 		return m.config.OriginPath
 	}
-	return strings.TrimSuffix(m.config.OriginPath, "/") + "/" + path
+	return m.prefix + path
 }
 
 // relative undoes absolute, for a path that is in this mount.
@@ -52,7 +64,7 @@ func (m *Mount) relative(path string) (string, bool) {
 	if path == m.config.OriginPath {
 		return ".", true
 	}
-	return strings.CutPrefix(path, strings.TrimSuffix(m.config.OriginPath, "/")+"/")
+	return strings.CutPrefix(path, m.prefix)
 }
 
 // linkAt finds a path's directory in the table. The parent is nil if that is not known.

@@ -6,8 +6,8 @@ import (
 
 // announce drops the copy of a file that has been changed, and tells the other mounts.
 func (m *Mount) announce(n *node) {
-	if path, ok := m.path(n); ok && m.config.Scratch == nil && n.attr.IsRegular() {
-		m.after(func() { m.config.Cache.Forget(m.absolute(path)) })
+	if path, ok := m.cachePath(n); ok && m.config.Scratch == nil && n.attr.IsRegular() {
+		m.after(func() { m.config.Cache.Forget(path) })
 	}
 	m.tellPeers(n)
 }

@@ -195,7 +195,7 @@ func (p *Prefetch) copy(ctx context.Context, at link, pin bool, large chan struc
 		large <- struct{}{}
 		defer func() { <-large }()
 	}
-	reader := m.user.Open(file.path, versionOf(file.Attr), source{m, file.File, p.caller.As, file.Attr})
+	reader := m.user.Open(file.path, versionOf(file.Attr), source{m, file.File, p.caller.As, versionOf(file.Attr)})
 	defer reader.Close()
 	copied, err := reader.Fill(p.room, func(bytes int64) error { p.doneBytes.Add(bytes); return ctx.Err() })
 	if errors.As(err, &newerVersion{}) {

@@ -19,8 +19,8 @@ func (m *Mount) contentOf(n *node) *cache.Reader {
 	if f.content != nil || f.written || f.save != nil || n.attr.Size == 0 || m.config.Scratch != nil || !m.settled(n) {
 		return f.content
 	}
-	if path, ok := m.path(n); ok {
-		f.content = m.user.Open(m.absolute(path), versionOf(n.attr), source{m, m.sourceOf(n), f.as, n.attr})
+	if path, ok := m.cachePath(n); ok {
+		f.content = m.user.Open(path, versionOf(n.attr), source{m, m.sourceOf(n), f.as, versionOf(n.attr)})
 		n.name = f.content.Name()
 		m.noteSmallRead(n)
 	}

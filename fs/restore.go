@@ -210,8 +210,8 @@ func (m *Mount) reclaim() {
 	for _, n := range read {
 		var path string
 		var ok, pin bool
-		if m.locked(func() { path, ok = m.path(n); pin = n.is(pinned) }); ok {
-			m.user.Keep(m.absolute(path), pin)
+		if m.locked(func() { path, ok = m.cachePath(n); pin = n.is(pinned) }); ok {
+			m.user.Keep(path, pin)
 		}
 	}
 }

@@ -17,7 +17,7 @@ type source struct {
 	mount *Mount
 	file  *origin.File
 	as    *origin.Identity
-	want  origin.Attr
+	want  cache.Version
 }
 
 // newerVersion is what a source finds instead of its version.
@@ -43,7 +43,7 @@ func (s source) Read(off int64, size int, giveUp func() error) ([]byte, func(), 
 		return nil, nil, err
 	}
 	switch {
-	case !data.After.SameVersion(s.want):
+	case versionOf(data.After) != s.want:
 		err = newerVersion{data.After, start}
 	case len(data.Bytes) < size:
 		err = io.ErrUnexpectedEOF

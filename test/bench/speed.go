@@ -85,10 +85,9 @@ func (s speeds) measure(b *bench, name string, cache subject, cold []string) {
 	}
 	b.Network(network)
 	for _, row := range cachedRows {
-		// The disk rows come first, and each leaves in memory only what it read.
-		if row == "warm stream" {
-			workload(cache.as, "stream", b.Mnt)
-			workload(b.Node, "stream", b.Backing)
+		if strings.HasPrefix(row, "warm") { // Earlier rows, or the machine, may have dropped its pages.
+			workload(cache.as, pattern(row), b.Mnt)
+			workload(b.Node, pattern(row), b.Backing)
 		}
 		p := compare(func() float64 {
 			if strings.HasPrefix(row, "disk") {
