@@ -2,6 +2,7 @@ package cache
 
 import (
 	"iter"
+	"slices"
 )
 
 // Copy describes an entry.
@@ -11,16 +12,22 @@ type Copy struct {
 	Pinned bool
 }
 
-// Copies lists what is cached at and below path.
-func (c *Cache) Copies(path string) (copies []Copy) {
-	c.lock()
-	defer c.mu.Unlock()
-	for it := range c.under(path) {
-		if e := &it.Value; e.present() > 0 {
-			copies = append(copies, Copy{e.path(), e.present(), e.pins > 0})
+// Copies yields what is cached at and below path. The loop's body may take its time.
+func (c *Cache) Copies(path string) iter.Seq[Copy] {
+	return func(yield func(Copy) bool) {
+		c.lock()
+		items := slices.Collect(c.under(path))
+		c.mu.Unlock()
+		for _, it := range items {
+			e := &it.Value
+			c.mu.Lock()
+			bytes, pinned, listed := e.present(), e.pins > 0, !e.unlisted
+			c.mu.Unlock()
+			if listed && bytes > 0 && !yield(Copy{e.path(), bytes, pinned}) {
+				return
+			}
 		}
 	}
-	return copies
 }
 
 // Forget drops the copy of a file that has changed. Its readers may finish with it.

@@ -1,6 +1,7 @@
 package fs
 
 import (
+	"iter"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -9,30 +10,29 @@ import (
 	"stagefs/internal/origin"
 )
 
-// Copies lists what is cached at and below a path in the mount. A mount that is made for
-// another user lists only what that user may read, since the cache holds others' files too.
-func (m *Mount) Copies(path string) []cache.Copy {
-	if m.config.Scratch != nil {
-		return nil
-	}
-	all := m.config.Cache.Copies(m.absolute(path))
-	if m.config.User == nil {
-		return all
-	}
-	var own []cache.Copy
-	c := m.self().impatient(true)
-	for _, found := range all {
-		path, _ := m.relative(found.Path)
-		var allowed bool
-		m.locked(func() {
-			n := m.nodeAt(path)
-			allowed = n != nil && n.reader.admits(c.uid)
-		})
-		if allowed || m.origin.Access(c.Caller, origin.Target{Path: path}, unix.R_OK) == nil {
-			own = append(own, found)
+// Copies yields what is cached at and below a path in the mount. A mount that is made for
+// another user shows only what that user may read, since the cache holds others' files too.
+func (m *Mount) Copies(path string) iter.Seq[cache.Copy] {
+	return func(yield func(cache.Copy) bool) {
+		if m.config.Scratch != nil {
+			return
+		}
+		for found := range m.config.Cache.Copies(m.absolute(path)) {
+			if (m.config.User == nil || m.userMayRead(found.Path)) && !yield(found) {
+				return
+			}
 		}
 	}
-	return own
+}
+
+func (m *Mount) userMayRead(absolute string) (may bool) {
+	c := m.self().impatient(true)
+	path, _ := m.relative(absolute)
+	m.locked(func() {
+		n := m.nodeAt(path)
+		may = n != nil && n.reader.admits(c.uid)
+	})
+	return may || m.origin.Access(c.Caller, origin.Target{Path: path}, unix.R_OK) == nil
 }
 
 // Evict forgets the data and metadata at and below a path in the mount, and ends its pins there.
@@ -42,7 +42,7 @@ func (m *Mount) Evict(path string) cache.Evicted {
 	}
 	m.Settle(time.Second)
 	var paths []string
-	for _, found := range m.Copies(path) {
+	for found := range m.Copies(path) {
 		m.user.Unpin(found.Path)
 		paths = append(paths, found.Path)
 	}

@@ -48,7 +48,7 @@ func (m *mount) statusFor(guest bool, paths []control.Path) *control.Status {
 		return status
 	}
 	status.Path = &control.PathStatus{Path: control.Path(filepath.Join(string(m.spec.Point), string(paths[0])))}
-	for _, found := range m.fs.Copies(string(paths[0])) {
+	for found := range m.fs.Copies(string(paths[0])) {
 		status.Path.CachedFiles++
 		if status.Path.CachedBytes += found.Bytes; found.Pinned {
 			status.Path.PinnedBytes += found.Bytes

@@ -87,9 +87,8 @@ func runSection(s section, b *bench, out string) results {
 	fmt.Printf("## %s\n\n", s.name)
 	began := time.Now()
 	s.run(b)
-	conditions := b.conditions()
-	b.clear()
-	text := b.markdown() + conditions
+	defer b.clear()
+	text := b.markdown() + b.conditions()
 	fmt.Printf("%s\n(%v)\n\n", text, time.Since(began).Round(time.Second))
 	if out == "" {
 		return b.results

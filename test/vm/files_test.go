@@ -37,6 +37,13 @@ func TestAFileSavedElsewhereIsReadAtOnce(t *testing.T) {
 	})
 }
 
+func TestAnOpenFileThatGrowsIsReadOnAtOnce(t *testing.T) {
+	overNFS(t, func(g *guest) {
+		g.sh(owner, "echo one > $ORIGIN/log; stagefs mount $ORIGIN $MOUNT")
+		g.expect(owner, "exec 3< $MOUNT/log; dd <&3 2>/dev/null; echo two >> $ORIGIN/log; dd <&3 2>/dev/null", "one\ntwo")
+	})
+}
+
 func TestOnlyAWholeSaveReplacesTheCheckpoint(t *testing.T) {
 	overNFS(t, func(g *guest) {
 		g.sh(owner, "echo old > $TRUTH/model.pt; chmod 640 $TRUTH/model.pt; stagefs mount $ORIGIN $MOUNT")
