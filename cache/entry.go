@@ -52,6 +52,15 @@ func (e *entry) chunks() int64 { return (e.version.Size + ChunkSize - 1) / Chunk
 
 func (e *entry) has(chunk int64) bool { return e.partial == nil || e.partial.has(chunk) }
 
+func (e *entry) hasRange(off, size int64) bool {
+	for chunk := off / ChunkSize; e.partial != nil && chunk*ChunkSize < off+size; chunk++ {
+		if !e.partial.has(chunk) {
+			return false
+		}
+	}
+	return true
+}
+
 func (e *entry) chunkLength(chunk int64) int64 { return min(ChunkSize, e.version.Size-chunk*ChunkSize) }
 
 // present is how many of the version's bytes are in the copy.

@@ -109,7 +109,7 @@ func (c *Cache) check(fd int, e *entry) error {
 
 // readable returns a held entry's file, or nil: to a reader, any failure is a miss.
 func (c *Cache) readable(it *item, u *use) *descriptor.FD {
-	u.writing.RLock() // Our own lease would refuse the open.
+	u.writing.RLock() // The file may be just being made.
 	fd, err := c.fileOf(&it.Value, u)
 	u.writing.RUnlock()
 	if err != nil && !passing(err) {

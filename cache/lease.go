@@ -21,42 +21,49 @@ func setLease(fd, kind int) error {
 	return err
 }
 
-func endLease(fd int) { _ = setLease(fd, unix.F_UNLCK) }
+// lease keeps other programs from changing an entry's file until endLease. Its users share one lease.
+func (u *use) lease(fd *descriptor.FD, kind int) error {
+	u.opening.Lock()
+	defer u.opening.Unlock()
+	if u.lessees > 0 && u.leased != fd {
+		return unix.EAGAIN
+	}
+	// Each asks anew, so that a program that is waiting gets its turn.
+	err := setLease(fd.N, kind)
+	if kind == unix.F_RDLCK && errors.Is(err, unix.EAGAIN) { // Our own descriptor may be a writable one.
+		err = setLease(fd.N, unix.F_WRLCK)
+	}
+	if err == nil {
+		u.leased = fd
+		u.lessees++
+	}
+	return err
+}
 
-// exclude keeps other programs out of an entry's file until endLease. A disk without leases is
-// written all the same, and so is a file that we, or the daemon before us, may have open twice.
-func (c *Cache) exclude(it *item, fd int) error {
+func (u *use) endLease() {
+	u.opening.Lock()
+	defer u.opening.Unlock()
+	if u.lessees--; u.lessees == 0 {
+		_ = setLease(u.leased.N, unix.F_UNLCK)
+	}
+}
+
+// leaseToWrite is lease for a writer, which goes without on a disk that has no leases, and if we or
+// the daemon before us may have the file open twice.
+func (c *Cache) leaseToWrite(it *item, u *use, fd *descriptor.FD) (end func(), err error) {
 	ours := func() bool {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		return c.syncing == it || c.fault != nil
 	}
 	before := ours()
-	if errors.Is(setLease(fd, unix.F_WRLCK), unix.EAGAIN) && !before && !ours() {
-		return errShared
+	switch err := u.lease(fd, unix.F_WRLCK); {
+	case err == nil:
+		return u.endLease, nil
+	case errors.Is(err, unix.EAGAIN) && !before && !ours():
+		return nil, errShared
 	}
-	return nil
-}
-
-// freeze keeps writers out of a complete file until thaw, and reports whether it could.
-func (u *use) freeze(fd *descriptor.FD) bool {
-	u.opening.Lock()
-	defer u.opening.Unlock()
-	// Each sender asks anew, so that a writer who is waiting gets its turn.
-	if u.senders > 0 && u.leased != fd || setLease(fd.N, unix.F_RDLCK) != nil {
-		return false
-	}
-	u.leased = fd
-	u.senders++
-	return true
-}
-
-func (u *use) thaw() {
-	u.opening.Lock()
-	defer u.opening.Unlock()
-	if u.senders--; u.senders == 0 {
-		endLease(u.leased.N)
-	}
+	return func() {}, nil
 }
 
 // isMapped reports whether an idle entry's file is still open in the kernel. A passthrough

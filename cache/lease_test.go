@@ -24,7 +24,7 @@ func TestNobodyCanWriteToACopyWhileItIsSent(t *testing.T) {
 	r := user.Open("/o/file", source.version(), source)
 	defer r.Close()
 	var err error
-	sent := r.Send(1, func(int) bool { _, err = openBehindOurBack(r); return true })
+	sent := r.Send(0, 1, func(int) bool { _, err = openBehindOurBack(r); return true })
 	if !sent || !errors.Is(err, unix.EAGAIN) {
 		t.Fatalf("sent: %v; the writer's open gave %v", sent, err)
 	}
@@ -33,7 +33,7 @@ func TestNobodyCanWriteToACopyWhileItIsSent(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer writer.Close()
-	if r.Send(1, func(int) bool { return true }) {
+	if r.Send(0, 1, func(int) bool { return true }) {
 		t.Error("a copy was sent while a writer had it open")
 	}
 }

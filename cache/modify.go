@@ -27,11 +27,12 @@ func (c *Cache) modify(it *item, change func(fd int) error, done func(fd int) er
 		return err
 	}
 	defer fd.Release()
-	if err := c.exclude(it, fd.N); err != nil {
-		return err
-	}
-	defer endLease(fd.N)
-	if !made {
+	if !made { // A new file has nothing to spoil.
+		end, err := c.leaseToWrite(it, u, fd)
+		if err != nil {
+			return err
+		}
+		defer end()
 		if err := c.check(fd.N, e); err != nil {
 			return err
 		}

@@ -90,7 +90,6 @@ func (r *reservation) commit(ctime int64) {
 	c.ledger.grow(e, c.ledger.chunkCost(e, r.chunk))
 	if e.partial.add(r.chunk); e.partial.count == e.chunks() {
 		e.partial, e.ctime = nil, ctime
-		e.use.closeFile() // It is opened again read-only, which splicing needs.
 	}
 	if !e.unlisted {
 		c.unsaved[r.item] = struct{}{}

@@ -9,14 +9,14 @@ import (
 // wholeSize is the least size of a copy that [Reader.Whole] gives out.
 const wholeSize = 4 << 20
 
-// Send offers a complete copy's file to send, which takes size bytes of it, and reports whether it
-// did. No program can change the file until send returns.
-func (r *Reader) Send(size int, send func(fd int) bool) bool {
-	return r.offer(int64(size), func(it *item, u *use, fd *descriptor.FD) bool {
-		if !u.freeze(fd) {
+// Send offers the cache file to send, if it has the whole range, and reports whether send took it.
+// No other program can change the file until send returns.
+func (r *Reader) Send(off int64, size int, send func(fd int) bool) bool {
+	return r.offer(off, int64(size), func(it *item, u *use, fd *descriptor.FD) bool {
+		if u.lease(fd, unix.F_RDLCK) != nil {
 			return false
 		}
-		defer u.thaw()
+		defer u.endLease()
 		return r.user.cache.intact(it, u, fd.N) && send(fd.N)
 	})
 }
@@ -24,7 +24,7 @@ func (r *Reader) Send(size int, send func(fd int) bool) bool {
 // Whole offers a read-only descriptor of a complete copy of at least 4 MiB to take, and reports
 // whether it was taken. The copy is not evicted while any duplicate or mapping lasts.
 func (r *Reader) Whole(take func(fd int) bool) bool {
-	return r.version.Size >= wholeSize && r.offer(r.version.Size, func(it *item, u *use, fd *descriptor.FD) bool {
+	return r.version.Size >= wholeSize && r.Complete() && r.offer(0, r.version.Size, func(it *item, u *use, fd *descriptor.FD) bool {
 		// A descriptor of its own shares no lease with ours.
 		own, err := unix.Open(descriptor.Path(fd.N), unix.O_RDONLY|unix.O_CLOEXEC, 0)
 		if err != nil {
@@ -35,17 +35,20 @@ func (r *Reader) Whole(take func(fd int) bool) bool {
 	})
 }
 
-// offer gives the file of a complete copy to take, and counts size bytes as read if it takes them.
-func (r *Reader) offer(size int64, take func(*item, *use, *descriptor.FD) bool) bool {
+// offer gives the file to take if it has a range, which counts as read if it is taken.
+func (r *Reader) offer(off, size int64, take func(*item, *use, *descriptor.FD) bool) bool {
 	c := r.user.cache
 	it, u := r.enter()
-	complete := it != nil && it.Value.partial == nil
+	present := it != nil && it.Value.hasRange(off, size)
+	if present {
+		r.readAhead(off, size)
+	}
 	c.mu.Unlock()
 	if it == nil {
 		return false
 	}
 	defer c.release(it)
-	if !complete {
+	if !present {
 		return false
 	}
 	fd := c.readable(it, u)

@@ -20,13 +20,7 @@ type use struct {
 
 	opening sync.Mutex // also guards the rest
 	leased  *descriptor.FD
-	senders int // those who rely on leased's lease
-}
-
-func (u *use) closeFile() {
-	if fd := u.file.Take(); fd != nil {
-		fd.Release()
-	}
+	lessees int // those who rely on leased's lease
 }
 
 // hold keeps an entry from eviction.
@@ -49,7 +43,9 @@ func (c *Cache) release(it *item) {
 		return
 	}
 	// The file closes before the entry can be evicted, or its blocks would outlast their charge.
-	u.closeFile()
+	if fd := u.file.Take(); fd != nil {
+		fd.Release()
+	}
 	e.use = nil
 	var doomed []*item
 	switch {

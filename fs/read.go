@@ -83,7 +83,7 @@ func (m *Mount) read(r request, fh uint64, buf []byte, off int64) (int, error) {
 			return got, err
 		}
 		part := buf[:max(0, min(int64(len(buf)), size-off))]
-		if len(part) >= spliceFrom && content.Send(len(part), func(fd int) bool {
+		if len(part) >= spliceFrom && content.Send(off, len(part), func(fd int) bool {
 			return m.device.Splice(r.id, fd, off, len(part))
 		}) {
 			return 0, errAnswered
