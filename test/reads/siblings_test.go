@@ -14,8 +14,10 @@ func TestMissesInAFolderFetchItsOtherSmallFiles(t *testing.T) {
 		n.Mount(flags...).Check(names[:20]...)
 		waitForQuiet(n)
 		n.CheckWarm(names[20:]...)
-		if fetched := n.Network(nil)["read_bytes"]; fetched != 60*8*KiB {
-			t.Errorf("%d bytes were fetched, and the folder's small files hold %d", fetched, 60*8*KiB)
+		// The origin drops a file's pages at each open, so it sends one again if a miss and a guess meet.
+		asked, sent := n.MountStatus().FetchedBytes, n.Network(nil)["read_bytes"]
+		if asked != 60*8*KiB || sent > asked+4*8*KiB {
+			t.Errorf("%d bytes were asked for and %d sent, and the folder's small files hold %d", asked, sent, 60*8*KiB)
 		}
 	})
 }
