@@ -8,10 +8,10 @@ import (
 	"runtime/debug"
 	"time"
 
-	"stagefs/internal/await"
-
 	"go.etcd.io/bbolt"
 	"golang.org/x/sys/unix"
+
+	"stagefs/internal/await"
 )
 
 const indexName = "index"

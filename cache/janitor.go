@@ -8,7 +8,6 @@ import (
 const (
 	upkeepEvery = 500 * time.Millisecond
 	saveEvery   = 2 * time.Second
-	probeName   = "index.probe"
 )
 
 var (

@@ -1,8 +1,6 @@
 package cache
 
-import (
-	"errors"
-)
+import "errors"
 
 const (
 	// indexGrowth is what the index and the directories may gain between two measurements,

@@ -14,8 +14,6 @@ const (
 	// so damaged that it kills the daemon outright is thus given up on.
 	loadMarker = "index.loading"
 	maxLoads   = 3
-	// With this many entries, looking through the directory takes long enough to be noticed.
-	manyEntries = 10_000
 )
 
 // attach claims the directory and reads what is in it. The caller holds upkeep.

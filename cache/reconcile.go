@@ -8,6 +8,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// With this many entries, looking through the directory takes long enough to be noticed.
+const manyEntries = 10_000
+
 // reconcile frees what a daemon that did not end tidily had allocated and not yet indexed,
 // and forgets the entries whose files it had removed.
 func (c *Cache) reconcile(dir int) {

@@ -83,6 +83,7 @@ func (c *Cache) forgetMissing() {
 
 // probe tries whether the disk takes a write.
 func probe(dir int) error {
+	const probeName = "index.probe"
 	fd, err := unix.Openat(dir, probeName, unix.O_WRONLY|unix.O_CREAT|unix.O_CLOEXEC|unix.O_NOFOLLOW|unix.O_DSYNC, 0o600)
 	if err != nil {
 		return err

@@ -1,8 +1,6 @@
 package cache
 
-import (
-	"stagefs/evict"
-)
+import "stagefs/evict"
 
 // pickVictims lists entries, in order, until they cover short, and returns what is still lacking.
 func (c *Cache) pickVictims(short need, claim evict.Claim) ([]*item, need) {

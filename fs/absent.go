@@ -1,8 +1,6 @@
 package fs
 
-import (
-	"time"
-)
+import "time"
 
 // maxAbsent bounds the missing names that the kernel is allowed to remember.
 const maxAbsent = 250_000

@@ -3,9 +3,9 @@ package fs
 import (
 	"time"
 
-	"stagefs/internal/await"
-
 	"golang.org/x/sys/unix"
+
+	"stagefs/internal/await"
 )
 
 // Unmounted is closed once the kernel has let go of the mount.

@@ -16,6 +16,7 @@ func (m *Mount) showGrowth(n *node) {
 	case f == nil || f.backing != 0 || m.config.Scratch != nil:
 	case size <= f.shown:
 		f.shown = size
+	case m.origin.Down() != nil: // Each try would only be one more thread behind a read that hangs.
 	default:
 		m.after(func() {
 			m.briefly(growthPatience, func() {

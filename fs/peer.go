@@ -1,8 +1,6 @@
 package fs
 
-import (
-	"slices"
-)
+import "slices"
 
 // announce drops the copy of a file that has been changed, and tells the other mounts.
 func (m *Mount) announce(n *node) {

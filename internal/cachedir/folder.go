@@ -7,9 +7,9 @@ import (
 	"os"
 	"path/filepath"
 
-	"stagefs/internal/origin"
-
 	"golang.org/x/sys/unix"
+
+	"stagefs/internal/origin"
 )
 
 // Folder is a live mount's locked folder.

@@ -40,7 +40,7 @@ func (o *Origin) Known(ino uint64, flags int, locate func() (string, bool)) *Fil
 		origin: o, flags: flags & openFlags &^ (unix.O_CREAT | unix.O_EXCL | unix.O_TRUNC | unix.O_TMPFILE),
 		ino: ino, locate: locate, remount: o.remount.Load(),
 	}
-	if f.Writable() {
+	if f.writable() {
 		f.cell.Pin()
 	}
 	return f
@@ -112,8 +112,8 @@ func (t Target) open(root, flags int, mode Mode, again bool) (n int, err error) 
 	}
 }
 
-// Writable reports whether the file was opened for writing.
-func (f *File) Writable() bool { return f.flags&unix.O_ACCMODE != unix.O_RDONLY }
+// writable reports whether the file was opened for writing.
+func (f *File) writable() bool { return f.flags&unix.O_ACCMODE != unix.O_RDONLY }
 
 // keep stores fd for later calls, and returns it.
 func (f *File) keep(fd *descriptor.FD) *descriptor.FD {

@@ -22,7 +22,7 @@ func (f *File) ForLocks(c Caller, tryWriting bool) (*File, error) {
 				n, err = unix.Open(descriptor.Path(fd), f.flags&unix.O_ACCMODE|unix.O_CLOEXEC, 0)
 			}
 			// A writer may have made its file read-only. Its descriptor is its own.
-			if errors.Is(err, unix.EACCES) && f.Writable() {
+			if errors.Is(err, unix.EACCES) && f.writable() {
 				n, err = unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
 			}
 			return err

@@ -16,7 +16,7 @@ type Change struct {
 // SetAttr makes the change and returns the attributes after it.
 func (o *Origin) SetAttr(c Caller, t Target, change Change) (Attr, error) {
 	return ask(o, c, changes, t, func(fd int) (Attr, error) {
-		if err := change.apply(fd, t.File != nil && t.File.Writable()); err != nil {
+		if err := change.apply(fd, t.File != nil && t.File.writable()); err != nil {
 			return Attr{}, err
 		}
 		return fstat(fd)
