@@ -3,7 +3,7 @@ package fs
 import "time"
 
 // growthPatience is how long a reply waits for the reads that the kernel has in flight.
-const growthPatience = time.Second
+const growthPatience = 2 * time.Second
 
 // showGrowth comes before a reply that gives the kernel a node's size.
 //

@@ -166,7 +166,7 @@ func TestAFileThatGrowsElsewhereCanBeFollowed(t *testing.T) {
 			follower := n.Open(n.Path(name), os.O_RDONLY)
 			writer := n.Open(n.BackingPath(name), os.O_WRONLY|os.O_APPEND)
 			var got []byte
-			for step, more := range []int{0, 10, 4096, MiB, 1} {
+			for step, more := range []int{0, 10, 4087, 4096, MiB, 1} {
 				added := node.Random(more)
 				_, err := writer.Write(added)
 				n.Must(err)
@@ -174,14 +174,10 @@ func TestAFileThatGrowsElsewhereCanBeFollowed(t *testing.T) {
 				if step%2 == 0 && !bytes.Equal(n.Read(n.Path(name)), want) {
 					t.Errorf("%s, step %d: a new open misses what was added", name, step)
 				}
-				n.Eventually(name+": the follower reaches the end", func() bool {
-					read, err := io.ReadAll(follower)
-					n.Must(err)
-					got = append(got, read...)
-					return len(got) >= len(want)
-				})
-				if !bytes.Equal(got, want) {
-					t.Fatalf("%s, step %d: the follower got wrong bytes", name, step)
+				read, err := io.ReadAll(follower)
+				n.Must(err)
+				if got = append(got, read...); !bytes.Equal(got, want) {
+					t.Fatalf("%s, step %d: the follower has %d bytes, which are not the file's %d", name, step, len(got), len(want))
 				}
 			}
 		}

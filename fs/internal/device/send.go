@@ -80,9 +80,18 @@ func (d *Device) DropPages(node uint64, off int64) {
 	d.notify(fuse.NOTIFY_INVAL_INODE, bytesOf(&fuse.NotifyInvalInodeOut{Ino: node, Off: off}))
 }
 
-// Extend raises the kernel's size of a node, and leaves its pages alone. It does not block.
+// Extend raises the kernel's size of a node, and changes no data. It waits for a read of the last page.
+//
+// Only a store does that, and not an empty one. So this stores the last byte from an address that
+// has none: the kernel takes up the size, and then fails to copy.
 func (d *Device) Extend(node uint64, size int64) {
-	d.notify(fuse.NOTIFY_STORE_CACHE, bytesOf(&fuse.NotifyStoreOut{Nodeid: node, Offset: uint64(size)}))
+	store := bytesOf(&fuse.NotifyStoreOut{Nodeid: node, Offset: uint64(size - 1), Size: 1})
+	head := append(outHeader(0, fuse.NOTIFY_STORE_CACHE, len(store)+1), store...)
+	parts := [2]unix.Iovec{{Base: &head[0], Len: uint64(len(head))}, {Base: nil, Len: 1}}
+	_ = d.use(func(fd int) error {
+		_, _, errno := unix.Syscall(unix.SYS_WRITEV, uintptr(fd), uintptr(unsafe.Pointer(&parts)), uintptr(len(parts)))
+		return errno
+	})
 }
 
 // DropName makes the kernel look a name up again. It waits for calls in that directory.
