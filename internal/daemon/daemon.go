@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"runtime"
 	"runtime/debug"
 	"slices"
 	"sync"
@@ -32,6 +33,10 @@ const (
 
 // ErrBusy means that another daemon has the cache directory.
 var ErrBusy = errors.New("another daemon has this cache directory")
+
+// The main thread stands for the process: /proc/self/fd shows its descriptors, and the process seems
+// alive for as long as it does. So it must neither hold the lock nor get stuck on an origin.
+func init() { runtime.LockOSThread() }
 
 type daemon struct {
 	spec    control.CacheSpec

@@ -47,12 +47,6 @@ func takeLock(spec control.CacheSpec) (*lock, error) {
 
 func (l *lock) runThread() {
 	runtime.LockOSThread()
-	if unix.Gettid() == os.Getpid() { // /proc/self/fd shows this thread's table, so use another.
-		defer runtime.UnlockOSThread()
-		go l.runThread()
-		_ = l.onThread(func() error { return nil })
-		return
-	}
 	for call := range l.calls {
 		call()
 	}
