@@ -1,6 +1,7 @@
 package fs
 
 import (
+	"math"
 	"strings"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -20,7 +21,7 @@ type node struct {
 	file    *file // while it is open
 	extra   *extra
 	reader  permit // who the origin let open this version
-	lookups uint16 // the kernel's references
+	lookups uint16 // the kernel's references; see fillEntry
 	flags   nodeFlags
 }
 
@@ -173,7 +174,7 @@ func (m *Mount) collect(n *node) {
 // Forget keeps a node that has a name: it is what can be served while the origin is away.
 func (h handler) Forget(id, count uint64) {
 	h.locked(func() {
-		if n := h.nodes.Get(id); n != nil && n != h.root {
+		if n := h.nodes.Get(id); n != nil && n != h.root && n.lookups < math.MaxUint16 {
 			n.lookups -= uint16(min(count, uint64(n.lookups)))
 			h.recordNode(n)
 			h.collect(n)
