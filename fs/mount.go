@@ -48,8 +48,9 @@ type Mount struct {
 	saves      map[*node]struct{}
 	absent     map[place]instant // names that the kernel remembers as missing, and until when
 	retrying   map[process.Thread]refusal
-	retired    map[uint64]instant // inodes that a writer is about to open
-	renamed    map[uint64]bool    // requests that earlier daemons carried out
+	changing   map[process.Thread]struct{} // ours, and those of earlier daemons
+	retired    map[uint64]instant          // inodes that a writer is about to open
+	renamed    map[uint64]bool             // requests that earlier daemons carried out
 	statfs     *fuse.StatfsOut
 	saveErrors []string
 }
@@ -68,7 +69,7 @@ func Start(config Config) (*Mount, error) {
 		guessing: make(chan struct{}, maxGuesses), table: newTable(),
 		handles: map[uint64]*handle{}, streams: map[uint64]*stream{}, unopened: map[*node]struct{}{},
 		saves: map[*node]struct{}{}, absent: map[place]instant{},
-		retrying: map[process.Thread]refusal{}, retired: map[uint64]instant{},
+		retrying: map[process.Thread]refusal{}, changing: map[process.Thread]struct{}{}, retired: map[uint64]instant{},
 	}
 	m.stop = sync.OnceFunc(func() { close(m.stopping) })
 	m.user = config.Cache.NewUser(&m.counts.Counters)

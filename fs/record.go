@@ -19,6 +19,8 @@ const (
 	recordAbsent
 	recordCounts
 	recordRenamed
+	recordChanging
+	recordChangingGone
 )
 
 // maxGroups keeps a handle's record within the journal's limit.
@@ -189,6 +191,9 @@ func (m *Mount) snapshot() error {
 	}
 	for where := range m.absent {
 		m.recordAbsent(where)
+	}
+	for thread := range m.changing {
+		m.recordID(recordChanging, uint64(thread))
 	}
 	return m.journalErr
 }

@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"stagefs/fs/internal/journal"
+	"stagefs/fs/internal/process"
 )
 
 // history is what the journal's records add up to.
@@ -15,6 +16,7 @@ type history struct {
 	saves      map[uint64]*save
 	absent     map[place]struct{}
 	renamed    map[uint64]bool
+	changing   map[process.Thread]struct{}
 	lastID     uint64
 	counts     []int64
 	saveErrors []string
@@ -24,6 +26,7 @@ func newHistory() *history {
 	return &history{
 		nodes: map[uint64]nodeRecord{}, handles: map[uint64]handleRecord{},
 		saves: map[uint64]*save{}, absent: map[place]struct{}{}, renamed: map[uint64]bool{},
+		changing: map[process.Thread]struct{}{},
 	}
 }
 
@@ -65,6 +68,12 @@ func (past *history) apply(record []byte) error {
 	case recordRenamed:
 		journal.Number(f, &id)
 		past.renamed[id] = true
+	case recordChanging:
+		journal.Number(f, &id)
+		past.changing[process.Thread(id)] = struct{}{}
+	case recordChangingGone:
+		journal.Number(f, &id)
+		delete(past.changing, process.Thread(id))
 	case recordCounts:
 		past.counts, past.saveErrors = nil, nil
 		countsFields(f, &id, &past.counts, &past.saveErrors)
@@ -81,6 +90,7 @@ func (m *Mount) restore() (err error) {
 	}
 	m.locked(func() {
 		m.renamed = past.renamed
+		m.restoreStragglers(past)
 		m.restoreNodes(past)
 		m.restoreHandles(past)
 		m.restoreLocks()

@@ -2,6 +2,7 @@ package origin
 
 import (
 	"errors"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -58,6 +59,11 @@ func call[T any](o *Origin, c Caller, op operation[T]) (T, error) {
 		if c.Impatient && o.Down() != nil {
 			return none, ErrUnavailable
 		}
+		if op.effect == changes {
+			if err := w.awaitStragglers(); err != nil {
+				return none, err
+			}
+		}
 		value, err := attempt(&w, op, again)
 		if err == nil || w.gaveUp || o.config.Local {
 			return value, err
@@ -105,9 +111,12 @@ func attempt[T any](w *waiter, op operation[T], again bool) (T, error) {
 		w.gaveUp = true
 		return none, syscall.EIO
 	}
-	as := w.caller.As
+	o, as := w.origin, w.caller.As
 	run := func() (out outcome[T]) {
 		defer root.Release()
+		if op.effect == changes {
+			defer o.beginChange()()
+		}
 		out.err = as.Act(func() (err error) {
 			// Signals, Go's own among them, interrupt calls on a FUSE origin.
 			for {
@@ -118,7 +127,7 @@ func attempt[T any](w *waiter, op operation[T], again bool) (T, error) {
 		})
 		return out
 	}
-	if w.origin.config.Local {
+	if o.config.Local {
 		out := run()
 		return out.value, out.err
 	}
@@ -126,12 +135,14 @@ func attempt[T any](w *waiter, op operation[T], again bool) (T, error) {
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
 	done, abandoned := make(chan outcome[T]), make(chan struct{})
+	var ended atomic.Bool
 	for queue := slots; ; {
 		select {
 		case queue <- struct{}{}:
 			queue = nil
 			go func() {
 				out := run()
+				ended.Store(true)
 				<-slots
 				select {
 				case done <- out:
@@ -147,6 +158,8 @@ func attempt[T any](w *waiter, op operation[T], again bool) (T, error) {
 			if err := w.check(queue == nil); err != nil {
 				if close(abandoned); queue != nil {
 					root.Release()
+				} else if op.effect == changes {
+					o.addStraggler(func() bool { return !ended.Load() }, w.remount)
 				}
 				return none, err
 			}

@@ -43,6 +43,9 @@ type Origin struct {
 	outage  atomic.Pointer[outage]
 	outages atomic.Int64
 
+	watch      func(thread uint32, changing bool)
+	stragglers stragglers
+
 	mu      sync.Mutex
 	root    *descriptor.FD // nil once closed
 	slots   chan struct{}  // a token for each running call; new after a remount
@@ -54,7 +57,7 @@ type Origin struct {
 func New(config Config) *Origin {
 	return &Origin{
 		devices: []uint32{deviceOf(config.Root)},
-		config:  config, closed: make(chan struct{}),
+		config:  config, closed: make(chan struct{}), watch: func(uint32, bool) {},
 		root: descriptor.New(config.Root), slots: make(chan struct{}, workers),
 	}
 }

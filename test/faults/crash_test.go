@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"stagefs/internal/await"
 	"stagefs/internal/control"
 	"stagefs/test/load"
 	"stagefs/test/node"
@@ -66,6 +67,7 @@ func killInEveryCall(n *node.Node, script string) {
 			return
 		}
 		load.ReplaceDaemon(n, unix.SIGKILL)
+		await.Until(headStart, running.ended)
 		n.Network(healthy)
 		err := running.wait()
 		expect(n, err == nil, "after a kill in call %d: %v: %s", step, err, &output)

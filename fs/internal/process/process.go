@@ -58,6 +58,11 @@ func (t Thread) Dying() bool {
 	return pending&^set("SigCgt")&^harmless != 0
 }
 
+// KilledInCall reports whether the thread's process has ended, and the thread is still in its last call.
+func (t Thread) KilledInCall() bool {
+	return number(field(t.read("status"), "SigPnd"), 16)&(1<<(unix.SIGKILL-1)) != 0
+}
+
 // Exit reports whether the thread is exiting, and the signal that killed it, if one did.
 func (t Thread) Exit() (exiting bool, signal unix.Signal) {
 	const flagsAt, exitCodeAt, pfExiting = 6, 49, 4 // counted from the field after the name
