@@ -84,14 +84,15 @@ func (m *Mount) mayBecome(n *node, attr origin.Attr) bool {
 // accept makes attr the node's version.
 func (m *Mount) accept(n *node, attr origin.Attr, asOf instant) {
 	flags, old := n.flags, n.attr
-	if !old.SameVersion(attr) {
+	isNew := !old.SameVersion(attr)
+	if isNew {
 		n.reader = nobody
 		m.dropContent(n)
 		if n.dir != nil && n.dir.listing != nil {
 			n.dir.listing.expired = true
 		}
 	}
-	if m.setAttr(n, attr); !old.SameVersion(attr) {
+	if m.setAttr(n, attr); isNew {
 		m.noteVersion(n)
 	}
 	n.asOf, n.flags = max(n.asOf, asOf), n.flags&^(expired|changed)

@@ -107,12 +107,11 @@ func cacheStatus(dir string) (*control.Status, error) {
 
 func callStatus(conn *control.Conn) (*control.Status, error) {
 	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(statusLimit))
-	answer, err := conn.Call(control.Message{Op: control.OpStatus})
+	status, err := conn.Status(statusLimit)
 	if err != nil {
 		return nil, fmt.Errorf("its daemon (process %d) does not answer: %w", conn.Peer.Pid, err)
 	}
-	return answer.Status, nil
+	return status, nil
 }
 
 // merge adds a daemon, or the mounts that an earlier answer of the same daemon left out. The

@@ -130,6 +130,13 @@ func (c *Conn) Call(request Message) (Message, error) {
 	return c.Answer()
 }
 
+// Status asks a daemon what it serves, and waits that long at most.
+func (c *Conn) Status(limit time.Duration) (*Status, error) {
+	_ = c.SetDeadline(time.Now().Add(limit))
+	answer, err := c.Call(Message{Op: OpStatus})
+	return answer.Status, err
+}
+
 // SetDeadline bounds every send and receive; the zero time lifts the bound.
 func (c *Conn) SetDeadline(t time.Time) error { return c.socket.SetDeadline(t) }
 

@@ -11,6 +11,7 @@ import (
 	"stagefs/internal/cachedir"
 	"stagefs/internal/control"
 	"stagefs/internal/mounts"
+	"stagefs/internal/report"
 )
 
 func probeCache(r Request) ([]finding, error) {
@@ -47,16 +48,16 @@ func probeCache(r Request) ([]finding, error) {
 func judgeSpace(d disk, cache control.CacheSpec) finding {
 	const topic, makeRoom = "cache space", "free some space (`stagefs clean` empties the cache), lower --min-free, or " + anotherDisk
 	open := d.free - d.bytes(cache.MinFree)
-	text := fmt.Sprintf("%s of %s is free, and %s beyond --min-free", size(d.free), size(d.size), size(open))
+	text := fmt.Sprintf("%s of %s is free, and %s beyond --min-free", report.Size(d.free), report.Size(d.size), report.Size(open))
 	switch {
 	case open <= 0:
 		return finding{warning, topic, text + ", so the cache cannot grow", makeRoom}
 	case d.stats.Files > 0 && d.stats.Ffree < fewInodes:
 		return finding{warning, topic, fmt.Sprintf("%s, but only %d inodes are, and each cached file takes one", text, d.stats.Ffree), anotherDisk}
 	case cache.Size != nil && d.bytes(*cache.Size) > open:
-		return finding{note, topic, text + ", so the cache may not reach its --cache-size of " + size(d.bytes(*cache.Size)), makeRoom}
+		return finding{note, topic, text + ", so the cache may not reach its --cache-size of " + report.Size(d.bytes(*cache.Size)), makeRoom}
 	case cache.Size != nil:
-		return finding{good, topic, text + ", enough for a --cache-size of " + size(d.bytes(*cache.Size)), ""}
+		return finding{good, topic, text + ", enough for a --cache-size of " + report.Size(d.bytes(*cache.Size)), ""}
 	case open < littleSpace:
 		return finding{warning, topic, text + ", so most of a dataset would be read from the origin", makeRoom}
 	}

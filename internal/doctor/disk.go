@@ -10,12 +10,12 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/dustin/go-humanize"
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
 	"stagefs/internal/control"
 	"stagefs/internal/mounts"
+	"stagefs/internal/report"
 )
 
 const (
@@ -65,8 +65,6 @@ func (d disk) String() string {
 
 func (d disk) bytes(s control.Size) int64 { return s.Bytes + int64(s.Percent/100*float64(d.size)) }
 
-func size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
-
 // nearestFolder is dir, or the folder that it would be made in.
 func nearestFolder(dir string) string {
 	for ; dir != "/"; dir = filepath.Dir(dir) {
@@ -98,7 +96,7 @@ func probeDisks(r Request) ([]finding, error) {
 				continue
 			}
 			if d, err := diskOf(table, place); err == nil && d.beats(best) {
-				best, found = d, finding{note, topic, fmt.Sprintf("%s (%v) has %s free, and would hold the cache better", place, d, size(d.free)),
+				best, found = d, finding{note, topic, fmt.Sprintf("%s (%v) has %s free, and would hold the cache better", place, d, report.Size(d.free)),
 					fmt.Sprintf("pass --cache-dir %s, or set cache-dir in ~/.config/stagefs.toml", filepath.Join(place, fmt.Sprint("stagefs-", os.Geteuid())))}
 			}
 		}

@@ -74,10 +74,8 @@ func Ask(m mounts.Info, request control.Message, limit time.Duration) (answer co
 
 // mountsOf asks a daemon what it serves, and gives nothing if it does not answer within limit.
 func mountsOf(daemon *control.Conn, limit time.Duration) []control.MountStatus {
-	_ = daemon.SetDeadline(time.Now().Add(limit))
-	answer, _ := daemon.Call(control.Message{Op: control.OpStatus})
-	if answer.Status == nil {
-		return nil
+	if status, _ := daemon.Status(limit); status != nil {
+		return status.Mounts
 	}
-	return answer.Status.Mounts
+	return nil
 }

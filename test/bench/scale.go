@@ -2,8 +2,6 @@ package main
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -54,7 +52,7 @@ func (b *bench) measureFullCache(paths []string, used int64) (f scaleFigures) {
 		b.T().Errorf("%d bytes of a cached dataset were fetched again", fetched)
 	}
 	pid := b.Status().Daemon.PID
-	f.resident, f.journal = b.residentMemory(pid), b.journalSize(pid)
+	f.resident, f.journal = b.residentMemory(pid), journalSize(pid)
 
 	sample := slices.Clone(paths)
 	shuffle(sample, 1)
@@ -89,11 +87,10 @@ func (b *bench) residentMemory(pid int) float64 {
 }
 
 // journalSize is shared memory that outlives the daemon, and is no part of its resident size.
-func (b *bench) journalSize(pid int) (bytes float64) {
-	paths, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
-	for _, path := range paths {
+func journalSize(pid int) (bytes float64) {
+	for _, path := range node.SharedMemory(pid, "journal") {
 		var st unix.Stat_t
-		if target, _ := os.Readlink(path); strings.HasPrefix(target, "/memfd:") && strings.Contains(target, "journal") && unix.Stat(path, &st) == nil {
+		if unix.Stat(path, &st) == nil {
 			bytes += float64(st.Blocks * 512)
 		}
 	}

@@ -55,17 +55,6 @@ func TestRequestsArriveInPresentPagesHoweverManyWait(t *testing.T) {
 	})
 }
 
-// requestMemory lists a process's descriptors of the memory that requests are read into.
-func requestMemory(pid int) (paths []string) {
-	all, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
-	for _, path := range all {
-		if target, _ := os.Readlink(path); strings.HasPrefix(target, "/memfd:") && strings.Contains(target, "requests") {
-			paths = append(paths, path)
-		}
-	}
-	return paths
-}
-
 func TestASaveThatLostAWriteWithItsDaemonKeepsTheOldFile(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		old := n.Put("model.pt", 1000)
@@ -80,7 +69,7 @@ func TestASaveThatLostAWriteWithItsDaemonKeepsTheOldFile(t *testing.T) {
 			Unique, Node   uint64
 		}{100_000, write, 1 << 40, firstFile})
 		n.Must(err)
-		_, err = n.Open(requestMemory(n.Status().Daemon.PID)[0], os.O_WRONLY).WriteAt(header, slot)
+		_, err = n.Open(node.SharedMemory(n.Status().Daemon.PID, "requests")[0], os.O_WRONLY).WriteAt(header, slot)
 		n.Must(err)
 		load.ReplaceDaemon(n, unix.SIGKILL)
 		load.ReplaceDaemon(n, unix.SIGKILL)

@@ -31,6 +31,17 @@ func Processes() map[int]string {
 	return found
 }
 
+// SharedMemory lists a process's descriptors of the memory that has word in its name.
+func SharedMemory(pid int, word string) (paths []string) {
+	all, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
+	for _, path := range all {
+		if target, _ := os.Readlink(path); strings.HasPrefix(target, "/memfd:") && strings.Contains(target, word) {
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}
+
 // KillAll does to some of Processes what a scheduler does to a job. None gets to see another die.
 func (*Node) KillAll(victims map[int]string) {
 	for _, signal := range []unix.Signal{unix.SIGSTOP, unix.SIGKILL} {
@@ -45,7 +56,7 @@ func (n *Node) WaitForNoProcesses() {
 	n.t.Helper()
 	for deadline := time.Now().Add(Patience); len(Processes()) > 0; time.Sleep(25 * time.Millisecond) {
 		if time.Now().After(deadline) {
-			n.t.Fatalf("processes are left: %v", Processes())
+			n.t.Fatalf("processes are left:\n%s", interrogate())
 		}
 	}
 }
@@ -89,15 +100,22 @@ func (n *Node) inspect() {
 
 // giveUp ends a hung test with the stacks of the test and of every stagefs process.
 func (n *Node) giveUp(limit time.Duration) {
-	processes := Processes()
-	fmt.Printf("no end after %v; processes: %v\n", limit, processes)
+	fmt.Printf("no end after %v\n", limit)
 	_ = pprof.Lookup("goroutine").WriteTo(os.Stdout, 1)
-	for pid, line := range processes {
+	fmt.Println(interrogate(), n.logs())
+	os.Exit(1)
+}
+
+// interrogate says where each process waits, and ends those of stagefs, which log their stacks.
+func interrogate() string {
+	var places strings.Builder
+	for pid, line := range Processes() {
+		place, _ := os.ReadFile(fmt.Sprintf("/proc/%d/wchan", pid))
+		fmt.Fprintf(&places, "%d, in %s: %s\n", pid, place, line)
 		if program, _, _ := strings.Cut(line, " "); strings.Contains(filepath.Base(program), "stagefs") {
 			_ = unix.Kill(pid, unix.SIGQUIT)
 		}
 	}
 	time.Sleep(time.Second)
-	fmt.Println(n.logs())
-	os.Exit(1)
+	return places.String()
 }

@@ -103,8 +103,11 @@ func (d *Device) DropName(parent uint64, name string) {
 // MayPassThrough reports whether the kernel offers passthrough, and to this process: root of a
 // user namespace is offered it and then refused.
 func (d *Device) MayPassThrough() bool {
+	if !d.Has(fuse.CAP_PASSTHROUGH) {
+		return false
+	}
 	_, err := d.OpenBacking(-1)
-	return d.Has(fuse.CAP_PASSTHROUGH) && errors.Is(err, unix.EBADF)
+	return errors.Is(err, unix.EBADF)
 }
 
 // OpenBacking registers a file for passthrough, and returns its id.

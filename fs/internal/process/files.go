@@ -1,5 +1,3 @@
-// Package process reads from /proc what FUSE does not say about a caller.
-// A caller that cannot be seen there is taken to be alive and to hold its files.
 package process
 
 import (
