@@ -35,6 +35,7 @@ const (
 	pinned
 	expired // attr has to be checked, whatever the TTL
 	claimed // a call is changing its name
+	opening // a reader is opening it on the origin; see takeTurn
 
 	lastingFlags = named | unlinked | changed | stalePages | pinned
 )

@@ -8,6 +8,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"stagefs/cache"
 	"stagefs/internal/origin"
 )
 
@@ -39,6 +40,7 @@ func (m *Mount) openReader(r request, flags uint32, out *fuse.OpenOut) error {
 		return nil
 	}
 	n, last := r.node, m.secondTry(r)
+	defer m.takeTurn(r.caller, n)()
 	start := m.now()
 	opened, err := m.validate(r.caller, n)
 	if err != nil && !missing(err) {
@@ -65,6 +67,23 @@ func (m *Mount) openReader(r request, flags uint32, out *fuse.OpenOut) error {
 		m.secure(r.caller, n)
 	}
 	return cmp.Or(waitErr, err)
+}
+
+// takeTurn lets one of several readers open a large file first, so that the others find it filling; see validate.
+func (m *Mount) takeTurn(c caller, n *node) (done func()) {
+	var first, later bool
+	m.locked(func() {
+		if later = n.is(opening); !later && n.file == nil && n.attr.Size > cache.ChunkSize && !(m.cacheReady() && m.hasCopy(n, c.uid)) {
+			first, n.flags = true, n.flags|opening
+		}
+	})
+	if later {
+		_ = m.await(c.impatient(true), func() bool { return !n.is(opening) }) // The open meets the same error.
+	}
+	if !first {
+		return func() {}
+	}
+	return func() { m.locked(func() { n.flags &^= opening }) }
 }
 
 func (m *Mount) addReader(h *handle, opened origin.Opened, out *fuse.OpenOut) {
