@@ -146,17 +146,17 @@ func TestAMountThatAnOutageDetachesComesBackUnlessItsFolderWasReplaced(t *testin
 	onNode(t, func(n *node.Node) {
 		n.PutBytes("set/inner/file", []byte("old\n"))
 		n.StartOrigin(node.Net{"attr_ms": 0})
-		j := start(n, script(n, fsType+`echo ready
+		j := start(n, script(n, fsType+`mounted() { grep -c fuse.stagefs /proc/self/mounts; }; echo ready
 			for round in 1 2; do
-				read _; while ls "$1/set" >/dev/null 2>&1; do :; done; echo "away $round"
-				until test "$(grep -c fuse.stagefs /proc/self/mounts)" = 2; do sleep 0.05; done
+				read _; ls "$1/set" >/dev/null 2>&1 || echo "away $round: $(mounted) mounts"
+				until test "$(mounted)" = 2; do sleep 0.05; done
 				echo "back $round: $(fstype "$1/set/inner") $(cat "$1/set/inner/file")"
 			done
 			read _; cat "$1/set/inner/file"; sleep 0.5; cat "$1/set/inner/file"`, n.Origin+"/set:ro", n.Origin+"/set/inner")...).await("ready")
 		for _, round := range []string{"1", "2"} {
-			n.Network(node.Net{"errno": int(unix.ENOTCONN)})
-			j.send("\n").await("away " + round)
-			n.Network(node.Net{"errno": 0})
+			n.Network(node.Net{"lookup_errno": int(unix.ENOTCONN)})
+			j.send("\n").await("away " + round + ": 0 mounts")
+			n.Network(node.Net{"lookup_errno": 0})
 			j.await("back " + round + ": fuse.stagefs old")
 		}
 		n.Must(os.Rename(n.Backing+"/set", n.Backing+"/retired"))
