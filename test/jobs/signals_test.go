@@ -103,6 +103,23 @@ func TestASignalToEveryProcessArrivesOnce(t *testing.T) {
 	})
 }
 
+func TestASignalArrivesOnceAfterTheWitnessHasBeenSlow(t *testing.T) {
+	onNode(t, func(n *node.Node) {
+		j := start(n, "run", n.Origin, "--", testProgram(n, "listen")).await("listening")
+		witness := process(n, "signal witness")
+		n.Must(unix.Kill(witness, unix.SIGSTOP))
+		n.Must(unix.Kill(j.pid(), unix.SIGHUP))
+		j.await("<hangup>")
+		n.Must(unix.Kill(witness, unix.SIGCONT))
+
+		n.Must(unix.Kill(-j.pid(), unix.SIGUSR1))
+		j.await("<user defined signal 1>")
+		n.Must(unix.Kill(j.pid(), marker))
+		equal(n, "status", j.await("<signal 40>").send("quit\n").wait(), 0)
+		equal(n, "arrivals", strings.Count(j.output.String(), "<user defined signal 1>"), 1)
+	})
+}
+
 func TestAJobSavesItsCheckpointAfterEveryProcessGetsSIGTERM(t *testing.T) {
 	onNode(t, func(n *node.Node) {
 		j := start(n, script(n, `trap 'echo saved >"$TMPDIR/t"; cp "$TMPDIR/t" "$1/last.pt"; exit 3' TERM

@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"errors"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -52,6 +53,7 @@ func outliveSignals() {
 type Witness struct {
 	socket *os.File // nil if there is no witness
 	kill   func()
+	owed   int // answers, of which all but the last come too late
 }
 
 // StartWitness starts a witness and returns when it is listening. If it cannot, no signal
@@ -97,10 +99,15 @@ func (w *Witness) Saw(number syscall.Signal) bool {
 	_ = w.socket.SetDeadline(time.Now().Add(witnessPatience))
 	_, err := w.socket.Write(word)
 	if err == nil {
-		_, err = w.socket.Read(word)
+		w.owed++
 	}
-	if err != nil {
-		w.Stop() // A late answer would be taken for the next question's.
+	for err == nil && w.owed > 0 {
+		if _, err = w.socket.Read(word); err == nil {
+			w.owed--
+		}
+	}
+	if err != nil && !errors.Is(err, os.ErrDeadlineExceeded) { // A slow one is still of use for the next signal.
+		w.Stop()
 	}
 	return err == nil && word[0] == 1
 }
