@@ -21,7 +21,7 @@ func (m *Mount) restoreStragglers(past *history) {
 	for thread := range past.changing {
 		if thread.KilledInCall() {
 			m.changing[thread] = struct{}{}
-			m.origin.AddStraggler(thread.KilledInCall)
+			m.origin.InheritStraggler(thread.KilledInCall)
 		} else {
 			m.recordID(recordChangingGone, uint64(thread))
 		}

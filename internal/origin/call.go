@@ -159,7 +159,7 @@ func attempt[T any](w *waiter, op operation[T], again bool) (T, error) {
 				if close(abandoned); queue != nil {
 					root.Release()
 				} else if op.effect == changes {
-					o.addStraggler(func() bool { return !ended.Load() }, w.remount)
+					o.addStraggler(&straggler{running: func() bool { return !ended.Load() }, remount: w.remount})
 				}
 				return none, err
 			}

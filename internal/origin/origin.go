@@ -42,15 +42,14 @@ type Origin struct {
 	remount atomic.Uint32 // counts the times that the root was opened anew
 	outage  atomic.Pointer[outage]
 	outages atomic.Int64
+	watch   func(thread uint32, changing bool)
 
-	watch      func(thread uint32, changing bool)
-	stragglers stragglers
-
-	mu      sync.Mutex
-	root    *descriptor.FD // nil once closed
-	slots   chan struct{}  // a token for each running call; new after a remount
-	probe   *probe         // the one in progress
-	devices []uint32       // that the root has been on
+	mu         sync.Mutex
+	root       *descriptor.FD // nil once closed
+	slots      chan struct{}  // a token for each running call; new after a remount
+	probe      *probe         // the one in progress
+	devices    []uint32       // that the root has been on
+	stragglers []*straggler
 }
 
 // New makes no call on the origin, so it works during an outage.

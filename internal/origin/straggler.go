@@ -2,26 +2,24 @@ package origin
 
 import (
 	"runtime"
-	"sync"
+	"slices"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// stragglerLimit is how long changes wait for a straggler while the origin answers other calls.
+// stragglerLimit is how long a new change waits for a straggler while the origin answers other calls.
 // By then it is stuck on something of its own, such as one server of many.
 const stragglerLimit = 10 * time.Second
 
 // A straggler is a change that is still in the kernel although nobody waits for it: its caller gave
 // up, or its daemon died. Later changes wait for it, or a late truncation would undo their writes.
 type straggler struct {
-	running func() bool
-	remount uint32
-}
-
-type stragglers struct {
-	mu  sync.Mutex
-	all []*straggler
+	running   func() bool
+	remount   uint32
+	inherited bool // so it may be the first try of any repeated change, which waits without a limit
+	overdue   atomic.Bool
 }
 
 // WatchChanges has watch told, on that thread, when a thread begins and ends a change.
@@ -39,41 +37,44 @@ func (o *Origin) beginChange() (end func()) {
 	}
 }
 
-// AddStraggler makes changes wait for as long as running is true.
-func (o *Origin) AddStraggler(running func() bool) { o.addStraggler(running, o.remount.Load()) }
-
-func (o *Origin) addStraggler(running func() bool, remount uint32) {
-	o.stragglers.mu.Lock()
-	defer o.stragglers.mu.Unlock()
-	o.stragglers.all = append(o.stragglers.all, &straggler{running, remount})
+// InheritStraggler tells of an earlier daemon's change, which lasts for as long as running is true.
+func (o *Origin) InheritStraggler(running func() bool) {
+	o.addStraggler(&straggler{running: running, inherited: true})
 }
 
-// oldest forgets done, if that is still the oldest, and returns the one that is now, or nil.
-func (s *stragglers) oldest(done *straggler) *straggler {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if len(s.all) > 0 && s.all[0] == done {
-		s.all = s.all[1:]
-	}
-	if len(s.all) == 0 {
-		return nil
-	}
-	return s.all[0]
+func (o *Origin) addStraggler(s *straggler) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.stragglers = append(o.stragglers, s)
 }
 
-// awaitStragglers does not wait for those on a mount that has been replaced, which may never end.
+// liveStragglers leaves out those on a mount that has been replaced, which may never end.
+func (o *Origin) liveStragglers() []*straggler {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.stragglers = slices.DeleteFunc(o.stragglers, func(s *straggler) bool { return s.remount != o.remount.Load() || !s.running() })
+	return slices.Clone(o.stragglers)
+}
+
 func (w *waiter) awaitStragglers() error {
-	o, lastDown := w.origin, w.start
-	for s := o.stragglers.oldest(nil); s != nil; s = o.stragglers.oldest(s) {
-		for s.remount == o.remount.Load() && time.Since(lastDown) < stragglerLimit && s.running() {
-			w.remount = s.remount
-			if err := w.sleep(tick / 10); err != nil {
-				return err
+	o := w.origin
+	for lastDown := time.Now(); ; {
+		if o.Down() != nil {
+			lastDown = time.Now()
+		}
+		held := false
+		for _, s := range o.liveStragglers() {
+			if time.Since(lastDown) > stragglerLimit {
+				s.overdue.Store(true)
 			}
-			if o.Down() != nil {
-				lastDown = time.Now()
-			}
+			held = held || !s.overdue.Load() || s.inherited && w.caller.Repeat
+		}
+		if !held {
+			return nil
+		}
+		w.remount = o.remount.Load()
+		if err := w.sleep(tick / 5); err != nil {
+			return err
 		}
 	}
-	return nil
 }

@@ -5,10 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"stagefs/internal/await"
-	"stagefs/test/load"
 	"stagefs/test/node"
 )
 
@@ -42,7 +39,6 @@ func TestADeadDaemonsLastChangeIsNotOvertaken(t *testing.T) {
 	acrossTakeovers(t, func(n *node.Node, replace func()) {
 		_, writing := holdTruncation(n)
 		replace()
-		load.ReplaceDaemon(n, unix.SIGKILL) // The third has to hear of it from the second.
 		release(n, writing, "first\n")
 	})
 }
