@@ -73,8 +73,9 @@ func (m *Mount) openReader(r request, flags uint32, out *fuse.OpenOut) error {
 func (m *Mount) takeTurn(c caller, n *node) (done func()) {
 	var first, later bool
 	m.locked(func() {
-		if later = n.is(opening); !later && n.file == nil && n.attr.Size > cache.ChunkSize && !(m.cacheReady() && m.hasCopy(n, c.uid)) {
-			first, n.flags = true, n.flags|opening
+		later = n.is(opening)
+		if first = !later && n.file == nil && n.attr.Size > cache.ChunkSize && (!m.cacheReady() || !m.hasCopy(n, c.uid)); first {
+			n.flags |= opening
 		}
 	})
 	if later {
