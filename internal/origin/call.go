@@ -134,37 +134,43 @@ func attempt[T any](w *waiter, op operation[T], again bool) (T, error) {
 
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
-	done, abandoned := make(chan outcome[T]), make(chan struct{})
-	var ended atomic.Bool
+	done := make(chan outcome[T], 1)
 	for queue := slots; ; {
 		select {
 		case queue <- struct{}{}:
 			queue = nil
 			go func() {
 				out := run()
-				ended.Store(true)
 				<-slots
-				select {
-				case done <- out:
-				case <-abandoned:
-					if out.err == nil && op.discard != nil {
-						op.discard(out.value)
-					}
-				}
+				done <- out
 			}()
 		case out := <-done:
 			return out.value, out.err
 		case <-ticker.C:
 			if err := w.check(queue == nil); err != nil {
-				if close(abandoned); queue != nil {
+				if queue != nil {
 					root.Release()
-				} else if op.effect == changes {
-					o.addStraggler(&straggler{running: func() bool { return !ended.Load() }, remount: w.remount})
+				} else {
+					abandon(w, op, done)
 				}
 				return none, err
 			}
 		}
 	}
+}
+
+// abandon sees to the end of a running call whose caller has stopped waiting.
+func abandon[T any](w *waiter, op operation[T], done <-chan outcome[T]) {
+	var ended atomic.Bool
+	if op.effect == changes {
+		w.origin.addStraggler(&straggler{running: func() bool { return !ended.Load() }, remount: w.remount})
+	}
+	go func() {
+		out := <-done
+		if ended.Store(true); out.err == nil && op.discard != nil {
+			op.discard(out.value)
+		}
+	}()
 }
 
 // waiter is one caller's wait, over all its tries.
