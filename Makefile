@@ -2,6 +2,10 @@
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 
+# Every target compiles alike, so that all of them share Go's build cache.
+export CGO_ENABLED := $(if $(filter -race,$(TESTFLAGS)),1,0)
+export GOFLAGS += -trimpath
+
 # Debian's packages for `make test`, each after the program that shows it is there.
 TEST_NEEDS := fusermount3:fuse3 mkfs.ext4:e2fsprogs gcc:gcc busybox:busybox-static git:git rsync:rsync \
 	sqlite3:sqlite3 fio:fio getfattr:attr setfacl:acl setpriv:util-linux python3:python3
@@ -13,20 +17,32 @@ TAGS = $(shell grep -rhE '^//go:build [a-z]+$$' --include='*.go' . | cut -d' ' -
 .PHONY: build deps demo test lint clean need-go
 
 build: need-go
-	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/ ./cmd/stagefs
+	go build -ldflags '-X main.version=$(VERSION)' -o bin/ ./cmd/stagefs
 
 deps:
 	@test/need.sh $(TEST_NEEDS)
 
 demo: build
 	@test/need.sh fusermount3:fuse3
-	CGO_ENABLED=0 go build -o bin/ ./test/slowstore
+	go build -o bin/ ./test/slowstore
 	@PATH="$(CURDIR)/bin:$$PATH" test/demo.sh
 
-# Without the packages, the tests that need them are skipped. The race detector needs a C compiler.
+# The race detector needs a C compiler.
+RACE = $(shell command -v gcc >/dev/null && echo -race)
+WITH_CGO = $(if $(RACE),CGO_ENABLED=1)
+
+UNIT_TESTS = $(shell go list ./... | grep -v '^stagefs/test/')
+# The longest start first, so that none is left to run alone.
+MOUNT_TESTS := ./test/writes ./test/faults ./test/jobs ./test/reads ./test/...
+GO_TEST = go test -vet=off -count=1 -timeout 14m
+
+# Without the packages, the tests that need them are skipped. Vetting is part of `make lint`.
+# In mount tests the race detector is in stagefs, not in the test that drives it. They spend much of
+# their time waiting, so 15 run at once even on two cores.
 test: need-go
 	-@test/need.sh $(TEST_NEEDS)
-	go test $$(command -v gcc >/dev/null && echo -race) -count=1 -timeout 14m $(TESTFLAGS) ./...
+	$(WITH_CGO) $(GO_TEST) $(RACE) $(TESTFLAGS) $(UNIT_TESTS)
+	$(WITH_CGO) go run $(RACE) ./test/withprograms env CGO_ENABLED=$(CGO_ENABLED) $(GO_TEST) -p 3 -parallel 5 $(TESTFLAGS) $(MOUNT_TESTS)
 
 lint: need-go
 	@command -v golangci-lint >/dev/null || { echo 'make lint needs golangci-lint 2 on PATH:' \

@@ -7,10 +7,12 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
+	"unsafe"
 )
 
 // memory is a source that counts what it is asked for.
@@ -18,6 +20,7 @@ type memory struct {
 	data    []byte
 	fetched atomic.Int64
 	failure error
+	hang    func() // if set, it is called before each read
 }
 
 func newSource(seed uint64, size int) *memory {
@@ -27,6 +30,9 @@ func newSource(seed uint64, size int) *memory {
 }
 
 func (s *memory) Read(off int64, size int, _ func() error) ([]byte, func(), error) {
+	if s.hang != nil {
+		s.hang()
+	}
 	if s.failure != nil {
 		return nil, nil, s.failure
 	}
@@ -39,6 +45,26 @@ func (s *memory) Read(off int64, size int, _ func() error) ([]byte, func(), erro
 func (s *memory) version() Version { return Version{Inode: 1, Size: int64(len(s.data))} }
 
 func patient() error { return nil }
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// readChunks reads a little of each chunk, checks it, and returns how much was fetched.
+func readChunks(t *testing.T, r *Reader, source *memory, chunks ...int64) int64 {
+	t.Helper()
+	before := source.fetched.Load()
+	for _, chunk := range chunks {
+		got := make([]byte, 10)
+		if err := r.ReadAt(got, chunk*ChunkSize, patient); err != nil || !bytes.HasPrefix(source.data[chunk*ChunkSize:], got) {
+			t.Errorf("chunk %d: wrong bytes, or %v", chunk, err)
+		}
+	}
+	return source.fetched.Load() - before
+}
 
 func openCache(dir string, limit int64) *Cache {
 	return Open(Options{
@@ -124,13 +150,12 @@ func TestAFailedFetchGivesItsRoomBack(t *testing.T) {
 	if err := r.ReadAt(make([]byte, 10), 3*ChunkSize, patient); err != syscall.EIO { //nolint:errorlint // The very error.
 		t.Errorf("got %v, want the source's error", err)
 	}
+	c.link.Sync()
 	if stats, blocks := c.Stats(), allocated(filepath.Join(dir, "data")); stats.Reserved != 0 || blocks >= ChunkSize {
 		t.Errorf("%d bytes reserved and %d allocated", stats.Reserved, blocks)
 	}
 	r.Close()
-	if files := c.Stats().Files; files != 0 {
-		t.Errorf("%d empty files are left", files)
-	}
+	eventually(t, "no empty file is left", func() bool { return c.Stats().Files == 0 })
 }
 
 func TestHeaderProbesDoNotEarnAFileItsPlace(t *testing.T) {
@@ -152,38 +177,118 @@ func TestHeaderProbesDoNotEarnAFileItsPlace(t *testing.T) {
 }
 
 func TestWhatACrashLeftUnindexedIsFreed(t *testing.T) {
-	dir, crashed := t.TempDir(), t.TempDir()
+	dir, source := t.TempDir(), newSource(1, 8*ChunkSize)
 	c := openCache(dir, 64<<20)
-	defer c.Close()
-	user, source := c.NewUser(&Counters{}), newSource(1, 8*ChunkSize)
+	user := c.NewUser(&Counters{})
 	r := user.Open("/o/part", source.version(), source)
-	defer r.Close()
-	if err := r.ReadAt(make([]byte, 10), 4*ChunkSize, patient); err != nil {
-		t.Fatal(err)
-	}
+	readChunks(t, r, source, 4)
 	c.Save()
-	c.upkeep.Lock() // No more saves: the directory is now as a kill would leave it.
-	for _, chunk := range []int64{1, 2, 6} {
-		if err := r.ReadAt(make([]byte, 10), chunk*ChunkSize, patient); err != nil {
-			t.Error(err)
-		}
-	}
+	index, err := os.ReadFile(filepath.Join(dir, "index"))
+	must(t, err)
+	readChunks(t, r, source, 1, 2, 6)
 	readAll(t, user, "/o/other", newSource(2, 4*ChunkSize))
-	for _, name := range []string{"data", "index"} {
-		if err := os.Rename(filepath.Join(dir, name), filepath.Join(crashed, name)); err != nil {
-			t.Error(err)
-		}
-	}
-	index, _ := os.ReadFile(filepath.Join(crashed, "index"))
-	_ = os.Remove(filepath.Join(crashed, "index"))
-	_ = os.WriteFile(filepath.Join(crashed, "index"), index, 0o600)
-	c.upkeep.Unlock()
+	r.Close()
+	c.Close()
+	must(t, os.WriteFile(filepath.Join(dir, "index"), index, 0o600)) // As a kill would have left it.
 
-	next := openCache(crashed, 64<<20)
+	next := openCache(dir, 64<<20)
 	defer next.Close()
-	<-next.Ready()
-	eventually(t, "only the indexed chunk is left", func() bool { return allocated(crashed) < 2*ChunkSize })
+	eventually(t, "only the indexed chunk is left", func() bool { return allocated(dir) < 2*ChunkSize })
 	if fetched := readAll(t, next.NewUser(&Counters{}), "/o/part", source); fetched != 7*ChunkSize {
 		t.Errorf("fetched %d bytes for seven absent chunks", fetched)
+	}
+}
+
+func TestOpeningAnotherVersionDropsTheOldCopy(t *testing.T) {
+	c, old, fresh := openCache(t.TempDir(), 64<<20), newSource(1, 2*ChunkSize), newSource(2, ChunkSize)
+	defer c.Close()
+	user := c.NewUser(&Counters{})
+	readAll(t, user, "/o/file", old)
+	r := user.Open("/o/file", old.version(), old)
+	readAll(t, user, "/o/file", fresh)
+	if fetched := readChunks(t, r, old, 0, 1); fetched != 0 || user.Has("/o/file", old.version()) {
+		t.Errorf("the old version's reader fetched %d bytes, or its copy is still listed", fetched)
+	}
+	r.Close()
+	eventually(t, "the old file is removed", func() bool { return c.Stats().Files == 1 })
+}
+
+func TestEvictLeavesWhatIsOpenOrPinned(t *testing.T) {
+	c, source := openCache(t.TempDir(), 64<<20), newSource(1, 100)
+	defer c.Close()
+	user := c.NewUser(&Counters{})
+	paths := []string{"/o/a/open", "/o/a/b/pinned", "/o/idle"}
+	for _, path := range paths {
+		readAll(t, user, path, source)
+	}
+	defer user.Open(paths[0], source.version(), source).Close()
+	user.Keep(paths[1], true)
+	if done := c.Evict(paths); done != (Evicted{Files: 1, Bytes: 100, InUse: 2}) || user.Has(paths[2], source.version()) {
+		t.Errorf("got %+v", done)
+	}
+	want := []Copy{{paths[0], 100, false}, {paths[1], 100, true}}
+	if got := slices.Collect(c.Copies("/o/a")); !slices.Equal(got, want) {
+		t.Errorf("%+v is left", got)
+	}
+}
+
+func TestACopyOfAnyNameIsFoundByItsPathAloneAfterReopening(t *testing.T) {
+	const path = "/o/\x00listing\xff"
+	dir, source := t.TempDir(), newSource(1, 100)
+	c := openCache(dir, 64<<20)
+	readAll(t, c.NewUser(&Counters{}), path, source)
+	c.Close()
+
+	c = openCache(dir, 64<<20)
+	defer c.Close()
+	user := c.NewUser(&Counters{})
+	user.Load(path)
+	if version, whole := user.Version(path); !whole || version != source.version() || readAll(t, user, path, source) != 0 {
+		t.Errorf("got %+v, %v", version, whole)
+	}
+}
+
+func TestOnlyAFileThatIsReadAllOverIsFetchedWhole(t *testing.T) {
+	const chunks = 64
+	for name, tt := range map[string]struct {
+		reads []int64
+		whole bool
+	}{
+		"a library's tables and code": {[]int64{0, 50, 51, 5, 1, 3, 48, 9, 17, 26, 43, 41, 7, 11, 13, 30, 45, 20}, false},
+		"random records":              {[]int64{37, 4, 58, 21, 46, 12, 29, 50, 7, 62}, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c, source := openCache(t.TempDir(), 128<<20), newSource(1, chunks*ChunkSize)
+			defer c.Close()
+			r := c.NewUser(&Counters{}).Open("/o/file", source.version(), source)
+			defer r.Close()
+			readChunks(t, r, source, tt.reads...)
+			if tt.whole {
+				eventually(t, "the rest is fetched", r.Complete)
+			} else if r.pattern.hot || source.fetched.Load() != int64(len(tt.reads))*ChunkSize {
+				t.Errorf("%d MiB were fetched for %d reads", source.fetched.Load()>>20, len(tt.reads))
+			}
+		})
+	}
+}
+
+func TestFillingChosenChunksFetchesNoOthers(t *testing.T) {
+	c, source := openCache(t.TempDir(), 64<<20), newSource(1, 12*ChunkSize)
+	defer c.Close()
+	r := c.NewUser(&Counters{}).Open("/o/file", source.version(), source)
+	defer r.Close()
+	for _, chunk := range []int64{0, 1, 2, 3, 4, 6, 7, 8, 9, 11, 11} {
+		if cached, err := r.FillChunk(chunk*ChunkSize + 5); !cached || err != nil {
+			t.Errorf("chunk %d: %v, %v", chunk, cached, err)
+		}
+	}
+	if fetched := source.fetched.Load(); fetched != 10*ChunkSize || r.pattern.hot {
+		t.Errorf("fetched %d MiB for 10 chunks", fetched>>20)
+	}
+}
+
+func TestAnEntryStaysSmall(t *testing.T) {
+	if size := unsafe.Sizeof(packed{}); size > 48 {
+		t.Errorf("a small file's entry takes %d bytes", size)
 	}
 }

@@ -1,10 +1,23 @@
 // Package cache keeps copies of files on a local disk, within a budget that one process owns.
 //
-// An entry is one sparse file for one version of one path. It is filled a chunk at a time from
-// a [Source], and each chunk is charged to the ledger and allocated before it is fetched. Nothing
-// that happens to the disk is an error to a reader: without room, or with a damaged copy, the
-// bytes come from the source.
+// A copy is one sparse file for one version of one path. It is filled a chunk at a time from a
+// [Source]. Each chunk is charged to the ledger before it is fetched, and checked against its
+// CRC-32C before it is first served. Nothing that happens to the disk or the ledger is an error
+// to a reader: without room, with a damaged copy, or past a deadline, the bytes come from the source.
 //
-// Locks are taken in this order: Cache.upkeep, Scratch.resizing, Cache.evicting, use.writing,
-// use.opening, Cache.mu. None is held during a call to a Source.
+// [Open] gives a Cache that owns the ledger, and [Cache.Serve] shares that with other processes,
+// which use [Connect]. Either way the Cache is a client of the ledger, and reads and writes the
+// cache files itself. docs/cache.md describes the whole.
+//
+//	internal/ledger    room, eviction and the index
+//	internal/wire      the messages between the ledger and a client
+//	internal/link      the client's connection, and its deadlines
+//	internal/copyfile  the client's reads, checks and writes
+//	internal/store     the format on the disk
+//
+// A client's state is its view, under one lock that is never held while waiting for the disk, the
+// ledger or a source. Methods whose names end in Locked need it. [User.Has], [User.Open],
+// [User.Declared], [Reader.Complete], [Reader.Guessed], [Reader.Name], [Cache.Stats],
+// [Cache.Ready], and a [Scratch]'s Add, AddFiles, Files, Used and Size touch memory only.
+// Everything else may wait, within a deadline.
 package cache

@@ -3,7 +3,12 @@ package cache
 import (
 	"iter"
 	"slices"
+
+	"stagefs/cache/internal/wire"
 )
+
+// pathsPerCall keeps one eviction from holding up the index's saves for long.
+const pathsPerCall = 4096
 
 // Copy describes an entry.
 type Copy struct {
@@ -15,30 +20,25 @@ type Copy struct {
 // Copies yields what is cached at and below path. The loop's body may take its time.
 func (c *Cache) Copies(path string) iter.Seq[Copy] {
 	return func(yield func(Copy) bool) {
-		c.lock()
-		items := slices.Collect(c.under(path))
-		c.mu.Unlock()
-		for _, it := range items {
-			e := &it.Value
-			c.mu.Lock()
-			bytes, pinned, listed := e.present(), e.pins > 0, !e.unlisted
-			c.mu.Unlock()
-			if listed && bytes > 0 && !yield(Copy{e.path(), bytes, pinned}) {
+		reply, _ := c.link.Call(wire.Call{Op: wire.OpCopies, Path: path}, longCall)
+		for _, found := range reply.Copies {
+			if !yield(Copy(found)) {
 				return
 			}
 		}
 	}
 }
 
-// Forget drops the copy of a file that has changed. Its readers may finish with it.
+// Forget drops the copy of a file that has changed, for every process. Its readers may finish with it.
 func (c *Cache) Forget(path string) {
-	c.lock()
-	var doomed []*item
-	if it := c.find(path); it != nil {
-		doomed = c.unlist(it)
-	}
-	c.mu.Unlock()
-	c.dispose(doomed)
+	v := c.view
+	v.mu.Lock()
+	v.dropLocked(v.findLocked(path))
+	v.outbox.report.Forgets = appendHint(v.outbox.report.Forgets, path)
+	v.mu.Unlock()
+	// The report precedes any later call of ours. Other processes hear of it a moment later, and
+	// until then the file's new version keeps them from the old copy.
+	c.link.Flush()
 }
 
 // Evicted counts what an eviction did.
@@ -48,40 +48,18 @@ type Evicted struct {
 }
 
 // Evict drops the entries of those paths, unless they are in use.
-func (c *Cache) Evict(paths []string) Evicted {
-	return c.evictAll(func(yield func(*item) bool) {
-		for _, path := range paths {
-			if it := c.find(path); it != nil && !yield(it) {
-				return
-			}
-		}
-	})
+func (c *Cache) Evict(paths []string) (done Evicted) {
+	for batch := range slices.Chunk(paths, pathsPerCall) {
+		reply, _ := c.link.Call(wire.Call{Op: wire.OpEvict, Paths: batch}, longCall)
+		done.Files += reply.Files
+		done.Bytes += reply.Bytes
+		done.InUse += reply.InUse
+	}
+	return done
 }
 
 // Clean drops every entry that is not in use, and shrinks the index to fit the rest.
 func (c *Cache) Clean() Evicted {
-	done := c.evictAll(c.under("/"))
-	c.upkeep.Lock()
-	defer c.upkeep.Unlock()
-	c.removeEmptyShelves()
-	c.dropIndex()
-	c.tidy()
-	return done
-}
-
-func (c *Cache) evictAll(items iter.Seq[*item]) (done Evicted) {
-	c.lock()
-	var doomed []*item
-	for it := range items {
-		if e := &it.Value; e.use != nil || e.pins > 0 || c.isMapped(e) {
-			done.InUse++
-		} else {
-			done.Files++
-			done.Bytes += e.present()
-			doomed = append(doomed, c.unlist(it)...)
-		}
-	}
-	c.mu.Unlock()
-	c.dispose(doomed)
-	return done
+	reply, _ := c.link.Call(wire.Call{Op: wire.OpClean}, longCall)
+	return Evicted{Files: reply.Files, Bytes: reply.Bytes, InUse: reply.InUse}
 }

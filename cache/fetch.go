@@ -1,9 +1,14 @@
 package cache
 
 import (
-	"hash/maphash"
+	"errors"
 	"math/rand/v2"
+	"syscall"
 	"time"
+
+	"stagefs/cache/internal/copyfile"
+	"stagefs/cache/internal/link"
+	"stagefs/cache/internal/wire"
 )
 
 const (
@@ -11,79 +16,74 @@ const (
 	maxKept = 32
 	// keptFor frees those of a reader that has stopped.
 	keptFor = 30 * time.Second
+	// reserveLimit is how long the ledger may take to find room, which can mean removing files.
+	reserveLimit = 3 * time.Second
 )
 
-var missSeed = maphash.MakeSeed()
-
-// fetch brings one chunk, for all who want it. It is never given up on a reader's behalf.
+// fetch brings one chunk, for all in this process who want it. It is never given up on a reader's behalf.
 type fetch struct {
 	reader *Reader // whose source it uses
-	item   *item
+	entry  *entry
 	use    *use
 	chunk  int64
 	done   chan struct{}
 
-	// Set before done closes. With neither data nor err, there was no room.
-	data   []byte
-	free   func()
-	err    error
-	stored bool
+	// Set before done closes.
+	data []byte // nil unless it was read from the source
+	free func()
+	err  error
 
-	// Guarded by Cache.mu.
+	// Guarded by view.mu.
 	finished bool
-	holders  int // use.fetches, and waiters
+	holders  int // use.fetches, waiters, and a write in progress
 	served   int
 	expiry   *time.Timer // set while it is kept in memory
 }
 
 // purpose says how a fetch behaves.
 type purpose struct {
-	rights rights
-	keep   bool // without room, fetch all the same and keep the bytes for the reader
-	ahead  bool // it counts against the user's allowance
+	right   wire.Right
+	claim   wire.Claim
+	keep    bool // without room, fetch all the same and keep the bytes for the reader
+	ahead   bool // it counts against the user's allowance
+	patient bool // nobody is reading, so it waits for the ledger and the disk instead of going without
 }
 
-// claim returns what this reader may displace. The caller holds mu.
-func (r *Reader) claim() rights {
-	if r.denied >= r.version.Size {
-		r.recordMiss()
-	}
-	if !r.rights.displace {
-		r.rights = rights{true, r.user.cache.policy.Claim(maphash.String(missSeed, r.path))}
-	}
-	return r.rights
-}
-
-// recordMiss tells the policy of one miss for each time that the file's length is read without
-// room, on average. So looks at a header do not pass for epochs, nor a file that stays mapped
-// for a single use. The caller holds mu.
-func (r *Reader) recordMiss() {
+// recordMissLocked tells the policy of one miss for each time that the file's length is read
+// without room, on average. So looks at a header do not pass for epochs, nor a file that stays
+// mapped for a single use.
+func (r *Reader) recordMissLocked() {
 	if r.denied > 0 && 2*r.denied > rand.Int64N(r.version.Size) {
-		r.user.cache.policy.Miss(maphash.String(missSeed, r.path))
+		report := &r.view.outbox.report
+		report.Misses = appendHint(report.Misses, r.path)
+		r.view.link.FlushSoon()
 	}
-	r.denied, r.rights = 0, rights{}
+	r.denied = 0
 }
 
-// demand joins or starts the fetch of a chunk that is being read. The caller holds mu, and must leave.
-func (r *Reader) demand(chunk int64) *fetch {
-	f := r.item.Value.use.fetches[chunk]
+// demandLocked joins or starts the fetch of a chunk that is being read. The caller must call serve.
+func (r *Reader) demandLocked(chunk int64) *fetch {
+	f := r.entry.use.fetches[chunk]
 	if f == nil {
-		f = r.start(chunk, purpose{rights: r.claim(), keep: r.version.Size <= ChunkSize})
-		r.noteMiss()
+		f = r.startLocked(chunk, purpose{right: wire.RightEarned, keep: r.version.Size <= ChunkSize})
+		r.noteMissLocked(chunk)
 	}
 	f.holders++
 	return f
 }
 
-// start begins a fetch of a chunk that is neither present nor on its way. The caller holds mu.
-func (r *Reader) start(chunk int64, why purpose) *fetch {
-	c := r.user.cache
-	f := &fetch{reader: r, item: r.item, use: c.hold(r.item), chunk: chunk, done: make(chan struct{}), holders: 1}
+// startLocked begins a fetch of a chunk that is neither present nor on its way.
+func (r *Reader) startLocked(chunk int64, why purpose) *fetch {
+	if r.denied >= r.version.Size {
+		r.recordMissLocked()
+	}
+	r.view.holdLocked(r.entry)
+	f := &fetch{reader: r, entry: r.entry, use: r.entry.use, chunk: chunk, done: make(chan struct{}), holders: 1}
 	if f.use.fetches == nil {
 		f.use.fetches = map[int64]*fetch{}
 	}
 	f.use.fetches[chunk] = f
-	c.fills++
+	r.view.fetching.Add(1)
 	if why.ahead {
 		r.user.ahead++
 	}
@@ -92,51 +92,158 @@ func (r *Reader) start(chunk int64, why purpose) *fetch {
 }
 
 func (f *fetch) run(why purpose) {
-	r, u := f.reader, f.reader.user
-	c := u.cache
-	room, hasRoom := c.reserve(f.item, f.chunk, why.rights)
-	c.mu.Lock()
-	keep := !hasRoom && why.keep && u.kept < maxKept && r.item == f.item
+	r, u, v := f.reader, f.reader.user, f.reader.view
+	grant := f.reserve(why)
+	granted := grant.Verdict == wire.Granted
+	v.mu.Lock()
+	keep := grant.Verdict == wire.NoRoom && why.keep && u.kept < maxKept && r.entry == f.entry
 	if keep {
 		u.kept++
 	}
-	c.mu.Unlock()
-	if hasRoom || keep {
-		f.data, f.free, f.err = r.source.Read(f.chunk*ChunkSize, int(f.item.Value.chunkLength(f.chunk)), nil)
+	v.mu.Unlock()
+	if granted || keep {
+		f.data, f.free, f.err = r.source.Read(f.chunk*ChunkSize, int(r.version.ChunkLength(f.chunk)), nil)
 	}
-	if hasRoom {
-		if f.err == nil {
-			if err := room.store(f.data); err != nil {
-				c.writeFailed(f.item, err)
-			} else {
-				f.stored = true
-			}
-		}
-		room.cancel()
-	}
-
+	// This is counted before the chunk is stored, or a quick reader would take it for a hit.
 	size := int64(len(f.data))
 	u.counters.Fetched.Add(size)
-	c.mu.Lock()
-	f.finished = true
-	c.fills--
+	v.mu.Lock()
 	r.unread += size
+	v.mu.Unlock()
+	if granted {
+		f.store(grant, why)
+	}
+
+	v.mu.Lock()
+	f.finished = true
 	if why.ahead {
 		u.ahead--
 	}
-	if !f.stored {
+	if !f.entry.Has(f.chunk) {
 		u.counters.Bypassed.Add(size)
 		r.denied += size
+	}
+	writeFailed := granted && f.err == nil && !f.entry.Has(f.chunk)
+	if writeFailed && u.kept < maxKept && r.entry == f.entry { // Or each read would fetch the whole chunk again.
+		keep = true
+		u.kept++
 	}
 	if keep {
 		f.expiry = time.AfterFunc(keptFor, f.expire)
 	}
-	if !keep || f.err != nil || r.item != f.item {
-		f.drop()
+	if !keep || f.err != nil || r.entry != f.entry {
+		f.dropLocked()
 	}
-	c.mu.Unlock()
-	c.release(f.item)
+	v.mu.Unlock()
+	v.release(f.entry)
+	v.fetching.Add(-1)
 	close(f.done)
+}
+
+func (why purpose) diskLimit() time.Duration {
+	if why.patient {
+		return patience
+	}
+	return copyfile.Limit
+}
+
+// reserve asks the ledger for the chunk, and waits while another process fetches it.
+func (f *fetch) reserve(why purpose) wire.Reply {
+	r, e, v := f.reader, f.entry, f.reader.view
+	call := wire.Call{Op: wire.OpReserve, Path: r.path, Version: r.version, Chunk: f.chunk, Right: r.rightTo(f.chunk, why), Claim: why.claim}
+	if !v.disk.MayWrite(r.version.Size, why.diskLimit()) {
+		call.Right = wire.RightNone
+	}
+	limits := link.Limits{Answer: reserveLimit}
+	if why.patient {
+		limits = link.Limits{Answer: patience, Patience: patience}
+	}
+	for {
+		v.mu.Lock()
+		call.ID = e.ID
+		outdated := e.ID == 0 && e.dropped // Asking would displace the version that replaced it.
+		v.mu.Unlock()
+		if outdated {
+			return wire.Reply{Verdict: wire.NoRoom}
+		}
+		reply, err := v.link.Call(call, limits)
+		if err != nil {
+			return wire.Reply{Verdict: wire.NoRoom}
+		}
+		if reply.Verdict != wire.Busy {
+			return f.accept(reply)
+		}
+	}
+}
+
+// accept applies a verdict to the entry. The ledger has described its copy just before, so the
+// entry has the reply's ID unless it was dropped or replaced meanwhile.
+func (f *fetch) accept(reply wire.Reply) wire.Reply {
+	e, v := f.entry, f.reader.view
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	otherCopy := reply.ID != 0 && reply.ID != e.ID
+	if otherCopy && reply.Verdict == wire.Granted {
+		v.endFillLocked(wire.Outcome{ID: reply.ID, Chunk: f.chunk})
+	}
+	switch {
+	case otherCopy || reply.Verdict == wire.Gone:
+		e.broken = true
+		v.dropLocked(e)
+		return wire.Reply{Verdict: wire.Gone}
+	case reply.Verdict == wire.Present:
+		e.Add(f.chunk, reply.Sum)
+	}
+	return reply
+}
+
+// store writes the chunk into its room, and tells the ledger how that went. If the disk is slow,
+// store returns first and the write goes on.
+func (f *fetch) store(grant wire.Reply, why purpose) {
+	e, v := f.entry, f.reader.view
+	outcome := wire.Outcome{ID: grant.ID, Chunk: f.chunk}
+	v.mu.Lock()
+	if f.err != nil || e.broken {
+		v.endFillLocked(outcome)
+		v.mu.Unlock()
+		return
+	}
+	if e.Has(f.chunk) { // The fill was given to another process, or an earlier ledger knew the chunk.
+		outcome.Stored, outcome.Sum = !e.Unsummed(), e.Sum(f.chunk)
+		v.endFillLocked(outcome)
+		v.mu.Unlock()
+		return
+	}
+	f.holders++
+	v.holdLocked(e)
+	file := v.fileLocked(e)
+	write := copyfile.Write{Chunk: f.chunk, Data: f.data, Empty: grant.Empty, Vouched: e.Vouched}
+	v.mu.Unlock()
+
+	file.Write(write, why.diskLimit(), func(written copyfile.Written) {
+		outcome.Stored = written.Err == nil
+		outcome.Sum = written.Sum
+		outcome.Vouched = written.Vouched
+		outcome.Errno, _ = errors.AsType[syscall.Errno](written.Err)
+		v.mu.Lock()
+		if outcome.Stored {
+			e.Add(f.chunk, written.Sum)
+			e.Vouched = max(e.Vouched, written.Vouched)
+		}
+		whole := e.Whole()
+		f.unholdLocked()
+		v.mu.Unlock()
+		if whole {
+			file.Reopen()
+		}
+		if outcome.Errno == syscall.ENOENT {
+			f.reader.condemn(e, f.chunk, written.Err)
+		}
+		v.mu.Lock()
+		v.endFillLocked(outcome)
+		v.mu.Unlock()
+		v.release(e)
+	})
 }
 
 func (f *fetch) wait(giveUp func() error) error {
@@ -159,23 +266,35 @@ func (f *fetch) wait(giveUp func() error) error {
 	}
 }
 
-func (f *fetch) copyTo(dest []byte, off int64) bool {
-	if f.data != nil {
+// serve waits for the fetch on behalf of a reader that demanded it, and ends that reader's hold.
+func (f *fetch) serve(r *Reader, dest []byte, off int64, giveUp func() error) (step, error) {
+	err := f.wait(giveUp)
+	if err == nil && f.data != nil {
 		copy(dest, f.data[off%ChunkSize:])
 	}
-	return f.data != nil
-}
-
-// leave ends a waiter's hold, after it took that many bytes. The caller holds mu.
-func (f *fetch) leave(served int) {
-	if f.served += served; f.finished && f.served >= len(f.data) {
-		f.drop()
+	r.view.mu.Lock()
+	defer r.view.mu.Unlock()
+	defer f.unholdLocked()
+	if err != nil {
+		return stepDone, err
 	}
-	f.unhold()
+	f.served += len(dest)
+	if f.served >= len(f.data) {
+		f.dropLocked()
+	}
+	switch {
+	case f.data != nil:
+		return stepDone, nil
+	case f.err != nil && f.reader == r:
+		return stepDone, f.err
+	case f.err != nil || f.entry.broken || f.entry.Has(f.chunk): // Another reader's error need not be ours.
+		return stepRetry, nil
+	}
+	return stepBypass, nil
 }
 
-// drop makes a finished fetch unavailable to further readers. The caller holds mu.
-func (f *fetch) drop() {
+// dropLocked makes a finished fetch unavailable to further readers.
+func (f *fetch) dropLocked() {
 	if f.use.fetches[f.chunk] != f {
 		return
 	}
@@ -184,28 +303,29 @@ func (f *fetch) drop() {
 		f.expiry.Stop()
 		f.reader.user.kept--
 	}
-	f.unhold()
+	f.unholdLocked()
 }
 
-func (f *fetch) unhold() {
-	if f.holders--; f.holders == 0 && f.free != nil {
+func (f *fetch) unholdLocked() {
+	f.holders--
+	if f.holders == 0 && f.free != nil {
 		f.free()
 	}
 }
 
 func (f *fetch) expire() {
-	c := f.reader.user.cache
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	v := f.reader.view
+	v.mu.Lock()
+	defer v.mu.Unlock()
 	f.reader.pattern.slow = true
-	f.drop()
+	f.dropLocked()
 }
 
-// dropKept frees the chunks that are in memory for this reader. The caller holds mu.
-func (r *Reader) dropKept() {
-	for _, f := range r.item.Value.use.fetches {
+// dropKeptLocked frees the chunks that are in memory for this reader.
+func (r *Reader) dropKeptLocked() {
+	for _, f := range r.entry.use.fetches {
 		if f.finished && f.reader == r {
-			f.drop()
+			f.dropLocked()
 		}
 	}
 }

@@ -1,6 +1,16 @@
 package cache
 
-import "time"
+import (
+	"errors"
+	"iter"
+	"slices"
+	"syscall"
+	"time"
+
+	"stagefs/cache/internal/copyfile"
+	"stagefs/cache/internal/store"
+	"stagefs/cache/internal/wire"
+)
 
 // Source is where a version's bytes come from.
 type Source interface {
@@ -9,128 +19,134 @@ type Source interface {
 	Read(off int64, size int, giveUp func() error) (data []byte, free func(), err error)
 }
 
-// pollEvery is how often a waiting reader asks whether to give up.
-const pollEvery = 100 * time.Millisecond
+const (
+	// pollEvery is how often a waiting reader asks whether to give up.
+	pollEvery = 100 * time.Millisecond
+	// triesPerChunk allows for learning that a chunk is there, finding it damaged, and fetching it.
+	triesPerChunk = 4
+)
 
 // Reader reads one version of one file. It is safe for concurrent use.
 type Reader struct {
 	user    *User
+	view    *view
 	path    string
-	version Version
+	version store.Version
 	source  Source
 	name    string // the entry's own
-
-	// Guarded by Cache.mu.
-	item    *item // nil once closed
 	guessed bool
-	unread  int64 // fetched for this reader, and not yet counted as misses
-	rights  rights
-	denied  int64 // bytes fetched without room since the last miss was recorded
+	lent    bool // it reads for another cache; see [User.Lend]
+
+	// Guarded by view.mu.
+	entry   *entry // nil once closed
+	counts  bool   // its use counts for the order of eviction
+	unread  int64  // fetched for this reader, and not yet counted as misses
+	denied  int64  // bytes fetched without room since the last miss was recorded
 	pattern pattern
 }
 
 // Open starts reading a version, which must not be empty, of the file at an absolute path.
 // The copy of any other version is dropped.
 func (u *User) Open(path string, version Version, source Source) *Reader {
-	r := u.open(path, version, source)
-	c := u.cache
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	e := &r.item.Value
-	if e.users |= 1 << u.bit; e.ahead {
-		e.ahead, r.guessed, r.unread = false, true, version.Size
+	u.view.mu.Lock()
+	defer u.view.mu.Unlock()
+	r := u.openLocked(path, version, source, true)
+	if r.entry.guessed {
+		r.entry.guessed = false
+		r.guessed = true
+		r.unread = version.Size
 	}
 	return r
 }
 
-func (u *User) open(path string, version Version, source Source) *Reader {
-	c := u.cache
-	r := &Reader{user: u, path: path, version: version, source: source}
-	c.lock()
-	var doomed []*item
-	if it := c.find(path); it != nil && it.Value.version != version {
-		doomed = c.unlist(it)
+func (u *User) openLocked(path string, version Version, source Source, counts bool) *Reader {
+	v := u.view
+	r := &Reader{user: u, view: v, path: path, version: store.Version(version), source: source, counts: counts}
+	if old := v.findLocked(path); old != nil && old.Version != r.version {
+		v.dropLocked(old)
+		v.outbox.report.Outdated = appendHint(v.outbox.report.Outdated, old.ID)
+		v.link.FlushSoon()
 	}
-	r.attach()
-	r.name = r.item.Value.name
-	c.mu.Unlock()
-	c.dispose(doomed)
+	r.attachLocked()
+	r.name = r.entry.name
+	v.listLocked(r.entry.dir) // Without an earlier Load, this is how the ledger learns of the hold.
 	return r
 }
 
-// attach holds the version's entry, making one if need be. The caller holds mu.
-func (r *Reader) attach() {
-	c := r.user.cache
-	listed := c.find(r.path)
+// attachLocked holds the version's entry, making one if need be.
+func (r *Reader) attachLocked() {
+	v := r.view
+	listed := v.findLocked(r.path)
 	switch {
 	case listed == nil:
-		r.item = c.list(r.path, r.version)
-	case listed.Value.version != r.version:
-		r.item = &item{Value: entry{folder: listed.Value.folder, name: listed.Value.name, version: r.version, unlisted: true}}
+		r.entry = v.addLocked(r.path, store.Copy{Version: r.version})
+	case listed.Version != r.version:
+		r.entry = &entry{Copy: store.Copy{Version: r.version}, dir: listed.dir, name: listed.name, dropped: true}
+		v.packLocked(listed)
 	default:
-		r.item = listed
+		r.entry = listed
 	}
-	if e := &r.item.Value; e.id == 0 {
-		e.id, e.partial = c.newID(), &chunkSet{}
+	v.holdLocked(r.entry)
+	if r.counts && r.entry.users&r.user.bit == 0 {
+		r.entry.users |= r.user.bit
+		v.reportLocked(r.entry)
 	}
-	c.hold(r.item)
 }
 
 // enter holds the reader's entry for one call, after replacing it if it is broken. It returns
-// with mu held, and with a nil entry if the reader is closed.
-func (r *Reader) enter() (*item, *use) {
-	c := r.user.cache
-	for c.mu.Lock(); r.item != nil && r.item.Value.broken; c.mu.Lock() {
-		old := r.item
-		r.dropKept()
-		r.attach()
-		r.item.Value.users |= 1 << r.user.bit
-		if _, pinned := r.user.pinned[old]; pinned {
-			r.user.unpin(old)
-			r.user.pin(r.item)
-		}
-		c.mu.Unlock()
-		c.release(old)
+// with the view locked, and with nil if the reader is closed.
+func (r *Reader) enter() *entry {
+	v := r.view
+	v.mu.Lock()
+	for r.entry != nil && r.entry.broken {
+		old := r.entry
+		r.dropKeptLocked()
+		r.attachLocked()
+		v.mu.Unlock()
+		v.release(old)
+		v.mu.Lock()
 	}
-	if r.item == nil {
-		return nil, nil
+	if r.entry != nil {
+		v.holdLocked(r.entry)
 	}
-	return r.item, c.hold(r.item)
+	return r.entry
 }
 
 // Close ends reading. Calls in progress finish from the source.
 func (r *Reader) Close() {
-	c := r.user.cache
-	c.mu.Lock()
-	it := r.item
-	if it != nil {
-		r.dropKept()
-		r.recordMiss()
-		r.item = nil
+	v := r.view
+	v.mu.Lock()
+	e := r.entry
+	if e != nil {
+		r.dropKeptLocked()
+		r.recordMissLocked()
+		r.entry = nil
 	}
-	c.mu.Unlock()
-	if it != nil {
-		c.release(it)
+	v.mu.Unlock()
+	if e != nil {
+		v.release(e)
 	}
 }
 
-// Name is the last part of the path. A caller that keeps it for each file shares the cache's memory.
+// Name is the last part of the path, in memory of its own.
 func (r *Reader) Name() string { return r.name }
 
 // Guessed reports whether this is the first reader of a copy that [User.Guess] made.
 func (r *Reader) Guessed() bool { return r.guessed }
 
-// Complete reports whether all of the version is cached.
+// Complete reports whether all of the version is known to be cached.
 func (r *Reader) Complete() bool {
-	r.user.cache.mu.Lock()
-	defer r.user.cache.mu.Unlock()
-	return r.item != nil && r.item.Value.partial == nil && !r.item.Value.broken
+	r.view.mu.Lock()
+	defer r.view.mu.Unlock()
+	return r.entry != nil && r.entry.Whole() && !r.entry.broken
 }
 
-// count books size bytes as hits or misses. The caller holds mu.
+// count books size bytes as hits or misses.
 func (r *Reader) count(size int64) {
+	r.view.mu.Lock()
 	missed := min(size, r.unread)
 	r.unread -= missed
+	r.view.mu.Unlock()
 	r.user.counters.Miss.Add(missed)
 	r.user.counters.Hit.Add(size - missed)
 }
@@ -143,67 +159,111 @@ func (r *Reader) ReadAt(dest []byte, off int64, giveUp func() error) error {
 		if err := r.readInChunk(part, off, giveUp); err != nil {
 			return err
 		}
-		dest, off = dest[len(part):], off+int64(len(part))
+		dest = dest[len(part):]
+		off += int64(len(part))
 	}
 	return nil
 }
 
-func (r *Reader) readInChunk(dest []byte, off int64, giveUp func() error) error {
-	c, chunk := r.user.cache, off/ChunkSize
-	// The second try is for a copy that proves damaged, or another reader's fetch that failed.
-	for range 2 {
-		it, u := r.enter()
-		if it == nil {
-			c.mu.Unlock()
-			break
-		}
-		var f *fetch
-		if !it.Value.has(chunk) {
-			f = r.demand(chunk)
-		}
-		r.readAhead(off, int64(len(dest)))
-		c.mu.Unlock()
-
-		var done bool
-		var err error
-		if f == nil {
-			done = c.readCopy(it, u, dest, off)
-		} else if err = f.wait(giveUp); err == nil {
-			done = f.copyTo(dest, off)
-			if f.reader == r {
-				err = f.err
-			}
-		}
-		c.mu.Lock()
-		noRoom := f != nil && f.finished && f.data == nil && f.err == nil
-		if f != nil {
-			f.leave(len(dest))
-		}
-		if done {
-			r.count(int64(len(dest)))
-		}
-		c.mu.Unlock()
-		if c.release(it); done || err != nil {
-			return err
-		} else if noRoom {
-			break
-		}
+// ReadIfInMemory reads all of a version that has one chunk, unless that could wait for the disk or
+// the source. It returns the version's size, or zero if [Reader.ReadAt] is needed.
+func (r *Reader) ReadIfInMemory(dest []byte) (size int) {
+	if r.version.Size > min(ChunkSize, int64(len(dest))) {
+		return 0
 	}
-	return r.bypass(dest, off, giveUp)
+	v := r.view
+	v.mu.Lock()
+	e := r.entry
+	if e == nil || !e.Whole() || e.broken {
+		v.mu.Unlock()
+		return 0
+	}
+	id, chunk := e.ID, e.chunk(0)
+	v.mu.Unlock()
+	if !v.disk.ReadIfInMemory(id, dest[:r.version.Size], chunk) {
+		return 0
+	}
+	r.count(r.version.Size)
+	return int(r.version.Size)
 }
 
-func (c *Cache) readCopy(it *item, u *use, dest []byte, off int64) bool {
-	fd := c.readable(it, u)
-	if fd == nil {
+// step is what one try at a read leads to.
+type step int
+
+const (
+	stepDone step = iota
+	stepRetry
+	stepBypass
+)
+
+func (r *Reader) readInChunk(dest []byte, off int64, giveUp func() error) error {
+	next := stepRetry
+	for try := 0; try < triesPerChunk && next == stepRetry; try++ {
+		var err error
+		next, err = r.tryRead(dest, off, try == 0, giveUp)
+		if err != nil {
+			return err
+		}
+	}
+	if next != stepDone {
+		return r.bypass(dest, off, giveUp)
+	}
+	r.count(int64(len(dest)))
+	return nil
+}
+
+func (r *Reader) tryRead(dest []byte, off int64, first bool, giveUp func() error) (step, error) {
+	v, number := r.view, off/ChunkSize
+	e := r.enter()
+	if e == nil {
+		v.mu.Unlock()
+		return stepBypass, nil
+	}
+	defer v.release(e)
+	var f *fetch
+	if !e.Has(number) {
+		f = r.demandLocked(number)
+	}
+	if first {
+		r.readAheadLocked(off, int64(len(dest)))
+	}
+	if f != nil {
+		v.mu.Unlock()
+		return f.serve(r, dest, off, giveUp)
+	}
+	file, chunk := v.fileLocked(e), e.chunk(number)
+	v.mu.Unlock()
+	err := file.ReadAt(dest, off, chunk)
+	switch {
+	case err == nil:
+		return stepDone, nil
+	case r.condemn(e, number, err):
+		return stepRetry, nil
+	}
+	return stepBypass, nil
+}
+
+// condemn gives up on an entry whose file gave an error, unless the file is merely out of reach.
+// It reports whether it did. The ledger logs the causes that only it can judge.
+func (r *Reader) condemn(e *entry, chunk int64, cause error) bool {
+	if errors.Is(cause, copyfile.ErrUnavailable) {
 		return false
 	}
-	defer fd.Release()
-	err := readFull(fd.N, dest, off)
-	intact := c.intact(it, u, fd.N)
-	if intact && err != nil {
-		c.condemn(it, err)
+	errno, _ := errors.AsType[syscall.Errno](cause)
+	v := r.view
+	v.mu.Lock()
+	known := e.broken
+	e.broken = true
+	v.dropLocked(e)
+	if !known {
+		v.outbox.report.Suspects = append(v.outbox.report.Suspects, wire.Suspect{ID: e.ID, Chunk: chunk, Errno: errno})
 	}
-	return intact && err == nil
+	v.mu.Unlock()
+	v.link.Flush()
+	if !known && errno != syscall.ENOENT && !store.DiskFailed(cause) {
+		r.user.cache.log.Warn("a cached copy is damaged, so the origin is read", "file", r.path, "cause", cause)
+	}
+	return true
 }
 
 func (r *Reader) bypass(dest []byte, off int64, giveUp func() error) error {
@@ -217,8 +277,39 @@ func (r *Reader) bypass(dest []byte, off int64, giveUp func() error) error {
 	counters.Miss.Add(size)
 	counters.Fetched.Add(size)
 	counters.Bypassed.Add(size)
-	r.user.cache.mu.Lock()
-	defer r.user.cache.mu.Unlock()
+	r.view.mu.Lock()
+	defer r.view.mu.Unlock()
 	r.denied += size
 	return nil
+}
+
+// Present yields the cached chunks in order, with their offsets. It does not use the source.
+// A chunk is valid until the next, and is nil if it cannot be read or proves damaged.
+func (r *Reader) Present() iter.Seq2[int64, []byte] {
+	return func(yield func(int64, []byte) bool) {
+		v := r.view
+		v.load(r.path)
+		e := r.enter()
+		if e == nil {
+			v.mu.Unlock()
+			return
+		}
+		defer v.release(e)
+		numbers := slices.Collect(e.Chunks())
+		v.mu.Unlock()
+		buffer := make([]byte, min(ChunkSize, r.version.Size))
+		for _, number := range numbers {
+			v.mu.Lock()
+			file, chunk := v.fileLocked(e), e.chunk(number)
+			v.mu.Unlock()
+			data := buffer[:r.version.ChunkLength(number)]
+			if err := file.ReadAt(data, number*ChunkSize, chunk); err != nil {
+				r.condemn(e, number, err)
+				data = nil
+			}
+			if !yield(number*ChunkSize, data) {
+				return
+			}
+		}
+	}
 }

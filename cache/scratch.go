@@ -4,103 +4,117 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/dustin/go-humanize"
 	"golang.org/x/sys/unix"
+
+	"stagefs/cache/internal/ballast"
+	"stagefs/cache/internal/copyfile"
+	"stagefs/cache/internal/deadline"
+	"stagefs/cache/internal/ledger"
+	"stagefs/cache/internal/link"
+	"stagefs/cache/internal/wire"
+	"stagefs/internal/base/await"
 )
 
-// ballastStep is how far the ballast may lag behind writes, so that few of them resize it.
-const ballastStep = 4 << 20
+// reserveScratchLimit bounds the making of a scratch, for which a whole cache may have to be evicted.
+const reserveScratchLimit = 2 * time.Minute
+
+// ErrScratchFull means that a job has used all the scratch it was promised.
+var ErrScratchFull = fmt.Errorf("the scratch is full: %w", unix.ENOSPC)
 
 // Scratch is room on the cache's disk that is promised to one job, outside the cache's limit.
 //
-// The promise is held by a ballast: a preallocated file as large as the unused part. It shrinks
-// after the job's files have grown, or when the disk refuses them, and never earlier.
+// Its blocks are held by a ballast: a preallocated file as large as the unused part. That shrinks
+// after the job's files have grown, or when the disk refuses them, and never earlier. Its inodes
+// are held by the ledger, which keeps the cache and other scratches from them.
 type Scratch struct {
-	cache *Cache
-	size  int64
+	cache     *Cache
+	number    int
+	size      int64
+	fileLimit int64
+	disk      deadline.Gate
 
-	resizing sync.Mutex
-	ballast  int   // -1 once closed
-	held     int64 // the ballast's size
+	resizing sync.Mutex       // held while waiting for the disk
+	ballast  *ballast.Ballast // nil once closed
 
-	// Guarded by Cache.mu.
-	used    int64
-	pending int64 // what calls in progress may add to used
-	lacking int64
+	mu           sync.Mutex
+	held         int64 // the ballast's size
+	used         int64
+	pending      int64 // what calls in progress may add to used
+	files        int64
+	pendingFiles int64
+	lacking      int64       // what the ballast could not take back
+	retrying     int         // writes that are being repeated on a full disk
+	retry        *time.Timer // of Balance
+	closed       bool
 }
 
 // Scratch reserves size, evicting if need be, and takes over the ballast's descriptor. With
-// resume it takes up a promise that an earlier process made, and does not fail.
+// resume it takes up a promise that an earlier process made, and neither fails nor asks the ledger.
 func (c *Cache) Scratch(ballast int, size Size, resume bool) (*Scratch, error) {
-	<-c.loaded
-	var fs unix.Statfs_t
-	var st unix.Stat_t
-	err := errors.Join(unix.Fstatfs(ballast, &fs), unix.Fstat(ballast, &st))
-	s := &Scratch{cache: c, size: size.of(int64(fs.Blocks) * fs.Frsize), ballast: ballast, held: st.Size}
-	if err == nil && !resume {
+	var disk unix.Statfs_t
+	err := unix.Fstatfs(ballast, &disk)
+	s := c.newScratch(size, &disk)
+	s.adopt(ballast)
+	if resume {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.reportLocked()
+		s.balanceLaterLocked() // The last process may have been killed while the ballast was too small.
+		return s, nil
+	}
+	if err == nil {
 		err = s.reserve()
 	}
-	if err != nil && !resume {
+	if err != nil {
 		s.Close()
 		return nil, fmt.Errorf("cannot reserve %s of scratch in %s: %w. Ask for less with --scratch, or choose another disk with --cache-dir",
-			humanize.IBytes(uint64(s.size)), c.options.Dir, err)
+			humanize.IBytes(uint64(s.size)), c.dir, err)
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.scratches[s] = struct{}{}
+	s.mu.Lock()
+	s.reportLocked()
+	s.mu.Unlock()
+	c.link.Sync()
 	return s, nil
 }
 
-// margin covers the file system's own blocks, which are not charged to the job.
-func (s *Scratch) margin() int64 { return 1<<20 + s.size/256 }
+func (c *Cache) newScratch(size Size, disk *unix.Statfs_t) *Scratch {
+	bytes := ledger.Size(size).Of(int64(disk.Blocks) * disk.Frsize)
+	return &Scratch{cache: c, number: int(c.scratches.Add(1)), size: bytes, fileLimit: ledger.FileLimit(bytes, disk)}
+}
 
+// reserve has the ledger make room, and then grows the ballast into it. If the ledger does not
+// answer it still tries, since the disk may have the room anyway.
 func (s *Scratch) reserve() error {
-	c, want := s.cache, need{bytes: s.size + s.margin()}
-	c.evicting.Lock()
-	defer c.evicting.Unlock()
-	disk, err := c.space()
-	if err != nil {
-		return err
-	}
-	c.mu.Lock()
-	victims, short := c.pickVictims(c.ledger.diskShortfall(want, disk), c.policy.Now())
-	if short.bytes > 0 {
-		others := int64(0)
-		for other := range c.scratches {
-			others += other.size
-		}
-		c.mu.Unlock()
+	want := s.size + s.margin()
+	call := wire.Call{Op: wire.OpPromise, Promise: wire.Promise{Number: s.number, Bytes: s.size, Lacking: want, FileLimit: s.fileLimit}}
+	reply, callErr := s.cache.link.Call(call, link.Limits{Answer: reserveScratchLimit, Patience: time.Second})
+	switch {
+	case reply.Failure != "":
+		return errors.New(reply.Failure)
+	case reply.Lacking > 0:
+		possible := largestScratchIn(want - reply.Lacking)
 		return fmt.Errorf("%s is free after eviction, and other jobs hold %s",
-			humanize.IBytes(uint64(max(0, want.bytes-short.bytes-1<<20)/257*256)), humanize.IBytes(uint64(others)))
+			humanize.IBytes(uint64(possible)), humanize.IBytes(uint64(reply.Promised)))
+	case callErr == nil:
+		s.fileLimit = reply.FileLimit
 	}
-	c.condemnVictims(victims)
-	c.ledger.unallocated += want.bytes
-	c.mu.Unlock()
-	c.dispose(victims)
-	err = s.resize(want.bytes)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.ledger.unallocated -= want.bytes
+	err := s.withBallast(patience, func(b *ballast.Ballast) error {
+		b.SetFileLimit(s.fileLimit)
+		return b.Resize(want)
+	})
+	if err != nil && callErr != nil {
+		return fmt.Errorf("%w, and nothing can be evicted because %w", err, callErr)
+	}
 	return err
 }
 
-func (s *Scratch) resize(size int64) (err error) {
-	for again := true; again; again = errors.Is(err, unix.EINTR) {
-		if size <= s.held {
-			err = unix.Ftruncate(s.ballast, size)
-		} else {
-			err = unix.Fallocate(s.ballast, 0, s.held, size-s.held)
-		}
-	}
-	if errors.Is(err, unix.EOPNOTSUPP) {
-		return errors.New("that disk cannot preallocate")
-	}
-	var st unix.Stat_t
-	if unix.Fstat(s.ballast, &st) == nil {
-		s.held = st.Size
-	}
-	return err
+func (s *Scratch) reportLocked() {
+	s.cache.view.promise(wire.Promise{
+		Number: s.number, Bytes: s.size, Lacking: s.lacking, FileLimit: s.fileLimit, FilesUsed: s.files, Ended: s.closed,
+	})
 }
 
 // Size is what was promised.
@@ -111,86 +125,91 @@ func (s *Scratch) Used() int64 { return s.Add(0) }
 
 // Add books a change in what the job's files take, and returns their total.
 func (s *Scratch) Add(bytes int64) int64 {
-	s.cache.mu.Lock()
-	defer s.cache.mu.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	s.used += bytes
 	return s.used
 }
 
-// ErrScratchFull means that a job has used all the scratch it was promised.
-var ErrScratchFull = fmt.Errorf("the scratch is full: %w", unix.ENOSPC)
+// Files returns how many files and directories the job was promised, and how many it has.
+func (s *Scratch) Files() (limit, used int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.fileLimit, s.files
+}
+
+// AddFiles books a change in the number of the job's files and directories.
+func (s *Scratch) AddFiles(delta int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.files += delta
+	s.reportLocked()
+}
+
+// SpendFile runs create, which may make one file or directory and must call AddFiles if it does.
+// At the limit it gives [ErrScratchFull] instead. If the disk is full, it evicts and runs create again.
+func (s *Scratch) SpendFile(create func() error) error {
+	s.mu.Lock()
+	if s.files+s.pendingFiles >= s.fileLimit {
+		s.mu.Unlock()
+		return ErrScratchFull
+	}
+	s.pendingFiles++
+	s.mu.Unlock()
+	err := create()
+	if diskIsFull(err) {
+		s.makeWay(0)
+		err = create()
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.pendingFiles--
+	return err
+}
+
+func diskIsFull(err error) bool {
+	return errors.Is(err, unix.ENOSPC) && !errors.Is(err, ErrScratchFull)
+}
+
+// makeWay asks the ledger to evict for a write that found the disk full.
+func (s *Scratch) makeWay(bytes int64) {
+	_, _ = s.cache.link.Call(wire.Call{Op: wire.OpMakeWay, Bytes: bytes}, link.Limits{Answer: reserveLimit})
+}
 
 // Spend runs write, which may take up to bytes more of the disk and must Add what it took.
 // If the disk is full, it frees ballast and runs write again.
 func (s *Scratch) Spend(bytes int64, write func() error) error {
-	c := s.cache
-	c.mu.Lock()
+	s.mu.Lock()
 	if bytes > 0 && bytes > s.size-s.used-s.pending {
-		c.mu.Unlock()
+		s.mu.Unlock()
 		return ErrScratchFull
 	}
 	s.pending += bytes
-	c.mu.Unlock()
+	s.mu.Unlock()
 	err := write()
-	for try := range 6 {
-		if !errors.Is(err, unix.ENOSPC) {
-			break
-		}
-		s.resizing.Lock()
-		if s.ballast >= 0 {
-			_ = s.resize(max(0, min(s.held-bytes, s.target())-64<<10<<try))
-			if try > 0 { // Freed blocks can be used only once the journal has recorded that.
-				_ = unix.Fsync(s.ballast)
-				c.makeWay(func(disk space) need { return c.ledger.diskShortfall(need{bytes, 1}, disk) })
-			}
-			err = write()
-		}
-		s.resizing.Unlock()
+	if diskIsFull(err) {
+		err = s.retryOnFullDisk(bytes, write)
 	}
-	c.mu.Lock()
+	s.mu.Lock()
 	s.pending -= bytes
-	c.mu.Unlock()
+	s.mu.Unlock()
 	s.Balance()
 	return err
 }
 
-func (s *Scratch) target() int64 {
-	s.cache.mu.Lock()
-	defer s.cache.mu.Unlock()
-	return max(0, s.size-s.used) + s.margin()
-}
-
-// Balance sizes the ballast to what is unused. Call it as soon as files have shrunk.
-func (s *Scratch) Balance() {
-	s.resizing.Lock()
-	defer s.resizing.Unlock()
-	if s.ballast < 0 {
-		return
-	}
-	target := s.target()
-	if s.held < target-s.margin()/4 || s.held > target+ballastStep {
-		_ = s.resize(target)
-	}
-	s.setLacking(max(0, target-s.held))
-}
-
-// setLacking keeps the cache out of room that the ballast could not take back.
-func (s *Scratch) setLacking(bytes int64) {
-	s.cache.mu.Lock()
-	defer s.cache.mu.Unlock()
-	s.cache.ledger.scratchLacking += bytes - s.lacking
-	s.lacking = bytes
-}
-
 // Close ends the promise and gives the ballast's room back.
 func (s *Scratch) Close() {
-	s.resizing.Lock()
-	defer s.resizing.Unlock()
-	_ = s.resize(0)
-	_ = unix.Close(s.ballast)
-	s.ballast = -1
-	s.setLacking(0)
-	s.cache.mu.Lock()
-	defer s.cache.mu.Unlock()
-	delete(s.cache.scratches, s)
+	await.AtMost(copyfile.Limit, func() {
+		s.resizing.Lock()
+		defer s.resizing.Unlock()
+		if s.ballast != nil {
+			s.ballast.Close()
+			s.ballast = nil
+		}
+	})
+	s.mu.Lock()
+	s.closed = true
+	s.reportLocked()
+	s.mu.Unlock()
+	s.cache.link.Sync()
 }

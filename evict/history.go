@@ -62,8 +62,8 @@ func (h *history) note(key uint64, now, horizon tick, tracked int) {
 	b := h.bucket(hash)
 	slot := oldest(b[:])
 	switch {
-	case slot.last() < horizon:
-	case 2*len(h.buckets)*ways <= max(h.base, 2*tracked):
+	case slot.last() < horizon: // The slot is free.
+	case h.mayGrow(tracked):
 		h.grow()
 		slot = oldest(h.bucket(hash)[:])
 	case mix(uint64(now))%stickyOdds != 0:
@@ -74,6 +74,10 @@ func (h *history) note(key uint64, now, horizon tick, tracked int) {
 
 func (h *history) bucket(hash uint32) *bucket {
 	return &h.buckets[int(hash)&(len(h.buckets)-1)]
+}
+
+func (h *history) mayGrow(tracked int) bool {
+	return 2*len(h.buckets)*ways <= max(h.base, 2*tracked)
 }
 
 // grow splits each bucket in two. A record keeps its way, so none can collide.

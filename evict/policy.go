@@ -1,6 +1,10 @@
 package evict
 
-import "iter"
+import (
+	"encoding/binary"
+	"errors"
+	"iter"
+)
 
 // tick is a place in the order of a Policy's calls. The first is 1.
 type tick uint64
@@ -20,6 +24,22 @@ type Item[T any] struct {
 // Claim says how recently used a victim may be. The zero Claim displaces abandoned items only.
 type Claim struct {
 	idleSince tick
+}
+
+func (c Claim) displaces(used tick) bool { return used == abandonedAt || used < c.idleSince }
+
+// MarshalBinary lets another process keep a claim, and bring it back to the same policy.
+func (c Claim) MarshalBinary() ([]byte, error) {
+	return binary.BigEndian.AppendUint64(nil, uint64(c.idleSince)), nil
+}
+
+// UnmarshalBinary undoes [Claim.MarshalBinary].
+func (c *Claim) UnmarshalBinary(data []byte) error {
+	if len(data) != 8 {
+		return errors.New("a claim has 8 bytes")
+	}
+	c.idleSince = tick(binary.BigEndian.Uint64(data))
+	return nil
 }
 
 // Policy orders items for eviction, and remembers misses. It is not safe for concurrent use.
@@ -90,7 +110,7 @@ func (p *Policy[T]) Now() Claim {
 func (p *Policy[T]) Victims(c Claim) iter.Seq[*Item[T]] {
 	return func(yield func(*Item[T]) bool) {
 		for _, head := range [...]*Item[T]{&p.abandoned, &p.live} {
-			for item := head.next; item != head && (item.used == abandonedAt || item.used < c.idleSince); {
+			for item := head.next; item != head && c.displaces(item.used); {
 				next := item.next
 				if !yield(item) {
 					return

@@ -2,10 +2,12 @@ package fs
 
 import (
 	"errors"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
 
 	"stagefs/internal/origin"
 )
@@ -13,23 +15,35 @@ import (
 // blockSize is what programs are told to read and write at a time. Each write is a round trip.
 const blockSize = 128 << 10
 
-// fillAttr returns how long the kernel may trust the attributes.
-func (m *Mount) fillAttr(n *node, out *fuse.Attr) time.Duration {
-	a := n.attr
+// directoryTTL is the least time for which the kernel may trust the name of a directory.
+const directoryTTL = time.Second
+
+// attributes answers the requests that ask about a node.
+type attributes struct {
+	*core
+	files    *openFiles
+	versions *versions
+
+	lastStatfs atomic.Pointer[fuse.StatfsOut] // for an outage
+}
+
+// fillAttrLocked returns how long the kernel may trust the attributes.
+func (a *attributes) fillAttrLocked(n *node, out *fuse.Attr) time.Duration {
+	attr := n.Attr()
 	*out = fuse.Attr{
-		Ino: m.inode(a.Dev, a.Ino), Size: uint64(a.Size), Blocks: uint64(a.Blocks), Blksize: blockSize,
-		Mode: a.Mode, Nlink: a.Nlink, Owner: fuse.Owner{Uid: a.UID, Gid: a.GID}, Rdev: a.Rdev,
+		Ino: a.inodeNumberLocked(n), Size: uint64(attr.Size), Blocks: uint64(attr.Blocks), Blksize: blockSize,
+		Mode: attr.Mode, Nlink: attr.Nlink, Owner: fuse.Owner{Uid: attr.UID, Gid: attr.GID}, Rdev: attr.Rdev,
 	}
-	out.Atime, out.Atimensec = splitTime(a.Atime)
-	out.Mtime, out.Mtimensec = splitTime(a.Mtime)
-	out.Ctime, out.Ctimensec = splitTime(a.Ctime)
-	if m.config.OwnIDs {
+	out.Atime, out.Atimensec = splitTime(attr.Atime)
+	out.Mtime, out.Mtimensec = splitTime(attr.Mtime)
+	out.Ctime, out.Ctimensec = splitTime(attr.Ctime)
+	if a.config.OwnIDs {
 		out.Owner = fuse.Owner{Uid: ownUID, Gid: ownGID}
 	}
-	if !m.fresh(n) {
+	if !a.nodes.Fresh(n) {
 		return 0
 	}
-	return m.remaining(n.asOf)
+	return a.nodes.Remaining(n.AsOf())
 }
 
 func splitTime(nanoseconds int64) (uint64, uint32) {
@@ -37,59 +51,83 @@ func splitTime(nanoseconds int64) (uint64, uint32) {
 	return uint64(t.Unix()), uint32(t.Nanosecond())
 }
 
-// inode is the origin's own number, except on a file system mounted inside it, whose numbers
-// would collide with the rest.
-func (m *Mount) inode(dev uint32, ino uint64) uint64 {
-	if m.origin.IsRootDevice(dev) {
-		return ino
+// fillEntryLocked gives the kernel a reference to a node.
+func (a *attributes) fillEntryLocked(n *node, out *fuse.EntryOut) {
+	a.nodes.Reference(n)
+	a.versions.showGrowthLocked(n)
+	out.NodeId = n.ID()
+	timeout := a.fillAttrLocked(n, &out.Attr)
+	out.SetAttrTimeout(timeout)
+	if n.IsDir() {
+		timeout = max(timeout, directoryTTL)
 	}
-	return ino ^ uint64(dev)*0x9e3779b97f4a7c15>>41<<40
+	out.SetEntryTimeout(timeout)
 }
 
-func (h handler) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
-	return h.serve(&in.InHeader, func(r request) error {
-		if err := h.refresh(r.caller, r.node); err != nil {
+func (a *attributes) Forget(id, count uint64) { a.lock.Do(func() { a.nodes.Forget(id, count) }) }
+
+func (a *attributes) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
+	return a.serve(&in.InHeader, func(r request) error {
+		if err := a.versions.refresh(r.caller, r.node); err != nil {
 			return err
 		}
-		h.locked(func() {
-			h.showGrowth(r.node)
-			out.SetTimeout(h.fillAttr(r.node, &out.Attr))
+		a.lock.Do(func() {
+			a.versions.showGrowthLocked(r.node)
+			out.SetTimeout(a.fillAttrLocked(r.node, &out.Attr))
 		})
 		return nil
 	})
 }
 
-// refresh brings a node's attributes up to date, as far as it still stands for the same file.
-func (m *Mount) refresh(c caller, n *node) error {
-	var done, usable, open bool
-	m.locked(func() {
-		open = n.file != nil
-		done = m.fresh(n) || n.is(unlinked) && n.file.opened() == nil
-		usable = n.attr != unknownRoot && (n.dir != nil || !n.is(changed))
+func (a *attributes) Access(_ <-chan struct{}, in *fuse.AccessIn) fuse.Status {
+	return a.serve(&in.InHeader, func(r request) error {
+		var attr origin.Attr
+		var granted, hasAttr bool
+		a.lock.Do(func() {
+			attr, hasAttr = r.node.Attr(), r.node.HasAttr()
+			known := in.Mask == unix.F_OK || in.Mask == unix.R_OK && r.node.ReadableBy(r.uid)
+			granted = known && a.nodes.Fresh(r.node)
+		})
+		if granted {
+			return nil
+		}
+		if in.Mask&unix.W_OK != 0 && a.config.ReadOnly {
+			return syscall.EROFS
+		}
+		c := r.allowStale(hasAttr)
+		err := a.paths.withTarget(c, r.node, func(t origin.Target) error { return a.origin.Access(c.Caller, t, in.Mask) })
+		if !a.isStale(err) {
+			return err
+		}
+		if !r.As.Permits(attr, in.Mask) {
+			return syscall.EACCES
+		}
+		return nil
 	})
-	if done {
+}
+
+func (a *attributes) StatFs(_ <-chan struct{}, in *fuse.InHeader, out *fuse.StatfsOut) fuse.Status {
+	return a.serve(in, func(r request) error {
+		last := a.lastStatfs.Load()
+		disk, err := a.origin.StatFS(r.allowStale(last != nil).Caller, origin.Target{Path: "."})
+		if errors.Is(err, origin.ErrUnavailable) {
+			*out = *last
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		*out = fuse.StatfsOut{
+			Blocks: disk.Blocks, Bfree: disk.Bfree, Bavail: disk.Bavail, Files: disk.Files, Ffree: disk.Ffree,
+			Bsize: uint32(disk.Bsize), Frsize: uint32(disk.Frsize), NameLen: uint32(disk.Namelen),
+		}
+		a.files.space.describe(out)
+		a.lastStatfs.Store(new(*out))
 		return nil
-	}
-	c = c.impatient(usable)
-	var attr origin.Attr
-	start := m.now()
-	err := m.onTarget(c, n, func(t origin.Target) (err error) {
-		attr, err = m.origin.Stat(c.Caller, t)
-		return err
 	})
-	current := false
-	if err == nil {
-		current, err = m.follow(c, n, attr, start)
-	}
-	switch {
-	case current || errors.Is(err, origin.ErrUnavailable):
-		return nil
-	case err != nil && !missing(err) && !errors.Is(err, syscall.ESTALE):
-		return err
-	}
-	m.locked(func() { m.outdate(n) })
-	if open || m.frozen { // Its handles go on with the version that they have.
-		return nil
-	}
-	return origin.ErrChanged
+}
+
+// Ioctl is asked by every isatty.
+func (*attributes) Ioctl(<-chan struct{}, *fuse.IoctlIn, []byte, *fuse.IoctlOut, []byte) fuse.Status {
+	return fuse.Status(syscall.ENOTTY)
 }

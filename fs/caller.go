@@ -3,13 +3,15 @@ package fs
 import (
 	"errors"
 	"os"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"stagefs/fs/internal/device"
-	"stagefs/fs/internal/process"
+	"stagefs/fs/internal/inode"
+	"stagefs/internal/base/proc"
 	"stagefs/internal/origin"
 )
 
@@ -18,18 +20,10 @@ var ownUID, ownGID = uint32(os.Geteuid()), uint32(os.Getegid())
 // caller is whoever a request is carried out for.
 type caller struct {
 	origin.Caller
-	thread process.Thread
-	uid    uint32 // who the origin sees
+	thread  proc.Thread
+	uid     uint32 // who the origin sees
+	forPeer bool   // it answers another node's question, which must not be passed on
 }
-
-// permit remembers the last user whom the origin let read something.
-type permit uint32
-
-const nobody permit = 0
-
-func permitFor(uid uint32) permit { return permit(uid + 1) }
-
-func (p permit) admits(uid uint32) bool { return p == permitFor(uid) }
 
 // request is a FUSE request that has been admitted, and its node.
 type request struct {
@@ -38,120 +32,119 @@ type request struct {
 	node *node
 }
 
-// everyUser reports whether the mount acts on the origin as each caller.
-func (m *Mount) everyUser() bool { return m.config.AllowOther && m.config.User == nil && ownUID == 0 }
-
-// self is the caller for the mount's own work.
-func (m *Mount) self() caller { return m.as(m.config.User) }
-
-func (m *Mount) as(id *origin.Identity) caller {
+// callerAs is the caller for work that is done as that user, or with nil as this process.
+func callerAs(id *origin.Identity) caller {
 	if id == nil {
 		return caller{uid: ownUID}
 	}
 	return caller{Caller: origin.Caller{As: id}, uid: id.UID}
 }
 
+// allowStale says whether the caller has an older answer to give while the origin is down.
+func (c caller) allowStale(yes bool) caller {
+	c.AllowStale = yes
+	return c
+}
+
+// self is the caller for the mount's own work.
+func (co *core) self() caller { return callerAs(co.config.User) }
+
+// actsAsEachCaller reports whether this is root's mount for all users.
+func (co *core) actsAsEachCaller() bool {
+	return co.config.AllowOther && co.config.User == nil && ownUID == 0
+}
+
 // serve admits a request, finds its node, runs work, and turns its error into a status.
-func (m *Mount) serve(in *fuse.InHeader, work func(r request) error) fuse.Status {
-	r := request{caller: m.self(), id: in.Unique}
-	thread := process.Thread(in.Pid)
-	if m.config.AllowOther && in.Uid != 0 && in.Uid != r.uid {
-		if !m.everyUser() {
+func (co *core) serve(in *fuse.InHeader, work func(r request) error) fuse.Status {
+	r := request{caller: co.self(), id: in.Unique}
+	thread := proc.Thread(in.Pid)
+	if co.config.FindCaller != nil {
+		thread = proc.Thread(co.config.FindCaller(in.Pid))
+	}
+	if isStranger := co.config.AllowOther && in.Uid != 0 && in.Uid != r.uid; isStranger {
+		if !co.actsAsEachCaller() {
 			return fuse.EACCES
 		}
-		r.caller = m.as(&origin.Identity{UID: in.Uid, GID: in.Gid, Groups: thread.Groups()})
+		r.caller = callerAs(&origin.Identity{UID: in.Uid, GID: in.Gid, Groups: thread.Groups()})
 	}
-	r.thread, r.Repeat = thread, m.device.Repeated(in.Unique)
-	// A request that we have read cannot be killed, and INTERRUPT comes only once, so we look.
-	r.Dying = thread.Dying
-	if r.node = m.find(in.NodeId); r.node == nil {
+	r.thread = thread
+	r.Repeat = co.device.Repeated(in.Unique)
+	r.Dying = co.watchForKill(thread)
+	r.node = co.find(in.NodeId)
+	if r.node == nil {
 		return fuse.Status(syscall.ESTALE)
 	}
+	co.origin.Waits.AddRequests(1)
+	defer co.origin.Waits.AddRequests(-1)
 	return status(work(r))
 }
 
-// change is serve for a request that alters the origin.
-func (m *Mount) change(in *fuse.InHeader, work func(r request) error) fuse.Status {
-	if m.config.ReadOnly {
-		return fuse.EROFS
+// The pause between two looks at a waiting thread is at least the first, and the second for each
+// request in progress. That keeps a mount to 500 looks a second.
+const (
+	leastKillCheckPause   = 50 * time.Millisecond
+	killCheckPauseForEach = 2 * time.Millisecond
+)
+
+// watchForKill returns the test whether a request's thread is being killed. It reads /proc only now
+// and then, because a thousand readers that wait out an outage would otherwise keep a core busy.
+func (co *core) watchForKill(thread proc.Thread) (dying func() bool) {
+	var seenAlive atomic.Int64
+	seenAlive.Store(int64(co.nodes.Now()))
+	return func() bool {
+		now := co.nodes.Now()
+		pause := max(leastKillCheckPause, time.Duration(co.origin.Waits.Requests())*killCheckPauseForEach)
+		if now-inode.Instant(seenAlive.Load()) < pause {
+			return false
+		}
+		if thread.Dying() {
+			return true
+		}
+		seenAlive.Store(int64(now))
+		return false
 	}
-	m.counts.changes.Add(1)
-	return m.serve(in, work)
 }
 
-func (m *Mount) find(id uint64) *node {
-	if id == device.RootAlias {
-		id = fuse.FUSE_ROOT_ID
+// serveChange is serve for a request that alters the origin.
+func (co *core) serveChange(in *fuse.InHeader, work func(r request) error) fuse.Status {
+	if co.config.ReadOnly {
+		return fuse.EROFS
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.nodes.Get(id)
+	co.counts.changes.Add(1)
+	return co.serve(in, work)
+}
+
+func (co *core) find(id uint64) (n *node) {
+	if id == device.RootAlias {
+		id = inode.RootID
+	}
+	co.lock.Do(func() { n = co.nodes.Get(id) })
+	return n
 }
 
 // errAnswered is for a handler that has sent its own reply.
 var errAnswered = errors.New("answered")
 
 func status(err error) fuse.Status {
-	var errno syscall.Errno
 	switch {
 	case err == nil:
 		return fuse.OK
 	case errors.Is(err, errAnswered):
 		return device.Answered
+	}
+	return fuse.Status(errnoOf(err))
+}
+
+// errnoOf is what a program is told of an error.
+func errnoOf(err error) syscall.Errno {
+	errno, isErrno := errors.AsType[syscall.Errno](err)
+	switch {
 	case errors.Is(err, origin.ErrChanged):
-		return fuse.Status(syscall.ESTALE)
-	case !errors.As(err, &errno) || errno >= syscall.Errno(device.Answered):
-		return fuse.EIO
+		return syscall.ESTALE
+	case !isErrno || errno >= syscall.Errno(device.Answered):
+		return syscall.EIO
 	case errno == syscall.ENOSYS: // The kernel would stop sending that request, for the whole mount.
-		return fuse.ENOTSUP
+		return syscall.ENOTSUP
 	}
-	return fuse.Status(errno)
-}
-
-func (c caller) impatient(yes bool) caller {
-	c.Impatient = yes
-	return c
-}
-
-// giveUp returns what to poll while waiting for another caller's work on the origin.
-func (m *Mount) giveUp(c caller) func() error {
-	start := time.Now()
-	return func() error {
-		select {
-		case <-m.stopping:
-			return syscall.EIO
-		default:
-		}
-		switch {
-		case c.Dying != nil && c.Dying():
-			return syscall.EINTR
-		case c.Impatient && m.origin.Down() != nil:
-			return origin.ErrUnavailable
-		case m.config.Timeout > 0 && time.Since(start) > m.config.Timeout:
-			return syscall.EIO
-		}
-		return nil
-	}
-}
-
-// await waits until done, which runs with mu, is true.
-func (m *Mount) await(c caller, done func() bool) error {
-	var giveUp func() error
-	for pause := 100 * time.Microsecond; ; pause = min(2*pause, 20*time.Millisecond) {
-		var ready bool
-		if m.locked(func() { ready = done() }); ready {
-			return nil
-		}
-		if giveUp == nil {
-			giveUp = m.giveUp(c)
-		} else if err := giveUp(); err != nil {
-			return err
-		}
-		time.Sleep(pause)
-	}
-}
-
-// missing reports whether err says that a path no longer leads where it did.
-func missing(err error) bool {
-	return errors.Is(err, syscall.ENOENT) || errors.Is(err, syscall.ENOTDIR) || errors.Is(err, origin.ErrChanged)
+	return errno
 }

@@ -3,7 +3,6 @@ package fs
 import (
 	"log/slog"
 	"math"
-	"os"
 	"runtime/debug"
 	"time"
 
@@ -11,18 +10,19 @@ import (
 
 	"stagefs/cache"
 	"stagefs/fs/internal/device"
+	"stagefs/fs/internal/kind"
 	"stagefs/internal/origin"
 )
 
 // Forever is the TTL that never runs out.
 const Forever = time.Duration(math.MaxInt64)
 
-// Keeper holds what has to outlive the daemon.
+// Keeper holds what has to outlive the server.
 type Keeper interface {
 	// Hold keeps a duplicate of fd under key, until Drop.
 	Hold(key string, fd int)
 	Drop(key string)
-	// NoteSave records a hidden sibling's absolute path, for removal after a crash.
+	// NoteSave records a temporary file's absolute path, for removal after a crash.
 	NoteSave(key, path string, as *origin.Identity)
 	ForgetSave(key string)
 }
@@ -40,11 +40,11 @@ type Config struct {
 	Log        *slog.Logger
 
 	Device, Requests, Journal int            // the connection, and the two pieces of shared memory
-	Held                      map[string]int // what earlier daemons gave the Keeper
+	Held                      map[string]int // what earlier servers gave the Keeper
 
-	User       *origin.Identity // who the origin sees; nil for the daemon's own user
+	User       *origin.Identity // who the origin sees; nil for the server's own user
 	AllowOther bool             // the kernel admits every user
-	OwnIDs     bool             // show every file as the daemon's user's
+	OwnIDs     bool             // show every file as the server's user's
 
 	ReadOnly      bool
 	TTL           time.Duration
@@ -52,31 +52,57 @@ type Config struct {
 	Atomic        []string
 	LocalLocks    bool
 	NoPassthrough bool
+
+	// KeepPrevious keeps the file that a save replaces until the job's outcome is known.
+	KeepPrevious bool
+	// Static says that files are not edited in place, so that their metadata may outlive the mount.
+	// It goes with ReadOnly and a TTL of Forever.
+	Static bool
+	// TraceFile, if any, has what an earlier start of the job read, which is fetched ahead.
+	// With WriteTrace, this start is recorded there.
+	TraceFile  string
+	WriteTrace bool
+	// Peers, if any, are asked before the origin. They go with ReadOnly.
+	Peers Peers
+	// FindCaller turns the thread id in a request into the one that this process's /proc shows,
+	// or into zero. It is nil if the mount was made in this process's PID namespace.
+	FindCaller func(thread uint32) uint32
 }
 
-func (m *Mount) wantsFrozen() bool {
-	return m.config.ReadOnly && m.config.TTL == Forever && !m.config.AllowOther
+// CloneKey is the key in Held of a clone of the connection (FUSE_DEV_IOC_CLONE), which the keeper
+// holds for the mount's life. Before Linux 6.2, only the user namespace that opened the connection
+// can clone it. Without this key the mount tries to make a clone itself.
+const CloneKey = "clone"
+
+func (c Config) kind() kind.Request {
+	return kind.Request{
+		Scratch: c.Scratch != nil, ReadOnly: c.ReadOnly, TTLForever: c.TTL == Forever, AllowOther: c.AllowOther,
+		LocalLocks: c.LocalLocks, NoPassthrough: c.NoPassthrough, Root: ownUID == 0,
+	}
 }
 
-func (m *Mount) options() *fuse.MountOptions {
+// options is what to ask of the kernel.
+func (c Config) options(policy kind.Policy) *fuse.MountOptions {
 	options := &fuse.MountOptions{
-		Name: "stagefs", MaxWrite: device.MaxWrite, DisableReadDirPlus: true,
+		Name: "stagefs", MaxWrite: device.MaxWrite,
+		// At a TTL of zero no attribute is fresh enough to come with a listing.
+		DisableReadDirPlus: c.TTL == 0,
 		// Reads that wait for the origin count against this, and must not hold up cached ones.
 		MaxBackground: 1024, CongestionThreshold: 1024,
-		// Without RELEASE, a lock on the origin would never be dropped.
-		EnableLocks:          !m.config.LocalLocks && !m.wantsFrozen(),
-		EnableSymlinkCaching: m.config.TTL > 0,
+		EnableLocks:          policy.OriginLocks,
+		EnableSymlinkCaching: c.TTL > 0,
 		// The origin applies the umask and clears set-id bits, as it would without us.
-		ExtraCapabilities: fuse.CAP_ATOMIC_O_TRUNC | fuse.CAP_DONT_MASK | fuse.CAP_HANDLE_KILLPRIV | fuse.CAP_HANDLE_KILLPRIV_V2,
-		// This would ask for the attributes before every read.
-		DisabledCapabilities: fuse.CAP_AUTO_INVAL_DATA,
-		Logger:               slog.NewLogLogger(m.config.Log.Handler(), slog.LevelDebug),
+		ExtraCapabilities: fuse.CAP_ATOMIC_O_TRUNC | fuse.CAP_DONT_MASK | fuse.CAP_HANDLE_KILLPRIV | fuse.CAP_HANDLE_KILLPRIV_V2 |
+			fuse.CAP_DIRECT_IO_ALLOW_MMAP,
+		// The first would ask for the attributes before every read, and the second would give du none with its listings.
+		DisabledCapabilities: fuse.CAP_AUTO_INVAL_DATA | fuse.CAP_READDIRPLUS_AUTO,
+		Logger:               slog.NewLogLogger(c.Log.Handler(), slog.LevelDebug),
 		PanicHandler: func(cause any) fuse.Status {
-			m.config.Log.Error("panic while serving a request", "cause", cause, "stack", string(debug.Stack()))
+			c.Log.Error("panic while serving a request", "cause", cause, "stack", string(debug.Stack()))
 			return fuse.EIO
 		},
 	}
-	if m.config.NoPassthrough || m.config.Scratch != nil || m.wantsFrozen() || os.Geteuid() != 0 {
+	if !policy.Passthrough {
 		options.DisabledCapabilities |= fuse.CAP_PASSTHROUGH
 	}
 	return options

@@ -1,72 +1,84 @@
 package fs
 
 import (
+	"errors"
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"stagefs/fs/internal/atomicsave"
 	"stagefs/internal/origin"
 )
 
-func (h handler) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
-	return h.create(in, out, func(r request, mode origin.Mode) (opened origin.Opened, pending *save, err error) {
-		at := link{r.node, name}
-		appending := in.Flags&(unix.O_APPEND|unix.O_TRUNC) == unix.O_APPEND
-		if in.Flags&unix.O_ACCMODE != unix.O_RDONLY && !appending && h.savedAtomically(name) {
-			return h.beginCreating(r, at, in.Flags, mode)
+// createOnOrigin makes and opens a file. It returns a save if the file is a temporary one.
+type createOnOrigin func(r request, mode origin.Mode) (origin.Opened, *atomicsave.Save, error)
+
+func (w *writerOpens) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
+	return w.create(in, name, out, func(r request, mode origin.Mode) (origin.Opened, *atomicsave.Save, error) {
+		at := dentry{Parent: r.node, Name: name}
+		if w.saver.starts(name, in.Flags) {
+			return w.saver.beginCreating(r, at, in.Flags, mode)
 		}
-		opened, err = h.openAt(r.caller, at, int(in.Flags)|unix.O_CREAT, mode)
+		if in.Flags&unix.O_EXCL != 0 {
+			defer w.inFlight.trackCreation(&r)()
+		}
+		opened, err := w.paths.open(r.caller, at, int(in.Flags)|unix.O_CREAT, mode)
+		if errors.Is(err, syscall.EEXIST) || errors.Is(err, syscall.EISDIR) {
+			w.doubtMissing(at)
+		}
 		return opened, nil, err
-	}, name)
+	})
 }
 
-func (h handler) Tmpfile(_ <-chan struct{}, in *fuse.CreateIn, out *fuse.CreateOut) fuse.Status {
-	return h.create(in, out, func(r request, mode origin.Mode) (opened origin.Opened, _ *save, err error) {
-		err = h.on(r.caller, r.node, func(path string) (err error) {
-			opened, err = h.origin.Open(r.Caller, origin.Target{Path: path}, int(in.Flags)|unix.O_TMPFILE, mode)
+func (w *writerOpens) Tmpfile(_ <-chan struct{}, in *fuse.CreateIn, out *fuse.CreateOut) fuse.Status {
+	return w.create(in, "", out, func(r request, mode origin.Mode) (opened origin.Opened, _ *atomicsave.Save, err error) {
+		err = w.paths.withNode(r.caller, r.node, func(path string) (err error) {
+			opened, err = w.origin.Open(r.Caller, origin.Target{Path: path}, int(in.Flags)|unix.O_TMPFILE, mode)
 			return err
 		})
 		return opened, nil, err
-	}, "")
+	})
 }
 
 // create makes a file with that name, or with none, and opens it.
-func (m *Mount) create(in *fuse.CreateIn, out *fuse.CreateOut,
-	open func(request, origin.Mode) (origin.Opened, *save, error), name string,
-) fuse.Status {
-	return m.change(&in.InHeader, func(r request) error {
-		if h := m.reopened(r, &out.OpenOut); h != nil {
-			m.locked(func() { m.fillEntry(h.node, &out.EntryOut) })
+func (w *writerOpens) create(in *fuse.CreateIn, name string, out *fuse.CreateOut, create createOnOrigin) fuse.Status {
+	return w.serveChange(&in.InHeader, func(r request) error {
+		if h := w.files.reopen(r, &out.OpenOut); h != nil {
+			w.lock.Do(func() { w.attributes.fillEntryLocked(h.node, &out.EntryOut) })
 			return nil
 		}
-		var opened origin.Opened
-		var pending *save
-		err := m.spend(nameCost, func() (err error) {
-			opened, pending, err = open(r, origin.Mode{Bits: in.Mode & 0o7777, Umask: in.Umask})
-			return err
-		})
-		if err != nil {
-			return err
-		}
-		if !opened.Attr.IsRegular() {
-			opened.File.Close()
-			return syscall.ESTALE
-		}
-		h := &handle{id: r.id, flags: in.Flags | unix.O_CREAT, as: r.As}
-		m.hold(r.caller, h, opened.File)
-		m.locked(func() {
-			if name == "" {
-				h.node = m.newNode(opened.Attr, m.now())
-				h.node.flags |= unlinked
-			} else if h.node = m.made(link{r.node, name}, opened.Attr); m.leavePassthrough(h.node) != nil {
-				h.node = m.made(link{r.node, name}, opened.Attr)
+		return w.files.space.forName(func() error {
+			opened, save, err := create(r, origin.Mode{Bits: in.Mode & 0o7777, Umask: in.Umask})
+			if err != nil {
+				return err
 			}
-			m.fillEntry(h.node, &out.EntryOut)
-			m.addHandle(h)
-			m.startWriting(h, opened, h.node.asOf, pending)
-			m.fillOpen(h, &out.OpenOut)
+			if !opened.Attr.IsRegular() {
+				opened.File.Close()
+				return syscall.ESTALE
+			}
+			h := &handle{id: r.id, flags: in.Flags | unix.O_CREAT, as: r.As}
+			h.created = save == nil && opened.Attr.Size == 0 && name != "" && w.saver.patterns.Match(name)
+			w.giveToKeeper(r.caller, h, opened)
+			w.lock.Do(func() {
+				h.node = w.nodeOfNewFileLocked(dentry{Parent: r.node, Name: name}, opened.Attr)
+				w.attributes.fillEntryLocked(h.node, &out.EntryOut)
+				w.files.addHandleLocked(h)
+				w.startWritingLocked(h, opened, h.node.AsOf(), save, &out.OpenOut)
+			})
+			return nil
 		})
-		return nil
 	})
+}
+
+func (w *writerOpens) nodeOfNewFileLocked(at dentry, attr origin.Attr) *node {
+	if at.Name == "" {
+		return w.nodes.NewUnnamed(attr)
+	}
+	n := w.neighbours.nameMadeLocked(at, attr)
+	// Without O_EXCL the file may have existed after all, and be open for passthrough.
+	if w.passthrough.leaveLocked(n) != nil {
+		n = w.neighbours.nameMadeLocked(at, attr)
+	}
+	return n
 }

@@ -7,18 +7,27 @@ import (
 	"golang.org/x/sys/unix"
 
 	"stagefs/cache"
+	"stagefs/fs/internal/dirrecord"
+	"stagefs/fs/internal/inode"
 	"stagefs/internal/origin"
 )
 
 // Copies yields what is cached at and below a path in the mount. A mount that is made for
 // another user shows only what that user may read, since the cache holds others' files too.
-func (m *Mount) Copies(path string) iter.Seq[cache.Copy] {
+func (m *Mount) Copies(path string) iter.Seq[cache.Copy] { return m.entries(path, false) }
+
+// entries is Copies, and with records also yields those of static directories.
+func (m *Mount) entries(path string, records bool) iter.Seq[cache.Copy] {
 	return func(yield func(cache.Copy) bool) {
-		if m.config.Scratch != nil {
+		if !m.policy.CachesData() {
 			return
 		}
-		for found := range m.config.Cache.Copies(m.absolute(path)) {
-			if (m.config.User == nil || m.userMayRead(found.Path)) && !yield(found) {
+		for found := range m.config.Cache.Copies(m.paths.absolute(path)) {
+			visible := records
+			if !dirrecord.IsRecord(found.Path) {
+				visible = m.config.User == nil || m.userMayRead(found.Path)
+			}
+			if visible && !yield(found) {
 				return
 			}
 		}
@@ -26,61 +35,39 @@ func (m *Mount) Copies(path string) iter.Seq[cache.Copy] {
 }
 
 func (m *Mount) userMayRead(absolute string) (may bool) {
-	c := m.self().impatient(true)
-	path, _ := m.relative(absolute)
-	m.locked(func() {
-		n := m.nodeAt(path)
-		may = n != nil && n.reader.admits(c.uid)
+	c := m.self().allowStale(true)
+	path, _ := m.paths.relative(absolute)
+	m.lock.Do(func() {
+		n := m.nodes.NodeAt(path)
+		may = n != nil && n.ReadableBy(c.uid)
 	})
 	return may || m.origin.Access(c.Caller, origin.Target{Path: path}, unix.R_OK) == nil
 }
 
 // Evict forgets the data and metadata at and below a path in the mount, and ends its pins there.
 func (m *Mount) Evict(path string) cache.Evicted {
-	if m.config.Scratch != nil {
+	if !m.policy.CachesData() {
 		return cache.Evicted{}
 	}
 	m.Settle(time.Second)
-	var paths []string
-	for found := range m.Copies(path) {
+	m.observer.ahead.Forget()
+	m.peers.distrust()
+	m.expireTree(path, func(n *node) {
+		if m.implicit.open[n] != nil && n.Open.handles == 0 {
+			m.implicit.closeLocked(n)
+		}
+		m.nodes.Clear(n, inode.Pinned)
+		m.static.forgetLocked(n)
+	})
+	m.static.evict(path)
+	var files []string
+	for found := range m.entries(path, true) {
+		if dirrecord.IsRecord(found.Path) {
+			m.config.Cache.Forget(found.Path)
+			continue
+		}
 		m.user.Unpin(found.Path)
-		paths = append(paths, found.Path)
+		files = append(files, found.Path)
 	}
-	var known []*node
-	var names []place
-	m.locked(func() {
-		if at := m.linkAt(path); at.parent != nil && path != "." {
-			names = append(names, place{at.parent.id, at.name})
-		}
-		for queue := []*node{m.nodeAt(path)}; len(queue) > 0 && queue[0] != nil; queue = queue[1:] {
-			n := queue[0]
-			if _, idle := m.unopened[n]; idle && n.file.handles == 0 {
-				m.closeFile(n)
-			}
-			n.flags = n.flags&^pinned | expired
-			if m.recordNode(n); n.lookups > 0 || n == m.root {
-				known = append(known, n)
-			}
-			if n.dir == nil {
-				continue
-			}
-			n.dir.listing, n.dir.scan = nil, nil
-			for _, name := range n.dir.names() {
-				child := n.dir.get(name)
-				if queue = append(queue, child); child.lookups > 0 {
-					names = append(names, place{n.id, name})
-				}
-			}
-		}
-	})
-	m.briefly(endPatience, func() {
-		for _, n := range known {
-			m.device.DropPages(n.id, 0)
-		}
-		for _, where := range names {
-			m.device.DropName(where.parent, where.name)
-		}
-	})
-	m.forgetAbsent()
-	return m.config.Cache.Evict(paths)
+	return m.config.Cache.Evict(files)
 }

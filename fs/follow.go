@@ -1,69 +1,189 @@
 package fs
 
 import (
-	"bytes"
+	"errors"
+	"syscall"
 
-	"stagefs/cache"
+	"stagefs/fs/internal/inode"
+	"stagefs/fs/internal/invalidate"
 	"stagefs/internal/origin"
 )
 
-// follow decides what becomes of an open file that has changed in place elsewhere. If all that
-// we have of it is still there, its handles go on with the new version: it has only grown, say,
-// or been touched. Otherwise they keep the old one, for as far as that is cached.
-func (m *Mount) follow(c caller, n *node, attr origin.Attr, start instant) (followed bool, err error) {
-	var f *file
-	var content *cache.Reader
-	var source *origin.File
-	var old origin.Attr
-	err = m.await(c, func() bool {
-		if f = n.file; f != nil && f.comparing {
+// versions keeps what the kernel and the table have of a file in step with the origin.
+type versions struct {
+	*core
+	files  *openFiles
+	static *staticDirs
+}
+
+// refresh brings a node's attributes up to date, as far as it still stands for the same file.
+func (v *versions) refresh(c caller, n *node) error {
+	var needless, usable, open bool
+	v.lock.Do(func() {
+		outOfReach := n.Is(inode.Removed) && n.Open.descriptorLocked() == nil
+		needless = v.nodes.Fresh(n) || outOfReach
+		usable = n.UsableWhenStale()
+		open = n.Open != nil || v.policy.ImplicitOpens()
+	})
+	if needless {
+		return nil
+	}
+	current, err := v.recheck(c.allowStale(usable), n)
+	switch {
+	case current || v.isStale(err):
+		return nil
+	case err != nil && !origin.Missing(err) && !errors.Is(err, syscall.ESTALE):
+		return err
+	}
+	v.lock.Do(func() { v.invalidateLocked(n) })
+	if open { // Its handles go on with the version that they have.
+		return nil
+	}
+	return origin.ErrChanged
+}
+
+// recheck asks the origin about a node, and reports whether the node stands for what is there now.
+func (v *versions) recheck(c caller, n *node) (current bool, err error) {
+	var attr origin.Attr
+	start := v.nodes.Now()
+	err = v.paths.withTarget(c, n, func(t origin.Target) (err error) {
+		attr, err = v.paths.statTarget(c, t)
+		return err
+	})
+	if err != nil {
+		return false, err
+	}
+	return v.follow(c, n, attr, start)
+}
+
+// follow decides what becomes of an open file that has changed in place elsewhere. If all that its
+// readers were given is still there, they go on with the new version: it has only grown, say, or
+// been touched. Otherwise they keep the old one, for as far as that is cached.
+func (v *versions) follow(c caller, n *node, attr origin.Attr, start inode.Instant) (followed bool, err error) {
+	var change *comparison
+	err = v.await(c, func() bool {
+		if n.Open != nil && n.Open.comparing {
 			return false
 		}
-		followed = m.learn(n, attr, start)
-		if !followed && f != nil && f.backing == 0 && f.content != nil && n.attr.SameFile(attr) && (f.refused == nil || !f.refused.SameVersion(attr)) {
-			content, source, old, f.comparing = f.content, m.sourceOf(n), n.attr, true
+		followed = v.nodes.Revalidate(n, attr, start)
+		if !followed {
+			v.static.learntLocked(n.Dentry().Parent) // Its record has the old version.
+			change = v.beginComparisonLocked(n, attr)
+		}
+		if !followed && change == nil {
+			v.invalidateLocked(n)
 		}
 		return true
 	})
-	if followed || err != nil {
+	if change == nil {
 		return followed, err
 	}
-	// A whole copy is of more use than a file that has been removed, or that may have been edited.
-	if content != nil && (!content.Complete() || attr.Nlink > 0 && (attr.Size > old.Size || attr.Mtime == old.Mtime)) {
-		followed, err = stillThere(c, content, source, old, attr)
-	}
-	m.locked(func() {
-		if content != nil {
-			f.comparing = false
-		}
-		switch {
-		case err != nil:
-		case !followed:
-			if m.outdate(n); f != nil {
-				f.refused = new(attr)
-			}
-		case n.attr.SameVersion(old):
-			m.accept(n, attr, start)
-			m.background(func() { m.device.DropPages(n.id, 0) })
+	same, err := change.run(c)
+	v.lock.Do(func() {
+		change.file.comparing = false
+		v.lock.Wake()
+		if err == nil {
+			followed = v.endComparisonLocked(n, change, same, start)
 		}
 	})
 	return followed, err
 }
 
-// stillThere compares the cached chunks with the origin. If only the ctime has moved, one will do.
-func stillThere(c caller, content *cache.Reader, source *origin.File, old, now origin.Attr) (bool, error) {
-	for off, chunk := range content.Present() {
-		if chunk == nil || now.Size < old.Size {
-			return false, nil
-		}
-		data, err := source.Read(c.Caller, off, len(chunk), origin.AsKnown)
-		if err != nil {
-			return false, err
-		}
-		same := bytes.Equal(data.Bytes, chunk)
-		if data.Free(); !same || now.Size == old.Size && now.Mtime == old.Mtime {
-			return same, nil
-		}
+// beginComparisonLocked returns nil if the node's readers cannot follow, whatever the bytes are.
+func (v *versions) beginComparisonLocked(n *node, attr origin.Attr) *comparison {
+	f := n.Open
+	if f == nil || f.content == nil || f.backing.inUse() || !n.Attr().SameFile(attr) {
+		return nil
 	}
-	return true, nil
+	if f.refused != nil && f.refused.SameVersion(attr) {
+		return nil
+	}
+	f.comparing = true
+	record := v.files.servedLocked(n)
+	return &comparison{
+		file: f, content: f.content, source: v.files.sourceLocked(n), old: n.Attr(), now: attr,
+		samples: record.Samples(), proofs: record.Proofs(), servedNothing: record.Empty(),
+	}
+}
+
+func (v *versions) endComparisonLocked(n *node, change *comparison, same bool, start inode.Instant) (followed bool) {
+	if !n.Attr().SameVersion(change.old) { // A writer or a lock has moved the node on meanwhile.
+		return same
+	}
+	record := v.files.servedLocked(n)
+	if !same || change.needsProof() && !record.CoveredBy(change.proofs, change.old.Size) {
+		change.file.refused = &change.now
+		v.invalidateLocked(n)
+		return false
+	}
+	v.nodes.SetVersion(n, change.now, start)
+	// What the readers were given is part of the new version too.
+	record.SetProofs(change.proofs)
+	n.SetServedRecord(record)
+	v.nodes.Set(n, inode.Served)
+	v.lock.After(func() { v.kernel.Pages(n.ID(), invalidate.NoWait) })
+	v.watchLocked(n)
+	return true
+}
+
+// revalidate is for a lock or an fsync, after which a program expects to see what others have
+// written. file is a descriptor of the node's file.
+func (v *versions) revalidate(c caller, n *node, file *origin.File) error {
+	start := v.nodes.Now()
+	attr, err := v.origin.Stat(c.Caller, origin.Target{File: file})
+	if err != nil {
+		return err
+	}
+	var dropPages bool
+	v.lock.Do(func() {
+		f := n.Open
+		if f == nil {
+			return
+		}
+		if f.backing.inUse() {
+			if !v.nodes.Revalidate(n, attr, start) {
+				v.invalidateLocked(n)
+				err = origin.ErrChanged
+			}
+			return
+		}
+		if start >= n.AsOf() {
+			v.nodes.SetVersion(n, attr, start)
+		}
+		dropPages = n.Is(inode.StalePages)
+		if dropPages && v.nodes.Settled(n) && !f.written {
+			v.nodes.Clear(n, inode.StalePages)
+		}
+		f.watch.outdated = false
+		v.watchLocked(n)
+	})
+	if dropPages {
+		v.kernel.Pages(n.ID(), invalidate.Fully)
+	}
+	return err
+}
+
+// showGrowthLocked comes before a reply that gives the kernel a node's size; see [invalidate.Kernel.Growth].
+func (v *versions) showGrowthLocked(n *node) {
+	f, size := n.Open, n.Attr().Size
+	if f == nil || f.backing.inUse() || !v.policy.Shared() {
+		return
+	}
+	if size <= f.pages.shownSize {
+		f.pages.shownSize = size
+		return
+	}
+	if v.origin.Down() != nil { // Each try would only be one more thread behind a read that hangs.
+		return
+	}
+	stillTrue := func() (yes bool) {
+		v.lock.Do(func() {
+			yes = n.Attr().Size >= size
+			if yes {
+				f.pages.shownSize = max(f.pages.shownSize, size)
+			}
+		})
+		return yes
+	}
+	v.lock.After(func() { v.kernel.Growth(n.ID(), size, stillTrue) })
 }

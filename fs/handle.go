@@ -1,138 +1,143 @@
 package fs
 
 import (
-	"slices"
 	"strconv"
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/cache"
+	"stagefs/fs/internal/journal"
 	"stagefs/internal/origin"
 )
 
 // handle is one open of a file. Its id is that of the request that made it.
 type handle struct {
-	id    uint64
-	node  *node
-	flags uint32
-	as    *origin.Identity
+	id      uint64
+	node    *node
+	flags   uint32
+	as      *origin.Identity
+	created bool // it made a file with an --atomic name, which goes if a write fails
 
-	origin    *origin.File // a writer's own
-	unflushed bool
-	inherited bool   // from an earlier daemon, and not synced since
-	reached   int64  // the end of what it has written since it was last flushed
-	appending uint64 // the request whose append may have taken place
+	// Only for a writer.
+	origin     *origin.File
+	held       bool // the keeper has a duplicate of its descriptor
+	direct     bool // its reads and writes bypass the kernel's pages
+	unflushed  bool
+	confirming *confirmation // the flush or sync in progress
+	inherited  bool          // from an earlier server, and not synced since
+	reached    int64         // the end of what it has written since it was last flushed
+	appending  uint64        // the request whose append may have taken place
 }
 
 func (h *handle) writes() bool { return h.flags&unix.O_ACCMODE != unix.O_RDONLY }
 
 func (h *handle) reads() bool { return h.flags&unix.O_ACCMODE != unix.O_WRONLY }
 
+// onlyAppends reports whether the handle's writes bypass the kernel's pages. Through those, an
+// append would be split at a page's end, and another node's could come between the parts.
+func (h *handle) onlyAppends() bool { return !h.reads() && h.flags&unix.O_APPEND != 0 }
+
+// key names a writer's descriptor for the keeper.
 func (h *handle) key() string { return "handle/" + strconv.FormatUint(h.id, 10) }
 
-// file is the state of a node that is open.
-type file struct {
-	handles int
-	writers []*handle
-	as      *origin.Identity // who opened it first
+// maxGroups keeps a handle's record within the journal's limit.
+const maxGroups = 4096
 
-	source  *origin.File  // for reading; opened when it is needed
-	secured bool          // the keeper holds source, which could not be opened again
-	content *cache.Reader // nil while reads go straight to the origin
-	written bool          // by one of the present writers
-	dropper *handle       // its open dropped the stale pages
-	shown   int64         // the kernel's pages have no padding before this
-
-	comparing bool         // a call is deciding whether to follow a change
-	refused   *origin.Attr // the last version that it decided against
-
-	backing     int32  // the passthrough id that all its handles share, or zero
-	backingFile uint64 // that copy's inode number
-
-	save  *save
-	locks map[lockOwner]*lock
-
-	// Only on a frozen mount, which has no handles.
-	lastRead  instant
-	bytesRead int64
+// handleRecord is a handle as the journal has it, with its node's id and passthrough.
+type handleRecord struct {
+	id, node, appending, backingFile uint64
+	flags                            uint32
+	backing                          int32
+	reached                          int64
+	hasIdentity, created, direct     bool
+	identity                         origin.Identity
 }
 
-// opened returns a descriptor of the file that is at hand, or nil.
-func (f *file) opened() *origin.File {
-	if f == nil {
-		return nil
+func (r *handleRecord) fields(f *journal.Fields) {
+	for _, field := range [...]*uint64{&r.id, &r.node, &r.appending, &r.backingFile} {
+		journal.Number(f, field)
 	}
-	for _, writer := range f.writers {
-		if writer.origin != nil {
-			return writer.origin
-		}
-	}
-	if f.source != nil && f.source.IsOpen() {
-		return f.source
-	}
-	return nil
+	journal.Number(f, &r.flags)
+	journal.Number(f, &r.backing)
+	journal.Number(f, &r.reached)
+	f.Flag(&r.hasIdentity)
+	journal.Number(f, &r.identity.UID)
+	journal.Number(f, &r.identity.GID)
+	journal.List(f, &r.identity.Groups, journal.Number)
+	f.Flag(&r.created)
+	f.Flag(&r.direct)
 }
 
-func (m *Mount) openFile(n *node, as *origin.Identity) *file {
-	if n.file == nil {
-		n.file = &file{as: as, shown: n.attr.Size}
-	}
-	return n.file
+// handleTable is a mount's handles. Its methods run inside a step, and journal what they change.
+type handleTable struct {
+	records  *journal.Log
+	user     *origin.Identity // the mount's own, which is not recorded
+	byID     map[uint64]*handle
+	writers  map[*handle]struct{}
+	replayed map[uint64]handleRecord
 }
 
-func (m *Mount) addHandle(h *handle) {
-	f := m.openFile(h.node, h.as)
-	m.handles[h.id] = h
-	if f.handles++; h.writes() {
-		f.writers = append(f.writers, h)
+func newHandleTable(co *core) *handleTable {
+	return &handleTable{
+		records: co.records, user: co.config.User,
+		byID: map[uint64]*handle{}, writers: map[*handle]struct{}{}, replayed: map[uint64]handleRecord{},
 	}
 }
 
-func (m *Mount) closeHandle(h *handle) {
-	if m.handles[h.id] != h {
+// add counts a handle as open. The journal hears of it at publish.
+func (t *handleTable) add(h *handle) {
+	t.byID[h.id] = h
+	if h.writes() {
+		t.writers[h] = struct{}{}
+	}
+}
+
+func (t *handleTable) has(h *handle) bool { return t.byID[h.id] == h }
+
+// update journals a handle after change, if there is one. A writer counts once its file is open.
+func (t *handleTable) update(h *handle, change func()) {
+	if change != nil {
+		change()
+	}
+	if !t.has(h) || h.writes() && h.origin == nil {
 		return
 	}
-	n, f := h.node, h.node.file
-	delete(m.handles, h.id)
-	m.recordID(recordHandleGone, h.id)
-	m.pagesDropped(h)
-	if h.origin != nil {
-		m.after(func() { m.config.Keeper.Drop(h.key()); h.origin.Close() })
+	backing := h.node.Open.backing
+	r := handleRecord{
+		id: h.id, node: h.node.ID(), appending: h.appending, reached: h.reached, flags: h.flags,
+		backing: backing.id, backingFile: backing.file, created: h.created, direct: h.direct,
 	}
-	f.writers = slices.DeleteFunc(f.writers, func(other *handle) bool { return other == h })
-	f.written = f.written && len(f.writers) > 0
-	if f.handles--; f.handles == 0 {
-		m.closeFile(n)
+	if h.as != nil && h.as != t.user {
+		r.hasIdentity = true
+		r.identity = *h.as
+		r.identity.Groups = h.as.Groups[:min(len(h.as.Groups), maxGroups)]
+	}
+	t.records.Record(journal.Handle, r.fields)
+}
+
+// publish journals a handle whose open is about to be answered.
+func (t *handleTable) publish(h *handle) { t.update(h, nil) }
+
+func (t *handleTable) remove(h *handle) {
+	delete(t.byID, h.id)
+	delete(t.writers, h)
+	t.records.RecordID(journal.HandleGone, h.id)
+}
+
+func (t *handleTable) Snapshot() {
+	for _, h := range t.byID {
+		if !h.node.Open.backing.deciding {
+			t.publish(h)
+		}
 	}
 }
 
-func (m *Mount) closeFile(n *node) {
-	f := n.file
-	m.closeSource(n)
-	if f.content != nil {
-		m.after(f.content.Close)
-	}
-	if f.backing != 0 {
-		m.after(func() { m.device.CloseBacking(f.backing) })
-	}
-	for owner := range f.locks {
-		m.closeLock(m.self(), n, owner)
-	}
-	if f.save != nil {
-		m.recordID(recordSaveGone, n.id)
-	}
-	delete(m.unopened, n)
-	delete(m.saves, n)
-	n.file = nil
-	m.freeScratch(n)
-	m.collect(n)
-}
-
-// pagesDropped is called for any request on a handle. That proves that the kernel has acted on
-// the reply to its open, so opens from now on may keep the pages.
-func (m *Mount) pagesDropped(h *handle) {
-	if n := h.node; n.file.dropper == h {
-		n.file.dropper, n.flags = nil, n.flags&^stalePages
-		m.recordNode(n)
+func (t *handleTable) Replay(kind journal.Kind, f *journal.Fields) {
+	switch kind {
+	case journal.Handle:
+		var r handleRecord
+		r.fields(f)
+		t.replayed[r.id] = r
+	case journal.HandleGone:
+		delete(t.replayed, journal.ReadID(f))
 	}
 }

@@ -1,60 +1,48 @@
 package fs
 
 import (
-	"maps"
+	"sync/atomic"
 	"time"
 
-	"stagefs/fs/internal/process"
+	"stagefs/fs/internal/atomicsave"
 )
 
-// spareNodes is how many nodes that the kernel has forgotten are kept, beyond one for each cached file.
-const spareNodes = 200_000
-
+// keepHouse does, once a second, what no request should have to wait for.
 func (m *Mount) keepHouse() {
+	const heartbeatRounds = int(atomicsave.Heartbeat / time.Second)
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
+	var busy atomic.Bool // with work that may wait for the origin
 	for round := 1; ; round++ {
 		select {
 		case <-m.stopping:
 			return
 		case <-ticker.C:
 		}
-		budget := spareNodes + int(m.config.Cache.Stats().Files)
-		m.locked(func() {
-			now := m.now()
-			maps.DeleteFunc(m.retrying, func(_ process.Thread, r refusal) bool { return now-r.when > retryWindow })
-			maps.DeleteFunc(m.retired, func(_ uint64, when instant) bool { return now-when > retryWindow })
-			maps.DeleteFunc(m.young, func(_ *node, seen instant) bool { return now-seen > settleTime })
-			if round%30 == 0 {
-				maps.DeleteFunc(m.absent, func(_ place, until instant) bool { return until < now })
-			}
-			if round%int(heartbeat/time.Second) == 0 {
-				m.touchSiblings()
-			}
-			m.closeIdle()
-			m.sweep(budget)
-			m.recordCounts()
-			m.check(m.journal.Compact(m.snapshot))
-		})
+		m.lock.Do(m.tidyLocked)
+		if round%heartbeatRounds == 0 {
+			m.lock.Do(m.saver.temps.heartbeatLocked)
+			m.lock.Do(m.nodes.Negative.Tidy)
+		}
+		if busy.CompareAndSwap(false, true) {
+			m.background(func() {
+				defer busy.Store(false)
+				m.backups.removeWhere(atomicsave.Backup.Expired)
+				m.static.save(saveStaticAfter)
+			})
+		}
+		m.implicit.closeIdle()
+		m.lock.Do(func() { m.lock.After(m.records.Compact()) })
 	}
 }
 
-// sweep drops nodes that only we remember, first those of files that were never read.
-// Scratch keeps all of its nodes, since they are its accounts.
-func (m *Mount) sweep(budget int) {
-	if m.nodes.Len() <= max(budget, m.nextSweep) || m.config.Scratch != nil || m.prefetching.Load() > 0 {
-		return
+func (m *Mount) tidyLocked() {
+	m.retries.tidyLocked()
+	m.passthrough.tidyLocked()
+	m.inFlight.tidyLocked()
+	m.nodes.Tidy()
+	if m.policy.ForgetsNodes() {
+		m.nodes.Sweep(int(m.config.Cache.Stats().Files))
 	}
-	for _, evenRead := range []bool{false, true} {
-		for n := range m.nodes.All() {
-			if m.nodes.Len() <= budget-spareNodes/4 {
-				break
-			}
-			if n != m.root && n.lookups == 0 && n.file == nil && !n.is(pinned|claimed) &&
-				(n.dir == nil || n.dir.empty()) && (evenRead || n.reader == nobody) {
-				m.retire(n)
-			}
-		}
-	}
-	m.nextSweep = m.nodes.Len() + m.nodes.Len()/8 // The kernel may be holding the rest.
+	m.counts.Snapshot()
 }

@@ -1,28 +1,75 @@
 package fs
 
 import (
+	"cmp"
 	"errors"
 	"math"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"stagefs/fs/internal/filelock"
+	"stagefs/fs/internal/inode"
+	"stagefs/fs/internal/invalidate"
 	"stagefs/internal/origin"
 )
 
-// maxLockPause is the longest time between two tries for a lock. A blocking call would hold
-// a worker, and could not be interrupted.
-const maxLockPause = 50 * time.Millisecond
+// A blocking call for a lock would hold a worker, and could not be interrupted, so the origin is polled.
+// The pause between two tries grows to the first of these, or to the second for each waiter if that is
+// more. However many wait, the origin then gets about 200 tries a second.
+const (
+	longLockPause    = 50 * time.Millisecond
+	lockPauseForEach = 5 * time.Millisecond
+)
 
-func (h handler) GetLk(_ <-chan struct{}, in *fuse.LkIn, out *fuse.LkOut) fuse.Status {
-	return h.serve(&in.InHeader, func(r request) error {
-		l, err := h.lockFor(r, in.Fh, lockOwner{id: in.Owner}, true)
+// locking answers the requests for flock and fcntl locks; see package filelock.
+type locking struct {
+	*core
+	files      *openFiles
+	versions   *versions
+	neighbours *neighbours
+	closes     *pendingCloses
+	waiters    atomic.Int64
+}
+
+func lockRequest(r request, in *fuse.LkIn) filelock.Request {
+	owner := filelock.Owner{ID: in.Owner, Flock: in.LkFlags&fuse.LK_FLOCK != 0}
+	return filelock.Request{Caller: r.Caller, Node: r.node.ID(), Handle: in.Fh, Owner: owner}
+}
+
+func rangeOf(in *fuse.FileLock) unix.Flock_t {
+	lock := unix.Flock_t{Type: int16(in.Typ), Start: int64(in.Start)}
+	if in.End < math.MaxInt64 {
+		lock.Len = int64(in.End-in.Start) + 1
+	}
+	return lock
+}
+
+// open returns the lock of a request's owner.
+func (l *locking) open(r request, in *fuse.LkIn) (*filelock.Lock, error) {
+	var base *origin.File
+	l.lock.Do(func() {
+		if h := l.files.handles.byID[in.Fh]; h != nil {
+			base = cmp.Or(h.origin, l.files.sourceLocked(r.node))
+			l.nodes.Set(r.node, inode.WasLocked)
+		}
+	})
+	if base == nil {
+		return nil, syscall.EBADF
+	}
+	return l.files.locks.Open(lockRequest(r, in), base)
+}
+
+func (l *locking) GetLk(_ <-chan struct{}, in *fuse.LkIn, out *fuse.LkOut) fuse.Status {
+	return l.serve(&in.InHeader, func(r request) error {
+		lock, err := l.open(r, in)
 		if err != nil {
 			return err
 		}
-		found, err := l.file.RangeLock(r.Caller, unix.F_OFD_GETLK, rangeOf(&in.Lk))
+		found, err := lock.File.RangeLock(r.Caller, unix.F_OFD_GETLK, rangeOf(&in.Lk))
 		out.Lk = fuse.FileLock{Typ: uint32(found.Type), Start: uint64(found.Start), End: math.MaxInt64}
 		if found.Len > 0 {
 			out.Lk.End = uint64(found.Start + found.Len - 1)
@@ -31,58 +78,82 @@ func (h handler) GetLk(_ <-chan struct{}, in *fuse.LkIn, out *fuse.LkOut) fuse.S
 	})
 }
 
-func (h handler) SetLk(_ <-chan struct{}, in *fuse.LkIn) fuse.Status { return h.setLock(nil, in) }
+func (l *locking) SetLk(_ <-chan struct{}, in *fuse.LkIn) fuse.Status { return l.set(nil, in) }
 
-func (h handler) SetLkw(cancel <-chan struct{}, in *fuse.LkIn) fuse.Status {
-	return h.setLock(cancel, in)
-}
+func (l *locking) SetLkw(cancel <-chan struct{}, in *fuse.LkIn) fuse.Status { return l.set(cancel, in) }
 
-// setLock waits for the lock if it has a way to be interrupted.
-func (m *Mount) setLock(interrupted <-chan struct{}, in *fuse.LkIn) fuse.Status {
+// set takes or drops a lock. With a channel it waits for the lock until that is closed; with nil it does not wait.
+func (l *locking) set(interrupted <-chan struct{}, in *fuse.LkIn) fuse.Status {
 	var unsupported bool
-	code := m.serve(&in.InHeader, func(r request) error {
-		owner, want := lockOwner{in.Owner, in.LkFlags&fuse.LK_FLOCK != 0}, rangeOf(&in.Lk)
-		l, err := m.lockFor(r, in.Fh, owner, want.Type != unix.F_UNLCK)
-		if l == nil || err != nil {
-			return err
+	code := l.serve(&in.InHeader, func(r request) error {
+		if in.Lk.Typ == unix.F_UNLCK {
+			return l.unlock(r, in)
 		}
-		if want.Type == unix.F_UNLCK {
-			m.locked(func() { l.idle = l.idle || want.Start == 0 && want.Len == 0 })
-			return l.set(r.caller, owner, want)
-		}
-		if err = m.acquire(r, interrupted, func() error { return l.set(r.caller, owner, want) }); err == nil {
-			m.locked(func() { l.idle = false })
-			if err = m.revalidate(r.caller, r.node, l.file, want.Type == unix.F_WRLCK); err != nil {
-				want.Type = unix.F_UNLCK
-				_ = l.set(r.caller, owner, want)
-			}
-		}
-		if unsupported = errors.Is(err, syscall.ENOSYS); unsupported || errors.Is(err, syscall.ENOLCK) {
-			m.config.Log.Warn("the origin takes no locks; --locks local keeps them on this node", "cause", err)
+		err := l.take(r, interrupted, in)
+		unsupported = errors.Is(err, syscall.ENOSYS)
+		if unsupported || errors.Is(err, syscall.ENOLCK) {
+			l.log.Warn("the origin takes no locks; --locks local keeps them on this node", "cause", err)
 		}
 		return err
 	})
-	if unsupported { // Here it turns nothing off, and it is the one error that HDF5 lets pass.
+	// HDF5 goes on without a lock after ENOSYS, and after no other error. Unlike most requests, these
+	// are not turned off for the whole mount by that answer.
+	if unsupported {
 		return fuse.ENOSYS
 	}
 	return code
 }
 
-func (m *Mount) acquire(r request, interrupted <-chan struct{}, try func() error) error {
+func (l *locking) unlock(r request, in *fuse.LkIn) error {
+	lock := l.files.locks.Find(lockRequest(r, in))
+	if lock == nil {
+		return nil
+	}
+	return l.files.locks.Set(r.Caller, lock, rangeOf(&in.Lk))
+}
+
+// take gets a lock, and then shows its holder what others did before they let go of it.
+func (l *locking) take(r request, interrupted <-chan struct{}, in *fuse.LkIn) error {
+	lock, err := l.open(r, in)
+	if err != nil {
+		return err
+	}
+	want := rangeOf(&in.Lk)
+	if err := l.acquire(r, interrupted, func() error { return l.files.locks.Set(r.Caller, lock, want) }); err != nil {
+		return err
+	}
+	if err := l.versions.revalidate(r.caller, r.node, lock.File); err != nil {
+		want.Type = unix.F_UNLCK
+		_ = l.files.locks.Set(r.Caller, lock, want)
+		return err
+	}
+	if want.Type == unix.F_WRLCK { // The last holder may have made the file that this one is about to look for.
+		l.forgetMissingNames()
+	}
+	return nil
+}
+
+func (l *locking) acquire(r request, interrupted <-chan struct{}, try func() error) error {
 	err := try()
-	if errors.Is(err, syscall.EAGAIN) {
-		m.config.Group.settle() // The holder may have closed its file just now.
+	if errors.Is(err, syscall.EAGAIN) { // The holder may have closed its file just now.
+		l.closes.await(notifyPatience)
+		l.neighbours.tell(Notice{Kind: LockWanted, Path: l.paths.describe(r.node)})
 		err = try()
 	}
-	for pause := time.Millisecond; interrupted != nil && errors.Is(err, syscall.EAGAIN); pause = min(2*pause, maxLockPause) {
+	if interrupted == nil || !errors.Is(err, syscall.EAGAIN) {
+		return err
+	}
+	l.waiters.Add(1)
+	defer l.waiters.Add(-1)
+	for pause := time.Millisecond; errors.Is(err, syscall.EAGAIN); pause = min(2*pause, l.longestPause()) {
 		select {
 		case <-interrupted:
 			return syscall.EINTR
-		case <-m.stopping:
+		case <-l.stopping:
 			return syscall.EIO
 		case <-time.After(pause):
 		}
-		if r.Dying() { // On an old kernel, an earlier daemon may have been the one that was told.
+		if r.Dying() { // The kernel sends INTERRUPT only once, and an earlier server may have got it.
 			return syscall.EINTR
 		}
 		err = try()
@@ -90,34 +161,13 @@ func (m *Mount) acquire(r request, interrupted <-chan struct{}, try func() error
 	return err
 }
 
-// revalidate makes what others did before they let go of a lock visible to its new holder.
-func (m *Mount) revalidate(c caller, n *node, file *origin.File, exclusive bool) error {
-	start := m.now()
-	attr, err := m.origin.Stat(c.Caller, origin.Target{File: file})
-	if err != nil {
-		return err
-	}
-	var stale bool
-	m.locked(func() {
-		if n.file.backing != 0 {
-			if !m.learn(n, attr, start) {
-				m.outdate(n)
-				err = origin.ErrChanged
-			}
-			return
-		}
-		if start >= n.asOf {
-			m.accept(n, attr, start)
-		}
-		if stale = n.is(stalePages); stale && m.settled(n) && !n.file.written {
-			n.flags &^= stalePages
-		}
-	})
-	if stale {
-		m.briefly(endPatience, func() { m.device.DropPages(n.id, 0) })
-	}
-	if exclusive && err == nil {
-		m.forgetAbsent()
-	}
-	return err
+func (l *locking) longestPause() time.Duration {
+	return max(longLockPause, time.Duration(l.waiters.Load())*lockPauseForEach)
+}
+
+// forgetMissingNames makes the mount look again for every name that it has found missing.
+func (co *core) forgetMissingNames() {
+	var names []inode.Key
+	co.lock.Do(func() { names = co.nodes.DistrustNames() })
+	co.kernel.Many(nil, names, invalidate.Fully)
 }

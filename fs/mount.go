@@ -2,126 +2,155 @@ package fs
 
 import (
 	"errors"
-	"runtime/debug"
-	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
 
-	"stagefs/cache"
 	"stagefs/fs/internal/device"
-	"stagefs/fs/internal/journal"
-	"stagefs/fs/internal/process"
-	"stagefs/internal/await"
-	"stagefs/internal/origin"
+	"stagefs/fs/internal/invalidate"
+	"stagefs/fs/internal/settle"
 )
 
-// Mount serves one FUSE connection.
+// endPatience is how long the end of a mount waits for the origin.
+const endPatience = 10 * time.Second
+
+// Mount serves one FUSE connection. It starts and ends the parts that do the work.
 type Mount struct {
-	config   Config
-	origin   *origin.Origin
-	prefix   string // the origin's path, ending in a slash
-	device   *device.Device
-	user     *cache.User
-	counts   counts
-	started  time.Time
-	stopping chan struct{}
-	stop     func()
+	*core
+	files       *openFiles
+	versions    *versions
+	passthrough *passthrough
+	implicit    *implicitOpens
+	directories *directories
+	saver       *saver
+	backups     *backups
+	closes      *pendingCloses
+	inFlight    *inFlight
+	retries     *retries
+	listener    *listener
+	tree        *prefetchTree
+	static      *staticDirs
+	observer    *observer
+	lent        lentSources
 
-	frozen      bool // the kernel opens and closes files without telling us
-	passthrough bool
-	releasing   atomic.Int32 // RELEASE requests in hand
-	prefetching atomic.Int32 // plans in use, whose nodes must stay
-	guessing    chan struct{}
-
-	mu         sync.Mutex
-	later      []func() // to run when mu is released
-	journal    *journal.Journal
-	fields     journal.Fields
-	journalErr error // the last
-	table
-	handles    map[uint64]*handle
-	streams    map[uint64]*stream
-	unopened   map[*node]struct{} // files that a frozen mount is reading
-	saves      map[*node]struct{}
-	absent     map[place]instant // names that the kernel remembers as missing, and until when
-	retrying   map[process.Thread]refusal
-	changing   map[process.Thread]struct{} // ours, and those of earlier daemons
-	retired    map[uint64]instant          // inodes that a writer is about to open
-	renamed    map[uint64]bool             // requests that earlier daemons carried out
-	statfs     *fuse.StatfsOut
-	saveErrors []string
+	stop sync.Once
 }
 
-// handler is the Mount as go-fuse sees it.
-type handler struct {
-	fuse.RawFileSystem
-	*Mount
-}
+// Prepare readies a process for serving mounts. Call it once, before the process opens or
+// receives any file on network storage.
+func Prepare() { device.StartNotifiers() }
 
-// Start serves a mount, from where an earlier daemon left it if one did.
+// Start serves a mount, from where an earlier server left it if one did.
 func Start(config Config) (*Mount, error) {
-	m := &Mount{
-		config: config, origin: config.Origin, started: time.Now(), stopping: make(chan struct{}),
-		prefix:   strings.TrimSuffix(config.OriginPath, "/") + "/",
-		guessing: make(chan struct{}, maxGuesses), table: newTable(),
-		handles: map[uint64]*handle{}, streams: map[uint64]*stream{}, unopened: map[*node]struct{}{},
-		saves: map[*node]struct{}{}, absent: map[place]instant{},
-		retrying: map[process.Thread]refusal{}, changing: map[process.Thread]struct{}{}, retired: map[uint64]instant{},
-	}
-	m.stop = sync.OnceFunc(func() { close(m.stopping) })
-	m.user = config.Cache.NewUser(&m.counts.Counters)
-	var deviceErr error
-	if m.device, deviceErr = device.Open(config.Device, config.Requests, handler{fuse.NewDefaultRawFileSystem(), m}, m.options()); deviceErr == nil {
-		m.frozen = m.wantsFrozen() && m.device.Has(fuse.CAP_NO_OPEN_SUPPORT)
-		m.passthrough = m.device.MayPassThrough()
-	}
-	if err := errors.Join(deviceErr, m.restore()); err != nil {
+	m, requests := assemble(config)
+	if err := errors.Join(m.connect(requests), m.restore()); err != nil {
 		m.release()
 		return nil, err
 	}
-	config.Group.join(m)
+	if m.policy.Shared() {
+		config.Group.join(m.listener)
+	}
+	m.observer.startTrace(m.tree)
 	m.device.Serve()
-	go m.keepHouse()
+	m.background(m.reclaim)
+	m.background(m.keepHouse)
 	// No path's lookup asks for the root's attributes, and in an outage it would be too late.
-	m.briefly(50*time.Millisecond, func() { _ = m.refresh(m.self(), m.root) })
+	m.waitAtMost(50*time.Millisecond, func() { _ = m.versions.refresh(m.self(), m.nodes.Root()) })
 	return m, nil
 }
 
-// locked runs f with mu, as one step in the journal, and then what f has put off.
-func (m *Mount) locked(f func()) {
-	var later []func()
-	func() {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		defer m.journal.Commit()
-		f()
-		later, m.later = m.later, nil
-	}()
-	for _, work := range later {
-		work()
+func (m *Mount) connect(requests handler) (err error) {
+	m.device, err = device.Open(m.config.Device, m.config.Requests, requests, m.config.options(m.policy))
+	if err != nil {
+		return err
 	}
+	m.kernel = invalidate.New(m.device)
+	m.policy = m.policy.Granted(m.device.Has(fuse.CAP_NO_OPEN_SUPPORT), m.device.MayPassThrough())
+	m.passthrough.enabled = m.policy.Passthrough
+	clone, held := m.takeHeld(CloneKey)
+	if !held {
+		clone = -1
+	}
+	if err := m.device.UseClone(clone); err != nil {
+		m.log.Debug("cannot clone the FUSE connection", "cause", err)
+	}
+	return nil
 }
 
-// after puts off work that may block until mu is released.
-func (m *Mount) after(work func()) { m.later = append(m.later, work) }
+// Unmounted is closed once the kernel has let go of the mount.
+func (m *Mount) Unmounted() <-chan struct{} { return m.device.Gone() }
 
-// background runs work on a goroutine whose panic does not end the other mounts.
-func (m *Mount) background(work func()) { go m.survive(work) }
+// Settle waits, that long at most, for the files that have been closed to be done with, unless
+// the origin is down. The kernel reports a last close only after it has returned.
+func (m *Mount) Settle(limit time.Duration) { m.closes.await(limit) }
 
-// briefly waits for work, but not for long. A notification waits for kernel locks, and their
-// holder may be waiting for this very request.
-func (m *Mount) briefly(limit time.Duration, work func()) {
-	await.AtMost(limit, func() { m.survive(work) })
+// JobSignalled says that the job has got a signal, which may cut short the saves that are open.
+func (m *Mount) JobSignalled() { m.saver.jobSignalled() }
+
+// JobSucceeded says that the job has ended well, so the files that its saves replaced can go.
+func (m *Mount) JobSucceeded() { m.backups.succeed() }
+
+// Pause stops serving, for another server to take over. Requests that are still unanswered
+// after a short wait, such as waits for a lock, are left for it.
+func (m *Mount) Pause() {
+	m.device.Stop(time.Second)
+	m.files.clock.Finish(0)
+	m.lock.Do(m.counts.Snapshot)
 }
 
-func (m *Mount) survive(work func()) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			m.config.Log.Error("panic in the background", "cause", cause, "stack", string(debug.Stack()))
+// End stops serving for good. If the kernel has let go, it publishes the saves whose RELEASE
+// was lost on the way; any other pending save is discarded.
+func (m *Mount) End() {
+	defer m.observer.endTrace()()
+	m.device.Stop(0)
+	m.Settle(endPatience)
+	select {
+	case <-m.Unmounted():
+		m.saver.mountEnded(true)
+	default:
+		m.saver.mountEnded(false)
+	}
+	m.backups.mountEnded()
+	m.observer.ahead.Forget()
+	m.static.flush()
+	if m.origin.Down() == nil {
+		m.files.clock.Finish(2 * settle.Window)
+	} else {
+		m.files.clock.Finish(0)
+	}
+	m.config.Group.leave(m.listener)
+	m.release()
+}
+
+func (m *Mount) release() {
+	m.stop.Do(func() { close(m.stopping) })
+	m.origin.Close()
+	if m.device != nil { // Those who were waiting for the origin get their answer.
+		m.device.Stop(time.Second)
+	}
+	m.lock.Do(func() {
+		for _, h := range m.files.handles.byID {
+			m.files.closeHandleLocked(h)
 		}
-	}()
-	work()
+		for n := range m.implicit.open {
+			m.implicit.closeLocked(n)
+		}
+		for id := range m.directories.streams {
+			m.directories.closeStreamLocked(id)
+		}
+	})
+	m.lock.Do(m.records.Close)
+	for _, fd := range m.config.Held {
+		_ = unix.Close(fd)
+	}
+	if m.device != nil {
+		m.device.Close()
+	}
+	m.static.close()
+	m.user.Close()
+	if m.config.Scratch != nil {
+		m.config.Scratch.Close()
+	}
 }

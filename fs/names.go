@@ -1,6 +1,7 @@
 package fs
 
 import (
+	"errors"
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -8,37 +9,33 @@ import (
 	"stagefs/internal/origin"
 )
 
-// made returns the node for a name that this mount has just made.
-func (m *Mount) made(at link, attr origin.Attr) *node {
-	if old := at.child(); old != nil && !old.attr.SameFile(attr) {
-		m.collect(m.detach(at))
-	}
-	m.namesChanged(at)
-	return m.place(at, attr, m.now())
-}
-
-// namesChanged books that a name now leads to something else, or to nothing.
-func (m *Mount) namesChanged(at link) {
-	m.touchNames(at.parent)
-	if path, ok := m.pathOf(at); ok && m.config.Scratch == nil {
-		m.after(func() {
-			m.config.Cache.Forget(m.absolute(path))
-			m.config.Group.each(m, path, (*Mount).hearOfName)
-		})
-	}
+// names answers the requests that make, remove and rename names.
+type names struct {
+	*core
+	files      *openFiles
+	attributes *attributes
+	saver      *saver
+	temps      *tempFiles
+	backups    *backups
+	neighbours *neighbours
+	closes     *pendingCloses
+	inFlight   *inFlight
 }
 
 // makeName serves a request that makes a name.
-func (m *Mount) makeName(in *fuse.InHeader, name string, out *fuse.EntryOut,
+func (ns *names) makeName(in *fuse.InHeader, name string, out *fuse.EntryOut,
 	create func(c origin.Caller, path string) (origin.Attr, error),
 ) fuse.Status {
-	return m.change(in, func(r request) error {
-		at := link{r.node, name}
-		return m.spend(nameCost, func() error {
-			return m.at(r.caller, at, func(path string) error {
+	return ns.serveChange(in, func(r request) error {
+		defer ns.inFlight.trackCreation(&r)()
+		at := dentry{Parent: r.node, Name: name}
+		return ns.files.space.forName(func() error {
+			return ns.paths.withDentry(r.caller, at, func(path string) error {
 				attr, err := create(r.Caller, path)
 				if err == nil {
-					m.locked(func() { m.fillEntry(m.made(at, attr), out) })
+					ns.lock.Do(func() { ns.attributes.fillEntryLocked(ns.neighbours.nameMadeLocked(at, attr), out) })
+				} else if errors.Is(err, syscall.EEXIST) {
+					ns.doubtMissing(at)
 				}
 				return err
 			})
@@ -46,53 +43,61 @@ func (m *Mount) makeName(in *fuse.InHeader, name string, out *fuse.EntryOut,
 	})
 }
 
-func (h handler) Mkdir(_ <-chan struct{}, in *fuse.MkdirIn, name string, out *fuse.EntryOut) fuse.Status {
-	return h.makeName(&in.InHeader, name, out, func(c origin.Caller, path string) (origin.Attr, error) {
-		return h.origin.Mkdir(c, path, origin.Mode{Bits: in.Mode, Umask: in.Umask})
+func (ns *names) Mkdir(_ <-chan struct{}, in *fuse.MkdirIn, name string, out *fuse.EntryOut) fuse.Status {
+	return ns.makeName(&in.InHeader, name, out, func(c origin.Caller, path string) (origin.Attr, error) {
+		return ns.origin.Mkdir(c, path, origin.Mode{Bits: in.Mode, Umask: in.Umask})
 	})
 }
 
-func (h handler) Mknod(_ <-chan struct{}, in *fuse.MknodIn, name string, out *fuse.EntryOut) fuse.Status {
-	return h.makeName(&in.InHeader, name, out, func(c origin.Caller, path string) (origin.Attr, error) {
-		return h.origin.Mknod(c, path, origin.Mode{Bits: in.Mode, Umask: in.Umask}, in.Rdev)
+func (ns *names) Mknod(_ <-chan struct{}, in *fuse.MknodIn, name string, out *fuse.EntryOut) fuse.Status {
+	return ns.makeName(&in.InHeader, name, out, func(c origin.Caller, path string) (origin.Attr, error) {
+		return ns.origin.Mknod(c, path, origin.Mode{Bits: in.Mode, Umask: in.Umask}, in.Rdev)
 	})
 }
 
-func (h handler) Symlink(_ <-chan struct{}, in *fuse.InHeader, target, name string, out *fuse.EntryOut) fuse.Status {
-	return h.makeName(in, name, out, func(c origin.Caller, path string) (origin.Attr, error) {
-		return h.origin.Symlink(c, path, target)
+func (ns *names) Symlink(_ <-chan struct{}, in *fuse.InHeader, target, name string, out *fuse.EntryOut) fuse.Status {
+	return ns.makeName(in, name, out, func(c origin.Caller, path string) (origin.Attr, error) {
+		return ns.origin.Symlink(c, path, target)
 	})
 }
 
-func (h handler) Link(_ <-chan struct{}, in *fuse.LinkIn, name string, out *fuse.EntryOut) fuse.Status {
-	return h.change(&in.InHeader, func(r request) error {
-		n, at := h.find(in.Oldnodeid), link{r.node, name}
+func (ns *names) Link(_ <-chan struct{}, in *fuse.LinkIn, name string, out *fuse.EntryOut) fuse.Status {
+	return ns.serveChange(&in.InHeader, func(r request) error {
+		n, at := ns.find(in.Oldnodeid), dentry{Parent: r.node, Name: name}
 		if n == nil {
 			return syscall.ESTALE
 		}
-		// A second name would show a pending save to everyone.
-		if err := h.holding(r.caller, n, func() error { return h.publish(r.caller, n) }); err != nil {
-			return err
-		}
-		var attr origin.Attr
-		err := h.onTarget(r.caller, n, func(t origin.Target) error {
-			return h.at(r.caller, at, func(path string) (err error) {
-				attr, err = h.origin.Link(r.Caller, t, path)
+		err := ns.withNameLock(r.caller, n, func() error {
+			// A second name would show a pending save to everyone.
+			if err := ns.saver.publish(r.caller, n); err != nil {
 				return err
-			})
+			}
+			return ns.saver.checkSource(r.caller, n, at)
 		})
 		if err != nil {
 			return err
 		}
-		h.locked(func() {
-			if n.attr.SameFile(attr) {
-				h.accept(n, attr, h.now())
-				h.announce(n)
-				old := at.child()
-				h.attach(n, at)
-				h.collect(old)
+		defer ns.inFlight.trackCreation(&r)()
+		var attr origin.Attr
+		err = ns.paths.withTarget(r.caller, n, func(t origin.Target) error {
+			return ns.paths.withDentry(r.caller, at, func(path string) (err error) {
+				attr, err = ns.origin.Link(r.Caller, t, path)
+				return err
+			})
+		})
+		if errors.Is(err, syscall.EEXIST) {
+			ns.doubtMissing(at)
+		}
+		if err != nil {
+			return err
+		}
+		ns.lock.Do(func() {
+			if n.Attr().SameFile(attr) {
+				ns.nodes.Altered(n, attr)
+				ns.neighbours.fileChangedLocked(n)
+				ns.nodes.Attach(n, at)
 			}
-			h.fillEntry(h.made(at, attr), out)
+			ns.attributes.fillEntryLocked(ns.neighbours.nameMadeLocked(at, attr), out)
 		})
 		return nil
 	})

@@ -2,204 +2,241 @@ package fs
 
 import (
 	"cmp"
-	"errors"
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
 	"stagefs/cache"
+	"stagefs/fs/internal/inode"
 	"stagefs/internal/origin"
 )
 
-func (h handler) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
-	writes := in.Flags&unix.O_ACCMODE != unix.O_RDONLY || in.Flags&unix.O_TRUNC != 0
+// opens answers the requests that open an existing file.
+type opens struct {
+	*core
+	files       *openFiles
+	versions    *versions
+	passthrough *passthrough
+	retries     *retries
+	writers     *writerOpens
+	fetching    *fetching
+	static      *staticDirs
+	observer    *observer
+}
+
+func (o *opens) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
 	switch {
-	case h.frozen:
+	case o.policy.ImplicitOpens():
 		return fuse.ENOSYS // From now on the kernel opens files by itself.
-	case writes:
-		return h.change(&in.InHeader, func(r request) error { return h.openWriter(r, in.Flags, out) })
+	case changesFile(in.Flags):
+		return o.serveChange(&in.InHeader, func(r request) error { return o.writers.open(r, in.Flags, out) })
 	}
-	return h.serve(&in.InHeader, func(r request) error { return h.openReader(r, in.Flags, out) })
+	return o.serve(&in.InHeader, func(r request) error { return o.openReader(r, in.Flags, out) })
 }
 
-// reopened answers a repeated request whose handle an earlier daemon has made.
-func (m *Mount) reopened(r request, out *fuse.OpenOut) (h *handle) {
-	if r.Repeat {
-		m.locked(func() {
-			if h = m.handles[r.id]; h != nil {
-				m.fillOpen(h, out)
-			}
-		})
-	}
-	return h
+func changesFile(flags uint32) bool { return flags&(unix.O_ACCMODE|unix.O_TRUNC) != 0 }
+
+// readerOpen is what a reader's open has found out on the origin.
+type readerOpen struct {
+	origin.Opened       // without a File if the copy was trusted, or the name is missing
+	err           error // nil, or that the name is missing
+	start         inode.Instant
+	lastTry       bool
 }
 
-func (m *Mount) openReader(r request, flags uint32, out *fuse.OpenOut) error {
-	if m.reopened(r, out) != nil {
+func (o *opens) openReader(r request, flags uint32, out *fuse.OpenOut) error {
+	if o.files.reopen(r, out) != nil {
 		return nil
 	}
-	n, last := r.node, m.secondTry(r)
-	defer m.takeTurn(r.caller, n)()
-	start := m.now()
-	opened, err := m.validate(r.caller, n)
-	if err != nil && !missing(err) {
-		return err
+	n := r.node
+	found := readerOpen{lastTry: o.retries.isLastTry(r)}
+	o.files.loadCopy(n)
+	defer o.takeTurn(r.caller, n)()
+	found.start = o.nodes.Now()
+	found.Opened, found.err = o.validate(r.caller, n)
+	if found.err != nil && !origin.Missing(found.err) {
+		return found.err
 	}
-	defer m.locked(func() { m.offerSource(n, opened) })
-	var nameless bool
-	// A rename that is about to replace the file keeps it readable only for handles that it has seen.
-	waitErr := m.await(r.impatient(true), func() bool {
-		if n.is(claimed) && m.origin.Down() == nil {
+	o.passthrough.checkBacking(n)
+
+	h := &handle{id: r.id, node: n, flags: flags, as: r.As}
+	var err error
+	var deciding, removed bool
+	waitErr := o.await(r.caller, func() bool {
+		// A rename that is about to replace the file keeps it readable only for handles that it has seen.
+		if n.Is(inode.NameLocked) && o.origin.Down() == nil || n.Open != nil && n.Open.backing.deciding {
 			return false
 		}
-		if err = m.admit(r, opened, err, start, last); err != nil {
+		err = o.admitLocked(r, found)
+		if err != nil {
 			return true
 		}
-		m.addReader(&handle{id: r.id, node: n, flags: flags, as: r.As}, opened, out)
-		opened.File, nameless = nil, n.is(unlinked)
+		o.addReaderLocked(r.caller, h, found.Opened)
+		found.File = nil
+		removed = n.Is(inode.Removed)
+		deciding = o.passthrough.beginDecisionLocked(n)
+		if !deciding {
+			o.answerReaderLocked(h, out)
+		}
 		return true
 	})
-	if last {
-		m.sourceFromWriter(r.caller, n)
+	if found.File != nil {
+		o.lock.Do(func() { o.files.offerSourceLocked(n, found.Opened) })
 	}
-	if nameless {
-		m.secure(r.caller, n)
+	if deciding {
+		o.passthrough.decide(n, func() { o.answerReaderLocked(h, out) })
+	}
+	if found.lastTry {
+		o.files.sourceFromWriter(r.caller, n)
+	}
+	if removed {
+		o.files.pinSource(r.caller, n)
 	}
 	return cmp.Or(waitErr, err)
 }
 
 // takeTurn lets one of several readers open a large file first, so that the others find it filling; see validate.
-func (m *Mount) takeTurn(c caller, n *node) (done func()) {
-	var first, later bool
-	m.locked(func() {
-		later = n.is(opening)
-		if first = !later && n.file == nil && n.attr.Size > cache.ChunkSize && (!m.cacheReady() || !m.hasCopy(n, c.uid)); first {
-			n.flags |= opening
+func (o *opens) takeTurn(c caller, n *node) (done func()) {
+	var first bool
+	_ = o.await(c.allowStale(true), func() bool { // The open meets the same error.
+		if n.Is(inode.Opening) {
+			return false
 		}
+		first = n.Open == nil && n.Attr().Size > cache.ChunkSize && !o.files.hasCopyLocked(n, c.uid)
+		if first {
+			o.nodes.Set(n, inode.Opening)
+		}
+		return true
 	})
-	if later {
-		_ = m.await(c.impatient(true), func() bool { return !n.is(opening) }) // The open meets the same error.
-	}
 	if !first {
 		return func() {}
 	}
-	return func() { m.locked(func() { n.flags &^= opening }) }
-}
-
-func (m *Mount) addReader(h *handle, opened origin.Opened, out *fuse.OpenOut) {
-	m.addHandle(h)
-	m.offerSource(h.node, opened)
-	m.startReading(h.node)
-	m.recordHandle(h)
-	m.fillOpen(h, out)
-	if h.node.is(stalePages) { // Then the size that the kernel has may be another version's too.
-		m.after(func() { m.device.DropAttr(h.node.id) })
+	return func() {
+		o.lock.Do(func() {
+			o.nodes.Clear(n, inode.Opening)
+			o.lock.Wake()
+		})
 	}
 }
 
-// admit decides whether a reader may have a node, given how opening its file on the origin went.
-func (m *Mount) admit(r request, opened origin.Opened, err error, start instant, last bool) error {
+func (o *opens) addReaderLocked(c caller, h *handle, opened origin.Opened) {
+	o.counts.opens.Add(1)
+	o.files.addHandleLocked(h)
+	o.files.offerSourceLocked(h.node, opened)
+	o.files.contentLocked(h.node)
+	o.observer.openedLocked(c, h.node, opened.File != nil)
+}
+
+func (o *opens) answerReaderLocked(h *handle, out *fuse.OpenOut) {
+	o.files.handles.publish(h)
+	o.files.fillOpenLocked(h, out)
+	o.versions.watchLocked(h.node)
+	if h.node.Is(inode.StalePages) { // Then the size that the kernel has may be another version's too.
+		o.dropAttrLocked(h.node)
+	}
+}
+
+// admitLocked decides whether a reader may have the request's node.
+//
+//	The node is the file's present version:      yes.
+//	It is not, and the kernel will try again:    no, so that the name gets a new node.
+//	It is open and readable already:             yes, as it is no older than this open.
+//	The name has no file:                        ENOENT.
+//	It has no other reader who could be misled:  yes, and it becomes the new version.
+func (o *opens) admitLocked(r request, found readerOpen) error {
 	n := r.node
-	fit := err == nil && !n.is(unlinked)
-	if opened.File != nil {
-		fit = m.learnAtOpen(r.caller, n, opened.Attr, start)
+	current := found.err == nil && !n.Is(inode.Removed)
+	if found.File != nil {
+		current = o.revalidateAtOpenLocked(r.caller, n, found.Attr, found.start)
 	}
+	f := n.Open
+	readable := f != nil && (f.descriptorLocked() != nil || f.content != nil || f.backing.inUse())
 	switch {
-	case fit && m.mayJoin(n):
+	case current && o.mayJoinLocked(n):
 		return nil
-	case !last:
-		return m.refuse(r)
-	case n.file != nil && (n.file.opened() != nil || n.file.content != nil || n.file.backing != 0) && (err == nil || n.reader.admits(r.uid)):
-		return nil // The node is no older than this open, which is enough.
-	case opened.File == nil || !opened.Attr.IsRegular():
+	case !found.lastTry:
+		return o.retries.refuseLocked(r)
+	case readable && (found.err == nil || n.ReadableBy(r.uid)):
+		return nil
+	case found.File == nil || !found.Attr.IsRegular():
 		return syscall.ENOENT
-	case n.file == nil || n.file.handles == len(n.file.writers): // It has no reader to mislead.
-		if n.flags &^= unlinked; n.file != nil {
-			m.closeSource(n)
-		}
-		m.accept(n, opened.Attr, m.now())
-		return nil
+	case f != nil && f.hasReadOnlyHandlesLocked():
+		return origin.ErrChanged
 	}
-	return origin.ErrChanged
+	o.nodes.Clear(n, inode.Removed)
+	if f != nil {
+		o.files.closeSourceLocked(n)
+	}
+	o.nodes.SetVersion(n, found.Attr, o.nodes.Now())
+	return nil
+}
+
+// mayJoinLocked reports whether a new reader can share a node with the handles that it has.
+func (o *opens) mayJoinLocked(n *node) bool {
+	f := n.Open
+	if f == nil {
+		return true
+	}
+	// Those who saw it change follow every change, but whoever opens it at rest is promised one version.
+	restsAfterChanges := n.Is(inode.Live) && o.nodes.Settled(n) && len(f.writers) == 0 && !o.files.locks.AnyLocked(n.ID())
+	return !f.backing.outdated && !restsAfterChanges
 }
 
 // validate opens a node's file on the origin, which checks both its version and the caller's
-// right. It opens nothing if a whole copy can be trusted, or has to be.
-func (m *Mount) validate(c caller, n *node) (opened origin.Opened, err error) {
-	<-m.config.Cache.Ready()
+// right. It opens nothing if a whole copy can be trusted, or has to be, or if a peer vouches for the file.
+func (o *opens) validate(c caller, n *node) (opened origin.Opened, err error) {
+	o.fetching.awaitIdle(c, n.Dentry)
 	var cached, trusted, filling bool
 	var known origin.Attr
-	var unnamed *origin.File
-	m.locked(func() {
-		cached = m.hasCopy(n, c.uid)
-		trusted = cached && m.fresh(n) && n.is(named)
-		filling = !cached && n.reader.admits(c.uid) && n.is(named) && n.file != nil && n.file.content != nil && n.file.opened() != nil
-		if known = n.attr; n.is(unlinked) { // It is opened through /proc.
-			unnamed = n.file.opened()
+	var removed *origin.File
+	o.lock.Do(func() {
+		f := n.Open
+		known = n.Attr()
+		cached = o.files.hasCopyLocked(n, c.uid)
+		trusted = cached && o.nodes.Fresh(n) && n.Is(inode.Named)
+		beingRead := f != nil && f.content != nil && f.descriptorLocked() != nil
+		filling = beingRead && !cached && n.ReadableBy(c.uid) && n.Is(inode.Named)
+		if n.Is(inode.Removed) { // It is being opened through /proc.
+			removed = f.descriptorLocked()
 		}
 	})
 	if trusted {
 		return opened, nil
 	}
-	c = c.impatient(cached)
-	if unnamed != nil {
-		return m.origin.Open(c.Caller, origin.Target{File: unnamed}, unix.O_RDONLY, origin.Mode{})
+	if o.peers.vouch(c, n) {
+		o.lock.Do(func() { o.static.learntLocked(n.Dentry().Parent) })
+		return opened, nil
 	}
-	err = m.on(c, n, func(path string) (err error) {
+	c = c.allowStale(cached)
+	if removed != nil {
+		return o.origin.Open(c.Caller, origin.Target{File: removed}, unix.O_RDONLY, origin.Mode{})
+	}
+	err = o.paths.withNode(c, n, func(path string) (err error) {
 		// On some origins an open would throw away what the fetches in progress have just received.
-		if filling && m.origin.StillIs(c.impatient(true).Caller, path, known) {
+		if filling && o.origin.StillIs(c.allowStale(true).Caller, path, known) {
 			return nil
 		}
-		opened, err = m.origin.Open(c.Caller, origin.Target{Path: path}, unix.O_RDONLY, origin.Mode{})
+		opened, err = o.origin.Open(c.Caller, origin.Target{Path: path}, unix.O_RDONLY, origin.Mode{})
 		return err
 	})
-	if errors.Is(err, origin.ErrUnavailable) {
+	if o.isStale(err) {
 		err = nil
 	}
 	return opened, err
 }
 
-// hasCopy reports whether all of a node's version is cached, and that user has been let open it.
-func (m *Mount) hasCopy(n *node, uid uint32) bool {
-	if !n.reader.admits(uid) || !m.settled(n) {
+// revalidateAtOpenLocked is the table's Revalidate for a file that the caller has opened for reading.
+func (o *opens) revalidateAtOpenLocked(c caller, n *node, attr origin.Attr, start inode.Instant) bool {
+	if !o.nodes.Revalidate(n, attr, start) || !n.Attr().SameFile(attr) {
 		return false
 	}
-	path, ok := m.cachePath(n)
-	return ok && (n.attr.Size == 0 || m.user.Has(path, versionOf(n.attr)))
-}
-
-// learnAtOpen is learn for a file that the caller has opened for reading.
-func (m *Mount) learnAtOpen(c caller, n *node, attr origin.Attr, start instant) bool {
-	if !m.learn(n, attr, start) || !n.attr.SameFile(attr) {
+	// The node's newer news may be of another version, or even of another file with the same inode number.
+	beingWritten := n.Is(inode.Changed) || n.Open != nil && len(n.Open.writers) > 0
+	if !n.Attr().SameVersion(attr) && !beingWritten {
 		return false
 	}
-	// Newer news is of another version, or even of another file with the same inode number.
-	if !n.attr.SameVersion(attr) && !n.is(changed) && (n.file == nil || len(n.file.writers) == 0) {
-		return false
-	}
-	if !n.reader.admits(c.uid) {
-		n.reader = permitFor(c.uid)
-		m.recordNode(n)
-	}
+	o.nodes.Permit(n, c.uid)
+	o.static.learntLocked(n.Dentry().Parent)
 	return true
-}
-
-func (m *Mount) fillOpen(h *handle, out *fuse.OpenOut) {
-	n, f := h.node, h.node.file
-	*out = fuse.OpenOut{Fh: h.id}
-	switch {
-	case f.backing != 0:
-		out.OpenFlags, out.BackingID = fuse.FOPEN_PASSTHROUGH, f.backing
-	case h.writes() && !h.reads() && h.flags&unix.O_APPEND != 0:
-		// Through the page cache, an append would be split at a page's end, and another node's could come between.
-		out.OpenFlags = fuse.FOPEN_DIRECT_IO | fuse.FOPEN_KEEP_CACHE
-	case n.is(stalePages):
-		f.dropper = h
-	default:
-		out.OpenFlags = fuse.FOPEN_KEEP_CACHE
-	}
-	if len(f.writers) == 0 && len(f.locks) == 0 {
-		out.OpenFlags |= fuse.FOPEN_NOFLUSH
-	}
 }

@@ -3,153 +3,232 @@ package fs
 import (
 	"errors"
 	"syscall"
-	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"stagefs/fs/internal/atomicsave"
+	"stagefs/fs/internal/inode"
 	"stagefs/internal/origin"
 )
 
+// writerOpens opens and creates files for writing.
+type writerOpens struct {
+	*core
+	files       *openFiles
+	versions    *versions
+	attributes  *attributes
+	passthrough *passthrough
+	retries     *retries
+	saver       *saver
+	neighbours  *neighbours
+	closes      *pendingCloses
+	inFlight    *inFlight
+}
+
 var errBusy = errors.New("the file has other writers or locks")
 
-// openWriter opens an existing file for writing, or to truncate it.
-func (m *Mount) openWriter(r request, flags uint32, out *fuse.OpenOut) error {
-	if m.reopened(r, out) != nil {
+// open opens an existing file for writing, or to truncate it.
+func (w *writerOpens) open(r request, flags uint32, out *fuse.OpenOut) error {
+	if w.files.reopen(r, out) != nil {
 		return nil
 	}
 	n, truncating := r.node, flags&unix.O_TRUNC != 0
-	last := m.secondTry(r)
+	lastTry := w.retries.isLastTry(r)
 	var saving bool
-	if m.locked(func() { saving = n.pendingSave() != nil }); saving && truncating {
-		m.Settle(endPatience) // The last save may only be waiting for its RELEASE.
+	w.lock.Do(func() { saving = pendingSaveLocked(n) != nil })
+	if saving && truncating {
+		w.closes.await(endPatience) // The last save may only be waiting for its RELEASE.
 	}
-	for start := m.now(); ; time.Sleep(time.Millisecond) {
-		err := m.holding(r.caller, n, func() (err error) {
-			switch busy := truncating && m.busyOutsideSave(n); {
-			case busy && !last: // The save gets a node of its own, and these handles keep the file that they have.
-				m.locked(func() { err = m.refuse(r) })
-				m.secure(r.caller, n)
+	deadline := w.nodes.Now() + retryWindow
+	for {
+		err := w.withNameLock(r.caller, n, func() (err error) {
+			var busy bool
+			w.lock.Do(func() { busy = truncating && w.busyOutsideSaveLocked(n) })
+			switch {
+			case busy && !lastTry: // The save gets a node of its own, and these handles keep the file that they have.
+				w.lock.Do(func() { err = w.retries.refuseLocked(r) })
+				w.files.pinSource(r.caller, n)
 				return err
-			case busy && m.now()-start < retryWindow: // Most likely a rival's save has just been published.
+			case busy && w.nodes.Now() < deadline:
 				return errBusy
 			}
-			return m.openClaimed(r, flags, last, out)
+			return w.openWithNameLock(r, flags, lastTry, out)
 		})
 		if !errors.Is(err, errBusy) {
+			return err
+		}
+		// Most likely a rival's save has just been published, and its handle is about to go.
+		err = w.await(r.caller, func() bool { return !w.busyOutsideSaveLocked(n) || w.nodes.Now() >= deadline })
+		if err != nil {
 			return err
 		}
 	}
 }
 
-// busyOutsideSave reports whether a file that would be saved atomically has writers or locks.
-func (m *Mount) busyOutsideSave(n *node) (busy bool) {
-	m.locked(func() {
-		busy = n.file != nil && n.file.save == nil && len(n.file.writers)+len(n.file.locks) > 0 &&
-			!n.is(unlinked) && n.attr.Nlink <= 1 && m.savedAtomically(n.name)
-	})
-	return busy
+// busyOutsideSaveLocked reports whether a file that would be saved atomically has writers or locks.
+func (w *writerOpens) busyOutsideSaveLocked(n *node) bool {
+	f := n.Open
+	if f == nil || f.save != nil || f.isNewLocked() || len(f.writers) == 0 && !w.files.locks.AnyLocked(n.ID()) {
+		return false
+	}
+	return !n.Is(inode.Removed) && n.Attr().Nlink <= 1 && w.saver.patterns.Match(n.Dentry().Name)
 }
 
-// openClaimed is the rest of openWriter. With last, the kernel will not try again.
-func (m *Mount) openClaimed(r request, flags uint32, last bool, out *fuse.OpenOut) (err error) {
-	n, truncating := r.node, flags&unix.O_TRUNC != 0
+// writerTarget is what a writer is to open on the origin.
+type writerTarget struct {
+	at      dentry
+	removed *origin.File // set if the file has no name, and is being opened through /proc
+	newSave bool
+}
+
+func (w *writerOpens) targetLocked(h *handle) writerTarget {
+	n := h.node
+	target := writerTarget{at: n.Dentry()}
+	switch save := pendingSaveLocked(n); {
+	case n.Is(inode.Removed):
+		target.removed = n.Open.descriptorLocked()
+	case save != nil:
+		target.at.Name = save.TempName
+	default:
+		target.newSave = w.saver.starts(target.at.Name, h.flags) && !n.Open.isNewLocked()
+	}
+	return target
+}
+
+func (w *writerOpens) openWithNameLock(r request, flags uint32, lastTry bool, out *fuse.OpenOut) (err error) {
+	n := r.node
 	h := &handle{id: r.id, node: n, flags: flags, as: r.As}
-	var at link
-	var unnamed *origin.File
-	var atomic bool
-	m.locked(func() {
-		if err = m.leavePassthrough(n); err != nil {
-			return
+	var target writerTarget
+	w.lock.Do(func() {
+		err = w.passthrough.leaveLocked(n)
+		if err == nil && !n.Is(inode.Named) && !lastTry {
+			err = w.retries.refuseLocked(r)
 		}
-		if at = n.link; n.is(unlinked) {
-			unnamed = n.file.opened()
-		} else if n.pendingSave() != nil {
-			at.name = n.file.save.sibling
-		} else {
-			atomic = truncating && h.writes() && m.savedAtomically(at.name)
+		if err == nil {
+			target = w.targetLocked(h)
+			w.files.addHandleLocked(h) // From here on, no reader starts passthrough.
 		}
-		if !n.is(named) && !last {
-			err = m.refuse(r)
-			return
-		}
-		m.addHandle(h) // From here on, no reader starts passthrough.
 	})
 	if err != nil {
 		return err
 	}
-	start := m.now()
-	var opened origin.Opened
-	var pending *save
-	if atomic {
-		opened, pending, err = m.beginReplacing(r, n, at, flags)
-	}
-	if unnamed != nil {
-		opened, err = m.origin.Open(r.Caller, origin.Target{File: unnamed}, int(flags), origin.Mode{})
-	} else if err == nil && pending == nil {
-		opened, err = m.openAt(r.caller, at, int(flags&^(unix.O_CREAT|unix.O_EXCL)), origin.Mode{})
-	}
+	asOf := w.nodes.Now()
+	opened, save, err := w.openTarget(r, target, flags)
 	if err == nil {
-		m.hold(r.caller, h, opened.File)
+		w.giveToKeeper(r.caller, h, opened)
 	}
-	m.locked(func() {
-		if err == nil && pending == nil && !n.attr.SameFile(opened.Attr) && (n.file.handles > 1 || !opened.Attr.IsRegular()) {
-			h.origin, err = opened.File, origin.ErrChanged
+	w.lock.Do(func() {
+		// An idle node can stand for a file that has taken its name, but not one that others have open.
+		replaced := err == nil && save == nil && !n.Attr().SameFile(opened.Attr)
+		if replaced && (n.Open.handles > 1 || !opened.Attr.IsRegular()) {
+			h.origin = opened.File
+			err = origin.ErrChanged
 		}
-		if err != nil {
-			if m.closeHandle(h); missing(err) && !last {
-				err = m.refuse(r)
-			} else if missing(err) && opened.File == nil {
-				err = syscall.ENOENT
+		if err == nil {
+			if flags&unix.O_TRUNC != 0 {
+				asOf = w.nodes.Now()
 			}
+			w.startWritingLocked(h, opened, asOf, save, out)
 			return
 		}
-		if truncating {
-			start = m.now()
+		w.files.closeHandleLocked(h)
+		if origin.Missing(err) && !lastTry {
+			err = w.retries.refuseLocked(r)
+		} else if origin.Missing(err) && opened.File == nil {
+			err = syscall.ENOENT
 		}
-		m.startWriting(h, opened, start, pending)
-		m.fillOpen(h, out)
 	})
-	if pending != nil {
-		m.sourceFromWriter(r.caller, n)
+	if save != nil {
+		w.files.sourceFromWriter(r.caller, n)
 	}
 	return err
 }
 
-// hold gives the keeper a writer's descriptor, before the journal says that there is one.
-func (m *Mount) hold(c caller, h *handle, file *origin.File) {
-	if h.writes() {
-		_ = file.Pin(c.Caller, func(fd int) { m.config.Keeper.Hold(h.key(), fd) })
+func (w *writerOpens) openTarget(r request, target writerTarget, flags uint32) (opened origin.Opened, save *atomicsave.Save, err error) {
+	if target.removed != nil {
+		opened, err = w.origin.Open(r.Caller, origin.Target{File: target.removed}, int(flags), origin.Mode{})
+		return opened, nil, err
+	}
+	if target.newSave {
+		opened, save, err = w.saver.beginReplacing(r, target.at, flags)
+		if save != nil || err != nil {
+			return opened, save, err
+		}
+	}
+	opened, err = w.paths.open(r.caller, target.at, int(flags&^(unix.O_CREAT|unix.O_EXCL)), origin.Mode{})
+	return opened, nil, err
+}
+
+// giveToKeeper has the keeper hold a new writer's descriptor, before the journal says that there is one.
+// A scratch's writers do without until something would keep a later server from opening their file.
+func (w *writerOpens) giveToKeeper(c caller, h *handle, opened origin.Opened) {
+	canReopen := opened.Attr.Nlink > 0 && opened.Attr.Mode&0o600 == 0o600
+	if h.writes() && (w.policy.ReportsErrorsLate() || !canReopen || h.flags&unix.O_APPEND != 0) {
+		held := w.files.hold(c, h, opened.File)
+		w.lock.Do(func() { h.held = held })
 	}
 }
 
-// startWriting gives a handle its file on the origin, and the node that file's attributes.
-func (m *Mount) startWriting(h *handle, opened origin.Opened, asOf instant, pending *save) {
-	n, f := h.node, h.node.file
-	emptied := h.flags&(unix.O_TRUNC|unix.O_CREAT) != 0 && opened.Attr.Size == 0
-	if !n.attr.SameFile(opened.Attr) {
-		m.closeSource(n)
+// startWritingLocked gives a handle its file on the origin, and the node that file's attributes.
+func (w *writerOpens) startWritingLocked(h *handle, opened origin.Opened, asOf inode.Instant, save *atomicsave.Save, out *fuse.OpenOut) {
+	n, f := h.node, h.node.Open
+	if !n.Attr().SameFile(opened.Attr) {
+		w.files.closeSourceLocked(n)
 	}
-	if asOf >= n.asOf && !n.attr.SameVersion(opened.Attr) {
-		m.accept(n, opened.Attr, asOf)
-		m.after(func() { m.device.DropAttr(n.id) })
+	if asOf >= n.AsOf() && !n.Attr().SameVersion(opened.Attr) {
+		w.nodes.SetVersion(n, opened.Attr, asOf)
+		w.dropAttrLocked(n)
 	}
-	if pending != nil {
-		f.save, m.saves[n] = pending, struct{}{}
-		m.recordSave(n)
+	if save != nil {
+		w.files.saves.begin(n, save)
 	}
 	if h.writes() {
-		opened.File.Follow(m.locator(n))
+		opened.File.SetLocator(w.paths.locator(n))
 		h.origin = opened.File
 	} else {
-		m.offerSource(n, opened)
+		w.files.offerSourceLocked(n, opened)
 	}
-	if emptied {
+	if emptied := h.flags&(unix.O_TRUNC|unix.O_CREAT) != 0 && opened.Attr.Size == 0; emptied {
 		f.written = h.writes()
-		m.dropContent(n)
-		m.shortened(n, 0)
-		m.announce(n)
-		m.balanceScratch()
+		w.files.DataChanged(n, false)
+		w.files.truncatedLocked(n, 0)
+		w.neighbours.fileChangedLocked(n)
 	}
-	m.recordHandle(h)
+	h.direct = w.bypassesPagesLocked(h)
+	w.files.handles.publish(h)
+	w.files.fillOpenLocked(h, out)
+	w.versions.watchLocked(n)
+}
+
+// bypassesPagesLocked reports whether a new handle is to use direct I/O.
+func (w *writerOpens) bypassesPagesLocked(h *handle) bool {
+	f := h.node.Open
+	switch {
+	case !h.writes() || f.save != nil:
+		return false
+	case w.policy.Shared():
+		// MPI-IO's ranks read what another has synced with no call in between, so each read has to reach us.
+		return h.reads() && w.device.Has(fuse.CAP_DIRECT_IO_ALLOW_MMAP)
+	}
+	// A scratch's data is in the local disk's pages, and need not be copied into the mount's as well.
+	return !h.reads() && f.handles == 1 && h.node.Attr().Size == 0
+}
+
+// truncatedLocked books that a file has been given that size through the mount.
+func (all *openFiles) truncatedLocked(n *node, size int64) {
+	all.space.shrunkLocked()
+	if size == 0 { // Whatever went wrong with its old content no longer matters.
+		all.nodes.Clear(n, inode.WriteFailed|inode.PagesLost)
+	}
+	if n.Open == nil {
+		return
+	}
+	n.Open.pages.shownSize = size
+	all.saves.update(n, func(save *atomicsave.Save) { save.Resized(size) })
+	for _, h := range n.Open.writers {
+		if h.reached > size {
+			all.handles.update(h, func() { h.reached = size })
+		}
+	}
 }

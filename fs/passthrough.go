@@ -1,37 +1,110 @@
 package fs
 
 import (
+	"bytes"
+	"maps"
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"stagefs/cache"
+	"stagefs/fs/internal/inode"
 )
 
-// startReading prepares for a new handle's reads. The first handle decides on passthrough,
+// passthroughFrom is the least size of a copy that the cache gives out whole.
+const passthroughFrom = 4 << 20
+
+// backing is the copy that the kernel reads in place of an open file. All its handles share it,
 // because the kernel refuses an inode that is open both ways.
-func (m *Mount) startReading(n *node) {
-	m.counts.opens.Add(1)
-	f, content := n.file, m.contentOf(n)
-	if _, wanted := m.retired[n.attr.Ino]; content == nil || !m.passthrough || f.handles > 1 || wanted {
-		return
+type backing struct {
+	id       int32  // the kernel's, or zero
+	file     uint64 // the copy's inode number
+	deciding bool   // the first handle is finding out whether there will be one
+	outdated bool   // it is no longer this version's, or not sound, so new readers need another node
+}
+
+func (b backing) inUse() bool { return b.id != 0 || b.deciding }
+
+// passthrough lets the kernel read whole copies without us. Such a handle is a snapshot for good.
+type passthrough struct {
+	*core
+	files *openFiles
+
+	enabled bool
+	wanted  map[uint64]inode.Instant // inodes that a writer is about to open
+}
+
+// concernsLocked reports whether opening a node may involve the cache's disk.
+func (p *passthrough) concernsLocked(n *node) bool {
+	return p.enabled && n.Attr().Size >= passthroughFrom || n.Open != nil && n.Open.backing.inUse()
+}
+
+// beginDecisionLocked reports whether a node's new handle is to call decide. Other opens wait for that.
+func (p *passthrough) beginDecisionLocked(n *node) bool {
+	f := n.Open
+	_, wanted := p.wanted[n.Attr().Ino]
+	whole := f.content != nil && f.content.Complete()
+	f.backing.deciding = p.concernsLocked(n) && f.handles == 1 && whole && !wanted && !n.Is(inode.WasLocked)
+	return f.backing.deciding
+}
+
+// decide gives the kernel a node's copy if it can, and then runs answerLocked in the same step.
+func (p *passthrough) decide(n *node, answerLocked func()) {
+	var content *cache.Reader
+	p.lock.Do(func() { content = n.Open.content })
+	var decided backing
+	var refusal error
+	if content != nil {
+		content.Whole(func(fd int) bool {
+			if isDatabase(fd) {
+				return false
+			}
+			decided.file = inodeOf(fd)
+			decided.id, refusal = p.device.OpenBacking(fd)
+			return refusal == nil
+		})
 	}
-	content.Whole(func(fd int) bool {
-		var err error
-		if f.backing, err = m.device.OpenBacking(fd); err != nil {
-			m.config.Log.Info("passthrough is off, so cached files are read through the daemon", "cause", err)
-			m.passthrough = false
+	if refusal != nil {
+		p.log.Info("passthrough is off, so cached files are read through the server", "cause", refusal)
+	}
+	p.lock.Do(func() {
+		p.enabled = p.enabled && refusal == nil
+		p.lock.Wake()
+		if n.Open == nil { // The mount has ended.
+			return
 		}
-		f.backingFile = inodeOf(fd)
-		return err == nil
+		decided.outdated = decided.id != 0 && n.Open.backing.outdated
+		n.Open.backing = decided
+		answerLocked()
 	})
 }
 
-// mayJoin reports whether a node's passthrough copy, if it has one, is still this version's, and sound.
-func (m *Mount) mayJoin(n *node) bool {
-	if n.file == nil || n.file.backing == 0 {
-		return true
+// isDatabase reports whether a file's readers expect to see others' commits through one descriptor.
+// They ask for that with a lock, but by then it is too late to leave passthrough.
+func isDatabase(fd int) bool {
+	var head [16]byte
+	_, _ = unix.Pread(fd, head[:], 0)
+	const hdf5Version, hdf5WriterFlags = 8, 11
+	isLiveHDF5 := bytes.HasPrefix(head[:], []byte("\x89HDF\r\n\x1a\n")) && head[hdf5Version] >= 2 && head[hdf5WriterFlags] != 0
+	return isLiveHDF5 || string(head[:]) == "SQLite format 3\x00"
+}
+
+// checkBacking finds out whether a node's passthrough copy, if it has one, is still sound.
+func (p *passthrough) checkBacking(n *node) {
+	var f *openFile
+	var content *cache.Reader
+	var file uint64
+	p.lock.Do(func() {
+		if n.Open != nil && n.Open.backing.id != 0 {
+			f, content, file = n.Open, p.files.contentLocked(n), n.Open.backing.file
+		}
+	})
+	if f == nil {
+		return
 	}
-	content := m.contentOf(n)
-	return content != nil && content.Whole(func(fd int) bool { return inodeOf(fd) == n.file.backingFile })
+	if content == nil || !content.Whole(func(fd int) bool { return inodeOf(fd) == file }) {
+		p.lock.Do(func() { f.backing.outdated = true })
+	}
 }
 
 func inodeOf(fd int) uint64 {
@@ -40,12 +113,17 @@ func inodeOf(fd int) uint64 {
 	return st.Ino
 }
 
-// leavePassthrough gets a writer a node of its own, since passthrough handles read a snapshot.
-func (m *Mount) leavePassthrough(n *node) error {
-	if n.file == nil || n.file.backing == 0 {
+// leaveLocked gets a writer a node of its own, by ESTALE, if this one's handles read a snapshot.
+func (p *passthrough) leaveLocked(n *node) error {
+	if n.Open == nil || !n.Open.backing.inUse() {
 		return nil
 	}
-	m.retired[n.attr.Ino] = m.now()
-	m.retire(n)
+	p.wanted[n.Attr().Ino] = p.nodes.Now()
+	p.nodes.Retire(n)
 	return syscall.ESTALE
+}
+
+func (p *passthrough) tidyLocked() {
+	now := p.nodes.Now()
+	maps.DeleteFunc(p.wanted, func(_ uint64, when inode.Instant) bool { return now-when > retryWindow })
 }

@@ -1,83 +1,114 @@
 package fs
 
 import (
+	"cmp"
 	"errors"
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"stagefs/fs/internal/inode"
 	"stagefs/internal/origin"
 )
 
-// stream is an open directory. It is not journalled: its offsets mean the same in any listing.
-type stream struct {
-	open    *origin.File // from OPENDIR, until the first listing
-	listing *listing
+// directories answers the requests that list a directory.
+type directories struct {
+	*core
+	temps      *tempFiles
+	backups    *backups
+	attributes *attributes
+	fetching   *fetching
+	static     *staticDirs
+	observer   *observer
+
+	streams map[uint64]*stream
+	readers map[*node]int // how many streams each directory has
 }
 
-func (h handler) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
-	return h.serve(&in.InHeader, func(r request) error {
-		if r.node.dir == nil {
+// stream is an open directory. It is not journalled: its offsets mean the same in any listing.
+type stream struct {
+	dir     *node
+	open    *origin.File // from OPENDIR, until the first listing
+	listing *inode.Listing
+}
+
+func (d *directories) streamLocked(id uint64, dir *node) *stream {
+	if d.streams[id] == nil {
+		d.streams[id] = &stream{dir: dir}
+		d.readers[dir]++
+	}
+	return d.streams[id]
+}
+
+func (d *directories) closeStreamLocked(id uint64) {
+	s := d.streams[id]
+	if s == nil {
+		return
+	}
+	if s.open != nil {
+		d.lock.After(s.open.Close)
+	}
+	delete(d.streams, id)
+	d.readers[s.dir]--
+	if d.readers[s.dir] == 0 {
+		delete(d.readers, s.dir)
+	}
+}
+
+func (d *directories) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
+	return d.serve(&in.InHeader, func(r request) error {
+		if !r.node.IsDir() {
 			return syscall.ENOTDIR
 		}
-		var known *listing
-		var fresh, gone bool
-		h.locked(func() {
-			known, fresh = h.usable(r.caller, r.node)
-			if gone = r.node.is(unlinked); fresh && known.shown {
+		out.Fh = r.id
+		if d.config.TTL > 0 {
+			out.OpenFlags |= fuse.FOPEN_CACHE_DIR
+		}
+		d.static.enter(r.caller, r.node)
+		var known *inode.Listing
+		var fresh, removed bool
+		d.fetching.awaitIdle(r.caller, func() fetchKey { return fetchKey{Parent: r.node} })
+		d.lock.Do(func() {
+			known, fresh = d.nodes.Listing(r.node, r.uid)
+			removed = r.node.Is(inode.Removed)
+			if fresh && known.Shown {
 				out.OpenFlags |= fuse.FOPEN_KEEP_CACHE
 			}
 		})
-		if out.Fh = r.id; h.config.TTL > 0 {
-			out.OpenFlags |= fuse.FOPEN_CACHE_DIR
-		}
-		if fresh || gone {
+		if fresh || removed {
 			return nil
 		}
-		opened, err := h.openDir(r.impatient(known != nil), r.node)
+		var opened origin.Opened
+		var err error
+		if d.peers.sharesMetadata(r.caller) { // A peer's listing shows the right to list as well as an open does.
+			_, err = d.list(r.caller, r.node, nil)
+		} else {
+			opened, err = d.open(r.allowStale(known != nil), r.node)
+		}
 		switch {
 		case errors.Is(err, origin.ErrUnavailable):
 			return nil
-		case missing(err):
+		case origin.Missing(err):
 			return origin.ErrChanged
 		case err == nil:
-			h.locked(func() { h.streams[r.id] = &stream{open: opened.File} })
+			d.lock.Do(func() { d.streamLocked(r.id, r.node).open = opened.File })
 		}
 		return err
 	})
 }
 
-func (h handler) ReadDir(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
-	return h.serve(&in.InHeader, func(r request) (err error) {
-		var s stream
-		h.locked(func() {
-			if kept := h.streams[in.Fh]; kept != nil {
-				s, kept.open = *kept, nil
-			}
-		})
-		first := s.listing == nil
-		if first || in.Offset == 0 {
-			if s.listing, err = h.list(r.caller, r.node, s.open); err != nil {
-				return err
-			}
+func (d *directories) ReadDir(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
+	return d.serve(&in.InHeader, func(r request) error {
+		listing, err := d.listingOfStream(r, in.Fh, in.Offset == 0)
+		if err != nil {
+			return err
 		}
-		l, dots := s.listing, [2]uint64{}
-		h.locked(func() {
-			h.streams[in.Fh] = &stream{listing: l}
-			// An OPENDIR without KEEP_CACHE has emptied the kernel's copy, which this now fills.
-			l.shown = l.shown || first && in.Offset == 0 && len(h.streams) == 1
-			parent := r.node.parent
-			if parent == nil {
-				parent = r.node
-			}
-			dots = [2]uint64{h.inode(r.node.attr.Dev, r.node.attr.Ino), h.inode(parent.attr.Dev, parent.attr.Ino)}
-		})
-		for at := in.Offset; at < firstCookie-1; at++ {
-			out.AddDirEntry(fuse.DirEntry{Name: ".."[:at+1], Mode: unix.S_IFDIR, Ino: dots[at], Off: at + 1})
+		for _, dot := range d.dots(r.node)[min(in.Offset, inode.FirstCookie-1):] {
+			out.AddDirEntry(dot)
 		}
-		for _, e := range l.after(in.Offset) {
-			if !out.AddDirEntry(fuse.DirEntry{Name: l.name(e), Mode: e.mode(), Ino: h.inode(l.dev, e.ino), Off: e.cookie}) {
+		for e := range listing.After(in.Offset) {
+			if !out.AddDirEntry(d.dirEntry(e)) {
 				break
 			}
 		}
@@ -85,24 +116,92 @@ func (h handler) ReadDir(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryL
 	})
 }
 
-func (h handler) ReleaseDir(in *fuse.ReleaseIn) { h.locked(func() { h.closeStream(in.Fh) }) }
-
-func (m *Mount) closeStream(id uint64) {
-	if s := m.streams[id]; s != nil && s.open != nil {
-		m.after(s.open.Close)
-	}
-	delete(m.streams, id)
+// ReadDirPlus is ReadDir with the attributes that are fresh, which spares `ls -l` and du a lookup for each.
+func (d *directories) ReadDirPlus(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
+	return d.serve(&in.InHeader, func(r request) error {
+		listing, err := d.listingOfStream(r, in.Fh, in.Offset == 0)
+		if err != nil {
+			return err
+		}
+		for _, dot := range d.dots(r.node)[min(in.Offset, inode.FirstCookie-1):] {
+			out.AddDirLookupEntry(dot)
+		}
+		d.lock.Do(func() {
+			maySearch := r.As.Permits(r.node.Attr(), unix.X_OK)
+			for e := range listing.After(in.Offset) {
+				entry := out.AddDirLookupEntry(d.dirEntry(e))
+				if entry == nil {
+					break
+				}
+				// For an open file, a reply may first have to wait for the kernel; see showGrowthLocked.
+				n := dentry{Parent: r.node, Name: e.Name}.Child()
+				if maySearch && n != nil && n.Open == nil && !n.Is(inode.NameLocked) && d.nodes.Fresh(n) {
+					d.attributes.fillEntryLocked(n, entry)
+				}
+			}
+		})
+		return nil
+	})
 }
 
-func (h handler) FsyncDir(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
-	return h.serve(&in.InHeader, func(r request) error {
-		if h.config.ReadOnly {
+func (d *directories) dirEntry(e inode.Entry) fuse.DirEntry {
+	return fuse.DirEntry{Name: e.Name, Mode: e.Kind, Ino: d.inodeNumber(e.Dev, e.Ino), Off: e.Cookie}
+}
+
+// listingOfStream returns the listing that a stream is going through, or from its start a new one.
+func (d *directories) listingOfStream(r request, id uint64, fromStart bool) (listing *inode.Listing, err error) {
+	var open *origin.File
+	d.lock.Do(func() {
+		s := d.streamLocked(id, r.node)
+		listing, open = s.listing, s.open
+		s.open = nil
+	})
+	first := listing == nil
+	if !first && !fromStart {
+		return listing, nil
+	}
+	listing, err = d.list(r.caller, r.node, open)
+	if err != nil {
+		return nil, err
+	}
+	d.lock.Do(func() {
+		d.streamLocked(id, r.node).listing = listing
+		// An OPENDIR without KEEP_CACHE has emptied the kernel's copy, which this stream now fills.
+		if first && fromStart && d.readers[r.node] == 1 {
+			listing.Shown = true
+		}
+	})
+	if fromStart {
+		d.observer.listed(r.caller, r.node, listing)
+	}
+	return listing, nil
+}
+
+func (d *directories) dots(dir *node) (entries []fuse.DirEntry) {
+	d.lock.Do(func() {
+		parent := cmp.Or(dir.Dentry().Parent, dir)
+		entries = []fuse.DirEntry{
+			{Name: ".", Mode: unix.S_IFDIR, Ino: d.inodeNumberLocked(dir), Off: 1},
+			{Name: "..", Mode: unix.S_IFDIR, Ino: d.inodeNumberLocked(parent), Off: 2},
+		}
+	})
+	return entries
+}
+
+func (d *directories) ReleaseDir(in *fuse.ReleaseIn) {
+	d.lock.Do(func() { d.closeStreamLocked(in.Fh) })
+}
+
+func (d *directories) FsyncDir(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
+	return d.serve(&in.InHeader, func(r request) error {
+		if d.config.ReadOnly {
 			return nil
 		}
-		opened, err := h.openDir(r.caller, r.node)
-		if missing(err) {
+		opened, err := d.open(r.caller, r.node)
+		if origin.Missing(err) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		defer opened.File.Close()

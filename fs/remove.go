@@ -7,103 +7,107 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
+
+	"stagefs/fs/internal/inode"
+	"stagefs/fs/internal/invalidate"
+	"stagefs/internal/origin"
 )
 
-func (h handler) Unlink(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
-	return h.change(in, func(r request) error { return h.remove(r.caller, link{r.node, name}, 0) })
+func (ns *names) Unlink(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
+	return ns.serveChange(in, func(r request) error { return ns.remove(r.caller, dentry{Parent: r.node, Name: name}, 0) })
 }
 
-func (h handler) Rmdir(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
-	return h.change(in, func(r request) error {
-		at := link{r.node, name}
-		err := h.remove(r.caller, at, unix.AT_REMOVEDIR)
+func (ns *names) Rmdir(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
+	return ns.serveChange(in, func(r request) error {
+		at := dentry{Parent: r.node, Name: name}
+		err := ns.remove(r.caller, at, unix.AT_REMOVEDIR)
 		// On NFS a removed file stays, under another name, until we and the keeper have closed it.
-		for pause := time.Millisecond; pause < 200*time.Millisecond && errors.Is(err, syscall.ENOTEMPTY) && h.justClosed(at); pause *= 2 {
-			h.Settle(time.Second)
+		// The keeper does not say when it has, so only trying again tells.
+		for pause := time.Millisecond; pause < 200*time.Millisecond; pause *= 2 {
+			if !errors.Is(err, syscall.ENOTEMPTY) || !ns.justEmptied(at) {
+				break
+			}
+			ns.closes.await(time.Second)
 			time.Sleep(pause)
-			err = h.remove(r.caller, at, unix.AT_REMOVEDIR)
+			err = ns.remove(r.caller, at, unix.AT_REMOVEDIR)
 		}
 		return err
 	})
 }
 
-// justClosed reports whether all that a directory is known to have held was removed a moment ago.
-func (m *Mount) justClosed(at link) (yes bool) {
-	m.locked(func() {
-		n := at.child()
-		yes = n != nil && n.dir != nil && n.dir.empty() && n.dir.changedAt > 0 && m.now()-n.dir.changedAt < time.Second
+// justEmptied reports whether all that a directory is known to have held was removed a moment ago.
+func (ns *names) justEmptied(at dentry) (yes bool) {
+	ns.lock.Do(func() {
+		if dir := at.Child(); dir != nil && dir.IsDir() && !dir.HasChildren() {
+			yes = dir.NamesChangedAt() > 0 && ns.nodes.Now()-dir.NamesChangedAt() < time.Second
+		}
 	})
 	return yes
 }
 
-func (m *Mount) remove(c caller, at link, flags int) error {
+func (ns *names) remove(c caller, at dentry, flags int) error {
 	var n *node
-	undo, err := m.claim(c, func() []*node { n = at.child(); return []*node{n} })
+	unlock, err := ns.lockNames(c, func() []*node {
+		n = at.Child()
+		return []*node{n}
+	})
 	if err != nil {
 		return err
 	}
-	defer undo()
-	var pending *save
-	m.locked(func() { pending = n.pendingSave() })
-	err = m.at(c, at, func(path string) error {
-		m.secureEverywhere(c, n, path)
-		return m.origin.Remove(c.Caller, path, flags)
+	defer unlock()
+	save := ns.saver.pending(n)
+	err = ns.paths.withDentry(c, at, func(path string) error {
+		return ns.takeName(c, n, path, func() error { return ns.origin.Remove(c.Caller, path, flags) })
 	})
-	if err != nil && (pending == nil || !errors.Is(err, syscall.ENOENT)) {
-		m.doubt(at, err)
+	onlyASave := save != nil && errors.Is(err, syscall.ENOENT)
+	if err != nil && !onlyASave {
+		ns.doubt(at, err)
 		return err
 	}
-	if pending != nil {
-		m.removeSibling(c.As, link{at.parent, pending.sibling})
+	if save != nil {
+		ns.temps.remove(c.As, at.Beside(save.TempName))
 	}
-	m.locked(func() {
-		m.removed(n, at)
-		m.namesChanged(at)
+	ns.lock.Do(func() {
+		ns.removedLocked(n, at)
+		ns.neighbours.nameChangedLocked(at)
 	})
 	return nil
 }
 
-// doubt has a name looked up again, whatever the TTL, if the origin's error says that we were wrong.
-func (m *Mount) doubt(at link, err error) {
-	if missing(err) {
-		m.locked(func() {
-			if n := at.child(); n != nil {
-				n.flags |= expired
-			}
-		})
-		m.background(func() { m.device.DropName(at.parent.id, at.name) })
+// takeName runs work, which removes or replaces what is at a path. n is its node, or nil.
+func (ns *names) takeName(c caller, n *node, path string, work func() error) error {
+	// Those who have the file open, in any mount, must be able to go on reading it.
+	ns.files.pinSource(c, n)
+	ns.neighbours.tell(Notice{Kind: AboutToRemove, Path: ns.paths.absolute(path)})
+	err := work()
+	if errors.Is(err, syscall.ENOTEMPTY) && ns.backups.clearEmpty(c, path) {
+		err = work()
 	}
+	return err
 }
 
-// removed books that a node, if there is one, has lost a name through this daemon.
-func (m *Mount) removed(n *node, at link) {
+// doubt has a name looked up again, whatever the TTL, if the origin's error says that we were wrong.
+func (ns *names) doubt(at dentry, err error) {
+	if !origin.Missing(err) {
+		return
+	}
+	ns.lock.Do(func() {
+		if n := at.Child(); n != nil {
+			ns.nodes.Expire(n)
+		}
+		ns.dropNameLocked(at, invalidate.NoWait)
+	})
+}
+
+// removedLocked books that a node, if there is one, has lost a name through a mount of this cache.
+func (ns *names) removedLocked(n *node, at dentry) {
 	if n == nil {
 		return
 	}
-	m.endSave(n)
-	if at.child() == n {
-		m.detach(at)
+	ns.saver.endLocked(n)
+	ns.nodes.Remove(n, at)
+	if n.Is(inode.Named) {
+		ns.neighbours.tellOfFileLocked(n)
 	}
-	m.touch(n)
-	attr := n.attr
-	if attr.Nlink--; attr.IsDir() || n.attr.Nlink == 0 {
-		attr.Nlink = 0
-	}
-	if m.setAttr(n, attr); n.is(named) {
-		m.tellPeers(n)
-	} else if n.flags |= unlinked; attr.Nlink > 0 {
-		m.hardLinks[idOf(attr)] = n // Its other name may be looked up yet.
-	}
-	m.recordNode(n)
-	m.freeScratch(n)
-}
-
-// secureEverywhere keeps the file at a path readable for those who have it open, in any mount.
-func (m *Mount) secureEverywhere(c caller, n *node, path string) {
-	m.secure(c, n)
-	m.config.Group.each(m, path, func(peer *Mount, path string) {
-		var theirs *node
-		peer.locked(func() { theirs = peer.nodeAt(path) })
-		peer.secure(peer.self().impatient(true), theirs)
-	})
+	ns.files.space.freeLocked(n)
 }

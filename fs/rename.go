@@ -7,157 +7,171 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"stagefs/fs/internal/atomicsave"
 	"stagefs/internal/origin"
 )
 
 // renaming is one rename, with the nodes at its two names.
 type renaming struct {
-	from, to      link
+	from, to      dentry
 	moved, victim *node // nil where the table has none
 	flags         uint
-	request       uint64
+	request       uint64 // zero for another mount's rename
 }
 
-func (h handler) Rename(_ <-chan struct{}, in *fuse.RenameIn, oldName, newName string) fuse.Status {
-	return h.change(&in.InHeader, func(r request) error {
-		rn := renaming{from: link{r.node, oldName}, to: link{h.find(in.Newdir), newName}, flags: uint(in.Flags), request: r.id}
-		if h.renamed[r.id] {
+func (rn renaming) exchanges() bool { return rn.flags&unix.RENAME_EXCHANGE != 0 }
+
+func (ns *names) Rename(_ <-chan struct{}, in *fuse.RenameIn, oldName, newName string) fuse.Status {
+	return ns.serveChange(&in.InHeader, func(r request) error {
+		if r.Repeat && ns.inFlight.wasRenamed(r.id) {
 			return nil
 		}
-		if rn.to.parent == nil {
+		rn := renaming{
+			from: dentry{Parent: r.node, Name: oldName}, to: dentry{Parent: ns.find(in.Newdir), Name: newName},
+			flags: uint(in.Flags), request: r.id,
+		}
+		if rn.to.Parent == nil {
 			return syscall.ESTALE
 		}
-		undo, err := h.claim(r.caller, func() []*node {
-			rn.moved, rn.victim = rn.from.child(), rn.to.child()
+		defer ns.inFlight.finish(r.id)
+		unlock, err := ns.lockNames(r.caller, func() []*node {
+			rn.moved, rn.victim = rn.from.Child(), rn.to.Child()
 			return []*node{rn.moved, rn.victim}
 		})
 		if err != nil {
 			return err
 		}
-		defer undo()
-		var keepsSaving bool
-		h.locked(func() {
-			keepsSaving = rn.moved.pendingSave() != nil && rn.victim.pendingSave() == nil && rn.flags == 0 && h.savedAtomically(newName)
-		})
-		if keepsSaving {
-			return h.renameSave(r.caller, rn)
+		defer unlock()
+		keepsSaving := ns.saver.pending(rn.moved) != nil && ns.saver.pending(rn.victim) == nil
+		if keepsSaving && rn.flags == 0 && ns.saver.patterns.Match(newName) {
+			return ns.renameSave(r.caller, rn)
 		}
-		// Under any other name a save cannot wait for its close. One that is overwritten need not.
-		for _, n := range []*node{rn.moved, rn.victim} {
-			if n != nil && (n == rn.moved || rn.flags != 0) {
-				if err := h.publish(r.caller, n); err != nil {
-					return err
-				}
-			}
+		if err := ns.finishWrites(r.caller, rn); err != nil {
+			return err
 		}
-		return h.rename(r.caller, rn)
+		return ns.rename(r.caller, rn)
 	})
 }
 
-// between runs work with the origin's paths for two names.
-func (m *Mount) between(c caller, from, to link, work func(from, to string) error) error {
-	return m.at(c, from, func(from string) error {
-		return m.at(c, to, func(to string) error { return work(from, to) })
-	})
+// finishWrites comes before a rename that a save cannot follow. It publishes the source's save, and
+// the target's unless the rename overwrites it. A file that is to get an --atomic name is checked.
+func (ns *names) finishWrites(c caller, rn renaming) error {
+	if err := ns.saver.publish(c, rn.moved); err != nil {
+		return err
+	}
+	if rn.flags != 0 {
+		if err := ns.saver.publish(c, rn.victim); err != nil {
+			return err
+		}
+	}
+	if rn.exchanges() {
+		if err := ns.saver.checkSource(c, rn.victim, rn.from); err != nil {
+			return err
+		}
+	}
+	return ns.saver.checkSource(c, rn.moved, rn.to)
 }
 
-func (m *Mount) rename(c caller, rn renaming) error {
+func (ns *names) rename(c caller, rn renaming) error {
 	var ino uint64
-	var overwritten *save
-	m.locked(func() {
-		if overwritten = rn.victim.pendingSave(); rn.moved != nil {
-			ino = rn.moved.attr.Ino
+	ns.lock.Do(func() {
+		if rn.moved != nil {
+			ino = rn.moved.Attr().Ino
 		}
 	})
-	exchange := rn.flags&unix.RENAME_EXCHANGE != 0
+	overwritten := ns.saver.pending(rn.victim)
 	var from, to string
-	err := m.between(c, rn.from, rn.to, func(fromPath, toPath string) error {
-		if from, to = fromPath, toPath; !exchange {
-			m.secureEverywhere(c, rn.victim, to)
+	err := ns.paths.withDentries(c, rn.from, rn.to, func(fromPath, toPath string) error {
+		from, to = fromPath, toPath
+		rename := func() error { return ns.origin.Rename(c.Caller, from, to, rn.flags, ino) }
+		if rn.exchanges() {
+			return rename()
 		}
-		return m.origin.Rename(c.Caller, from, to, rn.flags, ino)
+		return ns.takeName(c, rn.victim, to, rename)
 	})
 	if err != nil {
-		m.doubt(rn.from, err)
+		ns.doubt(rn.from, err)
 		return err
 	}
 	if overwritten != nil {
-		m.removeSibling(c.As, link{rn.to.parent, overwritten.sibling})
+		ns.temps.remove(c.As, rn.to.Beside(overwritten.TempName))
 	}
-	m.locked(func() {
-		if !exchange && m.config.Scratch == nil {
-			m.after(func() { m.config.Group.moved(m, from, to) })
+	ns.lock.Do(func() {
+		if rn.exchanges() {
+			ns.backups.all.Exchanged(from, to)
+		} else {
+			notice := Notice{Kind: Renamed, Path: ns.paths.absolute(from), NewPath: ns.paths.absolute(to)}
+			ns.lock.After(func() { ns.neighbours.tell(notice) })
+			if rn.moved != nil && rn.moved.IsDir() {
+				ns.backups.all.Renamed(from, to)
+			}
 		}
-		m.move(rn, exchange)
-		m.namesChanged(rn.from)
-		m.namesChanged(rn.to)
+		ns.movedLocked(rn)
 	})
 	return nil
 }
 
-// move does a rename in the table.
-func (m *Mount) move(rn renaming, exchange bool) {
-	m.recordID(recordRenamed, rn.request)
-	if rn.moved == rn.victim { // Two names of one file: nothing happens.
-		return
-	}
-	if !exchange {
-		m.removed(rn.victim, rn.to)
-	}
-	if exchange || rn.moved != nil && rn.moved.dir != nil {
-		m.directoryMoves++
-	}
-	m.detach(rn.from)
-	m.detach(rn.to)
-	if rn.moved != nil {
-		m.attach(rn.moved, rn.to)
-		m.touch(rn.moved)
-	}
-	if exchange && rn.victim != nil {
-		m.attach(rn.victim, rn.from)
-		m.touch(rn.victim)
+// movedLocked books this mount's own rename.
+func (ns *names) movedLocked(rn renaming) {
+	ns.inFlight.renamedLocked(rn.request)
+	ns.moveLocked(rn)
+	ns.neighbours.nameChangedLocked(rn.from)
+	ns.neighbours.nameChangedLocked(rn.to)
+}
+
+// moveLocked does a rename in the table.
+func (ns *names) moveLocked(rn renaming) {
+	switch {
+	case rn.moved == rn.victim: // Two names of one file: nothing happens.
+	case rn.exchanges():
+		ns.nodes.Move(rn.from, rn.to, rn.moved, rn.victim)
+	default:
+		ns.removedLocked(rn.victim, rn.to)
+		ns.nodes.Move(rn.from, rn.to, rn.moved, nil)
+		ns.nodes.Collect(rn.victim)
 	}
 }
 
 // renameSave gives a pending save another name. The file that has that name stays until the
 // save is published; the one that had the old name is gone, as it would be without us.
-func (m *Mount) renameSave(c caller, rn renaming) error {
+func (ns *names) renameSave(c caller, rn renaming) error {
 	n := rn.moved
-	var s save
+	var tempName string
+	var replaces bool
 	var ino uint64
-	m.locked(func() { s, ino = *n.file.save, n.attr.Ino })
-	if rn.from.parent != rn.to.parent {
-		err := m.between(c, link{rn.from.parent, s.sibling}, link{rn.to.parent, s.sibling}, func(from, to string) error {
-			if err := m.origin.Rename(c.Caller, from, to, 0, ino); err != nil {
+	ns.lock.Do(func() { tempName, replaces, ino = n.Open.save.TempName, n.Open.save.Replaces, n.Attr().Ino })
+	if rn.from.Parent != rn.to.Parent {
+		err := ns.paths.withDentries(c, rn.from.Beside(tempName), rn.to.Beside(tempName), func(from, to string) error {
+			if err := ns.origin.Rename(c.Caller, from, to, 0, ino); err != nil {
 				return err
 			}
-			m.config.Keeper.NoteSave(s.sibling, m.absolute(to), c.As)
+			ns.config.Keeper.NoteSave(tempName, ns.paths.absolute(to), c.As)
 			return nil
 		})
 		if err != nil {
 			return err
 		}
 	}
-	m.secure(c, rn.victim)
-	if s.replaces {
-		err := m.between(c, rn.from, rn.to, func(from, to string) error {
-			if _, err := m.origin.Stat(c.Caller, origin.Target{Path: to}); errors.Is(err, syscall.ENOENT) {
-				return m.origin.Rename(c.Caller, from, to, 0, 0)
-			}
-			return m.origin.Remove(c.Caller, from, 0)
-		})
-		if err != nil && !missing(err) {
-			m.config.Log.Warn("a file that was renamed during its save stays under its old name too", "file", m.describe(n), "cause", err)
-		}
+	ns.files.pinSource(c, rn.victim)
+	if replaces {
+		ns.moveOldFile(c, rn)
 	}
-	m.locked(func() {
-		m.move(rn, false)
-		if pending := n.pendingSave(); pending != nil {
-			pending.replaces, pending.exclusive = s.replaces || rn.victim != nil, false
-			m.recordSave(n)
-		}
-		m.namesChanged(rn.from)
-		m.namesChanged(rn.to)
+	ns.lock.Do(func() {
+		ns.movedLocked(rn)
+		ns.files.saves.update(n, func(save *atomicsave.Save) { save.Moved(rn.victim != nil) })
 	})
 	return nil
+}
+
+// moveOldFile takes the file that a renamed save was to replace to the new name, if that is free.
+func (ns *names) moveOldFile(c caller, rn renaming) {
+	err := ns.paths.withDentries(c, rn.from, rn.to, func(from, to string) error {
+		if _, err := ns.origin.Stat(c.Caller, origin.Target{Path: to}); errors.Is(err, syscall.ENOENT) {
+			return ns.origin.Rename(c.Caller, from, to, 0, 0)
+		}
+		return ns.origin.Remove(c.Caller, from, 0)
+	})
+	if err != nil && !origin.Missing(err) {
+		ns.log.Warn("a file that was renamed during its save stays under its old name too", "file", ns.paths.describe(rn.moved), "cause", err)
+	}
 }

@@ -2,174 +2,234 @@ package fs
 
 import (
 	"errors"
-	"slices"
 	"syscall"
 
-	"stagefs/fs/internal/process"
+	"golang.org/x/sys/unix"
+
+	"stagefs/cache"
+	"stagefs/fs/internal/atomicsave"
+	"stagefs/internal/base/proc"
 )
 
-// save is an all-or-nothing write. Its node is the new file, which on the origin has a hidden
-// name until it is published.
-type save struct {
-	sibling   string
-	replaces  bool   // there is an old file
-	exclusive bool   // it must not replace a file that has appeared since
-	oldInode  uint64 // what the kernel goes on showing until it is asked for the attributes
-
-	opener  process.Thread   // a process
-	writers []process.Thread // the last few processes that wrote
-	thread  process.Thread   // the last thread that did
-	closed  bool             // since the last write, a process has closed all its descriptors
-	suspect bool             // the last to do so was killed
-	torn    bool             // a write has failed on its way to us
-	failure syscall.Errno    // once set, the sibling is gone and the node has no name
+// saver tells saves what happens to their files, and carries out their verdicts; see package atomicsave.
+type saver struct {
+	*core
+	patterns   atomicsave.Patterns
+	files      *openFiles
+	saves      *saveTable
+	temps      *tempFiles
+	backups    *backups
+	neighbours *neighbours
+	retries    *retries
 }
 
-const maxWriters = 64
-
-func (n *node) pendingSave() *save {
-	if n == nil || n.file == nil || n.file.save == nil || n.file.save.failure != 0 {
-		return nil
-	}
-	return n.file.save
+func (s *saver) pending(n *node) (save *atomicsave.Save) {
+	s.lock.Do(func() { save = pendingSaveLocked(n) })
+	return save
 }
 
-// saveWrote books a write to a node, in case that is a save.
-func (m *Mount) saveWrote(c caller, n *node, err error) {
-	var known bool
-	var s *save
-	var opener process.Thread
-	m.locked(func() {
-		if s = n.pendingSave(); s != nil {
-			known, opener = s.thread == c.thread, s.opener
-		}
+// wrote books a write of the range from off to end, in case the node is a save.
+func (s *saver) wrote(c caller, n *node, off, end int64) {
+	var save *atomicsave.Save
+	var knownThread bool
+	s.lock.Do(func() {
+		save = pendingSaveLocked(n)
+		knownThread = save != nil && save.KnowsThread(c.thread)
 	})
+	if save == nil {
+		return
+	}
+	var process proc.Thread
+	if c.thread == 0 { // A mapping is written back when its process dies, perhaps long after close.
+		if signal := save.Opener().KilledBy(); signal != 0 {
+			s.lockAndDiscard(c, n, syscall.EIO, killedBy(signal))
+			return
+		}
+	} else if !knownThread {
+		process = c.thread.Process()
+	}
+	s.lock.Do(func() {
+		s.saves.update(n, func(save *atomicsave.Save) { save.Wrote(c.thread, process, off, end) })
+	})
+}
+
+// confirm is the handles' confirm, for a caller that does not hold the name lock. It books a failure.
+func (s *saver) confirm(c caller, h *handle, level assurance) error {
+	err := s.files.confirm(c, h, level)
+	if errors.Is(err, syscall.EINTR) { // The writes may be whole, and RELEASE asks again.
+		s.fail(c, h.node, err)
+	} else if err != nil {
+		s.writeLost(c, h.node, err)
+	}
+	return err
+}
+
+// writeLost is writeFailed for an error that came after the write had returned.
+func (s *saver) writeLost(c caller, n *node, err error) {
+	if isOutOfSpace(err) {
+		s.backups.removeAll()
+	}
+	if !s.writeFailed(c, n, err) {
+		s.counts.reportLostWrite(s.paths.describe(n), causeOf(err))
+	}
+}
+
+// writeFailed keeps a file with a hole in it from passing for a checkpoint. It reports whether the
+// file is gone, and the log has been told.
+func (s *saver) writeFailed(c caller, n *node, err error) (reported bool) {
+	var created bool
+	s.lock.Do(func() {
+		s.nodes.FailWrite(n, errnoOf(err))
+		reported = n.Open != nil && n.Open.save != nil
+		created = n.Open.isNewLocked()
+	})
+	if created {
+		return s.removeNewFile(c, n, err)
+	}
+	s.fail(c, n, err)
+	return reported
+}
+
+// fail discards a node's save, if it has one, for that error.
+func (s *saver) fail(c caller, n *node, err error) {
 	switch {
-	case s == nil:
-		return
+	case s.pending(n) == nil:
 	case errors.Is(err, syscall.EINTR):
-		m.failSave(c, n, syscall.EIO, "the writer was killed")
-		return
-	case err != nil:
-		m.failSave(c, n, syscall.Errno(status(err)), causeOf(err))
-		return
-	case c.thread == 0: // A mapping is written back when its process dies, perhaps long after close.
-		if _, signal := opener.Exit(); signal != 0 {
-			m.failSave(c, n, syscall.EIO, killedBy(signal))
-			return
-		}
+		s.lockAndDiscard(c, n, syscall.EIO, "the writer was killed")
+	default:
+		s.lockAndDiscard(c, n, errnoOf(err), causeOf(err))
 	}
-	writer := process.Thread(0)
-	if !known {
-		writer = c.thread.Process()
-	}
-	m.locked(func() {
-		if n.pendingSave() != s {
-			return
-		}
-		if writer != 0 && !slices.Contains(s.writers, writer) {
-			s.writers = append(s.writers[max(0, len(s.writers)+1-maxWriters):], writer)
-		}
-		s.thread, s.closed = c.thread, s.closed && c.thread == 0
-		m.recordSave(n)
-	})
 }
 
-var errTorn = errors.New("a write was lost when the daemon was killed")
-
-// WriteLost keeps a save from being published, since its writer may close as if all were well.
-func (h handler) WriteLost(id uint64) {
-	h.locked(func() {
-		if n := h.nodes.Get(id); n.pendingSave() != nil {
-			n.file.save.torn = true
-			h.recordSave(n)
-		}
-	})
-}
-
-// failIfKilled discards a save whose opener or writer is closing it by dying of a signal.
-func (m *Mount) failIfKilled(c caller, n *node) bool {
-	var s *save
-	if m.locked(func() { s = n.pendingSave() }); s == nil {
+// closedByKill reports whether a save is being closed by a process that is dying of a signal.
+func (s *saver) closedByKill(c caller, n *node) bool {
+	if s.pending(n) == nil {
 		return false
 	}
-	_, signal := c.thread.Exit()
+	signal := c.thread.KilledBy()
 	if signal == 0 {
 		return false
 	}
-	closer, fatal := c.thread.Process(), false
-	m.locked(func() {
-		// A child that only inherited the descriptor proves nothing, unless it turns out to be the last.
-		if fatal = closer == s.opener || slices.Contains(s.writers, closer); !fatal && n.pendingSave() == s {
-			s.suspect = !s.closed || s.suspect
-			m.recordSave(n)
-		}
+	process, verdict := c.thread.Process(), atomicsave.Wait
+	s.lock.Do(func() {
+		s.saves.update(n, func(save *atomicsave.Save) { verdict = save.ClosedByKill(process) })
 	})
-	if fatal {
-		m.failSave(c, n, syscall.EIO, killedBy(signal))
+	if verdict == atomicsave.Discard {
+		s.lockAndDiscard(c, n, syscall.EIO, killedBy(signal))
 	}
 	return true
 }
 
-// saveFlushed publishes a save if its opener has written it and is closing its last descriptor.
-func (m *Mount) saveFlushed(c caller, h *handle) (err error) {
+// closed is the close of one descriptor of a handle. It may publish the handle's save.
+func (s *saver) closed(c caller, h *handle) (err error) {
 	n := h.node
-	var s *save
-	var file process.File
-	m.locked(func() {
-		if s = n.file.save; s != nil && s.failure != 0 {
-			err = s.failure
-		} else if s != nil {
-			file = process.File{
-				Mount: m.config.Number, Name: n.name,
-				Inode: m.inode(n.attr.Dev, n.attr.Ino), OldInode: s.oldInode, OldIsOpen: m.displacedWriter(n),
-			}
+	var save *atomicsave.Save
+	var file proc.File
+	s.lock.Do(func() {
+		save = pendingSaveLocked(n)
+		if save == nil {
+			err = n.Open.save.Failure()
+			return
+		}
+		file = proc.File{
+			Mount: s.config.Number, Name: n.Dentry().Name,
+			Inode: s.inodeNumberLocked(n), OldInode: save.OldInode, OldIsOpen: s.oldFileHasWriterLocked(n),
 		}
 	})
-	if s == nil || err != nil {
+	if save == nil || c.thread.CanWrite(file) {
 		return err
 	}
-	if exiting, _ := c.thread.Exit(); !exiting && c.thread.CanWrite(file) {
-		return nil
-	}
-	closer := c.thread.Process()
-	return m.holding(c, n, func() error {
-		var last bool
-		m.locked(func() {
-			if n.pendingSave() == s {
-				s.closed, s.suspect = true, false
-				last = closer == s.opener && slices.Contains(s.writers, closer) && len(n.file.writers) == 1
-				m.recordSave(n)
-			}
+	process := c.thread.Process()
+	return s.withNameLock(c, n, func() error {
+		verdict := atomicsave.Wait
+		s.lock.Do(func() {
+			s.saves.update(n, func(save *atomicsave.Save) { verdict = save.ClosedBy(process, len(n.Open.writers) == 1) })
 		})
-		if !last {
-			return nil
+		if verdict == atomicsave.Publish {
+			return s.publish(c, n)
 		}
-		return m.publish(c, n)
+		return nil
 	})
 }
 
-// displacedWriter reports whether a file that had a node's name before it is still open for writing.
-func (m *Mount) displacedWriter(n *node) bool {
-	for _, h := range m.handles {
-		if h.writes() && h.node != n && h.node.link == n.link {
+// oldFileHasWriterLocked reports whether a file that had a node's name before it is still open for writing.
+func (s *saver) oldFileHasWriterLocked(n *node) bool {
+	for h := range s.files.handles.writers {
+		if h.node != n && h.node.Dentry() == n.Dentry() {
 			return true
 		}
 	}
 	return false
 }
 
-// saveReleased publishes a save whose last writer has gone. The caller has claimed the node.
-func (m *Mount) saveReleased(c caller, h *handle) {
-	var last, suspect bool
-	m.locked(func() {
-		if s := h.node.pendingSave(); s != nil {
-			last, suspect = len(h.node.file.writers) == 1, s.suspect
+// released comes before a writer's handle is closed. The caller holds the name lock.
+func (s *saver) released(c caller, n *node) {
+	verdict := atomicsave.Wait
+	s.lock.Do(func() {
+		if save := pendingSaveLocked(n); save != nil && len(n.Open.writers) == 1 {
+			verdict = save.Released()
 		}
 	})
-	if last && suspect {
-		m.discard(c, h.node, syscall.EIO, "the last process that had it open was killed")
-	} else if last {
-		_ = m.publish(c, h.node) // It has told the log.
+	s.carryOut(c, n, verdict, "the last process that had it open was killed")
+}
+
+// carryOut publishes a save, or discards it for that cause. The caller holds the name lock.
+func (s *saver) carryOut(c caller, n *node, verdict atomicsave.Verdict, cause string) {
+	switch verdict {
+	case atomicsave.Publish:
+		_ = s.publish(c, n) // It has told the log.
+	case atomicsave.Discard:
+		s.discard(c, n, syscall.EIO, cause)
 	}
+}
+
+// mountEnded decides the saves that are still pending.
+func (s *saver) mountEnded(unmounted bool) {
+	var work []func()
+	s.lock.Do(func() {
+		for n, save := range s.saves.pending() {
+			c, verdict := callerAs(n.Open.as), save.MountEnded(unmounted)
+			work = append(work, func() {
+				_ = s.withNameLock(c, n, func() error {
+					s.carryOut(c, n, verdict, "the mount ended while the file was open")
+					return nil
+				})
+			})
+		}
+	})
+	s.waitAtMost(endPatience, func() {
+		for _, decide := range work {
+			decide()
+		}
+	})
+}
+
+// jobSignalled marks the saves that a signal may be cutting short.
+func (s *saver) jobSignalled() {
+	s.lock.Do(func() {
+		for n := range s.saves.pending() {
+			s.saves.update(n, func(save *atomicsave.Save) { save.Interrupted = true })
+		}
+		s.backups.all.Signalled()
+	})
+}
+
+func isOutOfSpace(err error) bool {
+	return errors.Is(err, syscall.EDQUOT) || errors.Is(err, syscall.ENOSPC)
+}
+
+func causeOf(err error) string {
+	switch {
+	case errors.Is(err, cache.ErrScratchFull):
+		return "the scratch is full"
+	case errors.Is(err, syscall.EDQUOT):
+		return "the quota on the origin is full"
+	case errors.Is(err, syscall.ENOSPC):
+		return "the origin has no space left"
+	}
+	return err.Error()
+}
+
+func killedBy(signal unix.Signal) string {
+	return "the writer was killed by " + unix.SignalName(signal)
 }

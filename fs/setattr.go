@@ -10,78 +10,81 @@ import (
 	"stagefs/internal/origin"
 )
 
-func (h handler) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
-	return h.change(&in.InHeader, func(r request) error {
+func (w *writes) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
+	return w.serveChange(&in.InHeader, func(r request) (err error) {
 		n, change := r.node, changeOf(in)
-		var writer *handle
-		var err error
-		h.locked(func() {
-			if fh, ok := in.GetFh(); ok && h.handles[fh] != nil && h.handles[fh].origin != nil {
-				writer = h.handles[fh]
-			} else if change.Size != nil {
-				err = h.leavePassthrough(n)
+		var writer *origin.File
+		w.lock.Do(func() {
+			if fh, ok := in.GetFh(); ok && w.files.handles.byID[fh] != nil {
+				writer = w.files.handles.byID[fh].origin
 			}
-			if h.config.OwnIDs && change.UID != nil && change.GID != nil && n.attr.UID != ownUID {
-				change.UID, change.GID = nil, nil // It asks for what it was shown.
+			if writer == nil && change.Size != nil {
+				err = w.passthrough.leaveLocked(n)
+			}
+			// OwnIDs shows another user's file as ours. A program that sets the owner and group which
+			// it was shown means no change, and must not take the file from its real owner.
+			if w.config.OwnIDs && change.UID != nil && change.GID != nil && n.Attr().UID != ownUID {
+				change.UID, change.GID = nil, nil
 			}
 		})
 		if err != nil {
 			return err
 		}
-		if change.Mode != nil && *change.Mode&0o400 == 0 {
-			h.secure(r.caller, n)
+		// Open handles must stay usable if the new mode forbids opening the file again, so their
+		// descriptors on the origin are kept from now on.
+		switch {
+		case change.Mode != nil && *change.Mode&0o400 == 0:
+			w.files.pinSource(r.caller, n)
+		case change.Mode != nil && *change.Mode&0o200 == 0:
+			w.files.holdWriters(r.caller, n)
 		}
-		set := func(t origin.Target) (origin.Attr, error) { return h.origin.SetAttr(r.Caller, t, change) }
-		if writer != nil {
-			set = func(origin.Target) (origin.Attr, error) {
-				return h.origin.SetAttr(r.Caller, origin.Target{File: writer.origin}, change)
-			}
-		} else if change.Size != nil {
-			set = h.byName(r.caller, n, set)
-		}
-		err = h.alter(r.caller, n, set)
+		err = w.alter(r.caller, n, func(t origin.Target) (origin.Attr, error) { return w.apply(r.caller, t, writer, change) })
 		if errors.Is(err, syscall.EPERM) && setsNothing(in) { // The write that follows will clear the bits.
 			err = nil
 		}
-		if change.Size != nil {
-			h.afterResize(r.caller, n, *change.Size, err)
+		if change.Size != nil && err != nil && !origin.Missing(err) {
+			w.saver.fail(r.caller, n, err)
 		}
-		h.locked(func() { out.SetTimeout(h.fillAttr(n, &out.Attr)) })
+		w.lock.Do(func() {
+			if change.Size != nil && err == nil {
+				w.files.truncatedLocked(n, *change.Size)
+			}
+			out.SetTimeout(w.attributes.fillAttrLocked(n, &out.Attr))
+		})
 		return err
 	})
 }
 
-// byName makes truncate(2) answer to the file's mode, not to whoever has it open for writing.
-func (m *Mount) byName(c caller, n *node, set func(origin.Target) (origin.Attr, error)) func(origin.Target) (origin.Attr, error) {
-	return func(t origin.Target) (origin.Attr, error) {
-		if t.File != nil {
-			if err := m.origin.Access(c.Caller, t, unix.W_OK); err != nil {
-				return origin.Attr{}, err
-			}
-		}
-		return set(t)
+// apply makes a change through the caller's own descriptor, if it has one for writing.
+func (w *writes) apply(c caller, t origin.Target, writer *origin.File, change origin.Change) (origin.Attr, error) {
+	if writer != nil {
+		return w.origin.SetAttr(c.Caller, origin.Target{File: writer}, change)
 	}
+	// truncate(2) answers to the file's mode, not to whoever has it open for writing.
+	if change.Size != nil && t.File != nil {
+		if err := w.origin.Access(c.Caller, t, unix.W_OK); err != nil {
+			return origin.Attr{}, err
+		}
+	}
+	return w.origin.SetAttr(c.Caller, t, change)
 }
 
 // alter runs a change of a node's attributes, which returns the new ones.
-func (m *Mount) alter(c caller, n *node, change func(origin.Target) (origin.Attr, error)) error {
+func (w *writes) alter(c caller, n *node, change func(origin.Target) (origin.Attr, error)) error {
 	var attr origin.Attr
-	err := m.onTarget(c, n, func(t origin.Target) (err error) {
+	err := w.paths.withTarget(c, n, func(t origin.Target) (err error) {
 		attr, err = change(t)
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	m.locked(func() {
-		if n.dir != nil || n.attr.SameFile(attr) {
-			// The origin's clock may be too coarse to show the change.
-			n.reader = nobody
-			m.dropContent(n)
-			m.accept(n, attr, m.now())
-			m.announce(n)
+	w.lock.Do(func() {
+		if n.IsDir() && attr.IsDir() || n.Attr().SameFile(attr) {
+			w.nodes.Altered(n, attr)
+			w.neighbours.fileChangedLocked(n)
 		} else {
-			m.outdate(n)
+			w.invalidateLocked(n)
 			err = origin.ErrChanged
 		}
 	})
@@ -123,19 +126,8 @@ func changeOf(in *fuse.SetAttrIn) (change origin.Change) {
 	return change
 }
 
-// setsNothing is true of chown(-1, -1), which clears set-id bits, and before a write to a file that has them.
+// setsNothing reports whether a SETATTR only asks for the set-id bits to be cleared. The kernel sends
+// one for chown(-1, -1), and before a write to a file that has those bits.
 func setsNothing(in *fuse.SetAttrIn) bool {
 	return in.Valid&^(fuse.FATTR_KILL_SUIDGID|fuse.FATTR_CTIME|fuse.FATTR_FH) == 0
-}
-
-// afterResize books a truncation.
-func (m *Mount) afterResize(c caller, n *node, size int64, err error) {
-	if err != nil {
-		m.saveWrote(c, n, err)
-		return
-	}
-	m.locked(func() {
-		m.shortened(n, size)
-		m.balanceScratch()
-	})
 }

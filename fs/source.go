@@ -1,122 +1,119 @@
 package fs
 
 import (
-	"errors"
-	"io"
+	"slices"
 	"strconv"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/cache"
 	"stagefs/internal/origin"
 )
 
-// source reads one version from the origin, for the cache.
-type source struct {
-	mount *Mount
-	file  *origin.File
-	as    *origin.Identity
-	want  cache.Version
+// An open file's source is the descriptor through which its read-only handles reach the origin.
+
+func sourceKey(n *node) string { return "source/" + strconv.FormatUint(n.ID(), 10) }
+
+func (all *openFiles) sourceLocked(n *node) *origin.File {
+	if n.Open.source == nil {
+		n.Open.source = all.origin.Known(n.Attr().Ino, unix.O_RDONLY, all.paths.locator(n))
+	}
+	return n.Open.source
 }
 
-// newerVersion is what a source finds instead of its version.
-type newerVersion struct {
-	attr  origin.Attr
-	start instant
-}
-
-func (newerVersion) Error() string { return "the file has changed on the origin" }
-
-func (s source) Read(off int64, size int, giveUp func() error) ([]byte, func(), error) {
-	c, start := origin.Caller{As: s.as}, s.mount.now()
-	if giveUp != nil {
-		c.Dying = func() bool { return errors.Is(giveUp(), syscall.EINTR) }
-	}
-	// Chunks may be fetched hours apart, so each is checked. Reading ahead hides the round trip.
-	check := origin.AsKnown
-	if giveUp == nil && s.want.Size > cache.ChunkSize {
-		check = origin.AtServer
-	}
-	data, err := s.file.Read(c, off, size, check)
-	if err != nil {
-		return nil, nil, err
-	}
-	switch {
-	case versionOf(data.After) != s.want:
-		err = newerVersion{data.After, start}
-	case len(data.Bytes) < size:
-		err = io.ErrUnexpectedEOF
-	default:
-		return data.Bytes, data.Free, nil
-	}
-	data.Free()
-	return nil, nil, err
-}
-
-func sourceKey(n *node) string { return "source/" + strconv.FormatUint(n.id, 10) }
-
-func (m *Mount) sourceOf(n *node) *origin.File {
-	if n.file.source == nil {
-		n.file.source = m.origin.Known(n.attr.Ino, unix.O_RDONLY, m.locator(n))
-	}
-	return n.file.source
-}
-
-// offerSource lets an open node read through the descriptor of a file that was just opened, and closes that.
-func (m *Mount) offerSource(n *node, opened origin.Opened) {
+// offerSourceLocked lets an open node read through the descriptor of a file that was just opened, and closes that.
+func (all *openFiles) offerSourceLocked(n *node, opened origin.Opened) {
 	if opened.File == nil {
 		return
 	}
-	if n.file != nil && n.attr.SameFile(opened.Attr) {
-		m.sourceOf(n).Borrow(opened.File)
+	if n.Open != nil && n.Attr().SameFile(opened.Attr) {
+		all.sourceLocked(n).Borrow(opened.File)
 	}
-	m.after(opened.File.Close)
+	all.lock.After(opened.File.Close)
 }
 
 // sourceFromWriter opens a node's file for its readers now, since its path may soon lead elsewhere.
-func (m *Mount) sourceFromWriter(c caller, n *node) {
+func (all *openFiles) sourceFromWriter(c caller, n *node) {
 	var writer *origin.File
-	m.locked(func() {
-		if f := n.file; f != nil && f.handles > len(f.writers) && !m.sourceOf(n).IsOpen() {
-			writer = f.opened()
+	all.lock.Do(func() {
+		if f := n.Open; f != nil && f.hasReadOnlyHandlesLocked() && !all.sourceLocked(n).IsOpen() {
+			writer = f.descriptorLocked()
 		}
 	})
 	if writer == nil {
 		return
 	}
-	if opened, err := m.origin.Open(c.Caller, origin.Target{File: writer}, unix.O_RDONLY, origin.Mode{}); err == nil {
-		m.locked(func() { m.offerSource(n, opened) })
+	opened, err := all.origin.Open(c.Caller, origin.Target{File: writer}, unix.O_RDONLY, origin.Mode{})
+	if err == nil {
+		all.lock.Do(func() { all.offerSourceLocked(n, opened) })
 	}
 }
 
-func (m *Mount) closeSource(n *node) {
-	f := n.file
-	if f.secured {
-		m.after(func() { m.config.Keeper.Drop(sourceKey(n)) })
+func (all *openFiles) closeSourceLocked(n *node) {
+	f := n.Open
+	if f.sourcePinned {
+		all.lock.After(func() { all.config.Keeper.Drop(sourceKey(n)) })
 	}
 	if f.source != nil {
-		m.after(f.source.Close)
+		all.lock.After(f.source.Close)
 	}
-	f.source, f.secured = nil, false
+	f.source = nil
+	f.sourcePinned = false
 }
 
-// secure keeps an open file readable through what is about to happen to its name or mode.
-func (m *Mount) secure(c caller, n *node) {
+// pinSource keeps a file readable, if it is open, through what is about to happen to its name or mode.
+func (all *openFiles) pinSource(c caller, n *node) {
+	all.holdWriters(c, n)
 	var source *origin.File
-	m.locked(func() {
-		if n != nil && n.file != nil && !n.file.secured && n.file.handles > len(n.file.writers) {
-			source, c.As = m.sourceOf(n), n.file.as
+	all.lock.Do(func() {
+		if n == nil || n.Open == nil || n.Open.sourcePinned {
+			return
+		}
+		if n.Open.hasReadOnlyHandlesLocked() || all.policy.ImplicitOpens() {
+			source = all.sourceLocked(n)
+			c.As = n.Open.as
 		}
 	})
-	if source == nil || source.Pin(c.Caller, func(fd int) { m.config.Keeper.Hold(sourceKey(n), fd) }) != nil {
+	if source == nil {
 		return
 	}
-	m.locked(func() {
-		if n.file != nil && n.file.source == source {
-			n.file.secured = true
+	if err := source.Pin(c.Caller, func(fd int) { all.config.Keeper.Hold(sourceKey(n), fd) }); err != nil {
+		return
+	}
+	all.lock.Do(func() {
+		if n.Open != nil && n.Open.source == source {
+			n.Open.sourcePinned = true
 		} else {
-			m.after(func() { m.config.Keeper.Drop(sourceKey(n)) })
+			all.lock.After(func() { all.config.Keeper.Drop(sourceKey(n)) })
 		}
 	})
+}
+
+// hold gives the keeper a writer's descriptor, and reports whether there was one to give.
+func (all *openFiles) hold(c caller, h *handle, file *origin.File) bool {
+	err := file.Pin(c.Caller, func(fd int) { all.config.Keeper.Hold(h.key(), fd) })
+	if err != nil {
+		all.log.Warn("cannot give the keeper an open file, so it may not survive a takeover", "cause", err)
+	}
+	return err == nil
+}
+
+// holdWriters gives the keeper those of a node's writers that it does not have yet.
+func (all *openFiles) holdWriters(c caller, n *node) {
+	var unheld []*handle
+	all.lock.Do(func() {
+		if n != nil && n.Open != nil {
+			unheld = slices.DeleteFunc(slices.Clone(n.Open.writers), func(h *handle) bool { return h.held || h.origin == nil })
+		}
+	})
+	for _, h := range unheld {
+		if !all.hold(c, h, h.origin) {
+			continue
+		}
+		all.lock.Do(func() {
+			h.held = true
+			if !all.handles.has(h) { // It was closed meanwhile.
+				all.lock.After(func() { all.config.Keeper.Drop(h.key()) })
+			}
+		})
+	}
 }

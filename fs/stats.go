@@ -2,26 +2,8 @@ package fs
 
 import (
 	"slices"
-	"sync/atomic"
-
-	"stagefs/cache"
+	"time"
 )
-
-// counts are a mount's figures. The journal carries them from daemon to daemon.
-type counts struct {
-	cache.Counters
-	opens, written, changes, rechecks, escapingLinks atomic.Int64
-	earlierOutages, takeovers, savesDiscarded        atomic.Int64
-	scratchPeak, scratchRefusals                     atomic.Int64
-}
-
-// all lists them in the journal's order, to which new ones can only be appended.
-func (c *counts) all() []*atomic.Int64 {
-	return []*atomic.Int64{
-		&c.Hit, &c.Miss, &c.Fetched, &c.Bypassed, &c.opens, &c.written, &c.changes, &c.rechecks, &c.escapingLinks,
-		&c.earlierOutages, &c.takeovers, &c.savesDiscarded, &c.scratchPeak, &c.scratchRefusals,
-	}
-}
 
 // Stats is a mount's state, and its counts since it was made.
 type Stats struct {
@@ -36,23 +18,43 @@ type Stats struct {
 	Outages, Takeovers, SavesDiscarded        int64
 	SaveErrors                                []string
 	ScratchUsed, ScratchPeak, ScratchRefusals int64
+
+	StaleAnswers int64    // given past the TTL, because the origin was down
+	LostWrites   int64    // errors that came after the write had returned
+	WriteErrors  []string // the last few of those, each with its file and cause
+	Kept         []Kept
+
+	Waited      time.Duration // for which some program was waiting for the origin
+	LinkTargets []string      // the first few places that EscapingLinks led to
+}
+
+// Kept is a file that a save replaced, and that stays because the save may have been cut short.
+type Kept struct {
+	Path, Previous string // absolute, on the origin
 }
 
 // Stats does not wait for the origin.
 func (m *Mount) Stats() Stats {
-	c := &m.counts
+	c := m.counts
 	s := Stats{
-		OriginDown: m.origin.Down(), Opens: c.opens.Load(), HitBytes: c.Hit.Load(), MissBytes: c.Miss.Load(),
+		OriginDown: m.origin.Trouble(), Opens: c.opens.Load(), HitBytes: c.Hit.Load(), MissBytes: c.Miss.Load(),
 		FetchedBytes: c.Fetched.Load(), BypassBytes: c.Bypassed.Load(), WrittenBytes: c.written.Load(),
-		Changes: c.changes.Load(), Rechecks: c.rechecks.Load(), EscapingLinks: c.escapingLinks.Load(),
+		Changes: c.changes.Load(), Rechecks: m.nodes.Rechecks.Load(), EscapingLinks: c.escapingLinks.Load(),
 		Outages: c.earlierOutages.Load() + m.origin.Outages(), Takeovers: c.takeovers.Load(),
 		SavesDiscarded: c.savesDiscarded.Load(), ScratchPeak: c.scratchPeak.Load(), ScratchRefusals: c.scratchRefusals.Load(),
+		StaleAnswers: c.staleAnswers.Load(), LostWrites: c.lostWrites.Load(),
+		Waited: time.Duration(c.earlierWaits.Load()) + m.origin.Waits.Total(),
 	}
 	if m.config.Scratch != nil {
 		s.ScratchUsed = m.config.Scratch.Used()
 	}
-	m.locked(func() {
-		s.Passthrough, s.OpenFiles, s.SaveErrors = m.passthrough, int64(len(m.handles)), slices.Clone(m.saveErrors)
+	m.lock.Do(func() {
+		s.Passthrough = m.passthrough.enabled
+		s.OpenFiles = int64(len(m.files.handles.byID))
+		s.SaveErrors = slices.Clone(c.saveErrors)
+		s.WriteErrors = slices.Clone(c.writeErrors)
+		s.LinkTargets = slices.Clone(c.linkTargets)
+		s.Kept = m.backups.keptLocked()
 	})
 	return s
 }

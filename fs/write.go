@@ -1,141 +1,194 @@
 package fs
 
 import (
+	"errors"
 	"syscall"
-	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
+
+	"stagefs/fs/internal/atomicsave"
+	"stagefs/fs/internal/inode"
+	"stagefs/fs/internal/invalidate"
+	"stagefs/internal/origin"
 )
 
-// writer returns the handle of a request that changes a file's data, and makes the request
-// act as whoever opened it: pages of a mapping are written back in nobody's name.
-func (m *Mount) writer(r *request, fh uint64) (h *handle, err error) {
-	m.locked(func() {
-		if h = m.handles[fh]; h == nil || h.origin == nil {
+// writes answers the requests that change a file's data or attributes, and those that close it.
+type writes struct {
+	*core
+	files       *openFiles
+	versions    *versions
+	attributes  *attributes
+	passthrough *passthrough
+	saver       *saver
+	neighbours  *neighbours
+}
+
+// begin returns the handle of a request that changes a file's data, and makes the request act as
+// whoever opened it: pages of a mapping are written back in nobody's name.
+func (w *writes) begin(r *request, fh uint64) (h *handle, err error) {
+	w.lock.Do(func() {
+		h = w.files.handles.byID[fh]
+		if h == nil || h.origin == nil {
 			err = syscall.EBADF
 			return
 		}
-		f := h.node.file
-		if r.As = h.as; f.save != nil && f.save.failure != 0 {
-			err = f.save.failure
-			return
-		}
-		if h.lostLock() {
+		n, f := h.node, h.node.Open
+		r.As = h.as
+		err = f.save.Failure()
+		if err == nil && w.files.locks.LostLocked(n.ID(), fh) {
 			err = syscall.EIO
+		}
+		if err != nil {
 			return
 		}
-		m.touch(h.node)
+		w.nodes.MarkChanged(n)
+		w.nodes.Set(n, inode.Unsynced)
 		if !f.written {
 			f.written = true
-			m.announce(h.node)
+			w.neighbours.fileChangedLocked(n)
 		}
 	})
 	return h, err
 }
 
-// wrote books the end of a change to a file's data, which has made the file at least that long.
-func (m *Mount) wrote(r request, h *handle, end int64, err error) {
-	m.locked(func() {
-		m.touch(h.node)
-		m.tellPeers(h.node)
-		if f := h.node.file; f != nil {
-			f.shown = max(f.shown, end)
-		}
-		if h.node.attr.Mode&(unix.S_ISUID|unix.S_ISGID) != 0 {
-			m.after(func() { m.device.DropAttr(h.node.id) })
-		}
-		if h.unflushed = true; end > h.reached && m.handles[h.id] == h {
-			h.reached = end
-			m.recordHandle(h)
-		}
-	})
-	m.saveWrote(r.caller, h.node, err)
+// endLocked books the end of a change to a file's data, which has made the file at least that long.
+func (w *writes) endLocked(h *handle, end int64) {
+	n := h.node
+	w.nodes.MarkChanged(n)
+	w.neighbours.tellOfFileLocked(n)
+	if f := n.Open; f != nil {
+		f.pages.shownSize = max(f.pages.shownSize, end)
+		f.watch.volatile = true
+	}
+	if n.Attr().Mode&(unix.S_ISUID|unix.S_ISGID) != 0 { // The write may have cleared those bits.
+		w.dropAttrLocked(n)
+	}
+	h.unflushed = true
+	if end > h.reached {
+		w.files.handles.update(h, func() { h.reached = end })
+	}
 }
 
-func (h handler) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
-	var n int
-	code := h.change(&in.InHeader, func(r request) error {
-		w, err := h.writer(&r, in.Fh)
+func (w *writes) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
+	var written int
+	code := w.serveChange(&in.InHeader, func(r request) error {
+		h, err := w.begin(&r, in.Fh)
 		if err != nil {
 			return err
 		}
 		off := int64(in.Offset)
-		// Nobody else writes to scratch, so there the kernel knows where the end is.
-		appending := in.Flags&unix.O_APPEND != 0 && in.WriteFlags&fuse.WRITE_CACHE == 0 && h.config.Scratch == nil
-		if appending {
-			n, off, err = h.append(r, w, data, off)
-		} else {
-			err = h.grow(r.caller, w, off, int64(len(data)), func() error {
-				// Many programs overlook a short write, so go on until the origin says why.
-				for n = 0; n < len(data); {
-					part, err := w.origin.Write(r.Caller, data[n:], off+int64(n))
-					if err != nil {
-						return err
-					} else if n += part; part == 0 {
-						return syscall.EIO
-					}
-				}
-				return nil
-			})
-		}
-		h.counts.written.Add(int64(n))
-		h.locked(func() {
-			if w.lostLock() { // The write has waited for the remount.
+		fromMapping := in.WriteFlags&fuse.WRITE_CACHE != 0
+		// Nobody else writes to a scratch, so there the kernel knows where the end is.
+		appending := in.Flags&unix.O_APPEND != 0 && !fromMapping && w.policy.Shared()
+		err = w.files.space.forData(r.caller, h, off, int64(len(data)), func() (err error) {
+			if appending {
+				written, off, err = w.append(r, h, data, int64(in.Offset))
+			} else {
+				written, err = writeAll(r.caller, h.origin, data, off)
+			}
+			return err
+		})
+		w.counts.written.Add(int64(written))
+		w.lock.Do(func() {
+			if w.files.locks.LostLocked(h.node.ID(), h.id) { // The write has waited for the remount.
 				err = syscall.EIO
 			}
+			if err != nil {
+				off, written = 0, 0
+			}
+			w.endLocked(h, off+int64(written))
+			if f := h.node.Open; h.direct && f != nil && f.pages.mayExist {
+				w.lock.After(func() { w.kernel.PagesFrom(h.node.ID(), off, invalidate.ForReads) })
+			}
+			if fromMapping && h.node.Open != nil {
+				h.node.Open.watch.mapped = true
+			}
 		})
-		if err != nil {
-			off, n = 0, 0
+		switch {
+		case err == nil:
+			w.saver.wrote(r.caller, h.node, off, off+int64(written))
+		case fromMapping:
+			w.lock.Do(func() { w.nodes.Set(h.node, inode.PagesLost) })
+			w.saver.writeLost(r.caller, h.node, err)
+		case errors.Is(err, origin.ErrEarlierWrite):
+			w.saver.writeLost(r.caller, h.node, err)
+		default:
+			w.saver.writeFailed(r.caller, h.node, err)
 		}
-		h.wrote(r, w, off+int64(n), err)
 		return err
 	})
-	return uint32(n), code
+	return uint32(written), code
+}
+
+// writeAll goes on after a short write until the origin says why, since many programs overlook one.
+func writeAll(c caller, file *origin.File, data []byte, off int64) (written int, err error) {
+	for written < len(data) {
+		part, err := file.Write(c.Caller, data[written:], off+int64(written))
+		if err != nil {
+			return written, err
+		}
+		if part == 0 {
+			return written, syscall.EIO
+		}
+		written += part
+	}
+	return written, nil
 }
 
 // append writes at the end that the origin sees, which other nodes may have moved past off.
 // It returns how much it wrote, and where.
-func (m *Mount) append(r request, h *handle, data []byte, off int64) (int, int64, error) {
-	var armed, shared bool
-	m.locked(func() { armed = h.appending == r.id })
-	done, err := h.origin.Append(r.Caller, data, armed, func() {
-		m.locked(func() {
-			if h.appending = r.id; m.handles[h.id] == h {
-				m.recordHandle(h)
-			}
-		})
-	})
+func (w *writes) append(r request, h *handle, data []byte, off int64) (written int, at int64, err error) {
+	var armed, hasReaders bool
+	w.lock.Do(func() { armed = h.appending == r.id })
+	arm := func() {
+		w.lock.Do(func() { w.files.handles.update(h, func() { h.appending = r.id }) })
+	}
+	done, err := h.origin.Append(r.Caller, data, armed, arm)
 	if err != nil {
 		return 0, 0, err
 	}
-	m.locked(func() { shared = h.node.file != nil && h.node.file.handles > len(h.node.file.writers) || h.reads() })
-	id, began := h.node.id, done.End-int64(done.N)
+	w.lock.Do(func() { hasReaders = h.node.Open != nil && h.node.Open.hasReadersLocked() })
+	at = done.End - int64(done.N)
 	switch {
-	case !h.reads() && h.flags&unix.O_APPEND != 0:
-		if shared { // This handle bypasses the pages that the others read.
-			m.briefly(time.Second, func() { m.device.DropPages(id, min(off, began)) })
-		}
-	case began != off: // The kernel has put the data in the wrong pages, and has them locked.
-		m.background(func() { m.device.DropPages(id, min(off, began)) })
+	case h.onlyAppends() && hasReaders: // This handle bypasses the pages that the others read.
+		w.kernel.PagesFrom(h.node.ID(), min(off, at), invalidate.ForReads)
+	case !h.onlyAppends() && at != off: // The kernel has put the data in the wrong pages, and has them locked.
+		w.kernel.PagesFrom(h.node.ID(), min(off, at), invalidate.NoWait)
 	}
-	return done.N, began, nil
+	return done.N, at, nil
 }
 
-func (h handler) Fallocate(_ <-chan struct{}, in *fuse.FallocateIn) fuse.Status {
-	return h.change(&in.InHeader, func(r request) error {
-		w, err := h.writer(&r, in.Fh)
+func (w *writes) Fallocate(_ <-chan struct{}, in *fuse.FallocateIn) fuse.Status {
+	return w.serveChange(&in.InHeader, func(r request) error {
+		h, err := w.begin(&r, in.Fh)
 		if err != nil {
 			return err
 		}
 		off, size := int64(in.Offset), int64(in.Length)
-		claim := size
+		needed := size
 		if in.Mode&unix.FALLOC_FL_PUNCH_HOLE != 0 {
-			claim = 0
+			needed = 0
 		}
-		err = h.grow(r.caller, w, off, claim, func() error { return w.origin.Allocate(r.Caller, in.Mode, off, size) })
-		// A refusal loses no data, and programs go on without the preallocation.
-		h.wrote(r, w, 0, nil)
+		err = w.files.space.forData(r.caller, h, off, needed, func() error { return h.origin.Allocate(r.Caller, in.Mode, off, size) })
+		// An error does not fail a save: it loses no data, and programs go on without the preallocation.
+		w.lock.Do(func() {
+			w.endLocked(h, 0)
+			if err == nil && in.Mode&unix.FALLOC_FL_KEEP_SIZE == 0 {
+				w.files.saves.update(h.node, func(save *atomicsave.Save) { save.Allocated(off + size) })
+			}
+		})
+		w.saver.wrote(r.caller, h.node, 0, 0)
 		return err
+	})
+}
+
+// WriteLost is for a write that the kernel failed while it was passing it to a server that died.
+func (w *writes) WriteLost(id uint64) {
+	w.lock.Do(func() {
+		if n := w.nodes.Get(id); n != nil {
+			w.nodes.FailWrite(n, syscall.EIO)
+			w.files.saves.update(n, (*atomicsave.Save).WriteLost)
+		}
 	})
 }

@@ -10,29 +10,33 @@ import (
 	"stagefs/internal/origin"
 )
 
-func (h handler) GetXAttr(_ <-chan struct{}, in *fuse.InHeader, name string, dest []byte) (uint32, fuse.Status) {
+func (a *attributes) GetXAttr(_ <-chan struct{}, in *fuse.InHeader, name string, dest []byte) (uint32, fuse.Status) {
 	// Older kernels ask before every write, and on a nosuid mount it would grant nothing.
 	if name == "security.capability" {
 		return 0, fuse.ENODATA
 	}
-	// ls -l asks for these, and must not hang over a listing that we can serve.
+	// ls -l asks for each file's label. A FUSE mount has one for all its files, which is not ours to give.
+	if name == "security.selinux" && a.config.ReadOnly && a.config.TTL > 0 {
+		return 0, fuse.ENODATA
+	}
+	// ls -l asks for these, and must not hang in an outage over a listing that we can serve.
 	optional := strings.HasPrefix(name, "security.") || strings.HasPrefix(name, "system.")
-	return h.readXattr(in, optional, func(c origin.Caller, t origin.Target) (int, error) {
-		return h.origin.GetXattr(c, t, name, dest)
+	return a.readXattr(in, optional, func(c origin.Caller, t origin.Target) (int, error) {
+		return a.origin.GetXattr(c, t, name, dest)
 	})
 }
 
-func (h handler) ListXAttr(_ <-chan struct{}, in *fuse.InHeader, dest []byte) (uint32, fuse.Status) {
-	return h.readXattr(in, true, func(c origin.Caller, t origin.Target) (int, error) {
-		return h.origin.ListXattr(c, t, dest)
+func (a *attributes) ListXAttr(_ <-chan struct{}, in *fuse.InHeader, dest []byte) (uint32, fuse.Status) {
+	return a.readXattr(in, true, func(c origin.Caller, t origin.Target) (int, error) {
+		return a.origin.ListXattr(c, t, dest)
 	})
 }
 
-func (m *Mount) readXattr(in *fuse.InHeader, optional bool, read func(origin.Caller, origin.Target) (int, error)) (uint32, fuse.Status) {
+func (a *attributes) readXattr(in *fuse.InHeader, optional bool, read func(origin.Caller, origin.Target) (int, error)) (uint32, fuse.Status) {
 	var size int
-	code := m.serve(in, func(r request) error {
-		c := r.impatient(optional)
-		err := m.onTarget(c, r.node, func(t origin.Target) (err error) {
+	code := a.serve(in, func(r request) error {
+		c := r.allowStale(optional)
+		err := a.paths.withTarget(c, r.node, func(t origin.Target) (err error) {
 			size, err = read(c.Caller, t)
 			return err
 		})
@@ -44,21 +48,21 @@ func (m *Mount) readXattr(in *fuse.InHeader, optional bool, read func(origin.Cal
 	return uint32(size), code
 }
 
-func (h handler) SetXAttr(_ <-chan struct{}, in *fuse.SetXAttrIn, name string, value []byte) fuse.Status {
-	return h.changeXattr(&in.InHeader, func(c origin.Caller, t origin.Target) (origin.Attr, error) {
-		return h.origin.SetXattr(c, t, name, value, int(in.Flags))
+func (w *writes) SetXAttr(_ <-chan struct{}, in *fuse.SetXAttrIn, name string, value []byte) fuse.Status {
+	return w.changeXattr(&in.InHeader, func(c origin.Caller, t origin.Target) (origin.Attr, error) {
+		return w.origin.SetXattr(c, t, name, value, int(in.Flags))
 	})
 }
 
-func (h handler) RemoveXAttr(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
-	return h.changeXattr(in, func(c origin.Caller, t origin.Target) (origin.Attr, error) {
-		return h.origin.RemoveXattr(c, t, name)
+func (w *writes) RemoveXAttr(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
+	return w.changeXattr(in, func(c origin.Caller, t origin.Target) (origin.Attr, error) {
+		return w.origin.RemoveXattr(c, t, name)
 	})
 }
 
-func (m *Mount) changeXattr(in *fuse.InHeader, change func(origin.Caller, origin.Target) (origin.Attr, error)) fuse.Status {
-	return m.change(in, func(r request) error {
-		defer m.device.DropAttr(r.node.id) // An ACL changes the mode.
-		return m.alter(r.caller, r.node, func(t origin.Target) (origin.Attr, error) { return change(r.Caller, t) })
+func (w *writes) changeXattr(in *fuse.InHeader, change func(origin.Caller, origin.Target) (origin.Attr, error)) fuse.Status {
+	return w.serveChange(in, func(r request) error {
+		defer w.kernel.Attr(r.node.ID()) // An ACL changes the mode.
+		return w.alter(r.caller, r.node, func(t origin.Target) (origin.Attr, error) { return change(r.Caller, t) })
 	})
 }

@@ -6,5 +6,5 @@ SCALE ?= 1
 
 bench: need-go
 	@test/need.sh fusermount3:fuse3
-	CGO_ENABLED=0 go build -o bin/ ./test/bench
+	go build -o bin/ ./test/bench
 	bin/bench -scale $(SCALE) $(SECTIONS)

@@ -8,7 +8,7 @@ SEED ?= 1
 KILLS ?= 200
 soak: need-go
 	@test/need.sh fusermount3:fuse3 mkfs.ext4:e2fsprogs
-	go test -count=1 -v -timeout=0 $(TESTFLAGS) ./test/soak -args -seed=$(SEED) -kills=$(KILLS)
+	go test -tags soak -count=1 -v -timeout=0 $(TESTFLAGS) ./test/soak -args -seed=$(SEED) -kills=$(KILLS)
 
 FUZZTIME ?= 10s
 fuzz: need-go

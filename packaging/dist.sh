@@ -25,6 +25,7 @@ for arch in "$@"; do
 	name=stagefs-$version-linux-$arch
 	CGO_ENABLED=0 GOOS=linux GOARCH=$arch go build -trimpath -ldflags "-s -w -X main.version=$version" -o dist/stagefs ./cmd/stagefs
 	packaging/install.sh dist/stagefs "$manual" "dist/$name"
+	CGO_ENABLED=0 GOOS=linux GOARCH=$arch packaging/notices.sh >"dist/$name/share/doc/stagefs/THIRD-PARTY-NOTICES"
 	# One commit always gives the same packages.
 	find "dist/$name" -exec touch -d "@$SOURCE_DATE_EPOCH" {} +
 	tar -C dist --sort=name --owner=0 --group=0 --numeric-owner -czf "dist/$name.tar.gz" "$name"

@@ -1,4 +1,4 @@
-# `make dist` runs nfpm in a folder that install.sh has filled.
+# `make dist` runs nfpm in a directory that install.sh has filled.
 name: stagefs
 arch: ${ARCH}
 platform: linux
@@ -26,6 +26,7 @@ contents:
   - {src: share/doc/stagefs/LICENSE, dst: /usr/share/doc/stagefs/copyright, packager: deb}
   - {dst: /usr/share/licenses/stagefs, type: dir, packager: rpm}
   - {src: share/doc/stagefs/LICENSE, dst: /usr/share/licenses/stagefs/LICENSE, type: license}
+  - {src: share/doc/stagefs/THIRD-PARTY-NOTICES, dst: /usr/share/licenses/stagefs/THIRD-PARTY-NOTICES, type: license}
   - {src: share/man/man1/*, dst: /usr/share/man/man1/}
   - {src: share/bash-completion/completions/stagefs, dst: /usr/share/bash-completion/completions/stagefs}
   - {src: share/fish/vendor_completions.d/stagefs.fish, dst: /usr/share/fish/vendor_completions.d/stagefs.fish}

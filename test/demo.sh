@@ -1,5 +1,5 @@
 #!/bin/sh
-# Reads a sample dataset from a simulated slow origin: directly, then through stagefs, cold and warm.
+# Runs one job on a simulated slow origin: directly, then as the first and the next job under stagefs.
 # stagefs and slowstore must be on PATH.
 set -eu
 
@@ -11,43 +11,55 @@ fi
 dir=$(mktemp -d /var/tmp/stagefs-demo-XXXXXX)
 store=
 clean_up() {
-	stagefs unmount "$dir/mnt" || fusermount3 -uz "$dir/mnt" || true
 	if [ -n "$store" ]; then
 		fusermount3 -uz "$dir/origin" || true
 		kill "$store" 2>/dev/null || true
 	fi
-	# Only rmdir touches the mount points, in case one is still mounted.
-	rm -rf "$dir/backing" "$dir/cache" "$dir/control"
-	rmdir "$dir/mnt" "$dir/origin" "$dir"
+	# Only rmdir touches the mount point, in case it is still mounted.
+	rm -rf "$dir/backing" "$dir/cache" "$dir/control" "$dir/traces"
+	rmdir "$dir/origin" "$dir"
 }
 trap clean_up EXIT
 trap 'exit 130' INT TERM HUP
 
-# pass LABEL FOLDER reads every file, and fails unless the bytes are right.
-pass() {
+# The job reads every file below its first argument. Where stagefs cannot mount over the origin,
+# it says in STAGEFS_ROOT where the cached view is.
+# shellcheck disable=SC2016
+reader='cd "${STAGEFS_ROOT:-}$0" && cat shards/* samples/*/* | cksum'
+
+# job LABEL COMMAND... times a whole job, and fails unless it read the right bytes.
+job() {
+	label=$1
+	shift
 	start=$(date +%s%N)
-	sum=$(cat "$2"/* | cksum)
-	printf '  %-26s %6d ms\n' "$1" $((($(date +%s%N) - start) / 1000000))
-	[ "$sum" = "$right" ] || { echo "wrong bytes from $2" >&2; exit 1; }
+	sum=$("$@")
+	printf '  %-28s %6d ms\n' "$label" $((($(date +%s%N) - start) / 1000000))
+	[ "$sum" = "$right" ] || { echo "wrong bytes: $label" >&2; exit 1; }
 }
 
-mkdir "$dir/backing" "$dir/origin" "$dir/mnt"
-for shard in 1 2 3 4; do
-	head -c 32M /dev/urandom >"$dir/backing/shard-$shard.arrow"
+# staged MODE runs the job under stagefs. The two flags only keep the demo within its own directory.
+staged() {
+	stagefs run "$dir/origin:$1" --quiet --cache-dir "$dir/cache" --trace-dir "$dir/traces" -- sh -c "$reader" "$dir/origin"
+}
+
+mkdir -p "$dir/backing/shards" "$dir/origin"
+for part in 1 2 3 4; do
+	head -c 16M /dev/urandom >"$dir/backing/shards/$part.arrow"
+	mkdir -p "$dir/backing/samples/$part"
+	head -c 4000K /dev/urandom | split -b 16K -d -a 3 - "$dir/backing/samples/$part/"
 done
-right=$(cat "$dir"/backing/* | cksum)
+right=$(sh -c "$reader" "$dir/backing")
 slowstore "$dir/backing" "$dir/origin" "$dir/control" rtt_us=1000 stream_mbs=50 link_mbs=200 &
 store=$!
 sleep 2.2 # Files changed in the last two seconds are not cached.
 [ -S "$dir/control" ] || { echo "The sample origin did not start." >&2; exit 1; }
 
-echo "Reading 128 MiB from a simulated origin (1 ms a call, 50 MB/s a stream, 200 MB/s in all):"
-pass "without stagefs" "$dir/origin"
-stagefs mount "$dir/origin" "$dir/mnt" --read-only --cache-dir "$dir/cache" --cache-size 256M
-pass "through stagefs, cold" "$dir/mnt"
-for shard in "$dir"/mnt/*; do # Empty the kernel's pages, so that the next pass reads the cache.
-	dd if="$shard" iflag=nocache count=0 status=none
-done
-pass "through stagefs, warm" "$dir/mnt"
-echo
-stagefs status "$dir/mnt"
+echo "A job reads 64 MiB of shards and 1,000 small files from a simulated origin"
+echo "(1 ms a call, 50 MB/s a stream, 200 MB/s in all):"
+job "without stagefs" sh -c "$reader" "$dir/origin"
+job "stagefs, first job" staged ro
+job "stagefs, next job" staged ro
+staged static >/dev/null # This job records the directories.
+job "stagefs :static, next job" staged static
+job "from the local disk" sh -c "$reader" "$dir/backing"
+flock "$dir/cache" true # The daemon has this lock until it has ended.

@@ -8,29 +8,31 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"stagefs/internal/cachedir"
-	"stagefs/internal/config"
-	"stagefs/internal/control"
-	"stagefs/internal/keeper"
+	"stagefs/internal/cli/config"
+	"stagefs/internal/service/cachedir"
+	"stagefs/internal/service/keeper"
 )
 
 func init() { register(newCleanCommand) }
 
 func newCleanCommand() *cobra.Command {
+	var force bool
 	cmd := &cobra.Command{
 		Use:   "clean",
 		Short: "Give the cache's disk space back",
 		Long: `Remove everything from the cache that is not open or pinned, and what killed jobs left
-behind. It works whether or not anything is mounted, and never changes your files on an origin.`,
+behind. It works whether or not anything is mounted, and never changes your files on an origin.
+Outputs that a job could not stage out stay, unless you add --force.`,
 		Example: "  stagefs clean --cache-dir /local/cache",
 		Args:    argumentCount(0, 0),
-		RunE:    func(cmd *cobra.Command, _ []string) error { return clean(cmd) },
+		RunE:    func(cmd *cobra.Command, _ []string) error { return clean(cmd, force) },
 	}
+	cmd.Flags().BoolVar(&force, "force", false, "also remove outputs that could not be staged out, which may be the only copy")
 	config.AddFlags(cmd.Flags(), config.CacheDir)
 	return cmd
 }
 
-func clean(cmd *cobra.Command) error {
+func clean(cmd *cobra.Command, force bool) error {
 	settings, err := loadSettings(cmd)
 	if err != nil {
 		return err
@@ -39,7 +41,7 @@ func clean(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	if entries, err := os.ReadDir(dir); errors.Is(err, fs.ErrNotExist) || err == nil && len(entries) == 0 {
+	if isMissingOrEmpty(dir) {
 		_, err := fmt.Fprintf(cmd.OutOrStdout(), "There is no cache in %s.\n", dir)
 		return err
 	}
@@ -47,11 +49,21 @@ func clean(cmd *cobra.Command) error {
 		return err
 	}
 	cachedir.Sweep(dir)
-	// A daemon started for this has room for all that is there, so that it counts it all.
-	tally, err := keeper.Clean(control.CacheSpec{Dir: control.Path(dir), Size: &control.Size{Percent: 100}})
+	if err := cleanOutputs(cmd.OutOrStdout(), dir, force); err != nil {
+		return err
+	}
+	tally, err := keeper.Clean(dir)
 	if err != nil {
 		return err
 	}
 	_, err = fmt.Fprintf(cmd.OutOrStdout(), "Removed %s from %s%s.\n", amount(tally), dir, leftInUse(tally))
 	return err
+}
+
+func isMissingOrEmpty(dir string) bool {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return errors.Is(err, fs.ErrNotExist)
+	}
+	return len(entries) == 0
 }

@@ -2,12 +2,13 @@ package main
 
 import (
 	"errors"
+	"os"
 
 	"github.com/spf13/cobra"
 
-	"stagefs/internal/control"
-	"stagefs/internal/daemon"
-	"stagefs/internal/keeper"
+	"stagefs/internal/service/control"
+	"stagefs/internal/service/daemon"
+	"stagefs/internal/service/keeper"
 )
 
 func init() { register(newDaemonCommand) }
@@ -15,17 +16,20 @@ func init() { register(newDaemonCommand) }
 func newDaemonCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:    keeper.DaemonCommand + " CACHE",
-		Short:  "Serve the mounts of one cache; started by their keepers",
+		Short:  "Keep the ledger of one cache; started by the keepers of its mounts",
 		Hidden: true,
 		Args:   argumentCount(1, 1),
-		RunE:   func(_ *cobra.Command, args []string) error { return keeper.RunDaemon(args[0], serveCache) },
+		RunE:   func(_ *cobra.Command, args []string) error { return keeper.RunChild(args[0], runDaemon) },
 	}
 }
 
-func serveCache(spec control.CacheSpec) error {
-	// Keepers race to start a daemon, and all of them attach to the winner.
-	if err := daemon.Run(spec, buildVersion()); !errors.Is(err, daemon.ErrBusy) {
-		return err
+// runDaemon runs the daemon. If that fails, it writes the cause to report for the keeper that started it.
+func runDaemon(spec control.CacheSpec, report *os.File) error {
+	defer report.Close()
+	err := daemon.Run(spec, buildVersion())
+	if err == nil || errors.Is(err, daemon.ErrBusy) { // Keepers race to start one, and all join the winner.
+		return nil
 	}
-	return nil
+	_, _ = report.WriteString(err.Error())
+	return err
 }

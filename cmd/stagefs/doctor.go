@@ -5,9 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"stagefs/internal/config"
-	"stagefs/internal/control"
-	"stagefs/internal/doctor"
+	"stagefs/internal/cli/config"
+	"stagefs/internal/cli/doctor"
 )
 
 func init() {
@@ -17,29 +16,31 @@ func init() {
 
 func newDoctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "doctor [ORIGIN]",
+		Use:   "doctor [ORIGIN...]",
 		Short: "Show what works on this node, and the fix for what does not",
 		Long: `Doctor tries what stagefs needs: FUSE, user namespaces, passthrough, takeover, the cache
-disk, /tmp and, given an ORIGIN, its latency and locks. Run it on a compute node, as the
-user who will run jobs. Its trials leave your cache and your mounts alone.
+disk, /tmp, and each ORIGIN's latency and locks. With no ORIGIN it lists the network mounts.
+It ends with a 'run' command that suits the node. Run it on a compute node, as the user who
+will run jobs. Its trials leave your cache and your mounts alone.
 
-Each line starts with ok, note (an extra is missing), warn (something works badly, or
+Each finding starts with ok, note (an extra is missing), warn (something works badly, or
 only in another way) or FAIL (nothing can be cached like this). A FAIL makes it exit with 1.`,
 		Example: `  stagefs doctor
   srun stagefs doctor /lustre/datasets --cache-dir /local/stagefs`,
-		Args: argumentCount(0, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			settings, err := loadSettings(cmd)
 			if err != nil {
 				return err
 			}
-			request := doctor.Request{Cache: settings.Cache()}
-			if len(args) == 1 {
-				if request.Origin = control.Path(config.ParseOrigin(args[0]).Path); request.Origin == "" {
+			var origins []config.Origin
+			for _, argument := range args {
+				origin := config.ParseOrigin(argument)
+				if origin.Path == "" {
 					return usageError(cmd, errors.New("ORIGIN is empty"))
 				}
+				origins = append(origins, origin)
 			}
-			failures, err := doctor.Examine(cmd.OutOrStdout(), request)
+			failures, err := doctor.Examine(cmd.OutOrStdout(), settings.Cache(), origins)
 			if err == nil && failures > 0 {
 				err = errors.New("caching would not work like this: see the lines that start with FAIL")
 			}

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"stagefs/internal/job/hooks"
+	"stagefs/internal/cli/job/hooks"
 )
 
 func init() { register(newEnvCommand) }

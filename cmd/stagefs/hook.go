@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/job/hooks"
-	"stagefs/internal/job/supervisor"
+	"stagefs/internal/cli/job/hooks"
+	"stagefs/internal/cli/job/supervisor"
 )
 
 // hook is what prolog and epilog share: they exit with 0, and in time, whatever happens.
@@ -20,7 +20,8 @@ type hook struct {
 	limit time.Duration
 }
 
-// windUp is how long a hook has, past its time limit, to fall back or detach.
+// windUp is how long a hook has past its time limit, to link origins that it could not mount or to
+// detach mounts that are still busy.
 const windUp = 3 * time.Second
 
 func addJobFlag(cmd *cobra.Command, job *hooks.Job) {
@@ -32,7 +33,8 @@ func (h *hook) attach(cmd *cobra.Command, work func(ctx context.Context, args []
 	addJobFlag(cmd, &h.job)
 	cmd.Flags().DurationVar(&h.limit, "time-limit", 10*time.Second, "give up waiting after `DURATION`")
 	run := func(args []string, flagsRight bool) {
-		supervisor.TakeDescriptors()                         // The scheduler waits until its pipes are closed.
+		// The scheduler waits until its pipes are closed, so the keepers must not inherit them.
+		supervisor.TakeDescriptors()
 		signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE) // A closed standard error must not kill the hook.
 		h.job = h.job.Complete(os.Getenv)
 		ctx, cancel := context.WithTimeout(context.Background(), h.limit)

@@ -3,7 +3,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"stagefs/internal/keeper"
+	"stagefs/internal/service/keeper"
 )
 
 func init() { register(newKeeperCommand) }

@@ -8,25 +8,34 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"stagefs/internal/config"
-	"stagefs/internal/keeper"
-	"stagefs/internal/mounts"
+	"stagefs/internal/cli/advice"
+	"stagefs/internal/cli/config"
+	"stagefs/internal/service/keeper"
+	"stagefs/internal/service/mounts"
 )
 
 func init() { register(newMountCommand) }
 
+// originForms ends the help of each command that takes an origin.
+const originForms = `ORIGIN:ro is read-only. ORIGIN:static is read-only too, and is for environments, datasets and
+models whose files are added, removed and replaced, but never edited in place. Its listings
+and attributes stay in the cache, so a later job checks each directory once, and no file.`
+
 func newMountCommand() *cobra.Command {
 	var foreground bool
 	cmd := &cobra.Command{
-		Use:   "mount ORIGIN[:ro] MOUNTPOINT",
+		Use:   "mount ORIGIN[:ro|:static] MOUNTPOINT",
 		Short: "Show a directory through the cache",
 		Long: `Show ORIGIN at MOUNTPOINT through the cache, and return when the mount is usable.
-MOUNTPOINT may be ORIGIN itself. /dev/fd/N serves a mount that Apptainer's --fusemount made.`,
+MOUNTPOINT may be ORIGIN itself. /dev/fd/N serves a mount that Apptainer's --fusemount made.
+
+` + originForms,
 		Example: `  stagefs mount /nfs/data /mnt/data
   stagefs mount /lustre/datasets:ro ~/data --ttl forever --cache-dir /local/cache --cache-size 500G`,
 		Args: argumentCount(2, 2),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return mount(cmd, config.ParseOrigin(args[0]), args[1], foreground)
+			origin := config.ParseOrigin(args[0])
+			return advice.MistypedMode(origin.Path, mount(cmd, origin, args[1], foreground))
 		},
 	}
 	cmd.Flags().BoolVarP(&foreground, "foreground", "f", false, "stay until unmounted; SIGTERM or Ctrl-C unmounts")
@@ -44,11 +53,13 @@ func mount(cmd *cobra.Command, origin config.Origin, point string, foreground bo
 	case point == "":
 		return usageError(cmd, errors.New("the mount point is empty: is a variable unset?"))
 	}
+	warn(cmd, advice.LocalOrigin(origin.Path)...)
 	options := keeper.Options{Cache: settings.Cache(), Mount: settings.Mount(origin, point)}
 
 	var device *os.File
-	if fd, err := strconv.ParseUint(strings.TrimPrefix(point, "/dev/fd/"), 10, 31); err == nil && point[0] == '/' {
-		if device, err = mounts.Inherit(int(fd)); err != nil {
+	if fd, ok := descriptorNamedBy(point); ok {
+		device, err = mounts.Inherit(fd)
+		if err != nil {
 			return err
 		}
 		options.Mount.Point, options.Mount.OwnIDs = "", true
@@ -59,4 +70,11 @@ func mount(cmd *cobra.Command, origin config.Origin, point string, foreground bo
 	warnings, err := keeper.Detach(cmd.Context(), options)
 	warn(cmd, warnings...)
 	return err
+}
+
+// descriptorNamedBy reads the N of a mount point of the form /dev/fd/N.
+func descriptorNamedBy(point string) (fd int, ok bool) {
+	digits, hasPrefix := strings.CutPrefix(point, "/dev/fd/")
+	number, err := strconv.ParseUint(digits, 10, 31)
+	return int(number), hasPrefix && err == nil
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -9,10 +10,10 @@ import (
 	"github.com/vbauerster/mpb/v8"
 	"github.com/vbauerster/mpb/v8/decor"
 
-	"stagefs/internal/client"
-	"stagefs/internal/config"
-	"stagefs/internal/control"
-	"stagefs/internal/report"
+	"stagefs/internal/cli/client"
+	"stagefs/internal/cli/config"
+	"stagefs/internal/cli/report"
+	"stagefs/internal/service/control"
 )
 
 func init() { register(newPrefetchCommand) }
@@ -24,14 +25,15 @@ func newPrefetchCommand() *cobra.Command {
 		Use:   "prefetch [PATH...]",
 		Short: "Copy files into the cache before they are needed",
 		Long: `Copy the data and metadata under each PATH in a mount into the cache, in parallel.
-If it will not all fit, prefetch says so first and copies what does.`,
+If it will not all fit, prefetch says so first and copies what does. It follows symbolic links.
+With no mount, PATH is the path on the origin, and the copies wait in --cache-dir for the next job.`,
 		Example: `  stagefs prefetch /mnt/data/train --pin
   find /mnt/data -name '*.arrow' | stagefs prefetch --from -`,
 		RunE: func(cmd *cobra.Command, paths []string) error { return prefetch(cmd, paths, lists, pin) },
 	}
 	cmd.Flags().StringArrayVar(&lists, "from", nil, "also take paths from the file `LIST`, one to a line; - for standard input")
 	cmd.Flags().BoolVar(&pin, "pin", false, "keep the files from eviction for as long as the mount lives")
-	ignoreCacheDir(cmd)
+	config.AddFlags(cmd.Flags(), config.CacheDir|config.Limits)
 	return cmd
 }
 
@@ -46,6 +48,21 @@ func prefetch(cmd *cobra.Command, paths, lists []string, pin bool) error {
 		}
 		paths = append(paths, listed...)
 	}
+	_, onOrigins, rest := sortPaths(cmd, paths)
+	if len(onOrigins) == 0 {
+		return prefetchMounted(cmd, rest, pin)
+	}
+	if pin {
+		warn(cmd, "--pin lasts as long as a mount, so it has no effect on paths outside one")
+	}
+	var inMounts error
+	if len(rest) > 0 {
+		inMounts = prefetchMounted(cmd, rest, pin)
+	}
+	return cmp.Or(prefetchUnmounted(cmd, onOrigins), inMounts)
+}
+
+func prefetchMounted(cmd *cobra.Command, paths []string, pin bool) error {
 	view := prefetchView{problemPrinter: problemPrinter{to: os.Stderr}}
 	tally := client.Prefetch(paths, pin, &view)
 	view.endBar()

@@ -5,15 +5,15 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"stagefs/internal/config"
-	"stagefs/internal/job/hooks"
+	"stagefs/internal/cli/config"
+	"stagefs/internal/cli/job/hooks"
 )
 
 func init() { register(newPrologCommand) }
 
 func newPrologCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "prolog [ORIGIN[:ro]...]",
+		Use:   "prolog [ORIGIN[:ro|:static]...]",
 		Short: "Mount origins and scratch for a job, as a scheduler's hook",
 		Long: `As root, mount each ORIGIN at /run/stagefs/JOBID/ORIGIN for the job's user, and --scratch
 at /run/stagefs/JOBID/.scratch. No other user can enter, and the origin sees only that user.
@@ -21,7 +21,9 @@ With no ORIGIN, the key 'origins' in /etc/stagefs.toml names them.
 
 The job and its user come from Slurm's variables, or from --job, --user and --group.
 An origin that cannot be cached gets a symbolic link to itself instead, so the path still
-leads to the data. The exit status is always 0, and a second call changes nothing.`,
+leads to the data. The exit status is always 0, and a second call changes nothing.
+
+` + originForms,
 		Example: `  stagefs prolog /lustre/datasets:ro --scratch 80G
   stagefs prolog --job "$1" --user "$2" --group "$3" /lustre/datasets:ro`,
 	}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"stagefs/internal/control"
+	"stagefs/internal/service/control"
 )
 
 func readReference(t *testing.T) string {

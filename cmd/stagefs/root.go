@@ -1,17 +1,11 @@
 package main
 
 import (
-	"fmt"
-	"runtime/debug"
-	"strings"
-
 	"github.com/spf13/cobra"
 
-	"stagefs/internal/config"
+	"stagefs/internal/cli/advice"
+	"stagefs/internal/cli/config"
 )
-
-// version is set by the linker: -ldflags "-X main.version=1.2.3".
-var version string
 
 var commands []func() *cobra.Command
 
@@ -51,51 +45,14 @@ Exit codes: 0 for success, 1 for a failure, 2 for a wrong command line or settin
 	return root
 }
 
-func noSuchCommand(root *cobra.Command, args []string) error {
-	if len(args) == 0 {
-		root.SetOut(root.ErrOrStderr())
-		return exitError{exitUsage, root.Help()}
-	}
-	if similar := root.SuggestionsFor(args[0]); len(similar) > 0 {
-		return usageError(root, fmt.Errorf("unknown command %q; the nearest is %q", args[0], similar[0]))
-	}
-	return usageError(root, fmt.Errorf("unknown command %q", args[0]))
-}
-
-func buildVersion() string {
-	if version != "" {
-		return version
-	}
-	if info, ok := debug.ReadBuildInfo(); ok && strings.HasPrefix(info.Main.Version, "v") {
-		return info.Main.Version[1:]
-	}
-	return "0.0.0-devel"
-}
-
-// usageError marks err as a fault of the command line.
-func usageError(cmd *cobra.Command, err error) error {
-	return exitError{exitUsage, fmt.Errorf("%w. See '%s --help'", err, cmd.CommandPath())}
-}
-
-// argumentCount allows from least to most arguments; a negative most means any number.
-func argumentCount(least, most int) cobra.PositionalArgs {
-	return func(cmd *cobra.Command, args []string) error {
-		switch {
-		case len(args) < least:
-			return usageError(cmd, fmt.Errorf("too few arguments for: stagefs %s", cmd.Use))
-		case most >= 0 && len(args) > most:
-			return usageError(cmd, fmt.Errorf("%q is one argument too many for: stagefs %s", args[most], cmd.Use))
-		}
-		return nil
-	}
-}
-
 // loadSettings reads the settings that config.AddFlags gave to cmd.
 func loadSettings(cmd *cobra.Command) (config.Settings, error) {
 	settings, err := config.Load(cmd.Flags())
 	if err != nil {
 		return settings, exitError{exitUsage, err}
 	}
+	warn(cmd, settings.Warnings...)
+	warn(cmd, advice.CacheSize(settings)...)
 	return settings, nil
 }
 

@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"stagefs/internal/config"
-	"stagefs/internal/job"
-	"stagefs/internal/job/supervisor"
+	"stagefs/internal/cli/config"
+	"stagefs/internal/cli/job"
+	"stagefs/internal/cli/job/supervisor"
 )
 
 func init() {
@@ -18,24 +18,36 @@ func init() {
 }
 
 func newRunCommand() *cobra.Command {
+	var request job.Request
 	cmd := &cobra.Command{
-		Use:   "run [ORIGIN[:ro]...] -- COMMAND [ARGUMENT...]",
-		Short: "Cache folders in place for one command, without root",
+		Use:   "run [ORIGIN[:ro|:static]...] -- COMMAND [ARGUMENT...]",
+		Short: "Cache directories in place for one command, without root",
 		Long: `Run a command with each ORIGIN cached at its own path, and with --scratch as its TMPDIR.
 Apptainer and Singularity containers that it starts see both. When it ends, so do the
 processes it left, the mounts and the scratch.
+
+An ORIGIN may also be one file, such as a SIF image, with :ro. With --stage-out, files that the
+command writes in $STAGEFS_OUT are copied to DIR while it runs and when it ends.
 
 Where user namespaces are off, or with --no-namespace, the origins are mounted under
 $STAGEFS_ROOT instead. "$STAGEFS_ROOT/path/of/origin" leads to the data in every case.
 With no FUSE the command runs uncached, after a warning.
 
+` + originForms + `
+
 The exit status is the command's: 128+N if signal N killed it, 127 if it was not found,
-126 if it could not be run. If the command was never tried, it is 1 or 2.`,
+126 if it could not be run. If the command was never tried, it is 1 or 2. It is also 1 if the
+command succeeded and some of its outputs could not be staged out.`,
 		Example: `  stagefs run /lustre/datasets:ro -- python train.py
   stagefs run /lustre/datasets:ro --scratch 80G -- apptainer exec train.sif python train.py
+  stagefs run ~/envs/torch:static /lustre/datasets:static -- ~/envs/torch/bin/python train.py
+  stagefs run --auto --scratch 200G:soft --stage-out /lustre/me/run7 -- python train.py
   srun stagefs run /lustre/datasets:ro -- python train.py`,
-		RunE: runJob,
+		RunE: func(cmd *cobra.Command, args []string) error { return runJob(cmd, args, request) },
 	}
+	cmd.Flags().BoolVar(&request.Auto, "auto", false, "cache every network mount too, writable")
+	cmd.Flags().StringArrayVar(&request.Prefetch, "prefetch", nil, "fill the cache with `PATH` while the command starts; may be repeated")
+	cmd.Flags().StringVar(&request.StageOut, "stage-out", "", "copy what the command writes in $STAGEFS_OUT to `DIR`; needs --scratch")
 	config.AddFlags(cmd.Flags(), config.ForMount|config.Scratch|config.Running)
 	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		if cmd.ArgsLenAtDash() < 0 {
@@ -46,7 +58,7 @@ The exit status is the command's: 128+N if signal N killed it, 127 if it was not
 	return cmd
 }
 
-func runJob(cmd *cobra.Command, args []string) error {
+func runJob(cmd *cobra.Command, args []string, request job.Request) error {
 	dash := cmd.ArgsLenAtDash()
 	if dash < 0 || dash == len(args) {
 		return usageError(cmd, errors.New("no command. It goes after two dashes: stagefs run ORIGIN -- COMMAND"))
@@ -55,7 +67,17 @@ func runJob(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	status, err := job.Run(job.Request{Origins: args[:dash], Command: args[dash:], Settings: settings, Stderr: cmd.ErrOrStderr()})
+	switch stagesOut := cmd.Flags().Changed("stage-out"); {
+	case stagesOut && request.StageOut == "":
+		return usageError(cmd, errors.New("the --stage-out directory is empty: is a variable unset?"))
+	case stagesOut && settings.Scratch == nil:
+		return usageError(cmd, errors.New("--stage-out keeps the outputs in the scratch first. Add one that holds them, such as --scratch 100G:soft"))
+	}
+	request.Origins = args[:dash]
+	request.Command = args[dash:]
+	request.Settings = settings
+	request.Stderr = cmd.ErrOrStderr()
+	status, err := job.Run(request)
 	if status != 0 {
 		return exitError{status, err}
 	}

@@ -1,9 +1,7 @@
 package main
 
 import (
-	"encoding/json"
 	"errors"
-	"io"
 	"os"
 	"os/signal"
 	"time"
@@ -12,16 +10,20 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
-	"stagefs/internal/client"
-	"stagefs/internal/config"
-	"stagefs/internal/control"
-	"stagefs/internal/errand"
-	"stagefs/internal/report"
+	"stagefs/internal/cli/client"
+	"stagefs/internal/cli/config"
+	"stagefs/internal/cli/report"
+	"stagefs/internal/service/control"
+	"stagefs/internal/service/errand"
 )
 
 func init() { register(newStatusCommand) }
 
 type statusForm struct{ json, prometheus, watch bool }
+
+func (f statusForm) isAmbiguous() bool {
+	return f.json && f.prometheus || f.json && f.watch || f.prometheus && f.watch
+}
 
 func newStatusCommand() *cobra.Command {
 	var form statusForm
@@ -29,7 +31,9 @@ func newStatusCommand() *cobra.Command {
 		Use:   "status [PATH]",
 		Short: "Show caches, mounts and hit rates",
 		Long: `Show each running cache with its mounts. With PATH, show the cache behind that path, and
-how much of the path it holds. It answers while the origin hangs.`,
+how much of the path it holds. It answers while the origin hangs.
+
+With nothing mounted, show what is cached of each origin. PATH may also be an origin's own path.`,
 		Example: `  stagefs status
   stagefs status /mnt/data/train --json
   stagefs status --watch`,
@@ -44,8 +48,18 @@ how much of the path it holds. It answers while the origin hangs.`,
 }
 
 func showStatus(cmd *cobra.Command, args []string, form statusForm) error {
-	if form.json && form.prometheus || form.watch && (form.json || form.prometheus) {
+	if form.isAmbiguous() {
 		return usageError(cmd, errors.New("choose one of --json, --prometheus and --watch"))
+	}
+	// Listing a cache that has no mount starts a daemon, which is too much for the forms that repeat.
+	mayStartDaemon := !form.watch && !form.prometheus
+	cache, onOrigins, _ := sortPaths(cmd, args)
+	if len(onOrigins) == 1 && mayStartDaemon {
+		contents, err := cache.Contents(onOrigins[0].Path)
+		if err != nil {
+			return err
+		}
+		return showContents(cmd, contents, form)
 	}
 	read, err := statusReader(cmd, args)
 	if err != nil {
@@ -61,15 +75,32 @@ func showStatus(cmd *cobra.Command, args []string, form statusForm) error {
 	switch {
 	case err != nil:
 		return err
+	case len(statuses) == 0 && mayStartDaemon:
+		contents, err := openUnmounted(cmd).Contents()
+		if err != nil {
+			warn(cmd, err.Error())
+		}
+		return showContents(cmd, contents, form)
 	case form.json:
-		return writeStatusJSON(out, statuses)
+		return report.JSON(out, statuses, control.Status{}, findKeptOutputs(cmd))
 	case form.prometheus:
 		return report.Prometheus(out, statuses)
 	}
-	return report.Text(out, statuses)
+	return errors.Join(report.Text(out, statuses), writeKeptOutputs(out, findKeptOutputs(cmd)))
 }
 
-// statusReader returns what asks the daemons. Over many calls it warns of each problem once.
+// showContents shows a cache as it is seen without a mount. A daemon that was started for the
+// look has ended, so it is left out.
+func showContents(cmd *cobra.Command, contents control.Status, form statusForm) error {
+	out := cmd.OutOrStdout()
+	if form.json {
+		return report.JSON(out, nil, contents, findKeptOutputs(cmd))
+	}
+	return errors.Join(report.Contents(out, contents), writeKeptOutputs(out, findKeptOutputs(cmd)))
+}
+
+// statusReader returns a function that asks the servers and daemons for their status. It warns of
+// each problem once, however often it is called.
 func statusReader(cmd *cobra.Command, args []string) (func() ([]control.Status, error), error) {
 	if len(args) == 1 {
 		return func() ([]control.Status, error) {
@@ -78,7 +109,7 @@ func statusReader(cmd *cobra.Command, args []string) (func() ([]control.Status, 
 		}, nil
 	}
 	settings, err := config.LoadWithin(cmd.Flags(), time.Second)
-	if errors.Is(err, errand.ErrLate) { // The home folder may be on the very server that hangs.
+	if errors.Is(err, errand.ErrLate) { // The home directory may be on the very server that hangs.
 		warn(cmd, err.Error())
 	} else if err != nil {
 		return nil, exitError{exitUsage, err}
@@ -94,27 +125,6 @@ func statusReader(cmd *cobra.Command, args []string) (func() ([]control.Status, 
 		}
 		return statuses, nil
 	}, nil
-}
-
-// writeStatusJSON puts the first daemon at the top level. With none, daemon and cache are
-// null: a pid of 0 would make `kill` hit the caller's own process group.
-func writeStatusJSON(w io.Writer, statuses []control.Status) error {
-	document := struct {
-		Daemon *control.DaemonStatus `json:"daemon"`
-		Cache  *control.CacheStatus  `json:"cache"`
-		Mounts []control.MountStatus `json:"mounts"`
-		Path   *control.PathStatus   `json:"path,omitempty"`
-		Others []control.Status      `json:"others,omitempty"`
-	}{Mounts: []control.MountStatus{}}
-	if len(statuses) > 0 {
-		first := statuses[0]
-		document.Daemon, document.Cache, document.Path = &first.Daemon, &first.Cache, first.Path
-		document.Mounts, document.Others = append(document.Mounts, first.Mounts...), statuses[1:]
-	}
-	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "  ")
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(document)
 }
 
 func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }

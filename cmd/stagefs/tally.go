@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"io"
 
-	"stagefs/internal/control"
-	"stagefs/internal/report"
+	"stagefs/internal/cli/report"
+	"stagefs/internal/service/control"
 )
 
 // mostProblems keeps a list of a million wrong paths from filling a job's log.
@@ -30,7 +30,8 @@ type problemPrinter struct {
 
 // Fail is part of client.Observer.
 func (p *problemPrinter) Fail(problem string) {
-	if p.count++; p.count <= mostProblems {
+	p.count++
+	if p.count <= mostProblems {
 		fmt.Fprintln(p.to, "stagefs:", problem)
 	}
 }

@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"stagefs/internal/keeper"
-	"stagefs/internal/mounts"
+	"stagefs/internal/service/keeper"
+	"stagefs/internal/service/mounts"
 )
 
 func init() { register(newUnmountCommand) }
@@ -23,7 +23,9 @@ It is no error if nothing is mounted.`,
 		Example: "  stagefs unmount /mnt/data",
 		Args:    argumentCount(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if m, rel, found, _ := mounts.Find(args[0]); found && rel != "." && m.Root == "/" {
+			m, rel, found, _ := mounts.Find(args[0])
+			insideMount := found && rel != "." && m.Root == "/" // A bind of a subdirectory has another root.
+			if insideMount {
 				return fmt.Errorf("%s is not a mount point, but lies inside the mount on %s", args[0], m.Point)
 			}
 			return keeper.Unmount(args[0], force)

@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/descriptor"
+	"stagefs/internal/base/descriptor"
 )
 
 // Appended says how many bytes were appended, and where the file ended after them.
@@ -17,7 +17,7 @@ type Appended struct {
 
 // Append adds data at the end that the origin sees, exactly once.
 //
-// The descriptor's offset is shared with the keeper's duplicate, so it outlives the daemon. It is
+// The descriptor's offset is shared with the keeper's duplicate, so it outlives the server. It is
 // set to zero before the append, and armed is called. A repeat for which wasArmed is set finds
 // it moved if, and only if, the append took place.
 func (f *File) Append(c Caller, data []byte, wasArmed bool, armed func()) (Appended, error) {

@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/descriptor"
+	"stagefs/internal/base/descriptor"
 )
 
 // Attr is what stat says, kept small because there is one for every known file.
@@ -27,6 +27,13 @@ func (a Attr) IsDir() bool { return a.Kind() == unix.S_IFDIR }
 
 // IsRegular reports whether it is a regular file.
 func (a Attr) IsRegular() bool { return a.Kind() == unix.S_IFREG }
+
+// MayBeOnTape reports whether a file has next to no blocks, as one has that HSM has released.
+// Reading it would start a recall. Tiny files may lie in their inode, and rightly have none.
+func (a Attr) MayBeOnTape() bool {
+	const inInode = 4096
+	return a.Size > inInode && a.Blocks*512 < a.Size/8
+}
 
 // SameFile leaves Dev out, because that changes when the origin is mounted again.
 func (a Attr) SameFile(b Attr) bool { return a.Ino == b.Ino && a.Kind() == b.Kind() }
@@ -68,6 +75,15 @@ func statx(fd int, atServer bool) (Attr, error) {
 	}, nil
 }
 
+// statfs is fstatfs, which before Linux 3.12 refuses a descriptor that was opened with O_PATH.
+func statfs(fd int, fs *unix.Statfs_t) error {
+	err := unix.Fstatfs(fd, fs)
+	if errors.Is(err, unix.EBADF) {
+		return unix.Statfs(descriptor.Path(fd), fs)
+	}
+	return err
+}
+
 // nanoseconds saturates outside the years 1678 to 2262.
 func nanoseconds(t unix.Timespec) int64 {
 	const most = math.MaxInt64/1_000_000_000 - 1
@@ -76,6 +92,32 @@ func nanoseconds(t unix.Timespec) int64 {
 
 // Stat is lstat.
 func (o *Origin) Stat(c Caller, t Target) (Attr, error) { return ask(o, c, reads, t, fstat) }
+
+// StatAsAtOpen is Stat, but as fresh as an open would make it. A network file system's client asks
+// its server at every open, while FUSE origins such as sshfs answer from their cache even then.
+func (o *Origin) StatAsAtOpen(c Caller, t Target) (Attr, error) {
+	if o.config.Type == unix.FUSE_SUPER_MAGIC {
+		return o.Stat(c, t)
+	}
+	return ask(o, c, reads, t, func(fd int) (Attr, error) {
+		_, _ = statx(fd, true) // Before Linux 4.11 there is no way to ask.
+		return fstat(fd)
+	})
+}
+
+// MayAutomount reports whether a directory on that device may have names which it does not list.
+// Only a file system that is mounted inside the origin is looked at.
+func (o *Origin) MayAutomount(c Caller, dir *File, dev uint32) bool {
+	kind := o.config.Type
+	if !o.IsRootDevice(dev) {
+		inner, err := o.StatFS(c, Target{File: dir})
+		if err != nil {
+			return true
+		}
+		kind = int64(inner.Type)
+	}
+	return kind == unix.AUTOFS_SUPER_MAGIC || kind == unix.AFS_SUPER_MAGIC || kind == unix.AFS_FS_MAGIC
+}
 
 // StillIs reports whether the server itself says that a path has that version.
 func (o *Origin) StillIs(c Caller, path string, version Attr) bool {
@@ -86,7 +128,7 @@ func (o *Origin) StillIs(c Caller, path string, version Attr) bool {
 // StatFS describes the file system that holds the target.
 func (o *Origin) StatFS(c Caller, t Target) (unix.Statfs_t, error) {
 	return ask(o, c, reads, t, func(fd int) (fs unix.Statfs_t, err error) {
-		err = unix.Fstatfs(fd, &fs)
+		err = statfs(fd, &fs)
 		return fs, err
 	})
 }

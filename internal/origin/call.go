@@ -2,11 +2,14 @@ package origin
 
 import (
 	"errors"
+	"fmt"
 	"sync/atomic"
 	"syscall"
 	"time"
 
-	"stagefs/internal/descriptor"
+	"golang.org/x/sys/unix"
+
+	"stagefs/internal/base/descriptor"
 )
 
 const (
@@ -18,13 +21,16 @@ const (
 
 // Caller says for whom a call is made, and how long it may wait.
 type Caller struct {
-	As *Identity // nil: the daemon's own user
+	As *Identity // nil: the server's own user
 	// Dying is polled while waiting. Once it is true the call gives EINTR.
 	Dying func() bool
-	// Impatient callers have an older answer to fall back on, and get ErrUnavailable.
-	Impatient bool
-	// Repeat says that the same change may have been made already, by a daemon that died.
+	// AllowStale callers have an older answer to fall back on. They get ErrUnavailable while
+	// the origin is down, but never because it is slow.
+	AllowStale bool
+	// Repeat says that the same change may have been made already, by a server that died.
 	Repeat bool
+	// Creation, if any, keeps track of a call that makes a name exclusively.
+	Creation Creation
 }
 
 // effect says what it means to repeat a call.
@@ -39,8 +45,11 @@ const (
 // operation is one call. run gets the root, and whether an earlier try may have taken effect.
 type operation[T any] struct {
 	effect  effect
+	file    fileKey // zero if the call is about no one file, or may rightly take long
 	run     func(root int, again bool) (T, error)
 	discard func(T) // frees a result that nobody waited for
+	// unconfirmed, if any, reports whether the file has writes that the origin has not confirmed.
+	unconfirmed func() bool
 }
 
 type outcome[T any] struct {
@@ -53,14 +62,16 @@ var errRemounted = errors.New("the origin was opened anew")
 // call runs op until it has an answer that the caller should see.
 func call[T any](o *Origin, c Caller, op operation[T]) (T, error) {
 	var none T
-	w := waiter{origin: o, caller: c, effect: op.effect, start: time.Now()}
+	o.Waits.addCalls(1)
+	defer o.Waits.addCalls(-1)
+	w := waiter{origin: o, caller: c, effect: op.effect, file: op.file, start: time.Now()}
 	again := c.Repeat
 	for tries, pause := 1, 5*time.Millisecond; ; tries, pause = tries+1, min(2*pause, 5*tick) {
-		if c.Impatient && o.Down() != nil {
+		if c.AllowStale && w.outOfReach() {
 			return none, ErrUnavailable
 		}
 		if op.effect == changes {
-			if err := w.awaitStragglers(); err != nil {
+			if err := w.awaitAbandoned(); err != nil {
 				return none, err
 			}
 		}
@@ -78,9 +89,13 @@ func call[T any](o *Origin, c Caller, op operation[T]) (T, error) {
 			}
 		case op.effect == syncs && !errors.Is(err, syscall.ENOTCONN):
 			return none, err
+		case op.unconfirmed != nil && op.unconfirmed() && w.mayReportEarlierWrite(err):
+			return none, fmt.Errorf("%w: %w", ErrEarlierWrite, err)
 		case Unreachable(err):
-			o.fail(err)
 			again = true
+			if w.isForGood(err) && tries >= quickTries {
+				return none, err
+			}
 		case !doubtful(err):
 			return none, err
 		case tries >= quickTries && !w.originIsAtFault():
@@ -140,8 +155,9 @@ func attempt[T any](w *waiter, op operation[T], again bool) (T, error) {
 		case queue <- struct{}{}:
 			queue = nil
 			go func() {
+				running := o.beginCall(op.file, slots)
 				out := run()
-				<-slots
+				running.end()
 				done <- out
 			}()
 		case out := <-done:
@@ -163,7 +179,7 @@ func attempt[T any](w *waiter, op operation[T], again bool) (T, error) {
 func abandon[T any](w *waiter, op operation[T], done <-chan outcome[T]) {
 	var ended atomic.Bool
 	if op.effect == changes {
-		w.origin.addStraggler(&straggler{running: func() bool { return !ended.Load() }, remount: w.remount})
+		w.origin.addAbandoned(&abandonedCall{running: func() bool { return !ended.Load() }, remount: w.remount})
 	}
 	go func() {
 		out := <-done
@@ -178,9 +194,30 @@ type waiter struct {
 	origin  *Origin
 	caller  Caller
 	effect  effect
+	file    fileKey
 	start   time.Time
 	remount uint32
 	gaveUp  bool
+	failed  bool // its file's server has been found unreachable, while the root answers
+}
+
+// outOfReach reports whether the origin, or the part of it with the call's file, is away.
+func (w *waiter) outOfReach() bool {
+	return w.failed || w.origin.Down() != nil || w.origin.partial.isStuck(w.file)
+}
+
+// isForGood finds out what an error that is [Unreachable] means. Lustre gives ESHUTDOWN for a file on
+// a target that was taken out of service, which no wait will mend. Anything else is an outage.
+func (w *waiter) isForGood(err error) bool {
+	switch {
+	case w.originIsAtFault():
+		return false
+	case errors.Is(err, syscall.ESHUTDOWN):
+		return true
+	}
+	w.origin.failPartly(err)
+	w.failed = true
+	return false
 }
 
 // check says why the wait should end, if it should.
@@ -197,7 +234,7 @@ func (w *waiter) check(running bool) error {
 	switch down := o.Down() != nil; {
 	case o.isClosed():
 		err = syscall.EIO
-	case w.caller.Impatient && (down || waited > patience):
+	case w.caller.AllowStale && w.outOfReach():
 		err = ErrUnavailable
 	case w.caller.Dying != nil && w.caller.Dying():
 		err = syscall.EINTR
@@ -226,6 +263,16 @@ func (w *waiter) originIsAtFault() bool {
 	case <-time.After(patience):
 	}
 	return w.origin.Down() != nil || w.origin.remount.Load() != w.remount
+}
+
+// mayReportEarlierWrite reports whether a write's error could be about an earlier write. Old NFS
+// clients hand a background write's error to the next write, and then forget it, so a retry would
+// succeed and leave a hole. On other origins, errors that an outage explains are safe to retry.
+func (w *waiter) mayReportEarlierWrite(err error) bool {
+	if w.origin.config.Type == unix.NFS_SUPER_MAGIC {
+		return true
+	}
+	return doubtful(err) && !w.originIsAtFault()
 }
 
 // Unreachable reports whether an error says that the origin is away, and nothing about the file.

@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/await"
-	"stagefs/internal/descriptor"
+	"stagefs/internal/base/await"
+	"stagefs/internal/base/descriptor"
 )
 
 // openFlags are those of a program's flags that the origin should see.
@@ -52,8 +52,8 @@ func (f *File) Adopt(n int) {
 	f.keep(descriptor.New(n)).Release()
 }
 
-// Follow tells the file how to learn its path. Call it before sharing the file.
-func (f *File) Follow(locate func() (string, bool)) { f.locate = locate }
+// SetLocator tells the file how to learn its path. Call it before sharing the file.
+func (f *File) SetLocator(locate func() (string, bool)) { f.locate = locate }
 
 // Opened is a file and its attributes. On NFS those are fresh only just after an open.
 type Opened struct {
@@ -67,11 +67,18 @@ func (o *Origin) Open(c Caller, t Target, flags int, mode Mode) (Opened, error) 
 	if flags&(unix.O_CREAT|unix.O_TRUNC) != 0 {
 		e = changes
 	}
+	creation := exclusive{record: c.Creation}
 	return call(o, c, operation[Opened]{
 		effect:  e,
+		file:    t.key(),
 		discard: func(got Opened) { got.File.Close() },
-		run: func(root int, again bool) (Opened, error) {
-			n, err := t.open(root, flags&openFlags, mode, again)
+		run: func(root int, _ bool) (_ Opened, err error) {
+			var n int
+			if flags&(unix.O_CREAT|unix.O_EXCL) == unix.O_CREAT|unix.O_EXCL && flags&unix.O_TMPFILE != unix.O_TMPFILE {
+				n, err = creation.open(root, t, flags&openFlags, mode)
+			} else {
+				n, err = t.open(root, flags&openFlags, mode)
+			}
 			if err != nil {
 				return Opened{}, err
 			}
@@ -88,10 +95,7 @@ func (o *Origin) Open(c Caller, t Target, flags int, mode Mode) (Opened, error) 
 	})
 }
 
-func (t Target) open(root, flags int, mode Mode, again bool) (n int, err error) {
-	if again {
-		flags &^= unix.O_EXCL
-	}
+func (t Target) open(root, flags int, mode Mode) (n int, err error) {
 	flags |= unix.O_NONBLOCK // A FIFO that has taken the file's place must not hang a worker.
 	for {
 		if t.File == nil {
@@ -167,7 +171,7 @@ func (f *File) reopen(root int) (*descriptor.FD, error) {
 		if !ok {
 			break
 		}
-		n, err := Target{Path: path}.open(root, f.flags, Mode{}, false)
+		n, err := Target{Path: path}.open(root, f.flags, Mode{})
 		if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) {
 			continue
 		} else if err != nil {
@@ -191,7 +195,7 @@ func (f *File) Borrow(other *File) {
 		return
 	}
 	if fd := other.current(); fd != nil {
-		f.keep(fd).Release()
+		letGo(f.keep(fd))
 	}
 }
 
@@ -199,9 +203,16 @@ func (f *File) Borrow(other *File) {
 func (f *File) IsOpen() bool {
 	fd := f.current()
 	if fd != nil {
-		fd.Release()
+		letGo(fd)
 	}
 	return fd != nil
+}
+
+// letGo is Release for a caller that must not wait. It may have become the last holder.
+func letGo(fd *descriptor.FD) {
+	if !fd.ReleaseShared() {
+		go fd.Release()
+	}
 }
 
 // Pin opens the file if need be, never drops its descriptor again, and shows it to share.

@@ -29,11 +29,13 @@ func (id *Identity) Act(f func() error) error {
 	}
 	runtime.LockOSThread()
 	header, own := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, [2]unix.CapUserData{}
-	if err = unix.Capget(&header, &own[0]); err == nil {
+	err = unix.Capget(&header, &own[0])
+	if err == nil {
 		err = become(int(id.UID), int(id.GID), id.Groups)
 	}
-	if none := own; err == nil && id.UID != 0 {
+	if err == nil && id.UID != 0 {
 		// setfsuid leaves some of root's powers, such as writing past a quota.
+		none := own
 		none[0].Effective, none[1].Effective = 0, 0
 		err = unix.Capset(&header, &none[0])
 	}
@@ -41,7 +43,11 @@ func (id *Identity) Act(f func() error) error {
 		err = f()
 	}
 	// A thread that cannot change back stays locked, and ends with its goroutine.
-	if unix.Capset(&header, &own[0]) == nil && become(os.Geteuid(), os.Getegid(), groups) == nil {
+	restoreErr := unix.Capset(&header, &own[0])
+	if restoreErr == nil {
+		restoreErr = become(os.Geteuid(), os.Getegid(), groups)
+	}
+	if restoreErr == nil {
 		runtime.UnlockOSThread()
 	}
 	return err
@@ -54,17 +60,23 @@ func become(uid, gid int, groups []int) error {
 	_, _ = unix.SetfsgidRetGid(gid)
 	_, _ = unix.SetfsuidRetUid(uid)
 	// These calls report no failure, only the id before them.
-	if now, _ := unix.SetfsuidRetUid(uid); now != uid {
+	now, _ := unix.SetfsuidRetUid(uid)
+	if now != uid {
 		return unix.EPERM
 	}
 	return nil
 }
 
+// Self is this process's own identity.
+var Self = sync.OnceValue(func() *Identity {
+	groups, _ := ownGroups()
+	return &Identity{uint32(os.Geteuid()), uint32(os.Getegid()), groups}
+})
+
 // Permits judges an access mask by mode bits alone, for when the origin cannot be asked.
 func (id *Identity) Permits(attr Attr, mask uint32) bool {
 	if id == nil {
-		groups, _ := ownGroups()
-		id = &Identity{uint32(os.Geteuid()), uint32(os.Getegid()), groups}
+		id = Self()
 	}
 	bits := attr.Mode
 	switch {

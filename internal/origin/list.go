@@ -15,6 +15,16 @@ type DirEntry struct {
 	Kind uint32 // S_IFMT bits, or 0 where the origin does not say
 }
 
+// List opens and reads the directory at a path.
+func (o *Origin) List(c Caller, path string) ([]DirEntry, error) {
+	opened, err := o.Open(c, Target{Path: path}, unix.O_RDONLY|unix.O_DIRECTORY, Mode{})
+	if err != nil {
+		return nil, err
+	}
+	defer opened.File.Close()
+	return opened.File.List(c)
+}
+
 // List reads a whole directory, without "." and "..". Each part of a long listing is a call
 // of its own, so that a directory which is only large is not taken for an outage.
 func (f *File) List(c Caller) ([]DirEntry, error) {

@@ -5,7 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/descriptor"
+	"stagefs/internal/base/descriptor"
 )
 
 // ForLocks opens the file again for one lock owner, since the origin's locks belong to an open
@@ -21,7 +21,8 @@ func (f *File) ForLocks(c Caller, tryWriting bool) (*File, error) {
 			if n < 0 && !Unreachable(err) {
 				n, err = unix.Open(descriptor.Path(fd), f.flags&unix.O_ACCMODE|unix.O_CLOEXEC, 0)
 			}
-			// A writer may have made its file read-only. Its descriptor is its own.
+			// A writer may have made its file read-only. No other handle shares its descriptor, so a
+			// duplicate will do.
 			if errors.Is(err, unix.EACCES) && f.writable() {
 				n, err = unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
 			}

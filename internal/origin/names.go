@@ -5,17 +5,25 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/descriptor"
+	"stagefs/internal/base/descriptor"
 )
 
-// makeName runs create and returns the attributes of what it made.
-func (o *Origin) makeName(c Caller, path string, create func(root, dir int, name string) error) (Attr, error) {
-	return call(o, c, operation[Attr]{effect: changes, run: func(root int, again bool) (attr Attr, err error) {
+// newName is a name that is to be made, in an open directory.
+type newName struct {
+	root, dir int
+	name      string
+}
+
+// makeName runs create and returns the attributes of what it made; see [Creation] for looksOurs.
+func (o *Origin) makeName(c Caller, path string, create func(newName) error, looksOurs func(newName) bool) (Attr, error) {
+	creation := exclusive{record: c.Creation}
+	return call(o, c, operation[Attr]{effect: changes, run: func(root int, _ bool) (attr Attr, err error) {
 		err = inParent(root, path, func(dir int, name string) error {
-			if err := create(root, dir, name); err != nil && (!again || !errors.Is(err, unix.EEXIST)) {
-				return err
+			at := newName{root, dir, name}
+			err := creation.try(func() error { return create(at) }, func() bool { return looksOurs(at) })
+			if err == nil {
+				attr, err = statAt(dir, name)
 			}
-			attr, err = statAt(dir, name)
 			return err
 		})
 		return attr, err
@@ -24,29 +32,45 @@ func (o *Origin) makeName(c Caller, path string, create func(root, dir int, name
 
 // Mkdir makes a directory.
 func (o *Origin) Mkdir(c Caller, path string, mode Mode) (Attr, error) {
-	return o.makeName(c, path, func(_, dir int, name string) error {
-		return mode.apply(func(bits uint32) error { return unix.Mkdirat(dir, name, bits) })
-	})
+	create := func(at newName) error {
+		return mode.apply(func(bits uint32) error { return unix.Mkdirat(at.dir, at.name, bits) })
+	}
+	return o.makeName(c, path, create, func(at newName) bool { return isEmpty(at.dir, at.name, unix.S_IFDIR) })
 }
 
 // Mknod makes a FIFO, socket, device or empty file.
 func (o *Origin) Mknod(c Caller, path string, mode Mode, rdev uint32) (Attr, error) {
-	return o.makeName(c, path, func(_, dir int, name string) error {
-		return mode.apply(func(bits uint32) error { return unix.Mknodat(dir, name, bits, int(rdev)) })
-	})
+	create := func(at newName) error {
+		return mode.apply(func(bits uint32) error { return unix.Mknodat(at.dir, at.name, bits, int(rdev)) })
+	}
+	return o.makeName(c, path, create, func(at newName) bool { return isEmpty(at.dir, at.name, mode.Bits&unix.S_IFMT) })
 }
 
 // Symlink makes a symbolic link.
 func (o *Origin) Symlink(c Caller, path, target string) (Attr, error) {
-	return o.makeName(c, path, func(_, dir int, name string) error { return unix.Symlinkat(target, dir, name) })
+	create := func(at newName) error { return unix.Symlinkat(target, at.dir, at.name) }
+	return o.makeName(c, path, create, func(at newName) bool {
+		buf := make([]byte, unix.PathMax)
+		n, err := unix.Readlinkat(at.dir, at.name, buf)
+		return err == nil && string(buf[:n]) == target
+	})
 }
 
 // Link gives the target another name.
 func (o *Origin) Link(c Caller, t Target, path string) (Attr, error) {
-	return o.makeName(c, path, func(root, dir int, name string) error {
-		return t.with(root, func(fd int) error {
-			return unix.Linkat(unix.AT_FDCWD, descriptor.Path(fd), dir, name, unix.AT_SYMLINK_FOLLOW)
+	create := func(at newName) error {
+		return t.with(at.root, func(fd int) error {
+			return unix.Linkat(unix.AT_FDCWD, descriptor.Path(fd), at.dir, at.name, unix.AT_SYMLINK_FOLLOW)
 		})
+	}
+	return o.makeName(c, path, create, func(at newName) (same bool) {
+		there, err := statAt(at.dir, at.name)
+		_ = t.with(at.root, func(fd int) error {
+			ours, ourErr := fstat(fd)
+			same = err == nil && ourErr == nil && ours.SameFile(there)
+			return nil
+		})
+		return same
 	})
 }
 
@@ -61,28 +85,6 @@ func (o *Origin) Remove(c Caller, path string, flags int) error {
 	})
 }
 
-// Publish renames a finished save into place. With exclusive, a file that is there gives EEXIST.
-func (o *Origin) Publish(c Caller, from, to string, ino uint64, exclusive bool) error {
-	if !exclusive {
-		return o.Rename(c, from, to, 0, ino)
-	}
-	err := o.Rename(c, from, to, unix.RENAME_NOREPLACE, ino)
-	if !errors.Is(err, unix.EINVAL) {
-		return err
-	}
-	// NFS has no such flag, but there a link is as exclusive.
-	there, err := o.Link(c, Target{Path: from}, to)
-	switch {
-	case err == nil && there.Ino != ino:
-		return unix.EEXIST
-	case err == nil:
-		return o.Remove(c, from, 0)
-	case errors.Is(err, unix.EPERM) || errors.Is(err, unix.ENOTSUP) || errors.Is(err, unix.ENOSYS):
-		return o.Rename(c, from, to, 0, ino)
-	}
-	return err
-}
-
 // Rename is renameat2. The inode number of the file that moves tells a repeat whether it has.
 func (o *Origin) Rename(c Caller, from, to string, flags uint, ino uint64) error {
 	return do(o, c, changes, func(root int, again bool) error {
@@ -93,8 +95,10 @@ func (o *Origin) Rename(c Caller, from, to string, flags uint, ino uint64) error
 					return err == nil && there.Ino == ino
 				}
 				if again {
-					// A dead daemon's rename may still be running. This waits for the directory's lock.
-					if _ = unix.Unlinkat(toDir, ".stagefs-no-such-name", unix.AT_REMOVEDIR); arrived() {
+					// A dead server's rename may still be running. It holds the directory's lock, so
+					// removing a name that does not exist waits for it to end.
+					_ = unix.Unlinkat(toDir, ".stagefs-no-such-name", unix.AT_REMOVEDIR)
+					if arrived() {
 						return nil
 					}
 				}

@@ -10,17 +10,19 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/descriptor"
+	"stagefs/internal/base/descriptor"
 )
 
 // workers is how many calls may be in the kernel at once, for each mount.
 const workers = 128
 
 var (
-	// ErrUnavailable is what an impatient caller gets instead of waiting for the origin.
+	// ErrUnavailable is what a caller that allows stale answers gets while the origin is down.
 	ErrUnavailable = errors.New("the origin does not answer")
 	// ErrChanged means that a path no longer leads to the file that it led to.
 	ErrChanged = errors.New("the file was replaced on the origin")
+	// ErrEarlierWrite comes with an error that may be the only report of an earlier write's loss.
+	ErrEarlierWrite = errors.New("an earlier write may have been lost")
 )
 
 // Config describes an origin.
@@ -37,19 +39,23 @@ type Config struct {
 
 // Origin is one directory tree on network storage.
 type Origin struct {
+	Waits Stopwatch
+
 	config  Config
 	closed  chan struct{}
 	remount atomic.Uint32 // counts the times that the root was opened anew
 	outage  atomic.Pointer[outage]
 	outages atomic.Int64
+	failing sync.Mutex // so that an outage is counted and logged before anyone acts on it
+	partial partialOutage
 	watch   func(thread uint32, changing bool)
 
-	mu         sync.Mutex
-	root       *descriptor.FD // nil once closed
-	slots      chan struct{}  // a token for each running call; new after a remount
-	probe      *probe         // the one in progress
-	devices    []uint32       // that the root has been on
-	stragglers []*straggler
+	mu        sync.Mutex
+	root      *descriptor.FD // nil once closed
+	slots     chan struct{}  // a token for each running call; new after a remount
+	probe     *probe         // the one in progress
+	devices   []uint32       // that the root has been on
+	abandoned []*abandonedCall
 }
 
 // New makes no call on the origin, so it works during an outage.
@@ -57,7 +63,8 @@ func New(config Config) *Origin {
 	return &Origin{
 		devices: []uint32{deviceOf(config.Root)},
 		config:  config, closed: make(chan struct{}), watch: func(uint32, bool) {},
-		root: descriptor.New(config.Root), slots: make(chan struct{}, workers),
+		partial: partialOutage{stuck: map[fileKey]int{}},
+		root:    descriptor.New(config.Root), slots: make(chan struct{}, workers),
 	}
 }
 

@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/descriptor"
+	"stagefs/internal/base/descriptor"
 )
 
 var errSilent = errors.New("no answer")
@@ -16,7 +16,8 @@ type outage struct {
 	start time.Time
 }
 
-// probe is one statfs, which no client answers from its cache.
+// probe asks the root's server twice. No client answers statfs from its cache, but Lustre's does not
+// wait for a server either. A forced stat does, though sshfs may answer that one itself.
 type probe struct {
 	done  chan struct{}
 	start time.Time
@@ -44,13 +45,18 @@ func (o *Origin) isClosed() bool {
 
 // fail starts an outage, unless there is one.
 func (o *Origin) fail(cause error) {
-	now := &outage{cause, time.Now()}
-	if !o.outage.CompareAndSwap(nil, now) {
+	o.failing.Lock()
+	defer o.failing.Unlock()
+	if o.Down() != nil {
 		return
 	}
-	o.outages.Add(1)
+	if o.partial.cause() == nil { // Otherwise it began with a part, and is counted.
+		o.outages.Add(1)
+	}
 	o.config.Log.Warn("origin is unreachable: cached files are served, other calls wait",
 		"origin", o.config.Path, "cause", cause)
+	now := &outage{cause, time.Now()}
+	o.outage.Store(now)
 	go func() {
 		reopening := make(chan struct{}, 2) // A try on a hung mount never returns.
 		for round := 0; o.outage.Load() == now && !o.isClosed(); round++ {
@@ -90,17 +96,29 @@ func (o *Origin) checkOn() *probe {
 func (o *Origin) runProbe(p *probe, root *descriptor.FD, remount uint32) {
 	defer close(p.done)
 	defer root.Release()
-	// With the half that a caller waits before asking for a probe, this makes patience.
-	silence := time.AfterFunc(patience/2, func() { o.fail(errSilent) })
-	err := o.config.As.Act(func() error { return unix.Fstatfs(root.N, &unix.Statfs_t{}) })
-	silence.Stop()
+	err := o.probeWith(func() error { return statfs(root.N, &unix.Statfs_t{}) })
+	if err == nil {
+		err = o.probeWith(func() error {
+			_, err := statx(root.N, true)
+			return err
+		})
+	}
+	failingOver := errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.ENODEV)
 	switch {
 	case o.remount.Load() != remount || errors.Is(err, unix.EINTR):
-	case Unreachable(err) || doubtful(err):
+	case Unreachable(err) || doubtful(err) || failingOver:
 		o.fail(err)
 	default:
 		if ended := o.outage.Swap(nil); ended != nil {
 			o.config.Log.Warn("origin is back", "origin", o.config.Path, "after", time.Since(ended.start).Round(tick))
 		}
 	}
+}
+
+// probeWith starts an outage if a call stays silent. A caller asks for a probe after half of patience,
+// so that happens after all of it.
+func (o *Origin) probeWith(call func() error) error {
+	silence := time.AfterFunc(patience/2, func() { o.fail(errSilent) })
+	defer silence.Stop()
+	return o.config.As.Act(call)
 }

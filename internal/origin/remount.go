@@ -9,7 +9,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/descriptor"
+	"stagefs/internal/base/descriptor"
 )
 
 // reopen moves to the origin's new mount, if it has been mounted again.
@@ -30,10 +30,10 @@ func (o *Origin) reopen() {
 		}
 		root = descriptor.New(n)
 		var fs unix.Statfs_t
-		if err := unix.Fstatfs(n, &fs); err != nil {
+		if err := statfs(n, &fs); err != nil {
 			return err
 		}
-		// Between the two mounts the path leads to an empty folder, where every file would be missing.
+		// Between the two mounts the path leads to an empty directory, where every file would be missing.
 		if attr, err := fstat(n); err != nil || fs.Type != o.config.Type || attr.Ino != o.config.Inode {
 			return ErrChanged
 		}

@@ -82,11 +82,16 @@ func (t Target) with(root int, f func(fd int) error) error {
 
 // ask is call for a question about a target.
 func ask[T any](o *Origin, c Caller, e effect, t Target, f func(fd int) (T, error)) (T, error) {
-	return call(o, c, operation[T]{effect: e, run: func(root int, _ bool) (value T, err error) {
+	return call(o, c, operation[T]{effect: e, file: t.key(), run: func(root int, _ bool) (value T, err error) {
 		err = t.with(root, func(fd int) error {
 			value, err = f(fd)
 			return err
 		})
 		return value, err
 	}})
+}
+
+// Missing reports whether err says that a path no longer leads where it did.
+func Missing(err error) bool {
+	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, ErrChanged)
 }

@@ -3,7 +3,7 @@ package origin
 import (
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/descriptor"
+	"stagefs/internal/base/descriptor"
 )
 
 // Change lists attributes to set; a nil field is left alone.
@@ -58,9 +58,10 @@ func (f *File) Resemble(c Caller, old Opened) (Attr, error) {
 			if attr, err = fstat(fd); err != nil {
 				return err
 			}
-			if (attr.UID != old.Attr.UID || attr.GID != old.Attr.GID) &&
-				unix.Fchown(fd, int(old.Attr.UID), int(old.Attr.GID)) != nil {
-				_ = unix.Fchown(fd, -1, int(old.Attr.GID))
+			if attr.UID != old.Attr.UID || attr.GID != old.Attr.GID {
+				if err := unix.Fchown(fd, int(old.Attr.UID), int(old.Attr.GID)); err != nil {
+					_ = unix.Fchown(fd, -1, int(old.Attr.GID))
+				}
 			}
 			_ = old.File.with(root, func(from int) error { copyXattrs(from, fd); return nil })
 			if err := unix.Fchmod(fd, old.Attr.Mode&0o7777); Unreachable(err) {

@@ -7,14 +7,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// write runs put on a copy of data.
+// write runs put on a copy of data, because an abandoned call may outlive the caller's buffer.
 func (f *File) write(c Caller, data []byte, appending bool, put func(fd int, data []byte) (int, error)) (int, error) {
 	own, free := data, func() {}
 	if !f.origin.config.Local {
 		own, free = borrow(len(data))
 		copy(own, data)
 	}
-	n, err := call(f.origin, c, operation[int]{effect: changes, run: func(root int, _ bool) (n int, err error) {
+	n, err := call(f.origin, c, operation[int]{effect: changes, unconfirmed: f.isDirty, run: func(root int, _ bool) (n int, err error) {
 		err = f.with(root, func(fd int) error {
 			if appending || f.flags&unix.O_APPEND != 0 {
 				f.writing.Lock()
@@ -39,6 +39,12 @@ func (f *File) write(c Caller, data []byte, appending bool, put func(fd int, dat
 	return n, err
 }
 
+func (f *File) isDirty() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.dirty
+}
+
 func setAppend(fd int, on bool) error {
 	flags := 0
 	if on {
@@ -55,7 +61,7 @@ func (f *File) Write(c Caller, data []byte, off int64) (int, error) {
 
 // Flush reports the errors that close would, and leaves the file open.
 func (f *File) Flush(c Caller) error {
-	return f.settle(c, func(fd int) error {
+	return f.confirm(c, func(fd int) error {
 		duplicate, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
 		if err != nil {
 			return unix.Fsync(fd)
@@ -67,20 +73,23 @@ func (f *File) Flush(c Caller) error {
 // Sync is fsync, or fdatasync.
 func (f *File) Sync(c Caller, dataOnly bool) error {
 	if dataOnly {
-		return f.settle(c, unix.Fdatasync)
+		return f.confirm(c, unix.Fdatasync)
 	}
-	return f.settle(c, unix.Fsync)
+	return f.confirm(c, unix.Fsync)
 }
 
-func (f *File) settle(c Caller, sync func(fd int) error) error {
+func (f *File) confirm(c Caller, sync func(fd int) error) error {
 	err := do(f.origin, c, syncs, func(root int, _ bool) error { return f.with(root, sync) })
-	if err != nil && !errors.Is(err, unix.ENOSYS) && !errors.Is(err, unix.EINVAL) { // It has no fsync.
+	hasNoFsync := errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EINVAL)
+	if err != nil && !hasNoFsync {
 		return err
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	lost := f.lost
-	if f.dirty, f.lost = false, false; lost {
+	f.dirty = false
+	f.lost = false
+	if lost {
 		return fmt.Errorf("the origin was remounted before it had confirmed the writes: %w", unix.EIO)
 	}
 	return nil

@@ -3,10 +3,12 @@ package origin
 import (
 	"bytes"
 	"errors"
+	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/descriptor"
+	"stagefs/internal/base/descriptor"
 )
 
 // GetXattr copies an extended attribute to dest. With an empty dest it gives only the size.
@@ -50,12 +52,17 @@ func (o *Origin) SetXattr(c Caller, t Target, name string, value []byte, flags i
 // RemoveXattr removes an extended attribute and returns the file's attributes after that.
 func (o *Origin) RemoveXattr(c Caller, t Target, name string) (Attr, error) {
 	return ask(o, c, changes, t, func(fd int) (Attr, error) {
-		if err := unix.Removexattr(descriptor.Path(fd), name); err != nil && (!c.Repeat || !errors.Is(err, unix.ENODATA)) {
+		err := unix.Removexattr(descriptor.Path(fd), name)
+		removedBefore := c.Repeat && errors.Is(err, unix.ENODATA)
+		if err != nil && !removedBefore {
 			return Attr{}, err
 		}
 		return fstat(fd)
 	})
 }
+
+// aclXattr has a file's POSIX ACL.
+const aclXattr = "system.posix_acl_access"
 
 // copyXattrs carries over what it can, ACLs among them.
 func copyXattrs(from, to int) {
@@ -64,12 +71,24 @@ func copyXattrs(from, to int) {
 	if err != nil {
 		return
 	}
-	for name := range bytes.SplitSeq(bytes.Clone(buf[:n]), []byte{0}) {
-		if !bytes.HasPrefix(name, []byte("user.")) && !bytes.HasPrefix(name, []byte("system.")) {
+	names := strings.Split(string(buf[:n]), "\x00")
+	if !slices.Contains(names, aclXattr) {
+		dropInheritedACL(to)
+	}
+	for _, name := range names {
+		if !strings.HasPrefix(name, "user.") && !strings.HasPrefix(name, "system.") {
 			continue
 		}
-		if size, err := unix.Fgetxattr(from, string(name), buf); err == nil {
-			_ = unix.Fsetxattr(to, string(name), buf[:size], 0)
+		if size, err := unix.Fgetxattr(from, name, buf); err == nil {
+			_ = unix.Fsetxattr(to, name, buf[:size], 0)
 		}
+	}
+}
+
+// dropInheritedACL removes the ACL that a new file has got from its directory's default ACL. It asks
+// first, because a client may know the answer, while a removal always goes to the server.
+func dropInheritedACL(fd int) {
+	if _, err := unix.Fgetxattr(fd, aclXattr, nil); err == nil {
+		_ = unix.Fremovexattr(fd, aclXattr)
 	}
 }

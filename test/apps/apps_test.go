@@ -15,17 +15,28 @@ import (
 
 func TestMain(m *testing.M) { node.Main(m) }
 
-// step runs one function of jobs.py on a folder.
-func step(n *node.Node, name, folder string) node.Result {
+// step runs one function of jobs.py on a directory.
+func step(n *node.Node, name, directory string) node.Result {
 	n.T().Helper()
-	return n.Succeed(job(n, name, folder))
+	return n.Succeed(job(n, name, directory))
 }
 
-func job(n *node.Node, name, folder string) *exec.Cmd {
-	script, err := filepath.Abs("jobs.py")
+func job(n *node.Node, name, directory string) *exec.Cmd {
+	return python(n, "jobs.py", name, directory)
+}
+
+// underRun turns a command into a job that has the node's origin cached.
+func underRun(n *node.Node, command *exec.Cmd) {
+	run := n.Command("stagefs", "run", n.Origin, "--")
+	command.Path, command.Args = run.Path, append(run.Args, command.Args...)
+}
+
+// python prepares one of this directory's scripts.
+func python(n *node.Node, script string, args ...string) *exec.Cmd {
+	script, err := filepath.Abs(script)
 	n.Must(err)
-	command := n.Command(os.Getenv("APPS_PYTHON"), "-B", script, name, folder)
-	command.Env = append(os.Environ(), "HF_HOME="+n.Folder("hf"), "HF_HUB_OFFLINE=1", "HF_DATASETS_DISABLE_PROGRESS_BARS=1")
+	command := n.Command(os.Getenv("APPS_PYTHON"), append([]string{"-B", script}, args...)...)
+	command.Env = append(os.Environ(), "HF_HOME="+n.UserDir("hf"), "HF_HUB_OFFLINE=1", "HF_DATASETS_DISABLE_PROGRESS_BARS=1")
 	return command
 }
 
@@ -78,7 +89,7 @@ func TestArraysAndHDF5FilesAreWrittenAndReread(t *testing.T) {
 		step(n, "check_arrays", n.Mnt)
 		step(n, "check_arrays", n.Mnt)
 		step(n, "write_arrays", n.Mnt)
-		step(n, "check_arrays", n.At("frozen").Mount("--read-only", "--ttl=forever").Mnt)
+		step(n, "check_arrays", n.At("no-open").Mount("--read-only", "--ttl=forever").Mnt)
 	})
 }
 

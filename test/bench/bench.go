@@ -25,15 +25,21 @@ var (
 type bench struct {
 	*node.Node
 	results
-	user     *node.Node
-	worker   string // a copy of this program that any user, and `stagefs run`, can start
-	fraction float64
+	user   *node.Node
+	worker string // a copy of this program that any user, and `stagefs run`, can start
+	settings
 }
 
-func newBench(t node.T, fraction float64) *bench {
+// settings come from the command line.
+type settings struct {
+	fraction  float64
+	pythonEnv string // has PyTorch; empty if there is none
+}
+
+func newBench(t node.T, s settings) *bench {
 	n := node.New(t)
 	n.StartOrigin(network)
-	b := &bench{Node: n, user: n.As(node.User), worker: filepath.Join(n.Root, workerName), fraction: fraction}
+	b := &bench{Node: n, user: n.As(node.User), worker: filepath.Join(n.Root, workerName), settings: s}
 	n.Must(os.WriteFile(b.worker, n.Read("/proc/self/exe"), 0o755))
 	return b
 }
@@ -60,13 +66,14 @@ func (b *bench) putBig() int {
 	return shards * size
 }
 
-func (b *bench) putSmall() int {
-	const filesInFolder = 100
-	folders := b.sized(40)
-	for folder := range folders {
-		b.Dataset("small/"+strconv.Itoa(folder), filesInFolder, 32*node.KiB)
+func (b *bench) putSmall() int { return b.putSmallDirs(b.sized(40)) }
+
+func (b *bench) putSmallDirs(dirs int) int {
+	const filesInDir = 100
+	for dir := range dirs {
+		b.Dataset("small/"+strconv.Itoa(dir), filesInDir, 32*node.KiB)
 	}
-	return folders * filesInFolder
+	return dirs * filesInDir
 }
 
 // settle keeps the writing of a dataset out of the times that follow.
@@ -87,11 +94,11 @@ func (b *bench) emptyCache() {
 	unix.Sync()
 }
 
-// dropPages makes the next read of these folders come from a disk. Metadata stays in memory.
-func (b *bench) dropPages(as *node.Node, folders ...string) {
+// dropPages makes the next read of these directories come from a disk. Metadata stays in memory.
+func (b *bench) dropPages(as *node.Node, dirs ...string) {
 	unix.Sync()
-	for _, folder := range folders {
-		seconds(as, b.worker, "drop", folder)
+	for _, dir := range dirs {
+		seconds(as, b.worker, "drop", dir)
 	}
 }
 
@@ -102,8 +109,8 @@ func seconds(as *node.Node, program string, args ...string) float64 {
 	return took
 }
 
-func workload(as *node.Node, pattern, folder string) float64 {
-	return seconds(as, "workload", pattern, folder)
+func workload(as *node.Node, pattern, dir string) float64 {
+	return seconds(as, "workload", pattern, dir)
 }
 
 func timed(work func()) float64 {

@@ -18,7 +18,7 @@ type bar struct {
 
 // chart draws groups of bars as SVG. Each group has its own linear scale, from zero.
 func chart(groups []group) string {
-	const width, margin, barsAt, longest, line = 720, 16, 140, 500, 22
+	const width, margin, barsAt, longest, line = 760, 16, 230, 450, 22
 	var body strings.Builder
 	text := func(x, y int, attributes, words string) {
 		fmt.Fprintf(&body, "<text x='%d' y='%d' %s>%s</text>\n", x, y, attributes, html.EscapeString(words))

@@ -20,7 +20,7 @@ func epochs(b *bench) {
 	b.settle()
 	b.row("Dataset", "Read through", "Time", "From the origin")
 	for _, shards := range shardCounts {
-		folder := fmt.Sprint(shards)
+		dir := fmt.Sprint(shards)
 		measure := func(name string, run func() float64) {
 			var took float64
 			fetched := b.Fetched(func() { took = run() })
@@ -30,14 +30,14 @@ func epochs(b *bench) {
 		through := func(cache subject) func() float64 {
 			return func() float64 {
 				defer cache.mount()()
-				return b.threeEpochs(cache.as, b.Path(folder), b.Disk)
+				return b.threeEpochs(cache.as, b.Path(dir), b.Disk)
 			}
 		}
 		measure("stagefs", through(b.stagefs(b.user, "--read-only", "--cache-size="+cacheSize)))
 		if name := b.rcloneName(); name != "" {
 			measure(name, through(b.rclone(cacheSize)))
 		}
-		measure("the origin", func() float64 { return b.threeEpochs(b.user, filepath.Join(b.Origin, folder)) })
+		measure("the origin", func() float64 { return b.threeEpochs(b.user, filepath.Join(b.Origin, dir)) })
 		name := "a copy made with cp"
 		if shards > shardsInCache {
 			name += ", given twice the space"
@@ -45,18 +45,18 @@ func epochs(b *bench) {
 		measure(name, func() float64 {
 			local := filepath.Join(b.Disk, "copy")
 			defer func() { b.Must(os.RemoveAll(local)) }()
-			return timed(func() { b.user.Exec("cp", "-r", filepath.Join(b.Origin, folder), local) }) + b.threeEpochs(b.user, local)
+			return timed(func() { b.user.Exec("cp", "-r", filepath.Join(b.Origin, dir), local) }) + b.threeEpochs(b.user, local)
 		})
 	}
 }
 
 // threeEpochs drops the pages between epochs, as a dataset larger than memory would.
-func (b *bench) threeEpochs(as *node.Node, folder string, behind ...string) float64 {
+func (b *bench) threeEpochs(as *node.Node, dir string, behind ...string) float64 {
 	const loaders = 4
-	took := b.read(as, folder, loaders, 1)
+	took := b.read(as, dir, loaders, 1)
 	for epoch := 2; epoch <= 3; epoch++ {
-		b.dropPages(as, append([]string{folder}, behind...)...)
-		took += b.read(as, folder, loaders, epoch)
+		b.dropPages(as, append([]string{dir}, behind...)...)
+		took += b.read(as, dir, loaders, epoch)
 	}
 	return took
 }

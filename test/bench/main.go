@@ -1,13 +1,14 @@
 // Command bench measures stagefs against its targets, beside the local disk, a simulated origin and
 // rclone. It needs root, and runs from the repository's root:
 //
-//	bench [-scale FRACTION] [-out DIR] [SECTION...]
+//	bench [-scale FRACTION] [-out DIR] [-python-env DIR] [SECTION...]
 //
-// A full-size run writes its figures into docs/performance.md and README.md. A missed target is
-// printed, and is no failure: that is for runs that could not measure.
+// A full-size run writes its figures into docs/performance.md and README.md. Targets are only
+// printed. To miss one is no failure: that is for runs that could not measure.
 package main
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"log"
@@ -26,8 +27,9 @@ type section struct {
 }
 
 var sections = []section{
-	{"speed", speed}, {"ttl", defaultTTL}, {"bypass", bypass}, {"readers", readers}, {"epochs", epochs},
-	{"scratch", scratch}, {"start", start}, {"recovery", recovery}, {"listing", listing}, {"scale", scale},
+	{"jobs", jobs}, {"speed", speed}, {"ttl", defaultTTL}, {"bypass", bypass}, {"readers", readers}, {"epochs", epochs},
+	{"scratch", scratch}, {"outputs", outputs}, {"start", start}, {"recovery", recovery}, {"handover", handover}, {"listing", listing}, {"scale", scale},
+	{"share", manyNodes},
 }
 
 func main() {
@@ -37,7 +39,8 @@ func main() {
 		return
 	}
 	fraction := flag.Float64("scale", 1, "run at this fraction of the full size")
-	out := flag.String("out", "", "write figures into the pages under this `folder` (default: . at full size, else none)")
+	out := flag.String("out", "", "write figures into the pages under this `directory` (default: . at full size, else none)")
+	pythonEnv := flag.String("python-env", appsEnv(), "time an import from the environment in this `directory`, which has PyTorch and torchvision")
 	flag.Parse()
 	chosen, err := choose(flag.Args())
 	switch {
@@ -53,15 +56,32 @@ func main() {
 	if _, err := os.Stat(filepath.Join(*out, performancePage)); *out != "" && err != nil {
 		log.Fatalf("bench: %v; run it from the repository's root", err)
 	}
+	if _, err := os.Stat(filepath.Join(*pythonEnv, "bin", "python")); *pythonEnv != "" && err != nil {
+		log.Fatalf("bench: %v; -python-env takes an environment such as the one that `make apps-env` installs", err)
+	}
+	if *pythonEnv != "" {
+		*pythonEnv, _ = filepath.Abs(*pythonEnv)
+	}
 	node.Program(time.Hour, func(n *node.Node) {
 		n.StopOrigin()
 		met, targets := 0, 0
 		for _, s := range chosen {
-			r := runSection(s, newBench(n.T(), *fraction), *out)
-			met, targets = met+r.met, targets+len(r.targets)
+			r := runSection(s, newBench(n.T(), settings{*fraction, *pythonEnv}), *out)
+			met += r.met
+			targets += len(r.targets)
 		}
 		fmt.Printf("%d of %d targets met\n", met, targets)
 	})
+}
+
+// appsEnv is the environment that `make apps-env` has installed, or empty.
+func appsEnv() string {
+	userCache, _ := os.UserCacheDir()
+	dir := cmp.Or(os.Getenv("APPS_ENV"), filepath.Join(userCache, "stagefs-apps"))
+	if _, err := os.Stat(filepath.Join(dir, "bin", "python")); err != nil {
+		return ""
+	}
+	return dir
 }
 
 func choose(names []string) ([]section, error) {
@@ -88,12 +108,13 @@ func runSection(s section, b *bench, out string) results {
 	began := time.Now()
 	s.run(b)
 	defer b.clear()
-	text := b.markdown() + b.conditions()
-	fmt.Printf("%s\n(%v)\n\n", text, time.Since(began).Round(time.Second))
+	fmt.Printf("%s\n%s%s\n(%v)\n\n", b.figures, b.verdicts(), b.conditions(), time.Since(began).Round(time.Second))
 	if out == "" {
 		return b.results
 	}
-	b.Must(replaceBetweenMarkers(filepath.Join(out, performancePage), s.name, text))
+	page := filepath.Join(out, performancePage)
+	b.Must(replaceBetweenMarkers(page, s.name, b.figures.String()))
+	b.Must(replaceBetweenMarkers(page, hardwareMarker, b.conditions()))
 	if b.chart != "" {
 		b.Must(os.WriteFile(filepath.Join(out, chartFile), []byte(b.chart), 0o644))
 		b.Must(replaceBetweenMarkers(filepath.Join(out, "README.md"), "headline", b.headline))

@@ -48,8 +48,8 @@ func bypass(b *bench) {
 	}
 }
 
-func (b *bench) read(as *node.Node, folder string, readers, seed int) float64 {
-	return seconds(as, b.worker, "read", folder, strconv.Itoa(readers), strconv.Itoa(seed))
+func (b *bench) read(as *node.Node, dir string, readers, seed int) float64 {
+	return seconds(as, b.worker, "read", dir, strconv.Itoa(readers), strconv.Itoa(seed))
 }
 
 // readers divides the same work among few readers and many.

@@ -11,6 +11,7 @@ import (
 
 const (
 	performancePage = "docs/performance.md"
+	hardwareMarker  = "hardware"
 	chartFile       = "docs/performance.svg"
 )
 
@@ -40,15 +41,12 @@ func (r *results) judge(what, got, target string, ok bool) {
 	r.targets = append(r.targets, []string{what, got, target, verdict})
 }
 
-func (r *results) markdown() string {
-	var text string
-	if len(r.figures) > 0 {
-		text += r.figures.String() + "\n"
+// verdicts is for whoever runs the benchmark. The pages get only the figures.
+func (r *results) verdicts() string {
+	if len(r.targets) == 0 {
+		return ""
 	}
-	if len(r.targets) > 0 {
-		text += append(table{{"", "Measured", "Target", "Result"}}, r.targets...).String() + "\n"
-	}
-	return text
+	return append(table{{"", "Measured", "Target", "Result"}}, r.targets...).String() + "\n"
 }
 
 // table prints as Markdown, padded so that it reads well in a terminal too.

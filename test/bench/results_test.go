@@ -28,6 +28,9 @@ func TestEverySectionHasItsPlaceAndARerunReplacesOnlyThat(t *testing.T) {
 		strings.Count(text, "\n#") != strings.Count(string(original), "\n#") {
 		t.Errorf("the page became:\n%s", got)
 	}
+	if err := replaceBetweenMarkers(page, hardwareMarker, ""); err != nil {
+		t.Error(err)
+	}
 	if replaceBetweenMarkers(page, "unknown", "") == nil {
 		t.Error("a section without markers was dropped in silence")
 	}
@@ -38,7 +41,7 @@ func TestAFigureBeyondItsTargetIsAMiss(t *testing.T) {
 	r.atMost("slow", 1.26, 1.25, times)
 	r.atMost("quick", 1.25, 1.25, times)
 	r.atLeast("few", 0.9, 1, times)
-	if text := r.markdown(); r.met != 1 || strings.Count(text, "MISS") != 2 {
+	if text := r.verdicts(); r.met != 1 || strings.Count(text, "MISS") != 2 {
 		t.Errorf("%d met:\n%s", r.met, text)
 	}
 }

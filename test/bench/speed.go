@@ -33,7 +33,7 @@ var speedTargets = []struct {
 	{"warm stream", "user", "local", 2},
 	{"warm random", "user", "local", 1.4},
 	{"warm small", "root,user", "local", 5.5},
-	{"warm small", "frozen", "local", 1.5},
+	{"warm small", "no-open", "local", 1.5},
 	{"warm walk", "root,user", "local", 1.6},
 	{"cold stream,cold mmap,cold small", "user", "rclone", 0.6},
 	{"disk stream,disk small", "user", "rclone", 0.3},
@@ -41,7 +41,8 @@ var speedTargets = []struct {
 }
 
 func speed(b *bench) {
-	big, small := b.putBig(), b.putSmall()
+	big := b.putBig()
+	b.putSmall()
 	b.settle()
 	s := speeds{map[cell]float64{}, map[cell]float64{}}
 	for _, row := range coldRows[:2] {
@@ -57,13 +58,12 @@ func speed(b *bench) {
 	if rclone != "" {
 		s.measure(b, "rclone", b.rclone("off"), coldRows[:3]) // Its close returns before the data is on the origin.
 	}
-	s.measure(b, "frozen", b.stagefs(b.user, "--read-only", "--ttl=forever"), nil)
+	s.measure(b, "no-open", b.stagefs(b.user, "--read-only", "--ttl=forever"), nil)
 	s.measure(b, "root", b.stagefs(b.Node, "--ttl=1h"), coldRows)
 	s.measure(b, "user", b.stagefs(b.user, "--ttl=1h"), coldRows)
 
 	s.tabulate(b, rclone)
 	s.judge(b)
-	s.present(b, rclone, big, small)
 }
 
 func pattern(row string) string { return strings.Fields(row)[1] }
@@ -108,7 +108,7 @@ func (s speeds) text(c cell) string {
 }
 
 func (s speeds) tabulate(b *bench, rclone string) {
-	subjects := []string{"link", "origin", "local", "root", "user", "frozen"}
+	subjects := []string{"link", "origin", "local", "root", "user", "no-open"}
 	b.row(append([]string{"Work"}, subjects...)...)
 	if rclone != "" {
 		subjects, b.figures[0] = append(subjects, "rclone"), append(b.figures[0], rclone)
@@ -137,35 +137,4 @@ func (s speeds) judge(b *bench) {
 			}
 		}
 	}
-}
-
-// present makes the chart and the README's table, which show the same few rows.
-func (s speeds) present(b *bench, rclone string, big, small int) {
-	shards, files := amount(big)+" of shards", count(small)+" small files"
-	columns := []struct{ subject, label, colour string }{
-		{"origin", "Origin", "#8c959f"}, {"rclone", rclone, "#d4a72c"}, {"user", "stagefs", "#0969da"},
-		{"root", "stagefs as root", "#54aeff"}, {"local", "Local disk", "#57606a"},
-	}
-	headline := table{{"Time to read"}}
-	var groups []group
-	for i, row := range []struct{ name, title string }{
-		{"cold stream", shards + ", first pass"}, {"warm stream", shards + ", cached"},
-		{"cold small", files + ", first pass"}, {"warm small", files + ", cached"},
-	} {
-		cells, g := []string{row.title}, group{title: row.title}
-		for _, column := range columns {
-			c := cell{row.name, column.subject}
-			if column.label == "" {
-				continue
-			}
-			if i == 0 {
-				headline[0] = append(headline[0], column.label)
-			}
-			if cells = append(cells, s.text(c)); s.took[c] > 0 {
-				g.bars = append(g.bars, bar{column.label, column.colour, s.took[c]})
-			}
-		}
-		headline, groups = append(headline, cells), append(groups, g)
-	}
-	b.headline, b.chart = headline.String(), chart(groups)
 }

@@ -65,6 +65,6 @@ func expectNothingLeft(n *node.Node) {
 		n.T().Errorf("%s is still mounted", n.Mnt)
 	}
 	if left := n.Try("ls", "-A", n.Cache+"/mounts").Stdout; left != "" {
-		n.T().Errorf("folders of mounts are left: %s", left)
+		n.T().Errorf("directories of mounts are left: %s", left)
 	}
 }

@@ -10,7 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/control"
+	"stagefs/internal/service/control"
+	"stagefs/test/load"
 	"stagefs/test/node"
 )
 
@@ -65,10 +66,10 @@ func TestOfManyMountsOnOnePointOneWins(t *testing.T) {
 	})
 }
 
-func TestKeeperAndDaemonKeepNothingOfTheJobThatStartedThem(t *testing.T) {
+func TestKeeperServerAndDaemonKeepNothingOfTheJobThatStartedThem(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		n.Sh(n.Root, `TOKEN=secret stagefs mount "$1" "$2" 3>inherited 9>inherited`, n.Origin, n.Mnt)
-		for _, pid := range []int{keeperOf(n), n.Status().Daemon.PID} {
+		for _, pid := range []int{keeperOf(n), n.ServerPID(), n.Status().Daemon.PID} {
 			proc := fmt.Sprint("/proc/", pid)
 			cwd, _ := os.Readlink(proc + "/cwd")
 			if session, _ := unix.Getsid(pid); session != pid || cwd != "/" || bytes.Contains(n.Read(proc+"/environ"), []byte("secret")) {
@@ -105,7 +106,7 @@ func TestAForegroundMountEndsOnASignalOrAnUnmount(t *testing.T) {
 	})
 }
 
-func TestAForegroundMountEndsWhileItsDaemonIsStuckOnTheOrigin(t *testing.T) {
+func TestAForegroundMountEndsWhileItsServerIsStuckOnTheOrigin(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		command := start(n, n.Command("stagefs", "mount", n.Origin, n.Mnt, "-f"))
 		n.Network(node.Net{"stall": 1})
@@ -141,7 +142,7 @@ func TestADetachedKeeperOutlivesSIGHUPAndLetsAJobSaveAfterSIGTERM(t *testing.T) 
 	node.Run(t, func(n *node.Node) {
 		n.Mount()
 		n.Must(unix.Kill(keeperOf(n), unix.SIGHUP))
-		for _, pid := range []int{n.Status().Daemon.PID, keeperOf(n)} {
+		for _, pid := range []int{n.Status().Daemon.PID, n.ServerPID(), keeperOf(n)} {
 			n.Must(unix.Kill(pid, unix.SIGTERM))
 		}
 		n.Sh(n.Mnt, "printf saved > model.pt")
@@ -176,24 +177,24 @@ func TestASuccessorIsTheInstalledProgramOrElseTheRunningOne(t *testing.T) {
 			{"rm stagefs", installed + " (deleted)"},
 		} {
 			n.Sh(n.Root, c.change)
-			kill(n, n.Status().Daemon.PID)
+			load.ReplaceBoth(n, unix.SIGKILL)
 			expectServed(n)
-			if got, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", n.Status().Daemon.PID)); got != c.program {
-				t.Errorf("after %s the daemon is %s", c.change, got)
+			for _, pid := range []int{n.ServerPID(), n.Status().Daemon.PID} {
+				if got, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", pid)); got != c.program {
+					t.Errorf("after %s process %d is %s", c.change, pid, got)
+				}
 			}
 		}
 	})
 }
 
-func TestADaemonIsReplacedWhileTheOriginHangsUnderAWriter(t *testing.T) {
+func TestServerAndDaemonAreReplacedWhileTheOriginHangsUnderAWriter(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		n.Mount()
 		writer := start(n, n.Command("sh", "-c", `exec 3>"$0"1 4>"$0"2 5>"$0"3; echo a >&5; exec sleep 1000`, n.Path("log")))
 		n.Eventually("the writer has written", func() bool { return n.MountStatus().WrittenBytes > 0 })
-		old := n.Status().Daemon.PID
 		n.Network(node.Net{"stall": 1})
-		n.Must(unix.Kill(old, unix.SIGKILL))
-		n.Eventually("a successor answers", func() bool { return n.Status().Daemon.PID != old })
+		load.ReplaceBoth(n, unix.SIGKILL)
 		n.Network(node.Net{"stall": 0})
 		n.Must(writer.Process.Kill())
 	})

@@ -7,16 +7,16 @@ import (
 	"stagefs/test/node"
 )
 
-// nest makes a local folder to be an origin, and a mount point in the node's own origin.
+// nest makes a local directory to be an origin, and a mount point in the node's own origin.
 func nest(n *node.Node) (local, inside string) {
 	n.PutBytes("sub/file", []byte("data"))
 	n.Must(os.Chmod(n.Backing+"/sub", 0o777))
-	local = n.Folder("local")
+	local = n.UserDir("local")
 	n.Must(os.WriteFile(local+"/file", []byte("local"), 0o644))
 	return local, n.Origin + "/sub"
 }
 
-func TestNoMountLiesInAnOriginOfItsOwnDaemonWhicheverComesFirst(t *testing.T) {
+func TestNoMountLiesInAnOriginOfItsOwnCacheWhicheverComesFirst(t *testing.T) {
 	asRootAndAsUser(t, func(t *testing.T, n *node.Node) {
 		local, inside := nest(n)
 		n.Mount()
@@ -32,7 +32,7 @@ func TestNoMountLiesInAnOriginOfItsOwnDaemonWhicheverComesFirst(t *testing.T) {
 	})
 }
 
-func TestTheOriginOfARunningJobTakesNoMountOfItsDaemon(t *testing.T) {
+func TestTheOriginOfARunningJobTakesNoMountOfItsCache(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		local, inside := nest(n)
 		job := n.Command("stagefs", "run", n.Origin, "--", "sh", "-c", "touch started; cat")
@@ -46,7 +46,7 @@ func TestTheOriginOfARunningJobTakesNoMountOfItsDaemon(t *testing.T) {
 	})
 }
 
-func TestAMountMayLieInAnOriginWhereItsDaemonNeverMeetsIt(t *testing.T) {
+func TestAMountMayLieInAnOriginWhereNoServerOfItsCacheMeetsIt(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		local, inside := nest(n)
 		shows := func(how, got, want string) {

@@ -13,7 +13,7 @@ import (
 func TestBadInputNamesItselfAndLeavesNothing(t *testing.T) {
 	asRootAndAsUser(t, func(t *testing.T, n *node.Node) {
 		n.PutBytes("sub/file", nil)
-		ram, papers := n.Folder("ram"), n.Disk+"/papers"
+		ram, papers := n.UserDir("ram"), n.Disk+"/papers"
 		n.Must(unix.Mount("ram", ram, "tmpfs", 0, ""))
 		n.Sh(n.Disk, "mkdir papers; echo draft > papers/thesis; touch plain")
 		with := func(flag string) []string { return args("mount", n.Origin, n.Mnt, flag) }
@@ -71,7 +71,7 @@ func TestBadInputNamesItselfAndLeavesNothing(t *testing.T) {
 func TestWhatBelongsToAnotherUserIsRefused(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		n.As(node.User).Mount()
-		second := n.Folder("second")
+		second := n.UserDir("second")
 		for _, who := range []*node.Node{n, n.As(node.OtherUser)} {
 			expect(who, 1, args("mount", n.Origin, second), n.Cache, "another user")
 		}
@@ -110,7 +110,7 @@ func TestSettingsComeFromTheConfigFileAndTheEnvironment(t *testing.T) {
 			t.Errorf("the limit is %d, and the mount is %+v", limit, n.MountStatus())
 		}
 		n.Sh(n.Root, `echo 'colour = true' >> ~/.config/stagefs.toml`)
-		expect(n, 2, args("mount", n.Origin, n.Folder("second")), `"colour"`, ".config/stagefs.toml")
+		expect(n, 2, args("mount", n.Origin, n.UserDir("second")), `"colour"`, ".config/stagefs.toml")
 		n.Unmount()
 	})
 }

@@ -3,16 +3,14 @@ package cli
 import (
 	"encoding/json"
 	"testing"
-	"time"
 
-	"golang.org/x/sys/unix"
-
-	"stagefs/internal/control"
+	"stagefs/internal/service/control"
 	"stagefs/test/node"
 )
 
-// stopDaemonOfAJob starts a `run` job, whose mount only its daemon can tell of, and stops that daemon.
-func stopDaemonOfAJob(n *node.Node) (pid int) {
+// stopDaemonOfAJob starts a `run` job, whose mount is in another namespace, and stops that daemon.
+func stopDaemonOfAJob(n *node.Node) {
+	var pid int
 	n.Must(n.Command("stagefs", "run", n.Origin, "--", "sleep", "1000").Start())
 	n.Eventually("status shows the job", func() bool {
 		var status control.Status
@@ -20,14 +18,12 @@ func stopDaemonOfAJob(n *node.Node) (pid int) {
 		pid = status.Daemon.PID
 		return len(status.Mounts) == 1
 	})
-	n.Must(unix.Kill(pid, unix.SIGSTOP))
-	return pid
+	n.Suspend(pid)
 }
 
-func TestStatusWaitsForASlowDaemon(t *testing.T) {
+func TestStatusShowsAJobWhoseDaemonIsStopped(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
-		daemon := stopDaemonOfAJob(n.As(node.User))
-		time.AfterFunc(2*time.Second, func() { _ = unix.Kill(daemon, unix.SIGCONT) }) // The delay is what is tested.
+		stopDaemonOfAJob(n.As(node.User))
 		expect(n.As(node.User), 0, args("status"), "Mount "+n.Origin)
 	})
 }

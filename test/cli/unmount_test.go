@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/control"
+	"stagefs/internal/service/control"
 	"stagefs/test/node"
 )
 
@@ -39,7 +39,7 @@ func TestUnmountingNothingSucceedsAndLeavesOtherMountsAlone(t *testing.T) {
 	})
 }
 
-func TestUnmountReturnsOnceTheMountsFolderAndProcessesAreGone(t *testing.T) {
+func TestUnmountReturnsOnceTheMountsDirectoryAndProcessesAreGone(t *testing.T) {
 	asRootAndAsUser(t, func(t *testing.T, n *node.Node) {
 		for range 3 {
 			n.Mount().Unmount()
@@ -78,8 +78,8 @@ func TestADeadMountAndItsLeftoversAreClearedByUnmountAndByMount(t *testing.T) {
 	asRootAndAsUser(t, func(t *testing.T, n *node.Node) {
 		for _, clear := range []func(){n.Unmount, func() { n.Mount().Unmount() }} {
 			writer := beginSave(n.Mount())
-			daemon := n.Status().Daemon.PID
-			for _, pid := range []int{keeperOf(n), daemon, writer} {
+			server := n.ServerPID()
+			for _, pid := range []int{keeperOf(n), server, writer} {
 				kill(n, pid)
 			}
 			expect(n, 1, args("status", n.Mnt), "dead", "stagefs unmount")
@@ -94,8 +94,8 @@ func TestADeadMountAndItsLeftoversAreClearedByUnmountAndByMount(t *testing.T) {
 func TestRootClearsAUsersDeadMount(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		writer := beginSave(n.As(node.User).Mount())
-		daemon := n.Status().Daemon.PID
-		for _, pid := range []int{keeperOf(n), daemon, writer} {
+		server := n.ServerPID()
+		for _, pid := range []int{keeperOf(n), server, writer} {
 			kill(n, pid)
 		}
 		n.Unmount()
@@ -127,10 +127,10 @@ func TestStatusAndUnmountWorkWhileTheOriginHangs(t *testing.T) {
 	})
 }
 
-func TestADeadMountIsClearedWhileItsDaemonHasAThreadStuckOnTheOrigin(t *testing.T) {
+func TestADeadMountIsClearedWhileItsServerHasAThreadStuckOnTheOrigin(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		writer := beginSave(n.Mount())
-		pids := []int{keeperOf(n), n.Status().Daemon.PID, writer}
+		pids := []int{keeperOf(n), n.ServerPID(), n.Status().Daemon.PID, writer}
 		n.Network(node.Net{"stall": 1})
 		n.Must(n.Command("cat", n.Path("never-seen")).Start())
 		n.Eventually("a call hangs", func() bool { return n.MountStatus().OriginState == control.OriginDown })
@@ -164,12 +164,29 @@ func TestUnmountDoesNotWaitForAnotherNamespaceToLetGo(t *testing.T) {
 	})
 }
 
-func TestUnmountWorksWhileTheDaemonIsBeingReplaced(t *testing.T) {
+func TestUnmountWorksWhileTheServerOrTheDaemonIsBeingReplaced(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
-		for _, signal := range []unix.Signal{unix.SIGKILL, unix.SIGTERM, unix.SIGKILL} {
-			n.Must(unix.Kill(n.Mount().Status().Daemon.PID, signal))
-			n.Unmount()
-			expectNothingLeft(n)
+		for _, signal := range []unix.Signal{unix.SIGKILL, unix.SIGTERM} {
+			for _, words := range [][]string{{"server"}, {"daemon"}, {"server", "daemon"}} {
+				n.Mount()
+				for _, word := range words {
+					n.Must(unix.Kill(node.Running(word)[0], signal))
+				}
+				n.Unmount()
+				expectNothingLeft(n)
+			}
 		}
+	})
+}
+
+func TestUnmountWorksWhileTheDaemonIsStopped(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		resume := n.Suspend(n.Mount().Status().Daemon.PID)
+		n.Unmount()
+		if left := node.Processes(); len(left) != 1 || node.Mounted(n.Mnt) {
+			t.Errorf("it is still mounted, or more than the daemon is left: %v", left)
+		}
+		resume()
+		expectNothingLeft(n)
 	})
 }

@@ -147,7 +147,7 @@ func TestContainersReadThroughBindsAndThroughFusemount(t *testing.T) {
 		c.Settle()
 		for name, script := range map[string]string{
 			"the prolog's binds": exec + inside,
-			"run's binds":        `unset APPTAINER_BINDPATH SINGULARITY_BINDPATH; stagefs run "$1:ro" -- ` + exec + inside,
+			"run's binds":        `unset APPTAINER_BINDPATH SINGULARITY_BINDPATH; SLURM_JOB_ID= SLURM_JOBID= stagefs run "$1:ro" -- ` + exec + inside,
 			"--fusemount":        exec + `--fusemount "host:stagefs mount $1 /data" ` + c.Image() + ` /bin/sh -c 'sha256sum /data/shard'`,
 		} {
 			read := func() { c.expect(c.submit(node.User, script, "--nodelist=n2").ends("COMPLETED"), want, 1) }
@@ -163,7 +163,7 @@ func TestOddTextInABindListSurvivesTheTaskPrologAndAShellsEval(t *testing.T) {
 	onCluster(t, withHooks, func(c *cluster) {
 		const theirs = `/opt/it's $(echo run) "x"`
 		c.Must(os.Setenv("APPTAINER_BINDPATH", theirs))
-		output := c.submit(node.User, `srun sh -ec 'printenv APPTAINER_BINDPATH; eval "$(stagefs env)"; printenv APPTAINER_BINDPATH'`).ends("COMPLETED")
+		output := c.submit(node.User, `cd /; srun sh -ec 'printenv APPTAINER_BINDPATH; eval "$(stagefs env)"; printenv APPTAINER_BINDPATH'`).ends("COMPLETED")
 		root := "/run/stagefs/1"
 		c.expect(output, strings.Join([]string{theirs, root, root + c.Origin + ":" + c.Origin, root + "/.scratch\n"}, ","), 2)
 	})

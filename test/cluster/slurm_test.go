@@ -1,6 +1,6 @@
 //go:build cluster
 
-// Package cluster tests stagefs under a real two-node Slurm and real Apptainer. `make test-cluster` runs it.
+// Package cluster tests stagefs under a real Slurm of several nodes and real Apptainer. `make test-cluster` runs it.
 package cluster
 
 import (
@@ -36,28 +36,33 @@ MpiDefault=none
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
-SchedulerParameters=batch_sched_delay=0
+SchedulerParameters=batch_sched_delay=0,bf_interval=1
 MailProg=/bin/true
 KillWait=10
 Prolog=%[1]s/prolog
 Epilog=%[1]s/epilog
 TaskProlog=%[1]s/task-prolog
 PrologFlags=Alloc
-NodeName=n1 NodeHostname=head NodeAddr=127.0.0.1 Port=17001 CPUs=4
-NodeName=n2 NodeHostname=head NodeAddr=127.0.0.1 Port=17002 CPUs=4
-PartitionName=all Nodes=n1,n2 Default=YES State=UP
+%[2]sPartitionName=all Nodes=ALL Default=YES State=UP
 `
 
-// cluster is two slurmd on one machine. Each has a mount namespace, and in it its own
-// /run/stagefs, /tmp and local disk; the origin is common to both.
+// cluster is several slurmd on one machine. Each has a mount namespace, and in it its own
+// /run/stagefs, /tmp and local disk; the origin is common to all.
 type cluster struct {
 	*node.Node
+	size    int
 	slurmds []int
 }
 
 // onCluster runs body with the shipped hooks installed and settings as /etc/stagefs.toml, in
 // which ORIGIN stands for the origin. Afterwards no node may be drained, and nothing left.
 func onCluster(t *testing.T, settings string, body func(c *cluster)) {
+	t.Helper()
+	onClusterOf(t, 2, settings, body)
+}
+
+// onClusterOf is onCluster with another number of nodes than two.
+func onClusterOf(t *testing.T, size int, settings string, body func(c *cluster)) {
 	t.Helper()
 	node.RunFor(t, 5*time.Minute, func(n *node.Node) {
 		n.Need("slurmctld", "slurmd", "sbatch", "munged", "mungekey", "ip")
@@ -66,7 +71,7 @@ func onCluster(t *testing.T, settings string, body func(c *cluster)) {
 		n.Must(os.Unsetenv("STAGEFS_CACHE_DIR"))
 		settings = strings.ReplaceAll(settings, "ORIGIN", n.Origin) + fmt.Sprintf("\ncache-dir = '%s/$UID'\n", n.Disk)
 		n.Must(os.WriteFile("/etc/stagefs.toml", []byte(settings), 0o644))
-		c := &cluster{Node: n}
+		c := &cluster{Node: n, size: size}
 		t.Cleanup(c.showLogs)
 		c.boot()
 		body(c)
@@ -83,17 +88,23 @@ func (c *cluster) boot() {
 		ip link add v0 type veth peer name v1; ip address add 10.255.0.1/24 dev v0; ip link set v0 up; ip link set v1 up
 		mkdir -p /etc/slurm /run/munge /run/slurm/state /run/stagefs; cp -r "$1" /run/slurm/hooks
 		mungekey --create --keyfile=/run/munge/key`, hooks)
-	c.Must(os.WriteFile("/etc/slurm/slurm.conf", fmt.Appendf(nil, slurmConf, "/run/slurm/hooks"), 0o644))
+	var names []string
+	var nodes strings.Builder
+	for i := 1; i <= c.size; i++ {
+		names = append(names, fmt.Sprint("n", i))
+		fmt.Fprintf(&nodes, "NodeName=n%d NodeHostname=head NodeAddr=127.0.0.1 Port=%d CPUs=4\n", i, 17000+i)
+	}
+	c.Must(os.WriteFile("/etc/slurm/slurm.conf", fmt.Appendf(nil, slurmConf, "/run/slurm/hooks", nodes.String()), 0o644))
 	c.service("munged", "--foreground", "--socket=/run/munge/socket", "--key-file=/run/munge/key", "--seed-file=/run/munge/seed")
 	c.Eventually("munged listens", func() bool { _, err := os.Stat("/run/munge/socket"); return err == nil })
 	c.service("slurmctld", "-D")
-	for _, name := range []string{"n1", "n2"} {
-		c.Must(os.Chmod(c.Folder("disk-"+name), os.ModeSticky|0o777))
+	for _, name := range names {
+		c.Must(os.Chmod(c.UserDir("disk-"+name), os.ModeSticky|0o777))
 		c.slurmds = append(c.slurmds, c.service("unshare", "--mount", "sh", "-ec",
 			`mount -t tmpfs -o mode=755 run /run/stagefs; mount -t tmpfs tmp /tmp; mount --bind "$2-$1" "$2"; exec slurmd -D -N "$1"`,
 			"sh", name, c.Disk))
 	}
-	c.Eventually("both nodes are idle", c.idle)
+	c.Eventually("all nodes are idle", c.idle)
 }
 
 func (c *cluster) service(name string, args ...string) (pid int) {
@@ -104,13 +115,13 @@ func (c *cluster) service(name string, args ...string) (pid int) {
 }
 
 func (c *cluster) idle() bool {
-	return c.Try("sinfo", "--noheader", "--Node", "--format=%T").Stdout == "idle\nidle\n"
+	return c.Try("sinfo", "--noheader", "--Node", "--format=%T").Stdout == strings.Repeat("idle\n", c.size)
 }
 
 var slurmServices = regexp.MustCompile(`^(munged|slurmctld|slurmd) |slurmscriptd$`)
 
 func (c *cluster) checkIdleAndClean() {
-	c.Eventually("both nodes are idle, not drained", c.idle)
+	c.Eventually("all nodes are idle, not drained", c.idle)
 	c.Eventually("only Slurm's own processes are left", func() bool {
 		for _, line := range node.Processes() {
 			if !slurmServices.MatchString(line) {
@@ -146,7 +157,7 @@ type batch struct {
 // submit starts a batch script as a user. It has the origin as $1, and `pause`, which waits for resume.
 func (c *cluster) submit(uid int, script string, options ...string) *batch {
 	c.T().Helper()
-	out := c.Folder("out")
+	out := c.UserDir("out")
 	c.Must(os.Chmod(out, 0o777))
 	command := c.As(uid).Command("sbatch", slices.Concat([]string{"--parsable", "--output=out/%j"}, options, []string{"/dev/stdin", c.Origin})...)
 	// A file, because the pipe that Go would make is root's to reopen.
@@ -176,13 +187,17 @@ func (b *batch) resume() *batch {
 	return b
 }
 
+var unfinished = regexp.MustCompile(`PENDING|CONFIGURING|RUNNING|COMPLETING`)
+
 // ends waits for the job and its epilog, checks its last state, and returns its output.
 func (b *batch) ends(want string) string {
 	b.T().Helper()
 	var state string
 	b.Within(time.Minute, "job "+b.id+" ends", func() bool {
-		state = strings.TrimSpace(b.Exec("squeue", "--noheader", "--states=all", "--format=%T", "--jobs="+b.id).Stdout)
-		return !slices.Contains([]string{"PENDING", "CONFIGURING", "RUNNING", "COMPLETING"}, state)
+		// A heterogeneous job has a line for each component.
+		states := strings.Fields(b.Exec("squeue", "--noheader", "--states=all", "--format=%T", "--jobs="+b.id).Stdout)
+		state = strings.Join(slices.Compact(states), " ")
+		return !unfinished.MatchString(state)
 	})
 	if state != want {
 		b.T().Errorf("job %s is %s, not %s:\n%s", b.id, state, want, b.output())

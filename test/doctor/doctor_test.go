@@ -18,10 +18,19 @@ import (
 
 func TestMain(m *testing.M) { node.Main(m) }
 
+// longPath matches a path that cannot be expected to fit on a line.
+var longPath = regexp.MustCompile(`/\S{40}`)
+
 // says checks the exit code, and that each pattern matches a finding with its fix on the same line.
 func says(n *node.Node, result node.Result, code int, patterns ...string) string {
 	n.T().Helper()
-	text := regexp.MustCompile(` +`).ReplaceAllString(strings.ReplaceAll(result.Stdout, "\n  ", " "), " ")
+	for line := range strings.Lines(result.Stdout) {
+		if len(line) > 81 && !longPath.MatchString(line) {
+			n.T().Errorf("wider than 80 columns: %q", line)
+		}
+	}
+	findings, _, _ := strings.Cut(result.Stdout, "\nTo use the cache")
+	text := regexp.MustCompile(` +`).ReplaceAllString(strings.ReplaceAll(findings, "\n  ", " "), " ")
 	for line := range strings.Lines(text) {
 		if !regexp.MustCompile(`^(ok .*|(note|warn|FAIL) .* Fix: .*)\.\n`).MatchString(line) || strings.Contains(line, "\x1b") {
 			n.T().Errorf("not a finding with a fix: %q", line)
@@ -114,7 +123,7 @@ func TestWithoutUserNamespacesItNamesTheOtherWay(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		n.NeedRoot("chroot")
 		// The kernel gives no user namespace to a process in a chroot.
-		root := n.Folder("root")
+		root := n.UserDir("root")
 		n.Must(unix.Mount("/", root, "", unix.MS_BIND|unix.MS_REC, ""))
 		command := n.As(node.User).Command("stagefs", "doctor")
 		command.SysProcAttr.Chroot = root
@@ -154,10 +163,10 @@ func TestASmallDiskIsWarnedOfAndALargerOneSuggested(t *testing.T) {
 
 func TestItRefusesTheCacheDirectoriesThatAMountRefuses(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
-		n.NeedRoot("a folder of another user's")
+		n.NeedRoot("a directory of another user's")
 		n.Sh(n.Disk, "mkdir papers; touch papers/thesis file")
 		for dir, cause := range map[string]string{
-			n.Folder("theirs"): "another user", n.Disk + "/papers": "thesis", n.Disk + "/file": "not a (folder|directory)", n.Origin + "/cache": "network",
+			n.UserDir("theirs"): "another user", n.Disk + "/papers": "thesis", n.Disk + "/file": "not a directory", n.Origin + "/cache": "network",
 		} {
 			says(n, doctor(n, "--cache-dir", dir), 1, "FAIL cache disk.*"+cause)
 			if n.Try("stagefs", "mount", n.Origin, n.Mnt, "--cache-dir", dir).Code == 0 {
@@ -184,5 +193,33 @@ func TestLocksAreTriedOnAnOriginThatTakesNoNewFile(t *testing.T) {
 		says(n, doctor(user, n.Origin+"/dataset"), 0, "note origin locks")
 		n.Put("dataset/train/shard", 1)
 		says(n, doctor(user, n.Origin+"/dataset"), 0, "ok origin locks")
+	})
+}
+
+func TestSeveralOriginsAreTriedAndLocksThatStayOnTheNodeAreWarnedOf(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		other := n.Neighbour()
+		other.StartOrigin(node.Net{"no_locks": 1})
+		says(n, doctor(n, n.Origin, other.Origin+":static"), 0,
+			"ok origin latency.*"+n.Origin+".*\nok origin locks", "ok origin latency.*"+other.Origin+".*\nwarn origin locks.*other nodes")
+	})
+}
+
+func TestTheCommandThatItPrintsCachesTheNetworkMountsThatItLists(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		n.HideMachinesNetworkMounts()
+		n.Put("it's/shard", node.MiB)
+		n.Settle()
+		user := n.As(node.User)
+		n.Must(os.Unsetenv("STAGEFS_CACHE_DIR"))
+		says(n, doctor(user, "--cache-dir", n.Cache), 0, "ok network mount "+n.Origin+` \(fuse.slowstore\)`)
+		for _, origins := range [][]string{nil, {n.Origin + "/it's:ro"}} {
+			_, command, _ := strings.Cut(doctor(user, append(origins, "--cache-dir", n.Cache)...).Stdout, "on this node:")
+			job := func() { user.Sh("/", strings.Replace(command, "COMMAND", `cksum "$1"`, 1), n.Origin+"/it's/shard") }
+			job()
+			if fetched := n.Fetched(job); fetched != 0 || !n.Exists(n.Cache) {
+				t.Errorf("the second run of%sfetched %d bytes", command, fetched)
+			}
+		}
 	})
 }

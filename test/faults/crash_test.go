@@ -10,13 +10,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/await"
-	"stagefs/internal/control"
+	"stagefs/internal/base/await"
+	"stagefs/internal/service/control"
 	"stagefs/test/load"
 	"stagefs/test/node"
 )
 
-// Each script runs once for every call that it makes on the origin. The daemon is killed in that
+// Each script runs once for every call that it makes on the origin. The server is killed in that
 // call, which the origin then carries out although nobody is left to hear the answer.
 func TestAKillInAnyOriginCallChangesNoResult(t *testing.T) {
 	t.Parallel()
@@ -43,20 +43,20 @@ func killInEveryCall(n *node.Node, script string) {
 		prepare = "mkdir $1 $1/empty; echo old > $1/old; echo checkpoint > $1/model.pt"
 		survey  = "find . -printf '%p %y %n %l\n' | sort; grep -r '' . | sort"
 	)
-	plain := n.Folder("plain")
+	plain := n.UserDir("plain")
 	n.Sh(plain, prepare, "0")
 	want := n.Sh(plain+"/0", script) + n.Sh(plain+"/0", survey)
 
 	n.StartOrigin(node.Net{"attr_ms": 60_000}) // Or most calls would be the same few lookups.
 	n.Mount()
 	for step := int64(1); ; step++ {
-		folder := fmt.Sprint(step)
-		n.Sh(n.Backing, prepare, folder)
-		n.Sh(n.Path(folder), "true")
+		dir := fmt.Sprint(step)
+		n.Sh(n.Backing, prepare, dir)
+		n.Sh(n.Path(dir), "true")
 		held := n.Network(nil)["calls"] + step
 		n.Network(node.Net{"hold_call": int(held)})
 		var output strings.Builder
-		command := n.Command("sh", "-ec", `cd "$0"; `+script, n.Path(folder))
+		command := n.Command("sh", "-ec", `cd "$0"; `+script, n.Path(dir))
 		command.Stdout, command.Stderr = &output, &output
 		running := start(n, command)
 		reached := func() bool { return n.Network(nil)["calls"] >= held }
@@ -66,21 +66,21 @@ func killInEveryCall(n *node.Node, script string) {
 			n.Network(healthy)
 			return
 		}
-		load.ReplaceDaemon(n, unix.SIGKILL)
+		load.ReplaceServer(n, unix.SIGKILL)
 		await.Until(headStart, running.ended)
 		n.Network(healthy)
 		err := running.wait()
 		expect(n, err == nil, "after a kill in call %d: %v: %s", step, err, &output)
 		awaitClosed(n)
 		for _, view := range []string{n.Backing, n.Mnt} {
-			got := output.String() + n.Sh(filepath.Join(view, folder), survey)
+			got := output.String() + n.Sh(filepath.Join(view, dir), survey)
 			expect(n, got == want, "after a kill in call %d, %s has\n%s\nwant\n%s", step, view, got, want)
 		}
 	}
 }
 
-// Such a daemon does not die until the origin answers, and keeps its lock and its sockets until then.
-func TestADaemonThatIsStuckOnTheOriginIsReplacedAllTheSame(t *testing.T) {
+// Such a server does not die until the origin answers, and keeps its descriptors until then.
+func TestAServerThatIsStuckOnTheOriginIsReplacedAllTheSame(t *testing.T) {
 	acrossTakeovers(t, func(n *node.Node, replace func()) {
 		cached := mixedFiles(n, "warm")
 		n.Put("cold", 100)
@@ -98,7 +98,9 @@ func TestADaemonThatIsStuckOnTheOriginIsReplacedAllTheSame(t *testing.T) {
 		n.Must(begin(n, func() error { return n.Verify(cached...) }).wait())
 		n.Network(healthy)
 		n.Must(cold.wait())
-		n.Eventually("one daemon is left", func() bool { return len(processes("daemon")) == 1 })
+		n.Eventually("one daemon is left, and a server for each mount", func() bool {
+			return len(processes("daemon")) == 1 && len(processes("server")) == 2
+		})
 	})
 }
 
@@ -125,7 +127,7 @@ func TestAnAppendThatHangsThroughTakeoversLandsOnce(t *testing.T) {
 	})
 }
 
-// The kernel has sent its one interrupt to the daemon that is now gone.
+// The kernel has sent its one interrupt to the server that is now gone.
 func TestACallerStaysKillableAcrossATakeover(t *testing.T) {
 	acrossTakeovers(t, func(n *node.Node, replace func()) {
 		n.Put("cold", 100)
@@ -141,40 +143,40 @@ func TestACallerStaysKillableAcrossATakeover(t *testing.T) {
 	})
 }
 
-func TestDaemonsThatAreKilledAsTheyStartLoseNothing(t *testing.T) {
+func TestServersAndDaemonsThatAreKilledAsTheyStartLoseNothing(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		n.Dataset("data", 4, 2*node.MiB)
 		n.Mount()
 		job := load.On(n)
 		killed := map[int]bool{}
-		n.Eventually("eight daemons are killed", func() bool {
-			for _, pid := range processes("daemon") {
+		n.Eventually("sixteen processes are killed", func() bool {
+			for _, pid := range append(processes("server"), processes("daemon")...) {
 				killed[pid] = true
 				_ = unix.Kill(pid, unix.SIGKILL) // It may be dead already.
 			}
-			return len(killed) >= 8
+			return len(killed) >= 16
 		})
 		job.Progress()
 		job.Finish()
 	})
 }
 
-// A stopped server hangs close too, as NFS does for a file with dirty pages. Starting a process
-// closes descriptors, so this is where a keeper could fail to start a daemon.
-func TestAKeeperStartsADaemonWhileEvenCloseHangs(t *testing.T) {
+// A stopped origin hangs close too, as NFS does for a file with dirty pages. Starting a process
+// closes descriptors, so this is where a keeper could fail to start one.
+func TestAKeeperStartsProcessesWhileEvenCloseHangs(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		n.Dataset("data", 4, node.MiB)
 		first := n.At("first").Mount()
 		n.Mount()
-		first.Unmount() // The keeper that is left has never started a process.
+		first.Unmount() // The keeper that is left has never started a daemon.
 		job := load.On(n)
-		server, err := strconv.Atoi(strings.TrimSpace(n.Sh("/proc", "grep -lx slowstore */comm | cut -d/ -f1")))
+		slowstore, err := strconv.Atoi(strings.TrimSpace(n.Sh("/proc", "grep -lx slowstore */comm | cut -d/ -f1")))
 		n.Must(err)
-		n.Must(unix.Kill(server, unix.SIGSTOP))
+		n.Must(unix.Kill(slowstore, unix.SIGSTOP))
 		awaitOrigin(n, control.OriginDown)
-		load.ReplaceDaemon(n, unix.SIGKILL)
-		load.ReplaceDaemon(n, unix.SIGKILL)
-		n.Must(unix.Kill(server, unix.SIGCONT))
+		load.ReplaceServer(n, unix.SIGKILL)
+		load.ReplaceBoth(n, unix.SIGKILL)
+		n.Must(unix.Kill(slowstore, unix.SIGCONT))
 		job.Progress()
 		job.Finish()
 	})

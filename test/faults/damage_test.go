@@ -3,6 +3,7 @@ package faults
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -98,8 +99,51 @@ func TestAnOpenFileOutlivesDamageToItsCopy(t *testing.T) {
 	})
 }
 
+func TestAFlippedBitOnTheDiskIsNotServed(t *testing.T) {
+	t.Parallel()
+	for name, flags := range map[string][]string{"default": nil, "page-cache": {"--no-passthrough"}} {
+		t.Run(name, func(t *testing.T) {
+			node.Run(t, func(n *node.Node) {
+				n.LoopDisk(64)
+				names := mixedFiles(n, "train")
+				n.Mount(flags...).Warm(names...)
+				n.Stop()
+				for _, name := range names {
+					content := n.Read(n.BackingPath(name))
+					n.FlipBitOnDisk(content[len(content)/4096*4096-4096:][:64])
+				}
+				n.Mount(flags...).Warm(names...)
+				n.Eventually("each is logged once", func() bool { return strings.Count(n.Log(), "checksum") == len(names) })
+			})
+		})
+	}
+}
+
+func TestAPartialCopyThatIsOverwrittenWithItsTimeKeptIsNotServed(t *testing.T) {
+	t.Parallel()
+	for name, afterwards := range map[string]func(n *node.Node){
+		"under the mount":     func(*node.Node) {},
+		"between mounts":      func(n *node.Node) { n.Remount() },
+		"and then prefetched": func(n *node.Node) { n.Stagefs("prefetch", n.Path("shard")) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			node.Run(t, func(n *node.Node) {
+				n.Put("shard", 6*node.MiB)
+				n.Mount()
+				for range 2 { // The second read is from the cache file, so the chunk has been checked.
+					n.Sh(n.Mnt, "dd if=shard of=/dev/null bs=4096 count=1 iflag=direct status=none")
+				}
+				damage(n, sly, "data")
+				afterwards(n)
+				n.Warm("shard")
+			})
+		})
+	}
+}
+
 func TestGarbageInAnyPageOfTheIndexIsSurvived(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
+		n.WithoutRaceDetector()
 		const page = 4096
 		names := n.Dataset("train", 100, 100)
 		n.Mount().Warm(names...)

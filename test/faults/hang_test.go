@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/control"
+	"stagefs/internal/service/control"
 	"stagefs/test/node"
 )
 
@@ -42,7 +42,7 @@ func awaitBlocked(n *node.Node, command *exec.Cmd) {
 
 func TestACallerThatWaitsForTheOriginCanBeKilled(t *testing.T) {
 	inEachOutage(t, outages, func(_ *testing.T, n *node.Node, away node.Net) {
-		// Each has a folder of its own, because the kernel queues changes to one folder.
+		// Each has a directory of its own, because the kernel queues changes to one directory.
 		scripts := []string{
 			"cat cold", "ls .", "stat cold", "mkdir made", "rm cold", "mv cold moved", "touch model.pt", "chmod 600 known",
 			"dd if=known bs=1M skip=31", "flock known true", "truncate -s 1 known", "df .", "ln -s cold link",
@@ -93,7 +93,7 @@ func TestAWriterThatWaitsForTheOriginCanBeKilled(t *testing.T) {
 			n.Within(10*time.Second, "the writer of "+name+" dies", writing.ended)
 			endOutage(n)
 		}
-		n.Eventually("the hidden sibling is removed", func() bool { return len(n.List(n.Backing)) == 2 })
+		n.Eventually("the temporary file is removed", func() bool { return len(n.List(n.Backing)) == 2 })
 		n.CheckHolds(n.BackingPath("model.pt"), string(old))
 	})
 }
@@ -121,6 +121,7 @@ func TestAHandledSignalFailsNoCallAndAKillAfterItWorks(t *testing.T) {
 
 func TestManyHungReadersBlockNoCachedReadAndTakeFewThreads(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
+		n.WithoutRaceDetector()
 		const readers = 1000
 		cached, cold := n.Dataset("warm", 4, 2*node.MiB), n.Dataset("cold", readers, 10)
 		n.Mount()
@@ -135,8 +136,8 @@ func TestManyHungReadersBlockNoCachedReadAndTakeFewThreads(t *testing.T) {
 		}
 		awaitOrigin(n, control.OriginDown)
 		n.Must(begin(n, func() error { return n.Verify(cached...) }).wait())
-		threads := len(n.List(fmt.Sprintf("/proc/%d/task", n.Status().Daemon.PID)))
-		expect(n, threads < readers/2, "the daemon has %d threads", threads)
+		threads := len(n.List(fmt.Sprintf("/proc/%d/task", n.ServerPID())))
+		expect(n, threads < readers/2, "the server has %d threads", threads)
 
 		n.Network(healthy)
 		for _, c := range calls {

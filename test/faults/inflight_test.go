@@ -19,12 +19,12 @@ import (
 // The layout of request memory, which every release has to keep.
 const slotSize, requestAt = 576 << 10, 1024
 
-// The kernel fails a request if it needs a page fault to copy it while the daemon is being killed.
+// The kernel fails a request if it needs a page fault to copy it while the server is being killed.
 // That moment is too short to aim at, so this checks that no fault can be needed.
 func TestRequestsArriveInPresentPagesHoweverManyWait(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		names := n.Dataset("data", 20, 100)
-		daemon := n.Mount("--ttl=forever").Status().Daemon.PID
+		server := n.Mount("--ttl=forever").ServerPID()
 		n.Check(names...)
 		n.Network(hung)
 		var calls []*call
@@ -35,7 +35,7 @@ func TestRequestsArriveInPresentPagesHoweverManyWait(t *testing.T) {
 
 		var buffer uint64
 		n.Eventually("a thread waits for a request", func() bool {
-			threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/syscall", daemon))
+			threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/syscall", server))
 			return slices.ContainsFunc(threads, func(thread string) bool {
 				var call, fd, size uint64
 				text, _ := os.ReadFile(thread)
@@ -44,10 +44,10 @@ func TestRequestsArriveInPresentPagesHoweverManyWait(t *testing.T) {
 			})
 		})
 		mapping := regexp.MustCompile(fmt.Sprintf(`(?ms)^%x-.*?^Rss: +(\d+) kB`, buffer-requestAt))
-		present := string(mapping.FindSubmatch(n.Read(fmt.Sprintf("/proc/%d/smaps", daemon)))[1])
+		present := string(mapping.FindSubmatch(n.Read(fmt.Sprintf("/proc/%d/smaps", server)))[1])
 		expect(n, present == fmt.Sprint(slotSize/node.KiB), "only %s KiB of the buffer are present", present)
 
-		load.ReplaceDaemon(n, unix.SIGKILL)
+		load.ReplaceServer(n, unix.SIGKILL)
 		n.Network(healthy)
 		for _, waiting := range calls {
 			n.Must(waiting.wait())
@@ -55,7 +55,7 @@ func TestRequestsArriveInPresentPagesHoweverManyWait(t *testing.T) {
 	})
 }
 
-func TestASaveThatLostAWriteWithItsDaemonKeepsTheOldFile(t *testing.T) {
+func TestASaveThatLostAWriteWithItsServerKeepsTheOldFile(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		old := n.Put("model.pt", 1000)
 		n.Mount()
@@ -69,10 +69,10 @@ func TestASaveThatLostAWriteWithItsDaemonKeepsTheOldFile(t *testing.T) {
 			Unique, Node   uint64
 		}{100_000, write, 1 << 40, firstFile})
 		n.Must(err)
-		_, err = n.Open(node.SharedMemory(n.Status().Daemon.PID, "requests")[0], os.O_WRONLY).WriteAt(header, slot)
+		_, err = n.Open(node.SharedMemory(n.ServerPID(), "requests")[0], os.O_WRONLY).WriteAt(header, slot)
 		n.Must(err)
-		load.ReplaceDaemon(n, unix.SIGKILL)
-		load.ReplaceDaemon(n, unix.SIGKILL)
+		load.ReplaceServer(n, unix.SIGKILL)
+		load.ReplaceServer(n, unix.SIGKILL)
 
 		failure := resume()
 		expect(n, strings.Contains(failure, "input/output error"), "close gave %q", failure)

@@ -64,7 +64,7 @@ func TestScratchKeepsItsFilesAndItsLimitAcrossATakeover(t *testing.T) {
 			head -c 5M /dev/zero > kept
 			exec 3> unlinked; head -c 5M /dev/zero >&3; rm unlinked
 			for signal in KILL TERM KILL; do
-				kill -$signal $(stagefs status --json . | python3 -c 'import json, sys; print(json.load(sys.stdin)["daemon"]["pid"])')
+				kill -$signal $(stagefs status --json . | python3 -c 'import json, sys; s = json.load(sys.stdin); print(s["mounts"][0]["server_pid"], s["daemon"]["pid"])')
 				while ! stagefs status --json . | grep -q "\"takeovers\": *$((count + 1))"; do sleep 0.05; done
 				count=$((count + 1))
 			done
@@ -85,11 +85,11 @@ func TestAnUpgradeTakesEffectAtAHandover(t *testing.T) {
 		n.Dataset("data", 4, 2*node.MiB)
 		built, err := exec.LookPath("stagefs")
 		n.Must(err)
-		folder := n.Folder("bin")
-		program := filepath.Join(folder, "stagefs")
-		install := func() { n.Sh(folder, `cp "$1" new; mv new stagefs`, built) }
-		running := func() string {
-			path, err := os.Readlink(fmt.Sprintf("/proc/%d/exe", n.Status().Daemon.PID))
+		dir := n.UserDir("bin")
+		program := filepath.Join(dir, "stagefs")
+		install := func() { n.Sh(dir, `cp "$1" new; mv new stagefs`, built) }
+		running := func(pid int) string {
+			path, err := os.Readlink(fmt.Sprintf("/proc/%d/exe", pid))
 			n.Must(err)
 			return path
 		}
@@ -100,11 +100,14 @@ func TestAnUpgradeTakesEffectAtAHandover(t *testing.T) {
 
 		install()
 		load.ReplaceDaemon(n, unix.SIGTERM)
-		expect(n, running() == program, "the new daemon runs %s", running())
+		load.ReplaceServer(n, unix.SIGTERM)
+		for _, pid := range []int{n.Status().Daemon.PID, n.ServerPID()} {
+			expect(n, running(pid) == program, "process %d runs %s", pid, running(pid))
+		}
 		job.Progress()
 
 		n.Must(os.Remove(program)) // Nor does removing the package end a mount.
-		load.ReplaceDaemon(n, unix.SIGKILL)
+		load.ReplaceBoth(n, unix.SIGKILL)
 		job.Progress()
 		job.Finish()
 	})
@@ -161,7 +164,7 @@ func TestTheEpilogClearsAJobWhoseKeeperWasKilledToo(t *testing.T) {
 	})
 }
 
-// With no keeper nobody would restart the daemon, but until it dies there is no reason to fail a job.
+// With no keeper nobody would restart the server, but until it dies there is no reason to fail a job.
 func TestAMountOutlivesItsKeeperAlone(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		n.Dataset("data", 4, 2*node.MiB)

@@ -1,16 +1,14 @@
 package faults
 
 import (
-	"maps"
 	"os"
 	"os/exec"
 	"slices"
-	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/control"
+	"stagefs/internal/service/control"
 	"stagefs/test/node"
 )
 
@@ -119,15 +117,7 @@ func expectContent(n *node.Node, file *os.File, want []byte) {
 	expectBytes(n, file.Name(), got, want)
 }
 
-// processes lists the live processes whose first argument is word, such as "daemon".
-func processes(word string) []int {
-	found := node.Processes()
-	maps.DeleteFunc(found, func(_ int, line string) bool {
-		words := strings.Fields(line)
-		return len(words) < 2 || words[1] != word
-	})
-	return slices.Sorted(maps.Keys(found))
-}
+var processes = node.Running
 
 // awaitClosed waits for the RELEASE of every file, which comes a moment after its close.
 func awaitClosed(n *node.Node) {
@@ -136,7 +126,7 @@ func awaitClosed(n *node.Node) {
 }
 
 // mixedFiles makes a small file, one of a few chunks, and one large enough for passthrough.
-func mixedFiles(n *node.Node, folder string) []string {
-	return slices.Concat(n.Dataset(folder+"/small", 1, 5000), n.Dataset(folder+"/medium", 1, 3*node.MiB/2),
-		n.Dataset(folder+"/large", 1, 4*node.MiB))
+func mixedFiles(n *node.Node, dir string) []string {
+	return slices.Concat(n.Dataset(dir+"/small", 1, 5000), n.Dataset(dir+"/medium", 1, 3*node.MiB/2),
+		n.Dataset(dir+"/large", 1, 4*node.MiB))
 }

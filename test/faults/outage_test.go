@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/control"
+	"stagefs/internal/service/control"
 	"stagefs/test/load"
 	"stagefs/test/node"
 )
@@ -113,12 +113,12 @@ func TestASaveThatTimedOutKeepsTheOldCheckpoint(t *testing.T) {
 		n.Fails("a write", err, unix.EIO)
 		endOutage(n)
 		_ = file.Close() // The write has reported the failure already.
-		n.Eventually("the hidden sibling is removed", func() bool { return len(n.List(n.Backing)) == 1 })
+		n.Eventually("the temporary file is removed", func() bool { return len(n.List(n.Backing)) == 1 })
 		n.CheckHolds(n.BackingPath("model.pt"), string(old))
 	})
 }
 
-func TestAnOutageShowsInStatusAndLogsItsStartAndEnd(t *testing.T) {
+func TestAnOutageShowsInStatusAndLogsItsStartItsFirstStaleAnswerAndItsEnd(t *testing.T) {
 	inEachOutage(t, outages, func(_ *testing.T, n *node.Node, away node.Net) {
 		names := n.Dataset("train", 20, 100)
 		n.Mount()
@@ -134,9 +134,9 @@ func TestAnOutageShowsInStatusAndLogsItsStartAndEnd(t *testing.T) {
 		endOutage(n)
 		n.Check(names...)
 
+		n.Eventually("the end is logged", func() bool { return strings.Contains(n.Log(), "is back") })
 		lines := slices.Collect(strings.Lines(n.Log()[before:]))
-		expect(n, len(lines) == 2 && strings.Contains(lines[0], "is unreachable") && strings.Contains(lines[1], "is back"),
-			"the log has %q", lines)
+		expect(n, slices.EqualFunc(lines, []string{"is unreachable", "serving stale data", "is back"}, strings.Contains), "the log has %q", lines)
 		expect(n, n.MountStatus().Outages == 1, "status counts %d outages", n.MountStatus().Outages)
 	})
 }

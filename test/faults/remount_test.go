@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/control"
+	"stagefs/internal/service/control"
 	"stagefs/test/load"
 	"stagefs/test/node"
 )
@@ -23,7 +23,7 @@ func TestARemountedOriginIsOpenedAgain(t *testing.T) {
 		reader := n.Open(n.Path("begun"), os.O_RDONLY)
 		expectContent(n, reader, begun[:100])
 
-		n.StopOrigin() // The path now leads to the empty folder beneath.
+		n.StopOrigin() // The path now leads to the empty directory beneath.
 		n.Check("warm")
 		cold := begin(n, func() error { return n.Verify("cold") })
 		awaitOrigin(n, control.OriginDown)
@@ -34,8 +34,8 @@ func TestARemountedOriginIsOpenedAgain(t *testing.T) {
 		expectContent(n, reader, begun)
 		n.CheckWarm("warm")
 
-		// The keeper still has the dead origin's descriptor, and gives that to the next daemon.
-		load.ReplaceDaemon(n, unix.SIGKILL)
+		// The keeper still has the dead origin's descriptor, and gives that to the next server.
+		load.ReplaceServer(n, unix.SIGKILL)
 		n.Put("new", 100)
 		n.Check("new", "cold")
 	})

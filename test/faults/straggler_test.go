@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"stagefs/internal/await"
+	"stagefs/internal/base/await"
 	"stagefs/test/node"
 )
 
@@ -35,7 +35,7 @@ func release(n *node.Node, writing *call, want string) {
 	n.CheckHolds(n.BackingPath("log"), want)
 }
 
-func TestADeadDaemonsLastChangeIsNotOvertaken(t *testing.T) {
+func TestADeadServersLastChangeIsNotOvertaken(t *testing.T) {
 	acrossTakeovers(t, func(n *node.Node, replace func()) {
 		_, writing := holdTruncation(n)
 		replace()

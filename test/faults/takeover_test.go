@@ -14,16 +14,17 @@ import (
 	"stagefs/test/node"
 )
 
-// acrossTakeovers gives body a function that replaces the daemon twice: what the first
-// successor inherits, it must also pass on.
+// acrossTakeovers gives body a function that replaces the server, then the daemon, and then both:
+// what the first successors inherit, they must also pass on.
 func acrossTakeovers(t *testing.T, body func(n *node.Node, replace func())) {
 	t.Parallel()
 	for _, signal := range []unix.Signal{unix.SIGKILL, unix.SIGTERM} {
 		t.Run(unix.SignalName(signal), func(t *testing.T) {
 			node.Run(t, func(n *node.Node) {
 				body(n, func() {
+					load.ReplaceServer(n, signal)
 					load.ReplaceDaemon(n, signal)
-					load.ReplaceDaemon(n, signal)
+					load.ReplaceBoth(n, signal)
 				})
 			})
 		})
@@ -50,7 +51,7 @@ func TestAWholeJobCarriesOnAcrossTakeovers(t *testing.T) {
 func TestOpenFilesCarryOnWhateverTheirNamesBecome(t *testing.T) {
 	acrossTakeovers(t, func(n *node.Node, replace func()) {
 		contents := map[string][]byte{}
-		for _, name := range []string{"kept", "renamed", "unlinked", "replaced", "folder/moved", "linked"} {
+		for _, name := range []string{"kept", "renamed", "unlinked", "replaced", "dir/moved", "linked"} {
 			contents[name] = n.Put(name, 3*node.MiB)
 		}
 		n.Mount("--cache-size=4M")
@@ -58,7 +59,7 @@ func TestOpenFilesCarryOnWhateverTheirNamesBecome(t *testing.T) {
 		for name := range contents {
 			files[name] = n.Open(n.Path(name), os.O_RDONLY)
 		}
-		n.Sh(n.Mnt, "mv renamed other; rm unlinked; echo x > new; mv new replaced; mv folder elsewhere; ln linked link; rm linked")
+		n.Sh(n.Mnt, "mv renamed other; rm unlinked; echo x > new; mv new replaced; mv dir elsewhere; ln linked link; rm linked")
 		replace()
 		for name, file := range files {
 			expectContent(n, file, contents[name])
@@ -114,6 +115,8 @@ func TestAPassthroughHandleOutlivesAnIndexThatKnowsOnlyAPartOfItsFile(t *testing
 		file := n.Open(n.Path("shard"), os.O_RDONLY)
 		load.ReplaceDaemon(n, unix.SIGKILL)
 		expectContent(n, file, data)
+		load.ReplaceBoth(n, unix.SIGKILL)
+		expectContent(n, file, data)
 	})
 }
 
@@ -127,7 +130,7 @@ func TestWritersAndSharedMappingsCarryOn(t *testing.T) {
 		copy(mapping, "dirty")
 		files := map[string]*os.File{}
 		for _, name := range []string{"log", "plain", "unlinked", "read-only", "model.pt", "renamed.pt", "dropped.pt"} {
-			files[name] = n.Open(n.Path(name), os.O_RDWR|os.O_CREATE|map[string]int{"log": os.O_APPEND}[name])
+			files[name] = n.Open(n.Path(name), os.O_RDWR|os.O_CREATE|os.O_TRUNC|map[string]int{"log": os.O_APPEND}[name])
 			n.Write(files[name], "one ")
 		}
 		n.Sh(n.Mnt, "rm unlinked dropped.pt; chmod 0400 read-only; mv renamed.pt best.pt")
@@ -159,12 +162,12 @@ func TestASaveThatFailedBeforeATakeoverIsStillDiscarded(t *testing.T) {
 		n.Network(node.Net{"write_errno": 0})
 		replace()
 		_ = file.Close() // The write has reported the failure already.
-		n.Eventually("the hidden sibling is removed", func() bool { return len(n.List(n.Backing)) == 1 })
+		n.Eventually("the temporary file is removed", func() bool { return len(n.List(n.Backing)) == 1 })
 		n.CheckHolds(n.Path("model.pt"), string(old))
 	})
 }
 
-// A dying daemon closes its descriptors, and NFS reports a late error to the first close only.
+// A dying server closes its descriptors, and NFS reports a late error to the first close only.
 func TestALateWriteErrorIsNotLostInATakeover(t *testing.T) {
 	acrossTakeovers(t, func(n *node.Node, replace func()) {
 		old := n.Put("model.pt", 100)
@@ -183,8 +186,8 @@ func TestADirectoryStreamAndAWorkingDirectoryCarryOn(t *testing.T) {
 		n.Dataset("a/b", 1000, 0)
 		n.Mount()
 		n.Must(os.Chdir(n.Path("a/b")))
-		folder := n.Open(".", os.O_RDONLY)
-		names, err := folder.Readdirnames(100)
+		dir := n.Open(".", os.O_RDONLY)
+		names, err := dir.Readdirnames(100)
 		n.Must(err)
 		n.Sh(n.Mnt, "mv a moved")
 		want := n.List(n.BackingPath("moved/b"))
@@ -192,7 +195,7 @@ func TestADirectoryStreamAndAWorkingDirectoryCarryOn(t *testing.T) {
 			n.Must(os.Remove(name))
 		}
 		replace()
-		rest, err := folder.Readdirnames(-1)
+		rest, err := dir.Readdirnames(-1)
 		n.Must(err)
 		names = slices.Sorted(slices.Values(append(names, rest...)))
 		expect(n, slices.Equal(names, want), "listed %d names of %d", len(names), len(want))
@@ -216,7 +219,7 @@ func TestLocksAreHeldThroughATakeoverAndFreedAfterIt(t *testing.T) {
 		t.Run(kind, func(t *testing.T) {
 			acrossTakeovers(t, func(n *node.Node, replace func()) {
 				n.Mount()
-				open := func(folder string) *os.File { return n.Open(filepath.Join(folder, "lock"), os.O_RDWR|os.O_CREATE) }
+				open := func(dir string) *os.File { return n.Open(filepath.Join(dir, "lock"), os.O_RDWR|os.O_CREATE) }
 				holder, waiter, elsewhere := open(n.Mnt), open(n.Mnt), open(n.Backing)
 				n.Must(lock(holder, false))
 				waiting := begin(n, func() (err error) {

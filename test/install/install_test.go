@@ -4,6 +4,7 @@
 package install_test
 
 import (
+	"debug/buildinfo"
 	"debug/elf"
 	"os"
 	"path/filepath"
@@ -37,12 +38,12 @@ func checkout(n *node.Node) string {
 
 // unpack returns the prefix that a tarball holds.
 func unpack(n *node.Node, arch string) string {
-	prefix := n.Folder(arch)
+	prefix := n.UserDir(arch)
 	n.Exec("tar", "-xf", artifact(n, "*-"+arch+".tar.gz"), "-C", prefix, "--strip-components=1")
 	return prefix
 }
 
-// digests prints the checksum of each file of the dataset in the folder $1.
+// digests prints the checksum of each file of the dataset in the directory $1.
 const digests = `(cd "$1"; sha256sum train/*)`
 
 // fetchesOnce calls job twice, and wants what digests prints from both. The first must fetch the
@@ -87,6 +88,23 @@ func complete(n *node.Node, prefix string) {
 	}
 }
 
+// expectNotices checks that a release has the licence of every module that its program was linked with.
+func expectNotices(n *node.Node, prefix string) {
+	n.T().Helper()
+	program, err := buildinfo.ReadFile(prefix + "/bin/stagefs")
+	n.Must(err)
+	wanted := []string{"The Go standard library", "Mozilla Public License"}
+	for _, module := range program.Deps {
+		wanted = append(wanted, module.Path+" "+module.Version+":")
+	}
+	notices := string(n.Read(prefix + "/share/doc/stagefs/THIRD-PARTY-NOTICES"))
+	for _, text := range wanted {
+		if !strings.Contains(notices, text) {
+			n.T().Errorf("the third-party notices lack %q", text)
+		}
+	}
+}
+
 func expectRemoved(n *node.Node, root string) {
 	n.T().Helper()
 	if left := n.Sh(root, "find . -name '*stagefs*'"); left != "" {
@@ -96,11 +114,12 @@ func expectRemoved(n *node.Node, root string) {
 
 func TestTheDebCachesForAPlainUserAndIsRemovedWhole(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
-		root := n.Folder("root")
+		root := n.UserDir("root")
 		n.Sh(root, "mkdir -p var/lib/dpkg; touch var/lib/dpkg/status")
 		dpkg := []string{"--root=" + root, "--log=" + filepath.Join(n.Root, "dpkg.log"), "--path-include=*"}
 		n.Exec("dpkg", append(dpkg, "--install", artifact(n, "*_"+runtime.GOARCH+".deb"))...)
 		complete(n, root+"/usr")
+		expectNotices(n, root+"/usr")
 		caches(n, root+"/usr/bin/stagefs")
 		n.Sh(root, "test -s etc/stagefs.toml")
 		n.Exec("dpkg", append(dpkg, "--purge", "stagefs")...)
@@ -110,7 +129,7 @@ func TestTheDebCachesForAPlainUserAndIsRemovedWhole(t *testing.T) {
 
 func TestTheRPMCachesForAPlainUserAndIsRemovedWhole(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
-		root := n.Folder("root")
+		root := n.UserDir("root")
 		rpm := func(args ...string) string {
 			return n.Exec("rpm", append([]string{"--root=" + root, "--dbpath=/var/lib/rpm"}, args...)...).Stdout
 		}
@@ -123,6 +142,7 @@ func TestTheRPMCachesForAPlainUserAndIsRemovedWhole(t *testing.T) {
 			}
 		}
 		complete(n, root+"/usr")
+		expectNotices(n, root+"/usr")
 		caches(n, root+"/usr/bin/stagefs")
 		rpm("--erase", "stagefs")
 		expectRemoved(n, root)
@@ -133,6 +153,7 @@ func TestTheTarballCachesForAPlainUser(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		prefix := unpack(n, runtime.GOARCH)
 		complete(n, prefix)
+		expectNotices(n, prefix)
 		caches(n, prefix+"/bin/stagefs")
 	})
 }
@@ -172,7 +193,7 @@ func TestAPlainUserInstallsFromACloneAsTheReadmeSays(t *testing.T) {
 		user, home := n.As(node.User), os.Getenv("HOME")
 		n.Sh(n.Root, `git clone -q --bare --no-local "$1" stagefs.git; chown -R "$2" stagefs.git`, checkout(n), "2:2")
 		// The sandbox has no network, so the user borrows the modules that are here already.
-		modules := n.Folder("modules")
+		modules := n.UserDir("modules")
 		n.Must(unix.Mount(os.Getenv("GOMODCACHE"), modules, "", unix.MS_BIND, ""))
 		n.Must(unix.Mount("", modules, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY, ""))
 		install := regexp.MustCompile(`(?m)^make install.*`).Find(n.Read(filepath.Join(checkout(n), "README.md")))

@@ -16,7 +16,7 @@ func contained(n *node.Node, text string, args ...string) []string {
 func TestAContainerSeesTheOriginAtItsUsualPathAndTheScratch(t *testing.T) {
 	inBothForms(t, func(n *node.Node, form string) {
 		want := sum(n.Put("shard", 2*node.MiB)) + "theirs\n"
-		theirs := n.Folder("theirs")
+		theirs := n.UserDir("theirs")
 		n.Must(os.WriteFile(theirs+"/file", []byte("theirs\n"), 0o644))
 		n.Must(os.Setenv("SINGULARITY_BINDPATH", theirs+":/opt"))
 		n.Settle()

@@ -51,7 +51,7 @@ func TestTheNextJobClearsUpAfterOneThatWasKilledWhole(t *testing.T) {
 		start(n, script(n, strays+"echo ready; sleep 603", n.Origin, "--scratch=8M", form)...).await("ready")
 		n.KillAll(node.Processes())
 		n.WaitForNoProcesses()
-		equal(n, "root folders before", len(n.List("/tmp")), 1)
+		equal(n, "root directories before", len(n.List("/tmp")), 1)
 		n.Stagefs(script(n, "true", n.Origin)...)
 		leftNothing(n)
 	})
@@ -99,6 +99,7 @@ func TestSIGTERMEndsAJobWhoseOriginHangs(t *testing.T) {
 
 func TestManyJobsStartAndEndAtOnce(t *testing.T) {
 	onNode(t, func(n *node.Node) {
+		n.WithoutRaceDetector()
 		want := sum(n.Put("shard", node.MiB))
 		var jobs []*job
 		for i := range 12 {

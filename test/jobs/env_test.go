@@ -2,7 +2,6 @@ package jobs
 
 import (
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -21,10 +20,10 @@ func TestEnvQuotesForAShellAndNotForTaskProlog(t *testing.T) {
 		n.Must(os.Setenv("APPTAINER_BINDPATH", "/opt"))
 		binds := strings.Join([]string{"/opt", root, root + origin + ":" + origin, root + "/.scratch"}, ",")
 
-		output := n.Sh(n.Folder("home"), `eval "$(stagefs env)"; eval "$(stagefs env)"; cat "$STAGEFS_ROOT$1/file"
+		output := n.Sh(n.UserDir("home"), `eval "$(stagefs env)"; eval "$(stagefs env)"; cat "$STAGEFS_ROOT$1/file"
 			printenv TMPDIR APPTAINERENV_TMPDIR APPTAINER_BINDPATH SINGULARITY_BINDPATH; ls`, origin)
 		equal(n, "in a shell", output, "data\n"+strings.Repeat(root+"/.scratch\n", 2)+strings.Repeat(binds+"\n", 2))
-		mentions(n, n.Stagefs("env", "--task-prolog").Stdout, "export APPTAINER_BINDPATH="+binds+"\n")
+		mentions(n, n.Sh("/", "stagefs env --task-prolog"), "export APPTAINER_BINDPATH="+binds+"\n")
 
 		n.Must(os.Setenv("APPTAINER_BINDPATH", "/opt\nexport INJECTED=1"))
 		result := n.Stagefs("env", "--task-prolog")
@@ -52,8 +51,9 @@ func TestEnvDropsWhatOnlyAnotherNodesPrologMade(t *testing.T) {
 func TestTheShippedPBSScriptsServeAnArrayJob(t *testing.T) {
 	onNode(t, func(n *node.Node) {
 		want := sum(n.Put("shard", node.MiB))
-		scripts, err := filepath.Abs("../../packaging/hooks/pbs")
-		n.Must(err)
+		// The path stays relative, because a clone under /tmp is hidden by the node's own /tmp.
+		scripts := n.Root + "/pbs"
+		n.Must(os.CopyFS(scripts, os.DirFS("../../packaging/hooks/pbs")))
 		n.Must(unix.Mount(os.Getenv("NODE_BIN"), "/usr/local/bin", "", unix.MS_BIND, ""))
 		n.OwnEtc()
 		n.Must(os.WriteFile("/etc/stagefs.toml", []byte(

@@ -113,7 +113,7 @@ func TestAnOriginThatIsAwayAtTheStartDoesNotStopTheJob(t *testing.T) {
 // A script and an empty setuid file stand in for Singularity, which has no setuid build to test with.
 func TestSetuidSingularityGetsTheRootFormBoundToTheUsualPaths(t *testing.T) {
 	onNode(t, func(n *node.Node) {
-		program, starter := n.Folder("prefix/bin")+"/singularity", n.Folder("prefix/libexec/singularity/bin")+"/starter-suid"
+		program, starter := n.UserDir("prefix/bin")+"/singularity", n.UserDir("prefix/libexec/singularity/bin")+"/starter-suid"
 		n.Must(os.WriteFile(program, []byte("#!/bin/sh\necho \"$STAGEFS_ROOT\"; echo \"$SINGULARITY_BINDPATH\"\n"+
 			"cat /proc/self/uid_map; grep fuse.stagefs /proc/self/mounts; exit 0\n"), 0o755))
 		n.Must(os.WriteFile(starter, nil, 0o755))
@@ -137,12 +137,13 @@ func TestSetuidSingularityGetsTheRootFormBoundToTheUsualPaths(t *testing.T) {
 		root, rest, stderr := launch()
 		equal(n, "root without user_allow_other", root, "")
 		mentions(n, rest, n.Origin+"\n")
-		mentions(n, stderr, "uncached", "user_allow_other")
+		mentions(n, rest, " "+n.Origin+" fuse.stagefs")
+		equal(n, "warnings in "+stderr, strings.Count(stderr, "warning"), 0)
 		leftNothing(n)
 	})
 }
 
-func TestAMountThatAnOutageDetachesComesBackUnlessItsFolderWasReplaced(t *testing.T) {
+func TestAMountThatAnOutageDetachesComesBackUnlessItsDirectoryWasReplaced(t *testing.T) {
 	onNode(t, func(n *node.Node) {
 		n.PutBytes("set/inner/file", []byte("old\n"))
 		n.StartOrigin(node.Net{"attr_ms": 0})

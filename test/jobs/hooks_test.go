@@ -158,35 +158,35 @@ func TestJobIDsAndUserNamesStayText(t *testing.T) {
 
 func TestHooksClearDeadMountsAndBusyOnesWithoutDeletingData(t *testing.T) {
 	onNode(t, func(n *node.Node) {
-		want := sum(n.Put("folder/shard", node.MiB))
+		want := sum(n.Put("directory/shard", node.MiB))
 		hook(n, "prolog", "1", node.User, n.Origin, "--scratch=4M")
 		n.KillAll(node.Processes())
 		n.WaitForNoProcesses()
 		n.Eventually("env leads around the dead mount", func() bool { // It lets a path pass whose look is slow.
-			return n.Sh("/", `eval "$(stagefs env --job 1)"; sha256sum <"$STAGEFS_ROOT$1/folder/shard" || :`, n.Origin) == want
+			return n.Sh("/", `eval "$(stagefs env --job 1)"; sha256sum <"$STAGEFS_ROOT$1/directory/shard" || :`, n.Origin) == want
 		})
 		equal(n, "warnings", hook(n, "prolog", "1", node.User, n.Origin, "--scratch=4M"), "")
-		equal(n, "after a second prolog", n.Sh(staged(n, "1"), "sha256sum <folder/shard"), want)
+		equal(n, "after a second prolog", n.Sh(staged(n, "1"), "sha256sum <directory/shard"), want)
 		n.KillAll(node.Processes())
 		n.WaitForNoProcesses()
 		hook(n, "epilog", "1", node.User)
 		leftNothing(n)
 
 		hook(n, "prolog", "2", node.User, n.Origin, "--scratch=4M")
-		n.Open(staged(n, "2")+"/folder/shard", os.O_RDONLY)
+		n.Open(staged(n, "2")+"/directory/shard", os.O_RDONLY)
 		n.Open("/run/stagefs/2/.scratch/open", os.O_RDWR|os.O_CREATE)
 		n.Network(node.Net{"stall": 1})
 		hook(n, "epilog", "2", node.User, "--time-limit=2s")
-		equal(n, "job folders", len(n.List("/run/stagefs")), 0)
+		equal(n, "job directories", len(n.List("/run/stagefs")), 0)
 		n.Network(node.Net{"stall": 0})
 		leftNothing(n)
-		equal(n, "the origin", sum(n.Read(n.Backing+"/folder/shard")), want)
+		equal(n, "the origin", sum(n.Read(n.Backing+"/directory/shard")), want)
 	})
 }
 
 func TestAnEpilogLeavesAForeignMountAndItsFilesAlone(t *testing.T) {
 	onNode(t, func(n *node.Node) {
-		n.Must(os.Symlink("nowhere", n.Folder("backing/empty")+"-link"))
+		n.Must(os.Symlink("nowhere", n.UserDir("backing/empty")+"-link"))
 		hook(n, "prolog", "1", node.User)
 		n.Must(os.Mkdir("/run/stagefs/1/bind", 0o755))
 		n.Must(unix.Mount(n.Backing, "/run/stagefs/1/bind", "", unix.MS_BIND, ""))

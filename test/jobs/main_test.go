@@ -66,7 +66,7 @@ func mentions(n *node.Node, text string, phrases ...string) {
 	}
 }
 
-// leftNothing checks for processes, mounts, root folders and scratch.
+// leftNothing checks for processes, mounts, root directories and scratch.
 func leftNothing(n *node.Node) {
 	n.T().Helper()
 	n.WaitForNoProcesses()

@@ -38,7 +38,7 @@ func TestTheSecondJobFetchesNothingThroughAbsoluteOrRelativePaths(t *testing.T) 
 func TestTheMountsAreTheJobsAlone(t *testing.T) {
 	onNode(t, func(n *node.Node) {
 		n.Must(unix.Mount("", "/", "", unix.MS_REC|unix.MS_SHARED, "")) // As systemd has it.
-		late := n.Folder("automount")
+		late := n.UserDir("automount")
 		j := start(n.As(0), script(n, fsType+`fstype "$1"; read _; cat `+late+`/file`, n.Origin)...).await("fuse.stagefs")
 		equal(n, "mounts seen outside", strings.Count(string(n.Read("/proc/self/mountinfo")), "fuse.stagefs"), 0)
 		n.Must(unix.Mount("late", late, "tmpfs", 0, ""))
@@ -52,7 +52,7 @@ func TestTheCommandStartsAsItWouldWithoutRun(t *testing.T) {
 		const look = `id -u; id -g; pwd; umask; ulimit -Sn; ulimit -Hn; ls /proc/self/fd; cat <&3; cat <&7; echo "$ODD" "$0"
 			grep -E '^(Cap(Inh|Prm|Eff|Amb)|Sig(Ign|Blk)|NoNewPrivs)' /proc/self/status`
 		const caller = `umask 027; ulimit -Sn 345; trap '' HUP INT; echo three >3; echo seven >7; export ODD="$1"; shift; "$@" 3<3 7<7`
-		home, odd := n.Folder("home"), "not UTF-8: \xff\nsecond line"
+		home, odd := n.UserDir("home"), "not UTF-8: \xff\nsecond line"
 		want := n.Sh(home, caller, odd, "sh", "-c", look, odd)
 		mentions(n, want, "345", "seven", odd)
 		for _, form := range []string{"--no-namespace=false", "--no-namespace"} {
@@ -113,13 +113,13 @@ func TestAClosedStandardErrorDoesNotChangeTheStatus(t *testing.T) {
 func TestReadOnlyIsForOneOriginAlsoWhenTheyNest(t *testing.T) {
 	onNode(t, func(n *node.Node) {
 		for _, name := range []string{"data", "data/out", "data/out/frozen", "data-2"} {
-			n.Folder("backing/" + name)
+			n.UserDir("backing/" + name)
 		}
 		data := n.Origin + "/data"
 		result := n.Stagefs(script(n, fsType+`cd "$1"; for d in data data/out data/out/frozen data-2; do
 			echo $d $(fstype $d) $(touch $d/new 2>/dev/null && echo writable); done`,
 			data+"/out/frozen:ro", data+"/out", data+":ro", data+"/:ro", data+"-2")...)
-		equal(n, "folders", result.Stdout, "data fuse.stagefs\ndata/out fuse.stagefs writable\n"+
+		equal(n, "directories", result.Stdout, "data fuse.stagefs\ndata/out fuse.stagefs writable\n"+
 			"data/out/frozen fuse.stagefs\ndata-2 fuse.stagefs writable\n")
 		leftNothing(n)
 	})

@@ -58,6 +58,7 @@ func TestAWritePastTheScratchGetsENOSPCAndTheSummaryNamesTheFlag(t *testing.T) {
 
 func TestScratchEvictsTheCacheAndTheCacheCannotTakeItBack(t *testing.T) {
 	onNode(t, func(n *node.Node) {
+		n.WithoutRaceDetector()
 		n.Dataset("train", 25, 4*node.MiB)
 		n.LoopDisk(128)
 		n.Settle()
@@ -75,6 +76,7 @@ func TestScratchEvictsTheCacheAndTheCacheCannotTakeItBack(t *testing.T) {
 
 func TestTwoJobsFillAndRefillTheirScratchOnADiskThatAnOutsiderKeepsFull(t *testing.T) {
 	onNode(t, func(n *node.Node) {
+		n.WithoutRaceDetector()
 		n.LoopDisk(128)
 		const work = `cd "$TMPDIR"; echo ready; read _
 			head -c 31M /dev/urandom >a; sync a; rm a; echo removed; read _
@@ -103,6 +105,7 @@ func TestTwoJobsFillAndRefillTheirScratchOnADiskThatAnOutsiderKeepsFull(t *testi
 
 func TestDeletingAtTheLimitMakesRoomAtOnce(t *testing.T) {
 	onNode(t, func(n *node.Node) {
+		n.WithoutRaceDetector()
 		n.Stagefs(script(n, `cd "$TMPDIR"; ! cat /dev/zero >t 2>/dev/null
 			for i in $(seq 8); do rm t; head -c 7M /dev/zero >t; done
 			for i in $(seq 8); do head -c 7M /dev/zero >t; done`, "--scratch=8M")...)

@@ -41,7 +41,7 @@ func listen([]string) error {
 
 // testProgram copies this binary to where any user can run it as one of its children.
 func testProgram(n *node.Node, child string) string {
-	dir := n.Folder("programs")
+	dir := n.UserDir("programs")
 	n.Must(os.WriteFile(filepath.Join(dir, "node-child-"+child), n.Read("/proc/self/exe"), 0o755))
 	n.Must(os.Setenv("PATH", dir+":"+os.Getenv("PATH")))
 	return "node-child-" + child
@@ -93,7 +93,7 @@ func TestASignalToTheProcessGroupReachesACommandThatLeftIt(t *testing.T) {
 func TestASignalToEveryProcessArrivesOnce(t *testing.T) {
 	eachSignalArrivesOnce(t, nil, func(run int, number unix.Signal) {
 		for pid, line := range node.Processes() {
-			asksForStacks := number == unix.SIGQUIT && strings.HasPrefix(line, "stagefs daemon")
+			asksForStacks := number == unix.SIGQUIT && (strings.HasPrefix(line, "stagefs daemon") || strings.HasPrefix(line, "stagefs server"))
 			if pid != run && !asksForStacks {
 				_ = unix.Kill(pid, number)
 			}

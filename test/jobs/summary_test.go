@@ -5,27 +5,31 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"stagefs/test/node"
 )
 
-func TestTheSummaryGivesTheHitRateAndQuietGivesNothing(t *testing.T) {
+func TestTheSummaryGivesWhatWasReadAndQuietGivesNothing(t *testing.T) {
 	onNode(t, func(n *node.Node) {
 		n.Put("shard", 8*node.MiB)
 		n.Settle()
 		const read = `cat "$1/shard" >/dev/null`
-		mentions(n, n.Stagefs(script(n, read, n.Origin)...).Stderr, ": 0% hit rate", "8.0 MiB fetched")
-		equal(n, "warm summary", n.Stagefs(script(n, read, n.Origin)...).Stderr,
-			"stagefs: "+n.Origin+": 100% hit rate on 8.0 MiB read, 0 B fetched\n")
+		mentions(n, n.Stagefs(script(n, read, n.Origin)...).Stderr, "(0% already cached", "8.0 MiB fetched")
+		warm := n.Stagefs(script(n, read, n.Origin)...).Stderr
+		mentions(n, warm, "stagefs: "+n.Origin+": 1 file opened, 8.0 MiB read (100% already cached; ", ", 0 B fetched, ", "s spent waiting")
+		equal(n, "lines of the warm summary", strings.Count(warm, "\n"), 1)
 		equal(n, "quiet summary", n.Stagefs(script(n, read, n.Origin, "--quiet", "--scratch=1M")...).Stderr, "")
 	})
 }
 
 func TestTheSummarySaysWhatToChange(t *testing.T) {
 	onNode(t, func(n *node.Node) {
+		n.WithoutRaceDetector()
 		n.Put("shard", 24*node.MiB)
 		n.PutBytes("model.pt", []byte("good"))
 		n.Must(os.Chown(n.Backing+"/model.pt", node.User, node.User))
-		n.Must(os.Symlink("/etc/passwd", n.Backing+"/link"))
+		n.Network(node.Net{"rtt_us": 1500})
 		n.Settle()
 		const looks = `for i in $(seq 400); do test -f "$1/shard"; done`
 		for _, c := range []struct {
@@ -35,14 +39,47 @@ func TestTheSummarySaysWhatToChange(t *testing.T) {
 			{"true", "--ttl=0s", []string{"served no reads"}},
 			{`head -c1 "$1/shard"`, "--no-namespace", []string{"served no reads", "$STAGEFS_ROOT"}},
 			{`cat "$1/shard" >/dev/null`, "--cache-size=8M", []string{"--cache-size"}},
-			{`cat "$1/link"`, "--ttl=0s", []string{"1 symbolic link led out"}},
-			{looks, "--ttl=0s", []string{"round trips", ":ro"}},
-			{`touch "$1/new"; ` + looks, "--ttl=0s", []string{"round trips", "longer --ttl"}},
+			{looks, "--ttl=0s", []string{"found nothing new", ":ro"}},
+			{`touch "$1/new"; ` + looks, "--ttl=0s", []string{"found nothing new", "longer --ttl"}},
 			{`sh -c 'exec >"$0"; echo half; kill -KILL $$' "$1/model.pt" || :`, "--ttl=0s", []string{"1 failed save discarded", "model.pt", "--atomic"}},
 			{`head -c 3M /dev/zero >"$TMPDIR/t"; rm "$TMPDIR/t"`, "--scratch=8M", []string{"scratch: peak 3.0 MiB of 8.0 MiB"}},
 		} {
 			mentions(n, n.Stagefs(script(n, c.work, n.Origin, c.flag)...).Stderr, c.phrases...)
 		}
-		equal(n, "hints with :ro", strings.Count(n.Stagefs(script(n, looks, n.Origin+":ro")...).Stderr, "round trips"), 0)
+		equal(n, "hints with :ro", strings.Count(n.Stagefs(script(n, looks, n.Origin+":ro")...).Stderr, "found nothing new"), 0)
+	})
+}
+
+func TestALateWriteErrorThatTheProgramIgnoresIsPrintedEvenWithQuiet(t *testing.T) {
+	onNode(t, func(n *node.Node) {
+		n.Network(node.Net{"write_errno": int(unix.EDQUOT), "late": 1})
+		for _, quiet := range []string{"--quiet=false", "--quiet"} {
+			summary := n.Stagefs(inOrigin(n, "echo lost > results.csv || :", quiet)...).Stderr
+			mentions(n, summary, "failed after the program had been told of success", "results.csv", "quota")
+		}
+	})
+}
+
+// This is what numpy.memmap(mode="w+") does. A full ext4 disk gives SIGBUS.
+func TestAMappingLargerThanTheScratchFailsTheJobAndIsInTheSummary(t *testing.T) {
+	onNode(t, func(n *node.Node) {
+		n.Need("python3")
+		const program = `
+import mmap, os
+path, size = os.environ["TMPDIR"] + "/array", 16 << 20
+with open(path, "w+b") as file:
+    file.truncate(size)
+    array = mmap.mmap(file.fileno(), size)
+array[:] = b"x" * size
+array.close()
+with open(path, "rb") as file:
+    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    print("zeros:", mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)[:].count(0))
+`
+		result := n.Try("stagefs", "run", "--scratch=4M", "--", "/usr/bin/python3", "-c", program)
+		equal(n, "what the job read", result.Stdout, "")
+		equal(n, "status", result.Code, 128+int(unix.SIGBUS))
+		mentions(n, result.Stderr, "array", "told of success", "--scratch")
+		mentions(n, n.Log(), "array")
 	})
 }

@@ -60,6 +60,9 @@ func (j *Job) Progress() int {
 	return steps
 }
 
+// PID is the process that the job was started as.
+func (j *Job) PID() int { return j.command.Process.Pid }
+
 // Finish lets the job make its last checks, and fails the test unless it exits 0.
 func (j *Job) Finish() {
 	j.t.Helper()

@@ -45,10 +45,10 @@ func pages() []string {
 // trainer stands for the user's program. It fails unless its dataset comes through stagefs.
 const trainer = `
 import os, pathlib, sys
-folder = pathlib.Path(sys.argv[1])
-device = f" {os.major(folder.stat().st_dev)}:{os.minor(folder.stat().st_dev)} "
+directory = pathlib.Path(sys.argv[1])
+device = f" {os.major(directory.stat().st_dev)}:{os.minor(directory.stat().st_dev)} "
 assert any(device in line and "fuse.stagefs" in line for line in open("/proc/self/mountinfo")), "not cached"
-print("trained on", sum(len(path.read_bytes()) for path in folder.glob("train/*")))
+print("trained on", sum(len(path.read_bytes()) for path in directory.glob("train/*")))
 `
 
 func TestTheReadmesCommandsWorkAsWrittenForAPlainUser(t *testing.T) {
@@ -56,14 +56,15 @@ func TestTheReadmesCommandsWorkAsWrittenForAPlainUser(t *testing.T) {
 		const origin = "/mnt/lustre/datasets"
 		n.Need("python3", "fusermount3")
 		user, home, readme := n.As(node.User), os.Getenv("HOME"), read(t, top+"/README.md")
+		n.HideMachinesNetworkMounts()
 		n.Must(unix.Mount("mnt", "/mnt", "tmpfs", 0, "mode=755"))
 		n.Must(os.MkdirAll(origin, 0o755))
 		n.Must(unix.Mount(n.Origin, origin, "", unix.MS_BIND, ""))
 		n.Dataset("train", 3, node.MiB)
 		n.Settle()
 		n.Must(os.WriteFile(filepath.Join(home, "train.py"), []byte(trainer), 0o644))
-		n.Must(os.Symlink("/usr/bin/python3", filepath.Join(n.Folder("bin"), "python")))
-		t.Setenv("PATH", n.Folder("bin")+":"+os.Getenv("PATH"))
+		n.Must(os.Symlink("/usr/bin/python3", filepath.Join(n.UserDir("bin"), "python")))
+		t.Setenv("PATH", n.UserDir("bin")+":"+os.Getenv("PATH"))
 
 		var output string
 		fetched := n.Fetched(func() {
@@ -73,8 +74,8 @@ func TestTheReadmesCommandsWorkAsWrittenForAPlainUser(t *testing.T) {
 				}
 			}
 		})
-		if strings.Count(output, "trained on 3145728\n") != 2 || fetched != 3*node.MiB {
-			t.Errorf("want two trainings and one fetch of 3 MiB; %d bytes were fetched:\n%s", fetched, output)
+		if strings.Count(output, "trained on 3145728\n") != 3 || fetched != 3*node.MiB {
+			t.Errorf("want three trainings and one fetch of 3 MiB; %d bytes were fetched:\n%s", fetched, output)
 		}
 		n.WaitForNoProcesses()
 	})
@@ -83,7 +84,7 @@ func TestTheReadmesCommandsWorkAsWrittenForAPlainUser(t *testing.T) {
 func TestEveryKeyOfTheSampleConfigIsAccepted(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		sample := regexp.MustCompile(`(?m)^#(\w)`).ReplaceAllString(read(t, top+"/packaging/stagefs.toml"), "$1")
-		n.Must(os.WriteFile(filepath.Join(n.Folder("home/.config"), "stagefs.toml"), []byte(sample), 0o644))
+		n.Must(os.WriteFile(filepath.Join(n.UserDir("home/.config"), "stagefs.toml"), []byte(sample), 0o644))
 		n.Must(os.Unsetenv("STAGEFS_CACHE_DIR"))
 		// A missing origin is noticed after the settings have been read, and before anything is made.
 		result := n.Try("stagefs", "run", "/no/such/origin", "--", "true")

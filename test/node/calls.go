@@ -73,7 +73,7 @@ func (n *Node) Read(path string) []byte {
 	return data
 }
 
-// List returns the sorted names in a folder.
+// List returns the sorted names in a directory.
 func (n *Node) List(path string) []string {
 	n.t.Helper()
 	entries, err := os.ReadDir(path)
@@ -109,7 +109,7 @@ func (n *Node) CheckHolds(path, want string) {
 	}
 }
 
-// CheckLists marks the test as failed unless a folder lists just these names, in sorted order.
+// CheckLists marks the test as failed unless a directory lists just these names, in sorted order.
 func (n *Node) CheckLists(path string, want ...string) {
 	n.t.Helper()
 	if got := n.List(path); !slices.Equal(got, want) {

@@ -14,7 +14,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/control"
+	"stagefs/internal/service/control"
 )
 
 // Result is how a command ended.
@@ -115,7 +115,7 @@ func (n *Node) Unmount() {
 	n.Stagefs("unmount", n.Mnt)
 }
 
-// Stop unmounts Mnt, and waits for the daemon and the keeper to end.
+// Stop unmounts Mnt, and waits for its keeper, its server and the daemon to end.
 func (n *Node) Stop() {
 	n.t.Helper()
 	n.Unmount()

@@ -19,8 +19,9 @@
 //
 // A plain user's tests run as root of a user namespace, and those that need more are skipped.
 // With CI=true a skip is a failure. Go cannot tell that a test depends on the program it
-// builds, so pass -count=1. Two more variables are read:
+// builds, so pass -count=1. Three more variables are read:
 //
 //	NODE_BIN=DIR   use the stagefs, slowstore, workload and loadgen in DIR; build nothing
+//	NODE_RACE=RE   under -race, only the tests whose names match get a stagefs with the detector
 //	NODE_BARE=1    Mount binds the bare origin, to check a test itself
 package node

@@ -47,12 +47,12 @@ func (n *Node) PutBytes(name string, data []byte) {
 	n.files.lastChange = time.Now()
 }
 
-// Dataset puts count files of one size in a folder, and returns their names.
-func (n *Node) Dataset(folder string, count, size int) []string {
+// Dataset puts count files of one size in a directory, and returns their names.
+func (n *Node) Dataset(dir string, count, size int) []string {
 	n.t.Helper()
 	names := make([]string, count)
 	for i := range names {
-		names[i] = fmt.Sprintf("%s/data-%05d.arrow", folder, i)
+		names[i] = fmt.Sprintf("%s/data-%05d.arrow", dir, i)
 		n.Put(names[i], size)
 	}
 	return names

@@ -6,13 +6,13 @@ import (
 	"path/filepath"
 )
 
-// Image returns a folder that Apptainer can run as a plain user. Its sh is busybox.
+// Image returns a directory that Apptainer can run as a plain user. Its sh is busybox.
 func (n *Node) Image() string {
 	n.t.Helper()
 	n.Need("apptainer", "busybox")
-	image := n.Folder("image")
+	image := n.UserDir("image")
 	for _, name := range []string{"bin", "etc", "tmp", "proc", "sys", "dev", "var/tmp"} {
-		n.Folder("image/" + name)
+		n.UserDir("image/" + name)
 	}
 	busybox, err := exec.LookPath("busybox")
 	n.Must(err)

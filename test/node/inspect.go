@@ -61,7 +61,7 @@ func (n *Node) WaitForNoProcesses() {
 	}
 }
 
-// Log is the daemon's log so far, or nothing.
+// Log is the cache's log so far, or nothing.
 func (n *Node) Log() string {
 	text, _ := os.ReadFile(filepath.Join(n.Cache, "stagefs.log"))
 	return string(text)

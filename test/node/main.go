@@ -55,6 +55,9 @@ func RunFor(t *testing.T, limit time.Duration, body func(n *Node)) {
 	t.Helper()
 	if inside() {
 		n := New(t)
+		if !wantsRaceDetector(t.Name()) {
+			n.WithoutRaceDetector()
+		}
 		watchdog := time.AfterFunc(limit, func() { n.giveUp(limit) })
 		t.Cleanup(func() { watchdog.Stop() })
 		body(n)

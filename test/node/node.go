@@ -23,9 +23,9 @@ type Node struct {
 	Root    string // holds the rest
 	Backing string // the truth; a change here is one made by another node
 	Origin  string // Backing, over the simulated network
-	Disk    string // the local disk: a plain folder until LoopDisk
+	Disk    string // the local disk: a plain directory until LoopDisk
 	Cache   string // on Disk, and not made yet
-	Mnt     string // an empty folder
+	Mnt     string // an empty directory
 
 	t      T
 	uid    int
@@ -39,10 +39,10 @@ type Node struct {
 func New(t T) *Node {
 	t.Helper()
 	n := newNode(t, "", &files{sums: map[string]uint32{}})
-	reports := n.Folder("races")
+	reports := n.UserDir("races")
 	n.Must(os.Chmod(reports, 0o777))
-	n.Must(os.Setenv("GORACE", "atexit_sleep_ms=0 log_path="+filepath.Join(reports, "race")))
-	n.Must(os.Setenv("HOME", n.Folder("home")))
+	n.Must(os.Setenv("GORACE", raceOptions+" log_path="+filepath.Join(reports, "race")))
+	n.Must(os.Setenv("HOME", n.UserDir("home")))
 	n.Must(os.Setenv("STAGEFS_CACHE_DIR", n.Cache))
 	return n
 }
@@ -64,9 +64,9 @@ func newNode(t T, backing string, files *files) *Node {
 	n.Must(os.Chmod(root, 0o755))
 	n.Root = root
 	if backing == "" {
-		n.Backing = n.Folder("backing")
+		n.Backing = n.UserDir("backing")
 	}
-	n.Origin, n.Mnt, n.Disk = n.Folder("origin"), n.Folder("mnt"), filepath.Join(root, "disk")
+	n.Origin, n.Mnt, n.Disk = n.UserDir("origin"), n.UserDir("mnt"), filepath.Join(root, "disk")
 	n.Cache = filepath.Join(n.Disk, "cache")
 	n.Must(os.Mkdir(n.Disk, 0o755))
 	n.Must(os.Chmod(n.Disk, os.ModeSticky|0o777))
@@ -94,16 +94,16 @@ func (n *Node) As(uid int) *Node {
 	return &view
 }
 
-// At is the same node with another mount point, a new folder of that name.
+// At is the same node with another mount point, a new directory of that name.
 func (n *Node) At(name string) *Node {
 	n.t.Helper()
 	view := *n
-	view.Mnt = n.Folder(name)
+	view.Mnt = n.UserDir(name)
 	return &view
 }
 
-// Folder makes a folder in Root that belongs to User, and returns its path.
-func (n *Node) Folder(name string) string {
+// UserDir makes a directory in Root that belongs to User, and returns its path.
+func (n *Node) UserDir(name string) string {
 	n.t.Helper()
 	path := filepath.Join(n.Root, name)
 	n.Must(os.MkdirAll(path, 0o755))

@@ -38,6 +38,8 @@ func namespaces() *syscall.SysProcAttr {
 	attributes := &syscall.SysProcAttr{
 		Cloneflags: unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET | unix.CLONE_NEWUTS,
 		Pdeathsig:  unix.SIGKILL,
+		// The kernel may divide the cores among sessions. With one each, a busy test starves no other.
+		Setsid: true,
 	}
 	if os.Geteuid() != 0 {
 		attributes.Cloneflags |= unix.CLONE_NEWUSER
@@ -67,7 +69,7 @@ func isolate(args []string, stdout, stderr *os.File, limit time.Duration) error 
 	if err != nil {
 		return err
 	}
-	root, err := sharedFolder("stagefs-node-")
+	root, err := sharedDir("stagefs-node-")
 	if err != nil {
 		return err
 	}
@@ -78,7 +80,7 @@ func isolate(args []string, stdout, stderr *os.File, limit time.Duration) error 
 	command := &exec.Cmd{
 		Path: self, Args: append([]string{initName}, args...),
 		Stdout: stdout, Stderr: stderr, SysProcAttr: namespaces(),
-		Env: append(env, rootVariable+"="+root, "NODE_BIN="+bin, "GORACE=atexit_sleep_ms=0",
+		Env: append(env, rootVariable+"="+root, "NODE_BIN="+bin, "GORACE="+raceOptions,
 			"PATH="+bin+":"+os.Getenv("PATH")+":/usr/sbin:/sbin"),
 	}
 	runtime.LockOSThread() // Pdeathsig follows the thread.

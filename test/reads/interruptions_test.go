@@ -33,8 +33,8 @@ func TestPowerLossLeavesNoWrongBytesInTheCache(t *testing.T) {
 		n.LoopDisk(128)
 		durable := append(n.Dataset("a", 2, 3*MiB), n.Dataset("b", 20, 10*KiB)...)
 		var rounds [][]string
-		for _, folder := range []string{"c", "d", "e"} {
-			rounds = append(rounds, append(n.Dataset(folder, 2, 3*MiB), n.Dataset(folder+"/small", 20, 10*KiB)...))
+		for _, directory := range []string{"c", "d", "e"} {
+			rounds = append(rounds, append(n.Dataset(directory, 2, 3*MiB), n.Dataset(directory+"/small", 20, 10*KiB)...))
 		}
 		n.Mount().Check(durable...)
 		n.Remount()

@@ -12,17 +12,17 @@ import (
 	"stagefs/test/node"
 )
 
-// pause stops the daemon, so that only what the kernel serves by itself can go on.
+// pause stops the server, so that only what the kernel serves by itself can go on.
 func pause(n *node.Node) (resume func()) {
-	pid := n.Status().Daemon.PID
+	pid := n.ServerPID()
 	n.Must(unix.Kill(pid, unix.SIGSTOP))
-	n.Eventually("the daemon stops", func() bool {
+	n.Eventually("the server stops", func() bool {
 		return n.Sh(n.Root, `grep -L '^State:.T' /proc/$1/task/*/status || true`, fmt.Sprint(pid)) == ""
 	})
 	return func() { n.Must(unix.Kill(pid, unix.SIGCONT)) }
 }
 
-func TestAFrozenMountServesWarmFilesWithoutTheDaemon(t *testing.T) {
+func TestANoOpenMountServesWarmFilesWithoutTheServer(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		names := n.Dataset("d", 5, 10*KiB)
 		work := func(top string) string {
@@ -39,7 +39,7 @@ func TestAFrozenMountServesWarmFilesWithoutTheDaemon(t *testing.T) {
 	})
 }
 
-func TestACompleteLargeFileIsReadWithoutTheDaemonByPassthrough(t *testing.T) {
+func TestACompleteLargeFileIsReadWithoutTheServerByPassthrough(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		n.NeedRoot("passthrough")
 		data := n.Put("shard", 8*MiB)
@@ -58,7 +58,7 @@ func TestACompleteLargeFileIsReadWithoutTheDaemonByPassthrough(t *testing.T) {
 		rescue := time.AfterFunc(10*time.Second, resume)
 		_, err := file.ReadAt(got, 0)
 		if !rescue.Stop() {
-			t.Error("the read waited for the daemon")
+			t.Error("the read waited for the server")
 		}
 		resume()
 		if err != nil || !bytes.Equal(got, data) {

@@ -42,7 +42,7 @@ func eachReadPath(t *testing.T, body func(t *testing.T, n *node.Node, flags ...s
 	for name, flags := range map[string][]string{
 		"default":    nil,
 		"page-cache": {"--no-passthrough"},
-		"frozen":     {"--read-only", "--ttl=forever"},
+		"no-open":    {"--read-only", "--ttl=forever"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			node.Run(t, func(n *node.Node) { body(t, n, flags...) })

@@ -51,7 +51,7 @@ func TestExtendedAttributesAndFreeSpaceAreTheOrigins(t *testing.T) {
 		n.Put("d/file", 10)
 		n.Must(unix.Setxattr(n.BackingPath("d/file"), "user.binary", node.Random(2000), 0))
 		n.Must(unix.Setxattr(n.BackingPath("d/file"), "user.empty", nil, 0))
-		n.Must(unix.Setxattr(n.BackingPath("d"), "user.folder", []byte("yes"), 0))
+		n.Must(unix.Setxattr(n.BackingPath("d"), "user.directory", []byte("yes"), 0))
 		n.Mount()
 		const describe = "getfattr -Rd .; stat -fc '%b %S %c %l' . d/file"
 		if got, want := n.Sh(n.Mnt, describe), n.Sh(n.Origin, describe); got != want || !strings.Contains(got, "user.empty") {
@@ -92,20 +92,20 @@ func TestSymbolicLinksAreShownAsTheyAre(t *testing.T) {
 	})
 }
 
-func TestAFolderThatBecomesALinkIsNotFollowedByTheDaemon(t *testing.T) {
+func TestADirectoryThatBecomesALinkIsNotFollowedByTheServer(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		n.Origin = n.Backing // The simulated origin's own server would follow the link.
 		n.Put("d/file", 100)
-		outside := n.Folder("outside")
+		outside := n.UserDir("outside")
 		n.Must(os.WriteFile(outside+"/secret", nil, 0o644))
 		n.Mount()
-		folder, err := os.OpenRoot(n.Path("d"))
+		directory, err := os.OpenRoot(n.Path("d"))
 		n.Must(err)
 		n.Sh(n.Backing, `mv d moved; ln -s "$1" d`, outside)
-		if _, err := folder.Stat("secret"); err == nil {
-			t.Error("a name under the old folder was looked up through the link")
+		if _, err := directory.Stat("secret"); err == nil {
+			t.Error("a name under the old directory was looked up through the link")
 		}
-		_ = folder.WriteFile("new", nil, 0o644)
+		_ = directory.WriteFile("new", nil, 0o644)
 		if n.Exists(outside + "/new") {
 			t.Error("a file was made through the link")
 		}
@@ -131,7 +131,7 @@ func TestCachedBytesAreNotServedOnceTheOriginDeniesThem(t *testing.T) {
 		}
 		denied("at once")
 		user.Remount("--read-only", "--ttl=forever")
-		denied("on a frozen mount")
+		denied("on a no-open mount")
 	})
 }
 

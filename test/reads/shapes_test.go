@@ -131,13 +131,13 @@ func TestSparseAwareProgramsCopyAPartlyCachedFileWhole(t *testing.T) {
 	})
 }
 
-func TestALargeFolderListsEachEntryOnceWhileItChanges(t *testing.T) {
+func TestALargeDirectoryListsEachEntryOnceWhileItChanges(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		want := n.Dataset(".", 3000, 0)
 		n.Mount()
-		folder, seen := n.Open(n.Mnt, os.O_RDONLY), map[string]int{}
+		directory, seen := n.Open(n.Mnt, os.O_RDONLY), map[string]int{}
 		for batch := 0; ; batch++ {
-			names, err := folder.Readdirnames(400)
+			names, err := directory.Readdirnames(400)
 			if err == io.EOF {
 				break
 			}
@@ -156,12 +156,12 @@ func TestALargeFolderListsEachEntryOnceWhileItChanges(t *testing.T) {
 				t.Fatalf("%s was listed %d times", name, seen[name])
 			}
 		}
-		_, err := folder.Seek(0, io.SeekStart)
+		_, err := directory.Seek(0, io.SeekStart)
 		n.Must(err)
-		again, err := folder.Readdirnames(0)
+		again, err := directory.Readdirnames(0)
 		n.Must(err)
 		if slices.Sort(again); !slices.Equal(again, n.List(n.Backing)) {
-			t.Error("a rewound listing is not the folder as it is now")
+			t.Error("a rewound listing is not the directory as it is now")
 		}
 	})
 }

@@ -13,7 +13,7 @@ import (
 	"stagefs/test/node"
 )
 
-// slack is what the disk may hold beside the cache's limit: folders, the log and ext4's own blocks.
+// slack is what the disk may hold beside the cache's limit: directories, the log and ext4's own blocks.
 const slack = 1 * MiB
 
 // peakUse is the most that the loop disk held while work ran.
@@ -94,6 +94,7 @@ func TestTheLimitHoldsWhileFilesStayMapped(t *testing.T) {
 
 func TestTheLimitCountsBlocksOfTinyFilesAndTheIndex(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
+		n.WithoutRaceDetector()
 		n.LoopDisk(64)
 		names := n.Dataset("tiny", 1200, 10)
 		n.Mount("--cache-size=3MiB", "--read-only")
@@ -203,10 +204,10 @@ func TestNoOriginDescriptorIsHeldForAClosedFile(t *testing.T) {
 		names := append(n.Dataset("large", 2, 5*MiB), n.Dataset("small", 20, KiB)...)
 		n.Mount().Check(names...)
 		n.Sh(n.Mnt, "ls -lR >/dev/null; echo a > log; echo b > model.pt; flock log true")
-		daemon := fmt.Sprint(n.Status().Daemon.PID)
-		n.Eventually("the daemon holds no file of the origin", func() bool {
+		server := fmt.Sprint(n.ServerPID())
+		n.Eventually("the server holds no file of the origin", func() bool {
 			return n.Sh(n.Root, `find -L /proc/$1/fd -maxdepth 1 -type f -printf '%D\n' 2>/dev/null | grep -cx "$2" || true`,
-				daemon, fmt.Sprint(n.Stat(n.Origin).Dev)) == "0\n"
+				server, fmt.Sprint(n.Stat(n.Origin).Dev)) == "0\n"
 		})
 	})
 }

@@ -6,14 +6,14 @@ import (
 	"stagefs/test/node"
 )
 
-// view is all that a program sees of the folder that prepareChanges fills, under top.
+// view is all that a program sees of the directory that prepareChanges fills, under top.
 func view(n *node.Node, top string) string {
 	n.T().Helper()
 	return n.Sh(n.Root, `ls -A "$1"/d; for name in changed removed added swapped; do
 		stat -c "$name %F %a %s" "$1"/d/$name 2>/dev/null || echo no $name; cat "$1"/d/$name 2>/dev/null | cksum; done`, top)
 }
 
-// prepareChanges fills a folder, and returns what changes it in every way behind the mount's back.
+// prepareChanges fills a directory, and returns what changes it in every way behind the mount's back.
 func prepareChanges(n *node.Node) (change func()) {
 	for _, name := range []string{"changed", "removed", "swapped"} {
 		n.Put("d/"+name, 100)
@@ -36,7 +36,7 @@ func TestByDefaultEveryOpenStatAndListingIsFresh(t *testing.T) {
 	})
 }
 
-func TestAFolderThatIsReplacedElsewhereShowsItsNewFiles(t *testing.T) {
+func TestADirectoryThatIsReplacedElsewhereShowsItsNewFiles(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		n.Put("latest/model", 100)
 		n.Put("latest/old", 100)

@@ -14,7 +14,7 @@ import (
 )
 
 func TestARewriteWithTheOldSizeAndMtimeIsSeen(t *testing.T) {
-	node.Run(t, func(n *node.Node) {
+	node.RunRoomyAndFull(t, func(_ *testing.T, n *node.Node) {
 		rewrite := func() {
 			before := n.Stat(n.BackingPath("shard"))
 			n.Put("shard", 4*MiB)
@@ -34,7 +34,7 @@ func TestARewriteWithTheOldSizeAndMtimeIsSeen(t *testing.T) {
 }
 
 func TestRewritesWithinOneSecondAreSeenOnAnOriginWithWholeSeconds(t *testing.T) {
-	node.Run(t, func(n *node.Node) {
+	node.RunRoomyAndFull(t, func(t *testing.T, n *node.Node) {
 		n.Network(node.Net{"coarse": 1})
 		n.Mount()
 		for range 10 {
@@ -48,10 +48,11 @@ func TestRewritesWithinOneSecondAreSeenOnAnOriginWithWholeSeconds(t *testing.T) 
 	})
 }
 
-// checkOldOrStale reads on from an open file, which must give its own version or say that it cannot.
-func checkOldOrStale(t *testing.T, held *os.File, old []byte) {
+// checkRestIsOldOrStale reads an open file from an offset on. It must give its own version, or say that it cannot.
+func checkRestIsOldOrStale(t *testing.T, held *os.File, version []byte, from int64) {
 	t.Helper()
-	got, err := io.ReadAll(io.NewSectionReader(held, 0, 1<<40))
+	old := version[from:]
+	got, err := io.ReadAll(io.NewSectionReader(held, from, 1<<40))
 	if !bytes.HasPrefix(old, got) {
 		t.Errorf("the open file gave bytes of another version, within the first %d", len(got))
 	}
@@ -77,7 +78,7 @@ func TestAnOpenFileNeverMixesTwoVersions(t *testing.T) {
 	t.Parallel()
 	for what, change := range changes {
 		t.Run(what, func(t *testing.T) {
-			node.Run(t, func(n *node.Node) {
+			node.RunRoomyAndFull(t, func(t *testing.T, n *node.Node) {
 				old := node.Random(size)
 				names := []string{"unnoticed", "reopened", "complete"}
 				for _, name := range names {
@@ -96,7 +97,7 @@ func TestAnOpenFileNeverMixesTwoVersions(t *testing.T) {
 						}
 					}
 					t.Log(name)
-					checkOldOrStale(t, held, old)
+					checkRestIsOldOrStale(t, held, old, 0)
 				}
 			})
 		})
@@ -104,8 +105,11 @@ func TestAnOpenFileNeverMixesTwoVersions(t *testing.T) {
 }
 
 func TestAnOpenFileGoesOnAfterAChangeOfMetadataElsewhere(t *testing.T) {
-	node.Run(t, func(n *node.Node) {
-		changes := map[string]string{"a": "chmod 600 a", "b": "touch b", "c": "ln c c2", "d": "mv d d2"}
+	node.RunRoomyAndFull(t, func(t *testing.T, n *node.Node) {
+		changes := map[string]string{"a": "chmod 600 a", "c": "ln c c2", "e": "rm e"}
+		if n.HasRoom() { // Only a comparison with the cached bytes tells these from a rewrite.
+			changes["b"], changes["d"] = "touch b", "mv d d2"
+		}
 		data := node.Random(10 * MiB)
 		for name := range changes {
 			n.PutBytes(name, data)
@@ -125,7 +129,7 @@ func TestAnOpenFileGoesOnAfterAChangeOfMetadataElsewhere(t *testing.T) {
 }
 
 func TestAnEditInWhatAnOpenFileHasReadIsNeverMixedIn(t *testing.T) {
-	node.Run(t, func(n *node.Node) {
+	node.RunRoomyAndFull(t, func(_ *testing.T, n *node.Node) {
 		n.Put("table", 60*MiB)
 		held := n.Open(n.Mount().Path("table"), os.O_RDONLY)
 		_, err := io.CopyN(io.Discard, held, 4*MiB)
@@ -156,7 +160,7 @@ func TestAnOpenFileThatIsEditedPastItsStartGoesOnWithTheNewBytes(t *testing.T) {
 }
 
 func TestAFileThatGrowsElsewhereCanBeFollowed(t *testing.T) {
-	node.Run(t, func(n *node.Node) {
+	node.RunRoomyAndFull(t, func(t *testing.T, n *node.Node) {
 		logs := map[string][]byte{"empty": nil, "small": node.Random(5000), "large": node.Random(2*MiB + 5)}
 		for name, data := range logs {
 			n.PutBytes(name, data)

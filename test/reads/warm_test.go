@@ -53,7 +53,7 @@ func TestTwoMountsShareOneCache(t *testing.T) {
 	})
 }
 
-func TestAMountOfASubfolderSharesItsParentsEntries(t *testing.T) {
+func TestAMountOfASubdirectorySharesItsParentsEntries(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		data := n.Put("sets/train/shard", 2*MiB)
 		n.Mount().Check("sets/train/shard")
@@ -87,7 +87,7 @@ func TestEightReadersFetchAFileOnce(t *testing.T) {
 			})
 		})
 		if fetched > size*11/10 {
-			t.Errorf("the origin sent %d bytes of %d, and the daemon asked for %d", fetched, size, n.MountStatus().FetchedBytes)
+			t.Errorf("the origin sent %d bytes of %d, and the server asked for %d", fetched, size, n.MountStatus().FetchedBytes)
 		}
 	})
 }

@@ -35,12 +35,12 @@ func main() {
 	opts := &fs.Options{
 		AttrTimeout: &attrTTL, EntryTimeout: &attrTTL, NullPermissions: true,
 		MountOptions: fuse.MountOptions{
-			Name: "slowstore", AllowOther: os.Geteuid() == 0, DirectMount: true, EnableLocks: true,
+			Name: "slowstore", AllowOther: os.Geteuid() == 0, DirectMount: true, EnableLocks: link.current().NoLocks == 0,
 			Options: []string{"default_permissions"}, MaxWrite: 1 << 20, MaxBackground: 256,
 			DisabledCapabilities: fuse.CAP_PASSTHROUGH, DisableSplice: true,
 		},
 	}
-	server, err := fuse.NewServer(&store{fs.NewNodeFS(root, opts), link}, os.Args[2], &opts.MountOptions)
+	server, err := fuse.NewServer(&lustre{store: &store{fs.NewNodeFS(root, opts), link}}, os.Args[2], &opts.MountOptions)
 	must(err)
 	go server.Serve()
 	must(server.WaitMount())

@@ -1,4 +1,5 @@
 // Package soak runs checked readers and writers on two mounts under a seeded series of faults.
-// `go test` runs a short series, and `make soak` one with 200 daemon kills for each kind of user.
+// `make soak` makes 200 kills of servers, daemons and whole jobs for each kind of user, and KILLS=4 a
+// short series. Even that keeps every core busy for a minute, so it is behind the build tag "soak".
 // A seed fixes the faults and the jobs' choices, but not how they interleave.
 package soak

@@ -1,3 +1,5 @@
+//go:build soak
+
 package soak
 
 import (
@@ -12,10 +14,12 @@ import (
 )
 
 type fault struct {
-	name       string
-	endsDaemon bool
-	apply      func(*soak)
+	name        string
+	endsProcess bool // a server or the daemon
+	apply       func(*soak)
 }
+
+var jobWithDaemonKilled = fault{"the whole job with the daemon is killed", true, (*soak).killJobWithDaemon}
 
 // One is picked at a time, so a fault that is listed twice is twice as likely.
 var faults = []fault{
@@ -27,7 +31,9 @@ var faults = []fault{
 	{"kill in an origin call", true, (*soak).killInACall},
 	{"kill in an outage", true, func(s *soak) { s.outage(s.kill) }},
 	{"kill in a handover", true, (*soak).killInAHandover},
-	{"handover", true, func(s *soak) { load.ReplaceDaemon(s.mounts[0], unix.SIGTERM) }},
+	{"handover", true, func(s *soak) { s.replace(unix.SIGTERM) }},
+	{"a whole job is killed", false, func(s *soak) { s.killJob(s.startJob()) }},
+	jobWithDaemonKilled,
 	{"outage", false, func(s *soak) { s.outage(func() { s.pause(3 * time.Second) }) }},
 	{"damaged data", false, (*soak).damageData},
 	{"damaged index", false, func(s *soak) { s.anyDamage().Under(filepath.Join(s.Cache, "index")) }},
@@ -36,8 +42,17 @@ var faults = []fault{
 	{"clean", false, func(s *soak) { s.mounts[0].Stagefs("clean") }},
 }
 
+func (s *soak) anyMount() *node.Node { return s.mounts[s.IntN(len(s.mounts))] }
+
+// replace signals a server, the daemon or both, in turns.
+func (s *soak) replace(signal unix.Signal) {
+	ways := []func(*node.Node, unix.Signal){load.ReplaceServer, load.ReplaceDaemon, load.ReplaceBoth}
+	ways[s.replaced%len(ways)](s.anyMount(), signal)
+	s.replaced++
+}
+
 func (s *soak) kill() {
-	load.ReplaceDaemon(s.mounts[0], unix.SIGKILL)
+	s.replace(unix.SIGKILL)
 	s.kills++
 }
 
@@ -51,10 +66,11 @@ func (s *soak) killInACall() {
 }
 
 func (s *soak) killInAHandover() {
-	daemon := s.mounts[0].Status().Daemon.PID
-	s.Must(unix.Kill(daemon, unix.SIGTERM))
+	victims := []int{s.anyMount().ServerPID(), load.DaemonPID(s.mounts[0])}
+	victim := victims[s.IntN(len(victims))]
+	s.Must(unix.Kill(victim, unix.SIGTERM))
 	s.pause(5 * time.Millisecond)
-	if unix.Kill(daemon, unix.SIGKILL) == nil {
+	if unix.Kill(victim, unix.SIGKILL) == nil {
 		s.kills++
 	}
 }

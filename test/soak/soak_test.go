@@ -1,3 +1,5 @@
+//go:build soak
+
 package soak
 
 import (
@@ -6,18 +8,21 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
-	"stagefs/internal/control"
+	"golang.org/x/sys/unix"
+
+	"stagefs/internal/service/control"
 	"stagefs/test/load"
 	"stagefs/test/node"
 )
 
 var (
 	seed  = flag.Int("seed", 1, "seed of the faults and the jobs")
-	kills = flag.Int("kills", 4, "how many daemons get SIGKILL")
+	kills = flag.Int("kills", 4, "how many times a server, the daemon or a job gets SIGKILL")
 )
 
 const killsPerRound = 20
@@ -33,7 +38,9 @@ type soak struct {
 	made        map[string]int // by the fault's name
 	kills       int
 	steps       int
-	rounds      int
+	replaced    int
+	seeds       int
+	killedDirs  []string // where the jobs that were killed did their writing
 }
 
 func TestNoFaultGivesAWrongByteAHangOrALeak(t *testing.T) {
@@ -46,15 +53,16 @@ func TestNoFaultGivesAWrongByteAHangOrALeak(t *testing.T) {
 				for s.kills < *kills {
 					goal := min(*kills, s.kills+killsPerRound)
 					s.expectNoGrowth(baseline, s.round(func() {
+						s.inflict(jobWithDaemonKilled) // Even the shortest series has one.
 						for s.kills < goal {
 							s.inflict(faults[s.IntN(len(faults))])
 						}
 					}))
 				}
-				// A kill would hide what a daemon leaks, so one daemon lives through each of the other faults.
+				// A kill would hide what a process leaks, so the same ones live through each of the other faults.
 				s.expectNoGrowth(baseline, s.round(func() {
 					for _, fault := range faults {
-						if !fault.endsDaemon {
+						if !fault.endsProcess {
 							s.inflict(fault)
 						}
 					}
@@ -68,6 +76,7 @@ func TestNoFaultGivesAWrongByteAHangOrALeak(t *testing.T) {
 func newSoak(n *node.Node, uid int) *soak {
 	s := &soak{Node: n, Rand: rand.New(rand.NewPCG(uint64(*seed), uint64(uid))), made: map[string]int{}}
 	n.LoopDisk(96)
+	n.Must(unix.Mount("tmp", "/tmp", "tmpfs", 0, "mode=1777")) // Jobs put their mount points there.
 	for i := range 30 {
 		limit := []int{8 * node.KiB, node.MiB, 6 * node.MiB}[i%3]
 		n.Put(fmt.Sprintf("data/%02d", i), 1+s.IntN(limit))
@@ -80,13 +89,17 @@ func newSoak(n *node.Node, uid int) *soak {
 	return s
 }
 
+func (s *soak) nextSeed() int {
+	s.seeds++
+	return *seed*1_000_000 + s.seeds
+}
+
 // round runs a job on each mount around some faults, and measures what is in use afterwards.
 func (s *soak) round(inflict func()) usage {
 	s.jobs = nil
-	for i, mount := range s.mounts {
-		s.jobs = append(s.jobs, load.On(mount, fmt.Sprint("-seed=", *seed*1_000_000+s.rounds*len(s.mounts)+i)))
+	for _, mount := range s.mounts {
+		s.jobs = append(s.jobs, load.On(mount, fmt.Sprint("-seed=", s.nextSeed())))
 	}
-	s.rounds++
 	inflict()
 	for _, job := range s.jobs {
 		s.steps += job.Progress()
@@ -126,26 +139,35 @@ func (s *soak) pause(most time.Duration) { time.Sleep(time.Duration(s.Int64N(int
 type usage struct {
 	daemon            control.DaemonStatus
 	keeperDescriptors int
+	serverDescriptors int
+}
+
+func descriptorsOf(word string) (count int) {
+	for _, pid := range node.Running(word) {
+		descriptors, _ := os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid))
+		count += len(descriptors)
+	}
+	return count
 }
 
 func (s *soak) usage() usage {
-	u := usage{daemon: s.mounts[0].Status().Daemon}
-	for pid := range node.Processes() {
-		if pid != u.daemon.PID {
-			descriptors, _ := os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid))
-			u.keeperDescriptors += len(descriptors)
-		}
-	}
-	return u
+	return usage{s.mounts[0].Status().Daemon, descriptorsOf("keeper"), descriptorsOf("server")}
 }
 
-// The daemon keeps pools of idle workers and pipes, whose sizes depend on the busiest moment.
-const poolSlack = 32
+const (
+	// A server keeps pools of idle workers and pipes, whose sizes depend on the busiest moment.
+	poolSlack = 32
+)
+
+func (u usage) exceeds(baseline usage) bool {
+	return u.keeperDescriptors > baseline.keeperDescriptors ||
+		u.serverDescriptors > baseline.serverDescriptors+poolSlack ||
+		u.daemon.Descriptors > baseline.daemon.Descriptors+poolSlack ||
+		u.daemon.Goroutines > baseline.daemon.Goroutines+poolSlack
+}
 
 func (s *soak) expectNoGrowth(baseline, now usage) {
-	for deadline := time.Now().Add(node.Patience); now.keeperDescriptors > baseline.keeperDescriptors ||
-		now.daemon.Descriptors > baseline.daemon.Descriptors+poolSlack ||
-		now.daemon.Goroutines > baseline.daemon.Goroutines+poolSlack; now = s.usage() {
+	for deadline := time.Now().Add(node.Patience); now.exceeds(baseline); now = s.usage() {
 		if time.Now().After(deadline) {
 			s.T().Fatalf("%+v has grown to %+v", baseline, now)
 		}
@@ -160,7 +182,11 @@ func (s *soak) finish() {
 	}
 	s.WaitForNoProcesses()
 	left := s.Sh(s.Root, `find "$1" -name '.*'; find "$2" -path '*/mounts/*'`, s.Backing, filepath.Dir(s.Cache))
-	if strings.TrimSpace(left) != "" {
-		s.T().Fatalf("left behind:\n%s", left)
+	for _, path := range strings.Fields(left) {
+		// The checkpoint that a failed job has just replaced is meant to stay.
+		kept := strings.HasSuffix(path, ".previous") && slices.Contains(s.killedDirs, filepath.Dir(path))
+		if !kept {
+			s.T().Errorf("left behind: %s", path)
+		}
 	}
 }

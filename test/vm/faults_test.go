@@ -7,12 +7,12 @@ import (
 	"syscall"
 	"testing"
 
-	"stagefs/internal/control"
+	"stagefs/internal/service/control"
 	"stagefs/test/load"
 )
 
-// stopServer leaves every client call hanging. The function it returns starts the server again.
-func (g *guest) stopServer() (start func()) {
+// stopNFS leaves every client call hanging. The function it returns starts the server again.
+func (g *guest) stopNFS() (start func()) {
 	g.sh(root, "rpc.nfsd 0")
 	start = func() { g.sh(root, "rpc.nfsd 8") }
 	g.Cleanup(func() {
@@ -29,12 +29,25 @@ func (g *guest) awaitOrigin(state string) {
 	g.eventually("the origin is "+state, func() bool { return g.status().Mounts[0].OriginState == state })
 }
 
-func (g *guest) replaceDaemon(signal syscall.Signal) {
+// replace signals one of stagefs's processes, and waits for its successor.
+func (g *guest) replace(signal syscall.Signal, pid func() int) {
 	g.Helper()
-	old := g.status().Daemon.PID
+	var old int
+	g.eventually("the process runs", func() bool {
+		old = pid()
+		return old > 0
+	})
 	g.must(syscall.Kill(old, signal))
-	g.eventually("another daemon serves", func() bool { return g.status().Daemon.PID != old })
+	g.eventually("another process takes over", func() bool {
+		now := pid()
+		return now > 0 && now != old
+	})
 }
+
+func (g *guest) daemonPID() int { return g.status().Daemon.PID }
+
+// serverPID is the process that answers the first mount's FUSE requests.
+func (g *guest) serverPID() int { return g.status().Mounts[0].ServerPID }
 
 func TestCachedFilesAreServedWhileTheServerIsDown(t *testing.T) {
 	overNFS(t, func(g *guest) {
@@ -44,7 +57,7 @@ func TestCachedFilesAreServedWhileTheServerIsDown(t *testing.T) {
 		g.checkDataset()
 		g.sh(owner, "echo cold > $TRUTH/cold")
 
-		start := g.stopServer()
+		start := g.stopNFS()
 		g.checkDataset()
 		g.expect(owner, "ls $MOUNT/data", listing)
 		g.awaitOrigin(control.OriginDown)
@@ -58,16 +71,16 @@ func TestCachedFilesAreServedWhileTheServerIsDown(t *testing.T) {
 }
 
 // The lockers stay out: the client reclaims a lock only some time after the server is back.
-func TestAJobOutlivesAServerRestartWithADaemonKillInIt(t *testing.T) {
+func TestAJobOutlivesAServerRestartWithATakeoverInIt(t *testing.T) {
 	overNFS(t, func(g *guest) {
 		g.dataset(100, mib, 3*mib, 5*mib)
 		g.sh(owner, "stagefs mount $ORIGIN $MOUNT --cache-size 6M")
 		job := g.startJob(load.Readers + ",appender,editor,saver,namer,orphan")
 		for _, kill := range []bool{false, true} {
-			start := g.stopServer()
+			start := g.stopNFS()
 			g.awaitOrigin(control.OriginDown)
 			if kill {
-				g.replaceDaemon(syscall.SIGKILL)
+				g.replace(syscall.SIGKILL, g.serverPID)
 			}
 			start()
 			job.Progress()
@@ -77,14 +90,14 @@ func TestAJobOutlivesAServerRestartWithADaemonKillInIt(t *testing.T) {
 	})
 }
 
-func TestKillingTheDaemonFailsNoCall(t *testing.T) {
+func TestKillingStagefssServerOrDaemonFailsNoCall(t *testing.T) {
 	overNFS(t, func(g *guest) {
 		g.dataset(100, mib, 3*mib, 5*mib)
 		g.sh(owner, "stagefs mount $ORIGIN $MOUNT --cache-size 6M")
 		job := g.startJob()
-		for range 3 {
+		for _, victim := range []func() int{g.serverPID, g.daemonPID, g.serverPID} {
 			for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGKILL, syscall.SIGTERM} {
-				g.replaceDaemon(signal)
+				g.replace(signal, victim)
 				job.Progress()
 			}
 		}
@@ -103,7 +116,7 @@ func TestMappedReadersOutliveTheJobThatStartedTheDaemon(t *testing.T) {
 		}
 		before := g.status()
 		if len(before.Mounts) != 2 {
-			g.Fatalf("the daemon serves %d mounts, want both jobs'", len(before.Mounts))
+			g.Fatalf("the cache has %d mounts, want both jobs'", len(before.Mounts))
 		}
 		jobs[0].Finish()
 		jobs[1].Progress()

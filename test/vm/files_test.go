@@ -57,11 +57,16 @@ func TestOnlyAWholeSaveReplacesTheCheckpoint(t *testing.T) {
 	})
 }
 
+// leaveTwoMiB fills the rest of the server's disk until free is called.
+func (g *guest) leaveTwoMiB() (free func()) {
+	g.sh(root, "fallocate -l $(($(stat -fc %%a /export) * 4 - 2048))K /export/hog")
+	return func() { g.sh(root, "rm /export/hog") }
+}
+
 func TestAFullServerKeepsTheOldCheckpoint(t *testing.T) {
 	overNFS(t, func(g *guest) {
 		g.sh(owner, "echo old > $TRUTH/model.pt; stagefs mount $ORIGIN $MOUNT")
-		g.sh(root, "fallocate -l $(($(stat -fc %%a /export) * 4 - 2048))K /export/hog")
-		defer g.sh(root, "rm /export/hog")
+		defer g.leaveTwoMiB()()
 		output, err := g.try(owner, "dd if=/dev/zero of=$MOUNT/model.pt bs=1M count=8")
 		if err == nil || !strings.Contains(output, "No space left") {
 			g.Errorf("the save ended with %v: %s", err, output)
@@ -83,7 +88,7 @@ func TestLocksReachTheServer(t *testing.T) {
 }
 
 // NFS renames a file that is still open to .nfsXXXX instead of removing it, and rmdir then fails.
-func TestAFolderCanBeRemovedRightAfterItsFilesWereClosed(t *testing.T) {
+func TestADirectoryCanBeRemovedRightAfterItsFilesWereClosed(t *testing.T) {
 	overNFS(t, func(g *guest) {
 		g.dataset(100, mib, 9*mib, 9*mib)
 		g.sh(owner, "stagefs mount $ORIGIN $MOUNT")
@@ -114,12 +119,12 @@ func TestUnderRootSquashEachUserReadsWhatTheServerAllows(t *testing.T) {
 		g.sh(root, "stagefs mount $ORIGIN $MOUNT")
 		defer g.sh(root, "stagefs unmount $MOUNT")
 		for _, attempt := range []struct {
-			uid    uint32
-			folder string
+			uid       uint32
+			directory string
 		}{{root, g.origin}, {root, g.mount}, {other, theirs}, {other, mine}} {
-			output, _ := g.try(attempt.uid, "cat "+attempt.folder+"/private")
+			output, _ := g.try(attempt.uid, "cat "+attempt.directory+"/private")
 			if !strings.Contains(output, "Permission denied") {
-				g.Errorf("user %d read %q from %s", attempt.uid, output, attempt.folder)
+				g.Errorf("user %d read %q from %s", attempt.uid, output, attempt.directory)
 			}
 		}
 	})

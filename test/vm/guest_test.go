@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"stagefs/internal/control"
+	"stagefs/internal/service/control"
 	"stagefs/test/load"
 )
 
@@ -31,7 +31,7 @@ const mib = 1 << 20
 // gently keeps a job's busy actors from starving the others of the one emulated processor.
 const gently = "-rest=200ms"
 
-// A guest has one folder on the server (truth), the same through NFS (origin), and through
+// A guest has one directory on the server (truth), the same through NFS (origin), and through
 // stagefs (mount). Its scripts find the three in variables of those names, in capitals.
 type guest struct {
 	*testing.T

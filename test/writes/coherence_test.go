@@ -38,27 +38,27 @@ func putSamples(n *node.Node) {
 }
 
 func TestMountsOfOneDaemonSeeEachOthersChangesAtOnceWhateverTheTTL(t *testing.T) {
-	node.Run(t, func(n *node.Node) {
+	node.RunRoomyAndFull(t, func(t *testing.T, n *node.Node) {
 		putSamples(n)
 		checkChangesShow(t, n.Mount("--ttl=1h"), n.At("second").Mount("--ttl=1h"))
 	})
 }
 
-func TestAFrozenMountSeesChangesMadeThroughItsDaemon(t *testing.T) {
+func TestANoOpenMountSeesChangesMadeThroughItsDaemon(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		putSamples(n)
-		checkChangesShow(t, n.Mount(), n.At("frozen").Mount("--read-only", "--ttl=forever"))
+		checkChangesShow(t, n.Mount(), n.At("no-open").Mount("--read-only", "--ttl=forever"))
 	})
 }
 
 func TestByDefaultAnotherNodeSeesChangesAtOnce(t *testing.T) {
-	node.Run(t, func(n *node.Node) {
+	node.RunRoomyAndFull(t, func(t *testing.T, n *node.Node) {
 		putSamples(n)
 		checkChangesShow(t, n.Mount(), n.Neighbour().Mount())
 	})
 }
 
-func TestAMountOfASubfolderSeesChangesMadeThroughItsParents(t *testing.T) {
+func TestAMountOfASubdirectorySeesChangesMadeThroughItsParents(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		n.PutBytes("d/a", []byte("old"))
 		inner := n.At("inner")
@@ -117,7 +117,7 @@ func TestAnExclusiveLockForgetsEveryNotFound(t *testing.T) {
 }
 
 func TestNodesThatTakeTurnsUnderALockLoseNoUpdate(t *testing.T) {
-	eachTTL(t, func(_ *testing.T, n *node.Node, ttl string) {
+	eachTTLAndFullCache(t, func(_ *testing.T, n *node.Node, ttl string) {
 		n.PutBytes("counter", []byte("0"))
 		nodes := []*node.Node{n.Mount(ttl), n.Neighbour().Mount(ttl), n.At("second").Mount(ttl)}
 		n.Together(len(nodes), func(worker int) error {
@@ -146,7 +146,7 @@ func increment(file *os.File) error {
 }
 
 func TestALockShowsAReaderTheFileAsItIsNowOrSaysThatItCannot(t *testing.T) {
-	node.Run(t, func(n *node.Node) {
+	node.RunRoomyAndFull(t, func(t *testing.T, n *node.Node) {
 		sizes := map[string]int{"small": 100, "large": 4 * MiB}
 		for name, size := range sizes {
 			n.Put(name, size)
@@ -159,7 +159,7 @@ func TestALockShowsAReaderTheFileAsItIsNowOrSaysThatItCannot(t *testing.T) {
 			n.Must(err)
 			want := n.Put(name, size+1)
 			err = flock(reader, unix.LOCK_SH)
-			if name == "large" && n.MountStatus().Passthrough {
+			if name == "large" && n.HasRoom() && n.MountStatus().Passthrough {
 				n.Fails("locking an outdated passthrough handle", err, unix.ESTALE)
 			} else if got, readErr := io.ReadAll(io.NewSectionReader(reader, 0, 1<<30)); string(got) != string(want) {
 				t.Errorf("%s: after the lock (%v) the reader got %d bytes that are not the new ones (%v)", name, err, len(got), readErr)

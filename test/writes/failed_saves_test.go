@@ -193,7 +193,7 @@ func TestAThreadedProgramThatExitsWithItsSaveOpenPublishesIt(t *testing.T) {
 	})
 }
 
-func TestACrashedNodesSiblingGoesAtItsNextMountAndALiveOneStays(t *testing.T) {
+func TestACrashedNodesTemporaryFileGoesAtItsNextMountAndALiveOneStays(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		n.Must(os.WriteFile(n.BackingPath(checkpoint), []byte("old"), 0o644))
 		n.Write(create(n.Mount(), checkpoint), "half")
@@ -202,7 +202,7 @@ func TestACrashedNodesSiblingGoesAtItsNextMountAndALiveOneStays(t *testing.T) {
 		live := create(n.Neighbour().Mount(), "live.pt")
 		n.Write(live, "whole")
 		n.Mount().List(n.Mnt)
-		n.Eventually("only the live save's sibling is left", func() bool { return len(n.List(n.Backing)) == 2 })
+		n.Eventually("only the live save's temporary file is left", func() bool { return len(n.List(n.Backing)) == 2 })
 		n.Must(live.Close())
 		n.CheckHolds(n.Path(checkpoint), "old")
 		n.CheckHolds(n.Path("live.pt"), "whole")
@@ -210,17 +210,43 @@ func TestACrashedNodesSiblingGoesAtItsNextMountAndALiveOneStays(t *testing.T) {
 	})
 }
 
-func TestAListingRemovesASiblingThatIsADayOld(t *testing.T) {
+func TestAListingRemovesATemporaryFileThatIsADayOld(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		n.Write(create(n.Neighbour().Mount(), checkpoint), "half")
 		n.Sh(n.Backing, "touch -d '25 hours ago' .stagefs-*") // As cp -p does to a live save.
 		n.Mount().CheckLists(n.Mnt)
 		n.Unmount()
 		if got := n.List(n.Backing); len(got) != 1 {
-			t.Fatalf("the origin holds %q, not the live sibling", got)
+			t.Fatalf("the origin holds %q, not the live temporary file", got)
 		}
-		n.Network(node.Net{"age_s": 25 * 3600})
+		n.Network(node.Net{"skew_s": -25 * 3600})
 		n.Mount().List(n.Mnt)
-		n.Eventually("the sibling goes", func() bool { return len(n.List(n.Backing)) == 0 })
+		n.Eventually("the temporary file goes", func() bool { return len(n.List(n.Backing)) == 0 })
+	})
+}
+
+func TestAWriterThatIsKilledDuringItsSavesRenameLeavesTheNewFileAndNoError(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		n.StartOrigin(node.Net{"attr_ms": 600_000})
+		n.Mount()
+		writer := n.Command("dd", "bs=3", "status=none", "of="+n.Path(checkpoint))
+		input, err := writer.StdinPipe()
+		n.Must(err)
+		n.Must(writer.Start())
+		_, err = input.Write([]byte("new"))
+		n.Must(err)
+		waitUntilHolds(n, n.Path(checkpoint), "new")
+		rename := n.Network(nil)["calls"] + 3 // A sync and a lookup come first.
+		n.Network(node.Net{"hold_call": int(rename)})
+		n.Must(input.Close())
+		n.Eventually("the rename is held", func() bool { return n.Network(nil)["calls"] >= rename })
+		n.Must(writer.Process.Kill())
+		_ = writer.Wait() // It was killed.
+		n.Network(node.Net{"hold_call": 0})
+		checkOnly(n, checkpoint)
+		n.CheckHolds(n.BackingPath(checkpoint), "new")
+		if log := n.Log(); strings.Contains(log, "save failed") {
+			t.Errorf("the log says:\n%s", log)
+		}
 	})
 }

@@ -70,14 +70,14 @@ func (l locker) kill(n *node.Node) {
 
 // eachRival runs a test against a rival on the same mount, on another mount, on another node and on the bare origin.
 func eachRival(t *testing.T, body func(t *testing.T, n *node.Node, here, there string)) {
-	node.Run(t, func(n *node.Node) {
+	node.RunRoomyAndFull(t, func(t *testing.T, n *node.Node) {
 		n.Mount()
-		for name, folder := range map[string]string{
+		for name, directory := range map[string]string{
 			"same mount": n.Mnt, "second mount": n.At("second").Mount().Mnt, "other node": n.Neighbour().Mount().Mnt, "origin": n.Origin,
 		} {
 			t.Run(name, func(t *testing.T) {
 				n.Must(os.WriteFile(n.Path(name), nil, 0o644))
-				body(t, n.With(t), n.Path(name), folder+"/"+name)
+				body(t, n.With(t), n.Path(name), directory+"/"+name)
 			})
 		}
 	})
@@ -120,7 +120,7 @@ func TestRecordLocksExcludeEveryRivalByRange(t *testing.T) {
 }
 
 func TestAProcesssRecordLocksSpanItsDescriptorsAndGoWithAnyClose(t *testing.T) {
-	node.Run(t, func(n *node.Node) {
+	node.RunRoomyAndFull(t, func(_ *testing.T, n *node.Node) {
 		n.PutBytes("db", []byte("data"))
 		n.Mount()
 		reader, writer := n.Open(n.Path("db"), os.O_RDONLY), n.Open(n.Path("db"), os.O_RDWR)
@@ -135,7 +135,7 @@ func TestAProcesssRecordLocksSpanItsDescriptorsAndGoWithAnyClose(t *testing.T) {
 }
 
 func TestALockOutlivesTheReleaseOfAnEarlierDescriptor(t *testing.T) {
-	node.Run(t, func(n *node.Node) {
+	node.RunRoomyAndFull(t, func(_ *testing.T, n *node.Node) {
 		n.Must(os.WriteFile(n.BackingPath("db"), []byte("data"), 0o644))
 		reader := n.Open(n.Mount().Path("db"), os.O_RDONLY)
 		n.Must(fcntl(reader, unix.F_SETLK, unix.F_RDLCK, 0, 0))
@@ -211,19 +211,19 @@ func TestLocalLocksExcludeOnlyThisMount(t *testing.T) {
 	})
 }
 
-func TestAReadOnlyMountLocksOnTheOriginUnlessItIsFrozen(t *testing.T) {
-	node.Run(t, func(n *node.Node) {
+func TestAReadOnlyMountLocksOnTheOriginUnlessItIsNoOpen(t *testing.T) {
+	node.RunRoomyAndFull(t, func(_ *testing.T, n *node.Node) {
 		n.Put("data.h5", 100)
 		n.Must(flock(n.Open(n.BackingPath("data.h5"), os.O_RDWR), unix.LOCK_EX))
 		reader := n.Open(n.Mount("--read-only").Path("data.h5"), os.O_RDONLY)
 		n.Fails("a lock beside the origin's", flock(reader, unix.LOCK_SH|unix.LOCK_NB), unix.EAGAIN)
-		frozen := n.At("frozen").Mount("--read-only", "--ttl=forever").Path("data.h5")
-		n.Must(flock(n.Open(frozen, os.O_RDONLY), unix.LOCK_SH|unix.LOCK_NB))
-		n.Fails("a lock beside this mount's", flock(n.Open(frozen, os.O_RDONLY), unix.LOCK_EX|unix.LOCK_NB), unix.EAGAIN)
+		noOpen := n.At("no-open").Mount("--read-only", "--ttl=forever").Path("data.h5")
+		n.Must(flock(n.Open(noOpen, os.O_RDONLY), unix.LOCK_SH|unix.LOCK_NB))
+		n.Fails("a lock beside this mount's", flock(n.Open(noOpen, os.O_RDONLY), unix.LOCK_EX|unix.LOCK_NB), unix.EAGAIN)
 	})
 }
 
-func TestAFolderIsLockedOnThisMountOnly(t *testing.T) {
+func TestADirectoryIsLockedOnThisMountOnly(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		n.Must(flock(n.Open(n.Mount().Mnt, os.O_RDONLY), unix.LOCK_EX))
 		n.Fails("a second lock", flock(n.Open(n.Mnt, os.O_RDONLY), unix.LOCK_EX|unix.LOCK_NB), unix.EAGAIN)

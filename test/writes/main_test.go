@@ -53,3 +53,14 @@ func eachTTL(t *testing.T, body func(t *testing.T, n *node.Node, ttl string)) {
 		})
 	}
 }
+
+// eachTTLAndFullCache is eachTTL with a third run, in which the cache has no room.
+func eachTTLAndFullCache(t *testing.T, body func(t *testing.T, n *node.Node, ttl string)) {
+	eachTTL(t, body)
+	t.Run("full cache", func(t *testing.T) {
+		node.Run(t, func(n *node.Node) {
+			n.LeaveNoRoom()
+			body(t, n, "--ttl=0s")
+		})
+	})
+}

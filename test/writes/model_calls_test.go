@@ -106,9 +106,9 @@ func (m *model) pathCalls() map[string]func(*rapid.T) {
 			if err != nil {
 				return "", err
 			}
-			folder := os.NewFile(uintptr(fd), "folder")
-			defer folder.Close()
-			names, err := folder.Readdirnames(0)
+			directory := os.NewFile(uintptr(fd), "directory")
+			defer directory.Close()
+			names, err := directory.Readdirnames(0)
 			slices.Sort(names)
 			return fmt.Sprint(names), err
 		}),

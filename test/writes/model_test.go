@@ -44,7 +44,7 @@ func (s *side) openFiles() (slots []int) {
 	return slots
 }
 
-// model compares a folder in the mount with a plain one.
+// model compares a directory in the mount with a plain one.
 type model struct {
 	mount, plain *side
 	names        []string
@@ -62,7 +62,7 @@ func (m *model) both(t *rapid.T, what string, call func(s *side) (string, error)
 	run(func() { got, want = fmt.Sprint(call(m.mount)), fmt.Sprint(call(m.plain)) })
 	t.Logf("%s: %s", what, want)
 	if got != want {
-		t.Fatalf("%s: the mount gave %s, and the plain folder %s", what, got, want)
+		t.Fatalf("%s: the mount gave %s, and the plain directory %s", what, got, want)
 	}
 }
 
@@ -101,7 +101,7 @@ var sampleBytes = func() []byte {
 	return data
 }()
 
-// plant fills a folder. No file is large enough for passthrough, whose handles are snapshots.
+// plant fills a directory. No file is large enough for passthrough, whose handles are snapshots.
 func plant(n *node.Node, root string, names []string) {
 	n.Must(os.MkdirAll(root+"/d/e", 0o777))
 	for i, name := range names {
@@ -151,7 +151,7 @@ func checkModel(t *testing.T, n *node.Node, names []string, users []user, flags 
 	n.Unmount()
 	for tree := range want {
 		if got := snapshot(n.BackingPath(tree)); got != want[tree] {
-			t.Fatalf("the origin holds\n%sand the plain folder\n%s", got, want[tree])
+			t.Fatalf("the origin holds\n%sand the plain directory\n%s", got, want[tree])
 		}
 	}
 }
@@ -164,20 +164,20 @@ func (m *model) closeAll() {
 
 func (m *model) compare(t *rapid.T) {
 	if got, want := snapshot(m.mount.root), snapshot(m.plain.root); got != want {
-		t.Fatalf("the mount holds\n%sand the plain folder\n%s", got, want)
+		t.Fatalf("the mount holds\n%sand the plain directory\n%s", got, want)
 	}
 }
 
 var ordinaryNames = []string{"a", "b", "d/a", "d/e/b", "c", "d", "d/e", "g", "g/a", "d/c"}
 
-func TestRandomCallsGiveWhatAPlainFolderGives(t *testing.T) {
+func TestRandomCallsGiveWhatAPlainDirectoryGives(t *testing.T) {
 	eachTTL(t, func(t *testing.T, n *node.Node, ttl string) {
 		n.Origin = n.Backing
 		checkModel(t, n, slices.Concat([]string{"m.pt", "d/m.pt"}, ordinaryNames, []string{"g/m.pt", "d/e/n.pt", "n.pt"}), nil, ttl)
 	})
 }
 
-func TestRandomCallsBySeveralUsersGiveWhatAPlainFolderGives(t *testing.T) {
+func TestRandomCallsBySeveralUsersGiveWhatAPlainDirectoryGives(t *testing.T) {
 	eachTTL(t, func(t *testing.T, n *node.Node, ttl string) {
 		n.NeedRoot("several users")
 		n.Origin = n.Backing

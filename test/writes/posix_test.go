@@ -43,7 +43,7 @@ func TestGoFusesPosixSuitePasses(t *testing.T) {
 	})
 }
 
-func TestShellScriptsBehaveAsInAPlainFolder(t *testing.T) {
+func TestShellScriptsBehaveAsInAPlainDirectory(t *testing.T) {
 	scripts := map[string]string{
 		"links": `mkdir d; echo one > d/a; ln d/a d/b; ln -s a d/s; echo two >> d/b; chmod 640 d/a; mv d e
 			touch -d 2020-01-01 e/a; stat -c '%n %a %h %s %Y' e/a e/b; cat e/s; rm e/a; stat -c %h e/b`,
@@ -69,7 +69,7 @@ func TestShellScriptsBehaveAsInAPlainFolder(t *testing.T) {
 		n.Need("setfattr", "setfacl")
 		n.Origin = n.Backing
 		n.Mount(ttl)
-		plain := n.Folder("plain")
+		plain := n.UserDir("plain")
 		for name, script := range scripts {
 			t.Run(name, func(t *testing.T) {
 				n := n.With(t)
@@ -78,13 +78,13 @@ func TestShellScriptsBehaveAsInAPlainFolder(t *testing.T) {
 				}
 				script = `mkdir $1; cd $1; (` + script + `); ` + tree
 				if got, want := n.Sh(n.Mnt, script, name), n.Sh(plain, script, name); got != want {
-					t.Errorf("on the mount:\n%sin a plain folder:\n%s", got, want)
+					t.Errorf("on the mount:\n%sin a plain directory:\n%s", got, want)
 				}
 			})
 		}
 		n.Unmount()
 		if got, want := n.Sh(n.Backing, tree), n.Sh(plain, tree); got != want {
-			t.Errorf("the origin holds\n%sand the plain folder\n%s", got, want)
+			t.Errorf("the origin holds\n%sand the plain directory\n%s", got, want)
 		}
 	})
 }

@@ -8,9 +8,9 @@ import (
 	"stagefs/test/node"
 )
 
-// sampleTree makes a folder with what archivers care about: modes, times, links and holes.
+// sampleTree makes a directory with what archivers care about: modes, times, links and holes.
 func sampleTree(n *node.Node) string {
-	tree := n.Folder("tree")
+	tree := n.UserDir("tree")
 	n.Sh(tree, `mkdir -p src/deep empty; for i in $(seq 25); do seq $((i * 50)) > src/file$i; done
 		head -c 1500K /dev/urandom > model.pt; cp model.pt src/deep/blob; truncate -s 2M sparse; echo > 'odd name'
 		ln src/file1 hard; ln -s src/file2 soft; chmod 444 model.pt; chmod 700 src/deep; find . -exec touch -h -d @1000000000 {} +`)
@@ -19,7 +19,7 @@ func sampleTree(n *node.Node) string {
 
 const describe = `find . -mindepth 1 ! -type d -printf '%p %y %m %n %s %T@ %l\n' -o -printf '%p %m %T@\n' | sort; find . -type f -exec cksum {} + | sort`
 
-// checkCopies wants the folder "copy" to be the tree, in the mount and then on the origin.
+// checkCopies wants the directory "copy" to be the tree, in the mount and then on the origin.
 func checkCopies(t *testing.T, n *node.Node, tree string) {
 	t.Helper()
 	want := n.Sh(tree, describe)

@@ -43,13 +43,13 @@ func readWhole(path string) error {
 }
 
 func TestAFileThatKeepsBeingReplacedAlwaysOpensWhole(t *testing.T) {
-	eachTTL(t, func(t *testing.T, n *node.Node, ttl string) {
+	eachTTLAndFullCache(t, func(t *testing.T, n *node.Node, ttl string) {
 		n.Origin = n.Backing // The simulated origin's own server loses such races.
 		n.Mount(ttl)
-		for name, folder := range map[string]string{"same mount": n.Mnt, "second mount": n.At("second").Mount(ttl).Mnt, "other node": n.Backing} {
+		for name, directory := range map[string]string{"same mount": n.Mnt, "second mount": n.At("second").Mount(ttl).Mnt, "other node": n.Backing} {
 			t.Run(name, func(t *testing.T) {
 				replace := func(round int) error {
-					return errors.Join(os.WriteFile(folder+"/next", version(round), 0o644), os.Rename(folder+"/next", folder+"/"+name))
+					return errors.Join(os.WriteFile(directory+"/next", version(round), 0o644), os.Rename(directory+"/next", directory+"/"+name))
 				}
 				n.Must(replace(0))
 				whileRunning(n.With(t), 150, replace, func() error { return readWhole(n.Path(name)) })
@@ -64,10 +64,10 @@ func TestALinkThatKeepsBeingReplacedAlwaysLeadsSomewhere(t *testing.T) {
 		n.Mount(ttl)
 		n.PutBytes("0", version(0))
 		n.PutBytes("1", version(1))
-		for name, folder := range map[string]string{"same mount": n.Mnt, "other node": n.Backing} {
+		for name, directory := range map[string]string{"same mount": n.Mnt, "other node": n.Backing} {
 			t.Run(name, func(t *testing.T) {
 				flip := func(round int) error {
-					return errors.Join(os.Symlink(fmt.Sprint(round%2), folder+"/next"), os.Rename(folder+"/next", folder+"/"+name))
+					return errors.Join(os.Symlink(fmt.Sprint(round%2), directory+"/next"), os.Rename(directory+"/next", directory+"/"+name))
 				}
 				n.Must(flip(1))
 				whileRunning(n.With(t), 300, flip, func() error { return readWhole(n.Path(name)) })
@@ -77,7 +77,7 @@ func TestALinkThatKeepsBeingReplacedAlwaysLeadsSomewhere(t *testing.T) {
 }
 
 func TestAnotherNodeAlwaysReadsAWholeCheckpoint(t *testing.T) {
-	eachTTL(t, func(_ *testing.T, n *node.Node, ttl string) {
+	eachTTLAndFullCache(t, func(_ *testing.T, n *node.Node, ttl string) {
 		other := n.Neighbour()
 		n.Origin, other.Origin = n.Backing, n.Backing
 		n.Mount()
@@ -88,21 +88,21 @@ func TestAnotherNodeAlwaysReadsAWholeCheckpoint(t *testing.T) {
 	})
 }
 
-func TestFilesStayReachableWhileTheirFolderIsRenamed(t *testing.T) {
+func TestFilesStayReachableWhileTheirDirectoryIsRenamed(t *testing.T) {
 	eachTTL(t, func(_ *testing.T, n *node.Node, ttl string) {
 		n.Origin = n.Backing
 		n.PutBytes("0/e/file", version(1))
-		folder, err := os.OpenRoot(n.Mount(ttl).Path("0/e"))
+		directory, err := os.OpenRoot(n.Mount(ttl).Path("0/e"))
 		n.Must(err)
 		var made atomic.Int64
 		whileRunning(n, 200, func(round int) error {
 			return os.Rename(n.Path(fmt.Sprint(round%2)), n.Path(fmt.Sprint(1-round%2)))
 		}, func() error {
 			name := fmt.Sprint(made.Add(1), ".pt")
-			_, err := folder.ReadFile("file")
-			return errors.Join(err, folder.WriteFile(name, []byte("new"), 0o644), folder.Chmod(name, 0o600), folder.Remove(name))
+			_, err := directory.ReadFile("file")
+			return errors.Join(err, directory.WriteFile(name, []byte("new"), 0o644), directory.Chmod(name, 0o600), directory.Remove(name))
 		})
-		n.Must(folder.Close())
+		n.Must(directory.Close())
 		n.Unmount()
 		n.CheckLists(n.BackingPath("0/e"), "file")
 	})
@@ -129,13 +129,15 @@ func TestASaveNeverLeavesItsNameOrListingForAMoment(t *testing.T) {
 }
 
 func TestALogThatGrowsIsReadAsAPrefixOfItself(t *testing.T) {
-	eachTTL(t, func(t *testing.T, n *node.Node, ttl string) {
+	eachTTLAndFullCache(t, func(t *testing.T, n *node.Node, ttl string) {
 		n.Origin = n.Backing
 		n.Mount(ttl)
 		const line = 1000
-		for name, folder := range map[string]string{"same mount": n.Mnt, "second mount": n.At("second").Mount(ttl).Mnt, "other node": n.Backing} {
+		directories := map[string]string{"same mount": n.Mnt, "second mount": n.At("second").Mount(ttl).Mnt, "other node": n.Backing}
+		// The other node comes first. Once the mount has a listing, its new name stays missing for the TTL.
+		for _, name := range []string{"other node", "same mount", "second mount"} {
 			t.Run(name, func(t *testing.T) {
-				log := n.Open(folder+"/"+name, os.O_WRONLY|os.O_CREATE|os.O_APPEND)
+				log := n.Open(directories[name]+"/"+name, os.O_WRONLY|os.O_CREATE|os.O_APPEND)
 				whileRunning(n.With(t), 200, func(round int) error {
 					_, err := log.Write(sampleBytes[round*line:][:line])
 					return err
@@ -155,7 +157,7 @@ func TestALogThatGrowsIsReadAsAPrefixOfItself(t *testing.T) {
 	})
 }
 
-func TestAWorkingFolderThatIsRenamedElsewhereIsLostUntilItIsEnteredAgain(t *testing.T) {
+func TestAWorkingDirectoryThatIsRenamedElsewhereIsLostUntilItIsEnteredAgain(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		n.PutBytes("d/file", []byte("data"))
 		got := n.Mount().Sh(n.Path("d"), `mv "$1"/d "$1"/e; cat file 2>/dev/null || echo lost; cd "$2"/e; cat file`, n.Backing, n.Mnt)

@@ -3,6 +3,7 @@ package writes
 import (
 	"bytes"
 	"fmt"
+	"io"
 	"os"
 	"strings"
 	"testing"
@@ -90,19 +91,34 @@ func TestRanksOnTwoNodesThatSaveOneNameAtOnceAllSucceed(t *testing.T) {
 	})
 }
 
-func TestAnExclusiveSaveLosesAtCloseToAFileMadeMeanwhile(t *testing.T) {
+func TestAnExclusiveCreateOfACheckpointTakesTheNameAtOnce(t *testing.T) {
 	withCheckpoint(t, func(_ *testing.T, n *node.Node) {
-		const exclusive = os.O_WRONLY | os.O_CREATE | os.O_EXCL
+		const exclusive = os.O_WRONLY | os.O_CREATE | os.O_EXCL | os.O_TRUNC
+		other := n.Neighbour().Mount()
 		file := n.Open(n.Path("once.pt"), exclusive)
-		for _, name := range []string{checkpoint, "once.pt"} {
-			_, err := os.OpenFile(n.Path(name), exclusive, 0o644)
-			n.Fails("O_EXCL on "+name, err, unix.EEXIST)
+		for _, path := range []string{n.Path(checkpoint), n.Path("once.pt"), other.Path("once.pt")} {
+			_, err := os.OpenFile(path, exclusive, 0o644)
+			n.Fails("O_EXCL on "+path, err, unix.EEXIST)
 		}
 		n.Write(file, "mine")
-		n.PutBytes("once.pt", []byte("theirs"))
-		n.Fails("close", file.Close(), unix.EEXIST)
+		n.Must(file.Close())
 		checkOnly(n, checkpoint, "once.pt")
-		n.CheckHolds(n.BackingPath("once.pt"), "theirs")
+		n.CheckHolds(n.BackingPath("once.pt"), "mine")
+	})
+}
+
+// Python's NamedTemporaryFile(suffix=".pt") does this, with torch.save given its name.
+func TestASaveByNameReachesTheDescriptorThatCreatedTheFile(t *testing.T) {
+	withCheckpoint(t, func(t *testing.T, n *node.Node) {
+		temporary := n.Open(n.Path("tmp1234.pt"), os.O_RDWR|os.O_CREATE|os.O_EXCL)
+		n.Must(os.WriteFile(n.Path("tmp1234.pt"), []byte("saved"), 0o644))
+		if got, err := io.ReadAll(temporary); string(got) != "saved" {
+			t.Errorf("the first descriptor reads %q, %v", got, err)
+		}
+		n.Must(os.Rename(n.Path("tmp1234.pt"), n.Path(checkpoint)))
+		n.Must(temporary.Close())
+		checkOnly(n, checkpoint)
+		n.CheckHolds(n.BackingPath(checkpoint), "saved")
 	})
 }
 

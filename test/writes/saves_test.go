@@ -18,7 +18,7 @@ const checkpoint = "model.pt"
 
 // withCheckpoint runs a test on a mount whose origin holds a checkpoint that says "old".
 func withCheckpoint(t *testing.T, body func(t *testing.T, n *node.Node)) {
-	eachTTL(t, func(t *testing.T, n *node.Node, ttl string) {
+	eachTTLAndFullCache(t, func(t *testing.T, n *node.Node, ttl string) {
 		n.Must(os.WriteFile(n.BackingPath(checkpoint), []byte("old"), 0o644))
 		body(t, n.Mount(ttl))
 	})
@@ -50,11 +50,13 @@ func TestASaveShowsInTheMountAtOnceAndOnTheOriginAtClose(t *testing.T) {
 
 func TestOnlyNamesThatMatchAreSavedAtomically(t *testing.T) {
 	defaults := strings.Fields("a.pt a.pth a.ckpt a.torch a.safetensors a.npz a.pkl a.rds a.RData a.parquet a.tar.gz .b.pt " +
+		"a.pth.tar pytorch_model-00001-of-00002.bin a.keras a.joblib " +
 		strings.Repeat("n", 252) + ".pt")
-	ordinary := strings.Fields("a.log a.lock a.db a.npy a.h5 a.pt.txt a.gz")
+	ordinary := strings.Fields("a.log a.lock a.db a.npy a.h5 a.pt.txt a.gz a.bin a.distcp")
 	node.Run(t, func(n *node.Node) {
 		for i, c := range []struct{ flags, atomic []string }{
 			{nil, defaults}, {[]string{"--atomic="}, nil}, {[]string{"--atomic=*.h5"}, []string{"a.h5"}},
+			{[]string{"--atomic=+*.h5"}, slices.Concat(defaults, []string{"a.h5"})},
 		} {
 			mount := n.At(fmt.Sprint("mount", i)).Mount(c.flags...)
 			for _, name := range slices.Concat(defaults, ordinary) {
@@ -151,7 +153,7 @@ func TestASaveFollowsARenameWhileItIsOpen(t *testing.T) {
 		n.Must(os.Mkdir(n.Path("d"), 0o755))
 		file := create(n, "d/next.pt")
 		n.Write(file, "new")
-		n.Fails("removing its folder", unix.Rmdir(n.Path("d")), unix.ENOTEMPTY)
+		n.Fails("removing its directory", unix.Rmdir(n.Path("d")), unix.ENOTEMPTY)
 		n.Must(os.Rename(n.Path("d"), n.Path("e")))
 		n.CheckHolds(n.Path("e/next.pt"), "new")
 		n.Must(os.Rename(n.Path("e/next.pt"), n.Path(checkpoint)))
@@ -182,7 +184,7 @@ func TestASaveThatIsLinkedOrRenamedToAnOrdinaryNameIsPublishedAtOnce(t *testing.
 	})
 }
 
-func TestASaveIsPublishedInAFolderThatWasRenamed(t *testing.T) {
+func TestASaveIsPublishedInADirectoryThatWasRenamed(t *testing.T) {
 	eachTTL(t, func(_ *testing.T, n *node.Node, ttl string) {
 		n.Must(os.Mkdir(n.Mount(ttl).Path("incomplete"), 0o755))
 		file := create(n, "incomplete/"+checkpoint)
@@ -223,6 +225,21 @@ func TestASaveKeepsTheOldFilesModeAndGroup(t *testing.T) {
 		}
 		_, err := unix.Getxattr(n.BackingPath(checkpoint), "user.note", nil)
 		n.Must(err)
+	})
+}
+
+func TestASaveKeepsTheOldFilesACLAndInheritsNoneFromItsDirectory(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		n.Need("setfacl", "getfacl")
+		n.Sh(n.Backing, "echo old | tee plain.pt > shared.pt; chmod 640 *.pt; setfacl -m g:0:r shared.pt; setfacl -d -m u:0:r .")
+		before := n.Sh(n.Backing, "getfacl *.pt")
+		n.Mount()
+		for _, name := range []string{"plain.pt", "shared.pt"} {
+			n.Must(os.WriteFile(n.Path(name), []byte("new"), 0o600))
+		}
+		if after := n.Sh(n.Backing, "getfacl *.pt"); after != before {
+			t.Errorf("the ACLs went from\n%sto\n%s", before, after)
+		}
 	})
 }
 

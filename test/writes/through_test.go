@@ -15,7 +15,7 @@ import (
 )
 
 func TestAClosedFileIsWholeOnTheOrigin(t *testing.T) {
-	node.Run(t, func(n *node.Node) {
+	node.RunRoomyAndFull(t, func(_ *testing.T, n *node.Node) {
 		n.Network(node.Net{"rtt_us": 5000, "stream_mbs": 100})
 		n.Mount()
 		for _, name := range []string{"result.txt", "model.pt"} {
@@ -57,7 +57,7 @@ func TestTheOriginsErrorComesFromTheCallThatItFailed(t *testing.T) {
 }
 
 func TestAppendsFromTwoNodesAllLandWhole(t *testing.T) {
-	eachTTL(t, func(t *testing.T, n *node.Node, ttl string) {
+	eachTTLAndFullCache(t, func(t *testing.T, n *node.Node, ttl string) {
 		n.Origin = n.Backing // Like Lustre, and unlike NFS, this origin appends atomically.
 		other := n.Neighbour()
 		other.Origin = n.Backing
@@ -98,7 +98,7 @@ func TestAWriteReplacesTheCachedCopy(t *testing.T) {
 			return slices.Concat(make([]byte, 4096), data[4096:])
 		},
 	}
-	eachTTL(t, func(t *testing.T, n *node.Node, ttl string) {
+	eachTTLAndFullCache(t, func(t *testing.T, n *node.Node, ttl string) {
 		large := node.Random(4 * MiB)
 		sizes := map[string][]byte{"-small": large[:10*KiB], "-large": large}
 		for how := range edits {
@@ -128,7 +128,7 @@ func TestAWriteReplacesTheCachedCopy(t *testing.T) {
 }
 
 func TestSharedMappingsOfOneFileSeeEachOther(t *testing.T) {
-	eachTTL(t, func(t *testing.T, n *node.Node, ttl string) {
+	eachTTLAndFullCache(t, func(t *testing.T, n *node.Node, ttl string) {
 		n.PutBytes("table", make([]byte, 8192))
 		n.Mount(ttl).Check("table")
 		reader := n.Map(n.Open(n.Path("table"), os.O_RDONLY), unix.PROT_READ)
@@ -165,7 +165,7 @@ func TestAFileThatWasWrittenIsCachedOnceItRests(t *testing.T) {
 }
 
 func TestAFileStaysReadableWhenItIsUnlinkedOrReplacedThroughTheMount(t *testing.T) {
-	eachTTL(t, func(t *testing.T, n *node.Node, ttl string) {
+	eachTTLAndFullCache(t, func(t *testing.T, n *node.Node, ttl string) {
 		changes := map[string]string{"a": "rm a", "b": "echo > new; mv new b", "d/e": "mv d f"}
 		data := node.Random(3 * MiB)
 		for name := range changes {

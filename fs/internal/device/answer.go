@@ -11,6 +11,7 @@ import (
 )
 
 const (
+	opLookup      = 1
 	opForget      = 2
 	opReadlink    = 5
 	opOpen        = 14
@@ -23,7 +24,9 @@ const (
 	opReaddir     = 28
 	opInterrupt   = 36
 	opIoctl       = 39
+	opNotifyReply = 41
 	opBatchForget = 42
+	opReaddirPlus = 44
 
 	headerSize = int(unsafe.Sizeof(fuse.OutHeader{}))
 )
@@ -54,28 +57,6 @@ func (d *Device) receive(fd int, s *slot) bool {
 	return false
 }
 
-// answerQuickly answers an open or a close that needs no waiting, and reports whether it was one.
-func (d *Device) answerQuickly(fd int, s *slot) (done bool) {
-	header := s.header()
-	reply := (*struct {
-		fuse.OutHeader
-		fuse.OpenOut
-	})(unsafe.Pointer(&s.replyRoom()[0]))
-	defer func() { _ = recover() }() // The long way will panic too, and tell the log.
-	switch {
-	case header.Opcode == opOpen && d.fs.QuickOpen((*fuse.OpenIn)(unsafe.Pointer(header)), &reply.OpenOut):
-		reply.OutHeader = fuse.OutHeader{Length: uint32(unsafe.Sizeof(*reply)), Unique: header.Unique}
-	case header.Opcode == opRelease && d.fs.QuickRelease((*fuse.ReleaseIn)(unsafe.Pointer(header))):
-		reply.OutHeader = fuse.OutHeader{Length: uint32(headerSize), Unique: header.Unique}
-	default:
-		return false
-	}
-	s.state().Store(answered)
-	_, _ = unix.Write(fd, s.reply())
-	s.clear()
-	return true
-}
-
 func (d *Device) answer(fd int, s *slot) {
 	header, request, room := s.header(), s.request(), s.replyRoom()
 	long := false
@@ -84,7 +65,7 @@ func (d *Device) answer(fd int, s *slot) {
 		// Forgetting twice would lose a node that is in use; not at all only keeps one.
 		request = bytes.Clone(request)
 		s.clear()
-	case opRead, opReaddir, opReadlink, opGetxattr, opListxattr, opIoctl:
+	case opRead, opReaddir, opReaddirPlus, opReadlink, opGetxattr, opListxattr, opIoctl:
 		buffer := longReplies.Get().(*[MaxWrite + 4096]byte)
 		defer longReplies.Put(buffer)
 		room, long = buffer[:], true

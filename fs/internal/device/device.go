@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,14 +12,17 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/await"
-	"stagefs/internal/descriptor"
+	"stagefs/internal/base/await"
+	"stagefs/internal/base/descriptor"
+	"stagefs/internal/base/proc"
 )
 
 // FileSystem answers requests. The methods added here must not wait. A quick one that returns false has
 // changed nothing, and the request goes to the ordinary method.
 type FileSystem interface {
 	fuse.RawFileSystem
+	QuickLookup(in *fuse.InHeader, name string, out *fuse.EntryOut) bool
+	QuickRead(in *fuse.ReadIn, buf []byte) (size int, done bool)
 	QuickOpen(in *fuse.OpenIn, out *fuse.OpenOut) bool
 	QuickRelease(in *fuse.ReleaseIn) bool
 	// WriteLost tells of a write to a node that has failed without reaching the file system.
@@ -39,13 +41,18 @@ type Device struct {
 	vanish  func()
 	repeats map[uint64]bool // not changed once serving
 
+	sharedSlots int // how many fit in memory
+	releases    releases
+
 	stopping atomic.Bool
 	readers  atomic.Int32 // workers that are waiting for a request, or about to
+	quickRun atomic.Int64 // how many requests in a row have been quick
 	starved  atomic.Bool  // there is no reader, for want of a slot
 	workers  sync.WaitGroup
 
 	mu     sync.Mutex
 	fd     *descriptor.FD // nil once closed
+	clone  *descriptor.FD // for the notifiers; nil once closed, or if there is none
 	spare  []*slot        // lowest number last
 	unused []int          // slots that are not mapped, lowest last
 }
@@ -58,7 +65,9 @@ func Open(fd, memory int, fs FileSystem, options *fuse.MountOptions) (*Device, e
 		memory: memory, fd: descriptor.New(fd), gone: make(chan struct{}),
 	}
 	d.vanish = sync.OnceFunc(func() { close(d.gone) })
-	err := errors.Join(unix.Ftruncate(memory, maxSlots*slotSize), unix.SetNonblock(fd, false))
+	var err error
+	d.sharedSlots, err = sizeMemory(memory)
+	err = errors.Join(err, unix.SetNonblock(fd, false))
 	if err == nil {
 		err = d.negotiate(fd)
 	}
@@ -72,7 +81,7 @@ func Open(fd, memory int, fs FileSystem, options *fuse.MountOptions) (*Device, e
 }
 
 func (d *Device) negotiate(fd int) error {
-	s, err := mapSlot(d.memory, 0)
+	s, err := d.mapSlot(0)
 	if err != nil {
 		return err
 	}
@@ -98,6 +107,19 @@ func (d *Device) negotiate(fd int) error {
 		return err
 	}
 	return nil
+}
+
+// UseClone takes over a clone of the connection for the notifiers. Given -1, it tries to make one.
+func (d *Device) UseClone(clone int) (err error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if clone < 0 {
+		clone, err = cloneOf(d.fd.N)
+	}
+	if err == nil {
+		d.clone = descriptor.New(clone)
+	}
+	return err
 }
 
 // Has reports whether a capability was agreed with the kernel.
@@ -135,11 +157,8 @@ func (d *Device) Stop(patience time.Duration) {
 }
 
 func signalEveryThread() {
-	threads, _ := os.ReadDir("/proc/self/task")
-	for _, thread := range threads {
-		if tid, err := strconv.Atoi(thread.Name()); err == nil {
-			_ = unix.Tgkill(os.Getpid(), tid, unix.SIGURG)
-		}
+	for _, thread := range proc.Threads() {
+		_ = unix.Tgkill(os.Getpid(), int(thread), unix.SIGURG)
 	}
 }
 
@@ -152,6 +171,10 @@ func (d *Device) Close() {
 	}
 	d.fd.Release()
 	d.fd = nil
+	if d.clone != nil {
+		d.clone.Release()
+		d.clone = nil
+	}
 	for _, s := range d.spare {
 		_ = unix.Munmap(s.memory)
 	}

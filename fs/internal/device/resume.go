@@ -12,13 +12,16 @@ func (d *Device) Serve() {
 	var left []*slot
 	d.repeats = map[uint64]bool{}
 	for number := maxSlots - 1; number > 0; number-- {
-		if !occupied(d.memory, number) {
+		if peek(d.memory, number).Length == 0 {
 			d.unused = append(d.unused, number)
-		} else if s, err := mapSlot(d.memory, number); err != nil {
 			continue
-		} else if d.inherit(s) {
+		}
+		s, err := d.mapSlot(number)
+		switch {
+		case err != nil:
+		case d.inherit(s):
 			left = append(left, s)
-		} else {
+		default:
 			s.clear()
 			d.retire(s)
 		}
@@ -36,7 +39,7 @@ func (d *Device) Serve() {
 // inherit reports whether a slot's request still has to be answered.
 func (d *Device) inherit(s *slot) bool {
 	header, arrived := s.header(), s.state().Load() != arriving
-	if _, moved := d.repeats[header.Unique]; moved || header.Opcode == opInterrupt {
+	if _, moved := d.repeats[header.Unique]; moved || header.Opcode == opInterrupt || header.Opcode == opNotifyReply {
 		return false
 	}
 	d.repeats[header.Unique] = arrived

@@ -6,6 +6,8 @@ import (
 	"sync/atomic"
 	"unsafe"
 
+	"stagefs/internal/base/descriptor"
+
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 )
@@ -20,7 +22,7 @@ const (
 	slotSize  = MaxWrite + 64<<10
 	maxSlots  = 4096
 	// Requests arrive in the first slots only, whose pages are all present. The kernel gives up on
-	// a request that it has to fault a page in for while the daemon is being killed.
+	// a request that it has to fault a page in for while the server is being killed.
 	residentSlots = 4
 	// Up to this number, a slot that is not in use stays mapped.
 	mappedSlots = 64
@@ -38,13 +40,28 @@ type slot struct {
 	memory []byte
 }
 
-func mapSlot(memory, number int) (*slot, error) {
+// sizeMemory makes the request memory as large as `ulimit -f` allows, and returns how many slots it has.
+func sizeMemory(memory int) (slots int, err error) {
+	var st unix.Stat_t
+	if err := unix.Fstat(memory, &st); err != nil || st.Size > 0 {
+		return int(st.Size / slotSize), err
+	}
+	slots = int(min(maxSlots, descriptor.MaxFileSize()/slotSize))
+	return slots, unix.Ftruncate(memory, int64(slots)*slotSize)
+}
+
+func (d *Device) mapSlot(number int) (*slot, error) {
 	s, flags := &slot{number: number}, unix.MAP_SHARED
+	memory, offset := d.memory, int64(number)*slotSize
+	if number >= d.sharedSlots { // Its request is served all the same, but would not outlive this process.
+		memory, offset = -1, 0
+		flags |= unix.MAP_ANONYMOUS
+	}
 	if s.resident() {
 		flags |= unix.MAP_POPULATE
 	}
 	var err error
-	if s.memory, err = unix.Mmap(memory, int64(number)*slotSize, slotSize, unix.PROT_READ|unix.PROT_WRITE, flags); err != nil {
+	if s.memory, err = unix.Mmap(memory, offset, slotSize, unix.PROT_READ|unix.PROT_WRITE, flags); err != nil {
 		return nil, err
 	}
 	if s.resident() {
@@ -92,9 +109,8 @@ func (s *slot) moveTo(empty *slot) {
 	s.clear()
 }
 
-// occupied reads a slot's request length without mapping it.
-func occupied(memory, number int) bool {
-	var length [4]byte
-	n, _ := unix.Pread(memory, length[:], int64(number)*slotSize+requestAt)
-	return n == len(length) && length != [4]byte{}
+// peek reads the header of a slot's request without mapping the slot.
+func peek(memory, number int) (header fuse.InHeader) {
+	_, _ = unix.Pread(memory, bytesOf(&header), int64(number)*slotSize+requestAt)
+	return header
 }

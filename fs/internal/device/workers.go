@@ -16,6 +16,7 @@ func (d *Device) startWorker(s *slot, left bool) {
 		d.retire(s)
 		return
 	}
+	isRelease := left && d.beginRequest(s)
 	if !left {
 		d.readers.Add(1)
 	}
@@ -23,27 +24,51 @@ func (d *Device) startWorker(s *slot, left bool) {
 		defer fd.Release()
 		defer func() { d.retire(s) }()
 		if left {
-			if d.resume(fd.N, s); !d.joinReaders(s) {
+			d.resume(fd.N, s)
+			d.endRequest(isRelease)
+			if !d.joinReaders(s) {
 				return
 			}
 		}
 		for d.receive(fd.N, s) {
-			if d.answerQuickly(fd.N, s) {
-				if d.leaveReaders() {
-					return
-				}
-				continue
-			}
-			// This one may take any time, so someone else has to wait for the next.
-			if d.readers.Add(-1) == 0 && !d.stopping.Load() {
-				s = d.addReader(s)
-			}
-			if d.answer(fd.N, s); !d.joinReaders(s) {
+			var readOn bool
+			if s, readOn = d.handle(fd.N, s); !readOn {
 				return
 			}
 		}
 		d.readers.Add(-1)
 	})
+}
+
+// handle answers the request in a slot. It returns the slot that the worker has now, and whether
+// the worker is to read another request.
+func (d *Device) handle(fd int, s *slot) (_ *slot, readOn bool) {
+	defer d.endRequest(d.beginRequest(s))
+	if d.answerQuickly(fd, s) {
+		return s, !d.leaveReaders()
+	}
+	// This one may take any time, so someone else has to wait for the next.
+	d.quickRun.Store(0)
+	if d.readers.Add(-1) == 0 && !d.stopping.Load() {
+		s = d.addReader(s)
+	}
+	d.answer(fd, s)
+	return s, d.joinReaders(s)
+}
+
+func (d *Device) beginRequest(s *slot) (isRelease bool) {
+	isRelease = s.header().Opcode == opRelease
+	if isRelease {
+		d.releases.active.Add(1)
+	}
+	return isRelease
+}
+
+func (d *Device) endRequest(isRelease bool) {
+	if isRelease {
+		d.releases.active.Add(-1)
+		d.releases.signal(0)
+	}
 }
 
 // addReader starts a worker on a resident slot. If none is free, busy's request moves out to make
@@ -54,7 +79,8 @@ func (d *Device) addReader(busy *slot) *slot {
 		d.starved.Store(true)
 		return busy
 	}
-	if free.clear(); busy != nil && busy.resident() && !free.resident() {
+	free.clear()
+	if busy != nil && busy.resident() && !free.resident() {
 		busy.moveTo(free)
 		busy, free = free, busy
 	}
@@ -71,8 +97,13 @@ func (d *Device) joinReaders(s *slot) bool {
 }
 
 // leaveReaders thins the readers out while requests are quick. One that is already awake takes
-// the next request sooner than the kernel can wake another.
+// the next request sooner than the kernel can wake another. After only a few quick ones the readers
+// stay, since the next slow one would have to start another.
 func (d *Device) leaveReaders() bool {
+	const longRun = 64
+	if d.quickRun.Add(1) < longRun {
+		return false
+	}
 	now := d.readers.Load()
 	return now > quickReaders && d.readers.CompareAndSwap(now, now-1)
 }
@@ -84,7 +115,8 @@ func (d *Device) freeSlot() (s *slot) {
 	if last := len(d.spare) - 1; last >= 0 {
 		s, d.spare = d.spare[last], d.spare[:last]
 	} else if last := len(d.unused) - 1; last >= 0 && d.fd != nil {
-		if s, _ = mapSlot(d.memory, d.unused[last]); s != nil {
+		s, _ = d.mapSlot(d.unused[last])
+		if s != nil {
 			d.unused = d.unused[:last]
 		}
 	}

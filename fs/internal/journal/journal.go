@@ -1,19 +1,24 @@
-// Package journal is a list of records in shared memory, from which one daemon learns
+// Package journal is a list of records in shared memory, from which one server learns
 // what the one before it knew. The records between two commits are all there or all absent,
 // whenever their writer dies.
 //
 // The memory is a header and a row of windows. A record is its length and its bytes, padded to
 // four; a zero length ends the window, and a commit stores the length of its first record.
+// Windows that a snapshot has replaced are holes. Since `ulimit -f` applies to shared memory
+// too, under such a limit the windows form a ring that fits within it.
 package journal
 
 import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math"
 	"sync/atomic"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"stagefs/internal/base/descriptor"
 )
 
 const (
@@ -24,23 +29,35 @@ const (
 	window  = 1 << 20 // The header has the first to itself.
 )
 
-// ErrDamaged means that the memory does not hold a journal.
-var ErrDamaged = errors.New("the mount's journal is damaged")
+var (
+	// ErrDamaged means that the memory does not hold a journal.
+	ErrDamaged = errors.New("the mount's journal is damaged")
+	errFull    = errors.New("it does not fit within the limit on a file's size. Raise `ulimit -f`")
+)
+
+// header is the start of the memory. The first release wrote only its first two fields.
+type header struct {
+	Version    uint64
+	First      int64 // the first window that counts
+	Ring       int64 // how many windows the ring has, or zero
+	Next       int64 // the window after the present one; without a ring, the memory's size tells
+	Incomplete bool  // a record has been lost
+}
 
 // Journal is not safe for concurrent use.
 type Journal struct {
-	fd      int
-	first   int64  // the first window that counts
-	next    int64  // the window after the present one
-	mapped  []byte // the present window
-	at      int
-	pending struct{ at, size int } // the first record since the last commit
-	compact int64                  // how many windows the last snapshot took
+	fd       int
+	header   header
+	limit    int64  // how many windows fit in a file, the header's too
+	mapped   []byte // the present window
+	at       int
+	pending  struct{ at, size int } // the first record since the last commit
+	snapshot int64                  // how many windows the last snapshot took
 }
 
 // Open takes over fd, and gives each record to found, oldest first. found must not keep it.
 func Open(fd int, found func(record []byte) error) (*Journal, error) {
-	j := &Journal{fd: fd, first: 1, next: 1}
+	j := &Journal{fd: fd, limit: descriptor.MaxFileSize() / window}
 	if err := j.load(found); err != nil {
 		j.Close()
 		return nil, err
@@ -49,25 +66,30 @@ func Open(fd int, found func(record []byte) error) (*Journal, error) {
 }
 
 func (j *Journal) load(found func(record []byte) error) error {
-	var header [16]byte
+	buf := make([]byte, window)
 	var st unix.Stat_t
-	n, err := unix.Pread(j.fd, header[:], 0)
-	if err = errors.Join(err, unix.Fstat(j.fd, &st)); err != nil {
+	n, err := unix.Pread(j.fd, buf[:binary.Size(j.header)], 0)
+	if err := errors.Join(err, unix.Fstat(j.fd, &st)); err != nil {
 		return err
 	}
 	if n == 0 {
-		return j.writeHeader()
+		return j.create()
 	}
-	if theirs := binary.NativeEndian.Uint64(header[:]); theirs != version {
-		return fmt.Errorf("the mount's journal has version %d, and this stagefs reads %d", theirs, version)
+	h := &j.header
+	if _, err := binary.Decode(buf, binary.NativeEndian, h); err != nil {
+		return err
 	}
-	j.first, j.next = int64(binary.NativeEndian.Uint64(header[8:])), max(1, st.Size/window)
-	if j.first < 1 || j.first > j.next {
+	if h.Version != version {
+		return fmt.Errorf("the mount's journal has version %d, and this stagefs reads %d", h.Version, version)
+	}
+	if h.Ring == 0 {
+		h.Next = max(1, st.Size/window)
+	}
+	if h.First < 1 || h.First > h.Next || h.Ring < 0 || h.Next-h.First > st.Size/window {
 		return ErrDamaged
 	}
-	buf := make([]byte, window)
-	for number := j.first; number < j.next; number++ {
-		if _, err := unix.Pread(j.fd, buf, number*window); err != nil {
+	for number := h.First; number < h.Next; number++ {
+		if _, err := unix.Pread(j.fd, buf, j.offsetOf(number)); err != nil {
 			return err
 		}
 		if err := parse(buf, found); err != nil {
@@ -75,6 +97,25 @@ func (j *Journal) load(found func(record []byte) error) error {
 		}
 	}
 	return nil
+}
+
+func (j *Journal) create() error {
+	j.header = header{Version: version, First: 1, Next: 1}
+	switch {
+	case j.limit < 2: // Nothing can be recorded, so the memory stays empty for every server.
+		j.header.Incomplete = true
+		return nil
+	case j.limit < math.MaxInt64/window:
+		j.header.Ring = j.limit - 1
+	}
+	return j.writeHeader()
+}
+
+func (j *Journal) offsetOf(number int64) int64 {
+	if j.header.Ring > 0 {
+		number = 1 + (number-1)%j.header.Ring
+	}
+	return number * window
 }
 
 func parse(buf []byte, found func(record []byte) error) error {
@@ -97,10 +138,15 @@ func parse(buf []byte, found func(record []byte) error) error {
 func padded(size int) int { return 4 + (size+3)&^3 }
 
 func (j *Journal) writeHeader() error {
-	header := binary.NativeEndian.AppendUint64(binary.NativeEndian.AppendUint64(nil, version), uint64(j.first))
-	_, err := unix.Pwrite(j.fd, header, 0)
+	encoded, err := binary.Append(nil, binary.NativeEndian, j.header)
+	if err == nil {
+		_, err = unix.Pwrite(j.fd, encoded, 0)
+	}
 	return err
 }
+
+// Incomplete reports whether a record has been lost, by this server or an earlier one.
+func (j *Journal) Incomplete() bool { return j.header.Incomplete }
 
 // Append adds a record that is not empty. After Close it does nothing.
 func (j *Journal) Append(record []byte) error {
@@ -110,19 +156,30 @@ func (j *Journal) Append(record []byte) error {
 	if len(record) > MaxRecord {
 		return fmt.Errorf("a journal record of %d bytes is over the limit of %d", len(record), MaxRecord)
 	}
-	if left := len(j.mapped) - j.at; left < padded(len(record)) || j.pending.size == 0 && left < MaxRecord {
+	left := len(j.mapped) - j.at
+	startsStep := j.pending.size == 0
+	if left < padded(len(record)) || startsStep && left < MaxRecord {
 		if err := j.advance(); err != nil {
+			j.markIncomplete()
 			return err
 		}
 	}
 	copy(j.mapped[j.at+4:], record)
 	if j.pending.size == 0 {
-		j.pending.at, j.pending.size = j.at, len(record)
+		j.pending.at = j.at
+		j.pending.size = len(record)
 	} else {
 		binary.NativeEndian.PutUint32(j.mapped[j.at:], uint32(len(record)))
 	}
 	j.at += padded(len(record))
 	return nil
+}
+
+func (j *Journal) markIncomplete() {
+	if !j.header.Incomplete {
+		j.header.Incomplete = true
+		_ = j.writeHeader()
+	}
 }
 
 // Commit makes the appended records count. More than MaxRecord bytes of them may count earlier.
@@ -135,44 +192,84 @@ func (j *Journal) Commit() {
 
 func (j *Journal) advance() (err error) {
 	j.unmap()
-	if err := unix.Ftruncate(j.fd, (j.next+1)*window); err != nil {
+	h := &j.header
+	offset := j.offsetOf(h.Next)
+	if offset/window >= j.limit || h.Ring > 0 && h.Next-h.First >= h.Ring {
+		return errFull
+	}
+	if h.Ring > 0 && h.Next > h.Ring {
+		err = punch(j.fd, offset, window)
+	} else {
+		err = unix.Ftruncate(j.fd, offset+window)
+	}
+	if err != nil {
 		return err
 	}
-	if j.mapped, err = unix.Mmap(j.fd, j.next*window, window, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED); err == nil {
-		j.next++
+	j.mapped, err = unix.Mmap(j.fd, offset, window, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	if err != nil {
+		return err
 	}
-	return err
+	h.Next++
+	return j.writeHeader()
+}
+
+func punch(fd int, offset, size int64) error {
+	return unix.Fallocate(fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, offset, size)
 }
 
 func (j *Journal) unmap() {
-	if j.Commit(); j.mapped != nil {
+	j.Commit()
+	if j.mapped != nil {
 		_ = unix.Munmap(j.mapped)
 	}
-	j.mapped, j.at = nil, 0
+	j.mapped = nil
+	j.at = 0
 }
 
 // Compact, if the journal has grown enough to be worth it, replaces all records by those that
 // snapshot appends. A death half-way leaves both, so records must be safe to read twice.
-func (j *Journal) Compact(snapshot func() error) error {
-	if j.fd < 0 || j.next-j.first < 2*j.compact+4 {
-		return nil
+// The caller calls free afterwards, without its lock.
+func (j *Journal) Compact(snapshot func() error) (free func(), err error) {
+	h := &j.header
+	worthIt := 2*j.snapshot + 4
+	if h.Ring > 0 {
+		worthIt = min(worthIt, max(2, h.Ring/2))
+	}
+	if j.fd < 0 || h.Next-h.First < worthIt {
+		return func() {}, nil
 	}
 	j.unmap()
-	old, first := j.first, j.next
-	if err := snapshot(); err != nil {
-		return err
+	old, first := h.First, h.Next
+	if err := snapshot(); err != nil || j.fd < 0 {
+		return func() {}, err
 	}
 	j.Commit()
-	j.first, j.compact = first, j.next-first
+	h.First = first
+	j.snapshot = h.Next - first
 	if err := j.writeHeader(); err != nil {
-		return err
+		return func() {}, err
 	}
-	return unix.Fallocate(j.fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, old*window, (first-old)*window)
+	return j.freeWindows(old, first), nil
+}
+
+func (j *Journal) freeWindows(from, to int64) (later func()) {
+	if j.header.Ring > 0 { // They may be in use again by the time that later runs.
+		for number := from; number < to; number++ {
+			_ = punch(j.fd, j.offsetOf(number), window)
+		}
+		return func() {}
+	}
+	own, _ := unix.FcntlInt(uintptr(j.fd), unix.F_DUPFD_CLOEXEC, 0) // The journal may be closed meanwhile.
+	return func() {
+		_ = punch(own, from*window, (to-from)*window)
+		_ = unix.Close(own)
+	}
 }
 
 // Close lets go of the memory.
 func (j *Journal) Close() {
-	if j.unmap(); j.fd >= 0 {
+	j.unmap()
+	if j.fd >= 0 {
 		_ = unix.Close(j.fd)
 		j.fd = -1
 	}

@@ -72,9 +72,11 @@ func TestCompactingFreesWhatTheSnapshotReplaces(t *testing.T) {
 	if _, records := reopen(t, memory); len(records) != count {
 		t.Fatalf("got %d records of %d", len(records), count)
 	}
-	if err := j.Compact(func() error { return j.Append([]byte("all")) }); err != nil {
+	free, err := j.Compact(func() error { return j.Append([]byte("all")) })
+	if err != nil {
 		t.Fatal(err)
 	}
+	free()
 	var st unix.Stat_t
 	if err := unix.Fstat(memory, &st); err != nil {
 		t.Fatal(err)

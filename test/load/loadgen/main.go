@@ -3,7 +3,7 @@
 //	loadgen [-seed N] [-rest TIME] [-only ACTOR,...] VIEW TRUTH
 //
 // VIEW is the directory under test, and TRUTH is the same directory on the server's own disk.
-// The readers take their files from the folder "data"; the writers make a folder of their own.
+// The readers take their files from the directory "data"; the writers make a directory of their own.
 // For each line of input it prints a line, once every actor has finished the step that it was in. It
 // exits 0 at the end of its input, and 1 at the first error, wrong byte or hang.
 package main
@@ -33,9 +33,11 @@ type actor struct {
 	*rand.Rand
 	name     string
 	truth    string
-	folder   string // where the writers work, relative to both the view and the truth
+	dir      string // where the writers work, relative to both the view and the truth
 	steps    atomic.Int64
 	stopping *atomic.Bool
+
+	excusedOutages int64 // see createExclusive
 }
 
 var roles = map[string]func(*actor){
@@ -69,7 +71,7 @@ func main() {
 		}
 		a := &actor{
 			Rand: rand.New(rand.NewPCG(*seed, uint64(i))), name: name, stopping: &stopping,
-			truth: flag.Arg(1), folder: fmt.Sprint("work-", *seed),
+			truth: flag.Arg(1), dir: fmt.Sprint("work-", *seed),
 		}
 		actors = append(actors, a)
 		running.Go(func() { role(a) })
@@ -138,10 +140,10 @@ func (a *actor) read(path string) []byte {
 
 func (a *actor) onOrigin(path string) string { return filepath.Join(a.truth, path) }
 
-// workFile is a path in the writers' folder.
+// workFile is a path in the writers' directory.
 func (a *actor) workFile(name string) string {
-	a.must(os.MkdirAll(a.folder, 0o777))
-	return filepath.Join(a.folder, name)
+	a.must(os.MkdirAll(a.dir, 0o777))
+	return filepath.Join(a.dir, name)
 }
 
 func (a *actor) bytes(size int) []byte {

@@ -11,12 +11,12 @@ import (
 )
 
 const (
-	dataFolder = "data"
-	mib        = 1 << 20
+	dataDir = "data"
+	mib     = 1 << 20
 )
 
 func (a *actor) dataset() (names []string) {
-	entries, err := os.ReadDir(a.onOrigin(dataFolder))
+	entries, err := os.ReadDir(a.onOrigin(dataDir))
 	a.must(err)
 	for _, entry := range entries {
 		names = append(names, entry.Name())
@@ -25,7 +25,7 @@ func (a *actor) dataset() (names []string) {
 }
 
 func (a *actor) pick(names []string) (path string, want []byte) {
-	path = filepath.Join(dataFolder, names[a.IntN(len(names))])
+	path = filepath.Join(dataDir, names[a.IntN(len(names))])
 	return path, a.read(a.onOrigin(path))
 }
 
@@ -101,10 +101,10 @@ func readMapped(a *actor) {
 // list takes a few names a step, so that faults fall in the middle of the stream.
 func list(a *actor) {
 	for want := a.dataset(); a.next(); {
-		folder := a.open(dataFolder, os.O_RDONLY|unix.O_DIRECTORY)
+		dir := a.open(dataDir, os.O_RDONLY|unix.O_DIRECTORY)
 		var got []string
 		for buffer := make([]byte, 256); ; a.next() {
-			n, err := unix.Getdents(int(folder.Fd()), buffer)
+			n, err := unix.Getdents(int(dir.Fd()), buffer)
 			a.must(os.NewSyscallError("getdents", err))
 			if n == 0 {
 				break
@@ -113,7 +113,7 @@ func list(a *actor) {
 		}
 		slices.Sort(got)
 		a.expect(slices.Equal(got, want), "listed %q, want %q", got, want)
-		a.must(folder.Close())
+		a.must(dir.Close())
 	}
 }
 

@@ -70,7 +70,7 @@ func edit(a *actor) {
 func useUnlinked(a *actor) {
 	path := a.workFile("unlinked")
 	for a.next() {
-		file := a.open(path, os.O_RDWR|os.O_CREATE|os.O_EXCL)
+		file := a.createExclusive(path)
 		model := a.change(file, nil)
 		a.must(os.Remove(path))
 		for a.IntN(30) != 0 && a.next() {
@@ -104,15 +104,15 @@ func save(a *actor) {
 
 // rename makes the calls that fail if they run twice, and those that must fail even so.
 func rename(a *actor) {
-	folder := a.workFile("names")
-	first, second, third, link := folder+"/first", folder+"/second", folder+"/third", folder+"/link"
+	dir := a.workFile("names")
+	first, second, third, link := dir+"/first", dir+"/second", dir+"/third", dir+"/link"
 	refused := func(call string, err, want error) {
 		a.expect(errors.Is(err, want), "%s: got %v, want %v", call, err, want)
 	}
 	for a.next() {
-		a.must(os.Mkdir(folder, 0o777))
-		refused("a second mkdir", os.Mkdir(folder, 0o777), fs.ErrExist)
-		file, data := a.open(first, os.O_WRONLY|os.O_CREATE|os.O_EXCL), a.bytes(100)
+		a.must(os.Mkdir(dir, 0o777))
+		refused("a second mkdir", os.Mkdir(dir, 0o777), fs.ErrExist)
+		file, data := a.createExclusive(first), a.bytes(100)
 		a.write(file, data)
 		a.must(file.Close())
 		a.must(os.Link(first, second))
@@ -120,13 +120,13 @@ func rename(a *actor) {
 		a.must(os.Symlink("third", link))
 		a.same(link, a.read(link), data)
 		a.same("the origin's "+second, a.read(a.onOrigin(second)), data)
-		refused("rmdir of a full folder", unix.Rmdir(folder), unix.ENOTEMPTY)
+		refused("rmdir of a full directory", unix.Rmdir(dir), unix.ENOTEMPTY)
 		for _, name := range []string{link, second, third} {
 			a.must(os.NewSyscallError("unlink "+name, unix.Unlink(name)))
 		}
 		refused("a second unlink", unix.Unlink(third), fs.ErrNotExist)
-		a.must(os.NewSyscallError("rmdir", unix.Rmdir(folder)))
-		_, err := os.Lstat(a.onOrigin(folder))
+		a.must(os.NewSyscallError("rmdir", unix.Rmdir(dir)))
+		_, err := os.Lstat(a.onOrigin(dir))
 		refused("stat on the origin after rmdir", err, fs.ErrNotExist)
 	}
 }

@@ -1,0 +1,163 @@
+package ledger
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"stagefs/cache/internal/wire"
+)
+
+// accountGrace is how long a mount without a directory under mounts/ keeps its account while it
+// has no connection. A mount that has one keeps it for as long as that is locked.
+const accountGrace = 10 * time.Second
+
+// account is what belongs to a mount, and so outlives a killed server.
+type account struct {
+	id           string
+	hasDirectory bool
+	sessions     int
+	left         time.Time // when its last session ended
+
+	users    map[int]int // from a bit of wire.Users to a bit of entry.users
+	pins     map[string]struct{}
+	promises map[int]wire.Promise
+}
+
+func (a *account) leave() {
+	a.sessions--
+	a.left = time.Now()
+}
+
+// accounts is all mounts, and the totals over them.
+type accounts struct {
+	byID         map[string]*account
+	sharers      [64]int        // how many users have each bit of entry.users
+	pins         map[string]int // how many accounts pin each path
+	scratchBytes int64
+	owed         room // promised to scratches, and not held by their ballasts
+}
+
+func newAccounts() accounts { return accounts{byID: map[string]*account{}, pins: map[string]int{}} }
+
+func (all *accounts) join(id string, hasDirectory bool) *account {
+	a := all.byID[id]
+	if a == nil {
+		a = &account{id: id, users: map[int]int{}, pins: map[string]struct{}{}, promises: map[int]wire.Promise{}}
+		all.byID[id] = a
+	}
+	a.hasDirectory = hasDirectory
+	a.sessions++
+	return a
+}
+
+// userBits translates an account's users into bits of entry.users. A new user gets the least shared bit.
+func (all *accounts) userBits(a *account, users wire.Users) (bits uint64) {
+	for user := 0; users>>user != 0; user++ {
+		if users&(1<<user) == 0 {
+			continue
+		}
+		bit, known := a.users[user]
+		if !known {
+			bit = slices.Index(all.sharers[:], slices.Min(all.sharers[:]))
+			a.users[user] = bit
+			all.sharers[bit]++
+		}
+		bits |= 1 << bit
+	}
+	return bits
+}
+
+// setPromise replaces what is known of one scratch.
+func (all *accounts) setPromise(a *account, promise wire.Promise) {
+	owedTo := func(p wire.Promise) room { return room{max(0, p.Lacking), max(0, p.FileLimit-p.FilesUsed)} }
+	old := a.promises[promise.Number]
+	all.scratchBytes -= old.Bytes
+	all.owed = all.owed.minus(owedTo(old))
+	delete(a.promises, promise.Number)
+	if !promise.Ended {
+		a.promises[promise.Number] = promise
+		all.scratchBytes += promise.Bytes
+		all.owed = all.owed.plus(owedTo(promise))
+	}
+}
+
+// dismissLocked ends users. What no other live user has used is then the first to be evicted.
+func (l *Ledger) dismissLocked(a *account, users wire.Users) {
+	var bits []int
+	var unshared uint64
+	for user, bit := range a.users {
+		if users&(1<<user) == 0 {
+			continue
+		}
+		delete(a.users, user)
+		bits = append(bits, bit)
+		if l.accounts.sharers[bit] == 1 {
+			unshared |= 1 << bit
+		}
+	}
+	if unshared != 0 {
+		for it := range l.underLocked("/") {
+			e := &it.Value
+			wasUsed := e.users != 0
+			e.users &^= unshared
+			if wasUsed && e.users == 0 {
+				l.table.rank(it)
+			}
+		}
+	}
+	for _, bit := range bits { // Only now, or a new user could get a bit that is being cleared.
+		l.accounts.sharers[bit]--
+	}
+}
+
+// pinLocked pins a path, so the pin also holds for a copy that is made later.
+func (l *Ledger) pinLocked(a *account, pin wire.Pin) {
+	counts := l.accounts.pins
+	_, was := a.pins[pin.Path]
+	switch {
+	case pin.Pinned && !was:
+		a.pins[pin.Path] = struct{}{}
+		counts[pin.Path]++
+	case was && !pin.Pinned:
+		delete(a.pins, pin.Path)
+		counts[pin.Path]--
+	}
+	if counts[pin.Path] == 0 {
+		delete(counts, pin.Path)
+	}
+	if it := l.table.find(pin.Path); it != nil {
+		l.table.setPinned(it, counts[pin.Path] > 0)
+	}
+}
+
+// closeDeadAccounts ends the accounts of mounts that have ended. It takes the lock itself.
+func (l *Ledger) closeDeadAccounts() {
+	var absent []*account
+	l.lock()
+	for _, a := range l.accounts.byID {
+		if a.sessions == 0 && (a.hasDirectory || time.Since(a.left) > accountGrace) {
+			absent = append(absent, a)
+		}
+	}
+	l.unlock()
+	for _, a := range absent {
+		live := mountIsLive(&l.dir, a.id)
+		l.lock()
+		if !live && a.sessions == 0 && l.accounts.byID[a.id] == a {
+			l.closeAccountLocked(a)
+		}
+		l.unlock()
+	}
+}
+
+func (l *Ledger) closeAccountLocked(a *account) {
+	delete(l.accounts.byID, a.id)
+	for number := range a.promises {
+		l.keepPromiseLocked(a, wire.Promise{Number: number, Ended: true})
+	}
+	for path := range paced(l, maps.Keys(a.pins)) {
+		l.pinLocked(a, wire.Pin{Path: path})
+	}
+	l.dismissLocked(a, ^wire.Users(0))
+}

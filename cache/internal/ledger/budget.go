@@ -1,0 +1,106 @@
+package ledger
+
+import (
+	"math"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/cache/internal/store"
+)
+
+const (
+	// indexGrowth is what the index and the directories may gain between two measurements,
+	// beyond what their entries have paid for.
+	indexGrowth = 64 << 10
+	// extentCost pays for a chunk's checksum, and its share of the file system's map of the file.
+	extentCost = 64
+	// inlineExtents is how many extents an ext4 inode holds. A file with more needs a block for them.
+	inlineExtents = 4
+)
+
+// Size is a number of bytes or a share of the disk.
+type Size struct {
+	Bytes   int64
+	Percent float64
+}
+
+// Of is the size on a disk of total bytes.
+func (s Size) Of(total int64) int64 { return s.Bytes + int64(float64(total)*s.Percent/100) }
+
+// room is an amount of blocks and inodes.
+type room struct{ bytes, files int64 }
+
+func (r room) plus(other room) room  { return room{r.bytes + other.bytes, r.files + other.files} }
+func (r room) minus(other room) room { return room{r.bytes - other.bytes, r.files - other.files} }
+
+// none reports whether a shortfall is covered.
+func (r room) none() bool { return r.bytes <= 0 && r.files <= 0 }
+
+// space is one look at the disk.
+type space struct {
+	free    room // beyond --min-free, so it may be negative
+	total   room // files is 0 on a disk without a fixed number of inodes
+	block   int64
+	written room // budget.written from just before the look
+}
+
+func spaceOf(fs *unix.Statfs_t, minFree Size) space {
+	s := space{total: room{int64(fs.Blocks) * fs.Frsize, int64(min(fs.Files, math.MaxInt64/2))}, block: min(fs.Bsize, 128<<10)}
+	keep := minFree.Of(s.total.bytes)
+	s.free = room{int64(fs.Bavail)*fs.Frsize - keep, math.MaxInt64 / 4}
+	if s.total.files > 0 && s.total.bytes > 0 {
+		keepFiles := int64(float64(s.total.files) * float64(keep) / float64(s.total.bytes))
+		s.free.files = int64(min(fs.Ffree, math.MaxInt64/2)) - keepFiles
+	}
+	return s
+}
+
+// budget is the arithmetic of room. Room is granted only if spent() + reserved then stays within
+// the limit, and a copy is charged until its file is gone.
+type budget struct {
+	limit int64
+	block int64 // the disk's unit of allocation
+
+	used     int64 // the charges of all entries
+	unlisted int64 // the part of used that is on its way out
+	files    int64
+	prepaid  int64 // the part of used that is meant for the index and the directories
+	measured int64 // what those and the log really take
+
+	reserved room // for fills in progress, which statfs may not show yet
+	written  room // by all fills so far; tells what has been written since a look at the disk
+}
+
+func (b *budget) spent() int64 { return b.used + max(0, b.measured-b.prepaid) }
+
+func (b *budget) blocks(bytes int64) int64 {
+	block := max(b.block, 512)
+	return (bytes + block - 1) / block * block
+}
+
+// upkeepCost pays for an entry's record, on index pages that are half full, and for its file's name.
+func upkeepCost(pathLength int) int64 { return int64(2*pathLength + 232) }
+
+// fileCost is the charge for a copy's file before it has any chunk.
+func (b *budget) fileCost(pathLength int, version store.Version) int64 {
+	if version.Chunks() > inlineExtents {
+		return upkeepCost(pathLength) + b.block
+	}
+	return upkeepCost(pathLength)
+}
+
+// dataCost is the charge for that many bytes of chunks.
+func (b *budget) dataCost(bytes int64) int64 {
+	return b.blocks(bytes) + (bytes+store.ChunkSize-1)/store.ChunkSize*extentCost
+}
+
+// diskShortfall is what must be freed before want can be taken from the disk.
+func (b *budget) diskShortfall(want room, disk space) room {
+	unseen := b.reserved.plus(b.written.minus(disk.written))
+	return want.plus(unseen).minus(disk.free)
+}
+
+// limitShortfall is what must be freed before that many bytes fit the limit.
+func (b *budget) limitShortfall(bytes int64) int64 {
+	return b.spent() + indexGrowth + b.reserved.bytes + bytes - b.limit
+}

@@ -1,0 +1,204 @@
+package ledger
+
+import (
+	"slices"
+	"sync"
+
+	"stagefs/cache/internal/pace"
+	"stagefs/cache/internal/wire"
+	"stagefs/evict"
+)
+
+// evictor removes files. It picks victims under the ledger's lock, removes their files without it,
+// and only then ends their charges. Its methods take the lock themselves.
+type evictor struct {
+	ledger *Ledger
+	work   chan struct{} // there are doomed entries
+
+	turn      sync.Mutex // one eviction at a time, so that each sees the room that the last one made
+	lingering []*item    // doomed, but still open somewhere; guarded by turn
+	earmarked room       // what the holder of turn is making room for; guarded by Ledger.mu
+}
+
+func (v *evictor) wake() {
+	select {
+	case v.work <- struct{}{}:
+	default:
+	}
+}
+
+// takeTurn keeps other fills from taking the room that the caller is about to make. The doomed
+// go first, since their room costs nobody anything.
+func (v *evictor) takeTurn(want room) {
+	v.turn.Lock()
+	l := v.ledger
+	l.lock()
+	v.earmarked = want
+	doomed := l.table.doomed
+	l.table.doomed = nil
+	l.unlock()
+	v.remove(doomed)
+}
+
+func (v *evictor) endTurn() {
+	v.ledger.lock()
+	v.earmarked = room{}
+	v.ledger.unlock()
+	v.turn.Unlock()
+}
+
+// reap removes the files of the doomed, and tries again those that were open the last time.
+func (v *evictor) reap() {
+	v.takeTurn(room{})
+	defer v.endTurn()
+	lingering := v.lingering
+	v.lingering = nil
+	v.remove(lingering)
+}
+
+// removal counts what remove did.
+type removal struct {
+	freed room
+	bytes int64 // of the files' content
+	open  int64
+}
+
+// remove takes entries that are marked as leaving. One whose file is open somewhere stays: a client
+// reports its holds late, and a passthrough mapping outlives its hold. The caller has the turn.
+func (v *evictor) remove(leaving []*item) (done removal) {
+	l := v.ledger
+	for _, it := range leaving {
+		e := &it.Value
+		gone := l.dir.RemoveIdle(e.ID)
+		l.lock()
+		t := l.table
+		switch {
+		case gone:
+			done.freed = done.freed.plus(t.yield(it))
+			done.bytes += e.Bytes()
+			l.condemnLocked(it)
+			l.endHoldsLocked(it)
+			t.unbook(it)
+		case e.unlisted:
+			done.open++
+			v.lingering = append(v.lingering, it)
+		default:
+			done.open++
+			e.leaving = false
+			if e.idle() {
+				t.policy.Use(it)
+			}
+		}
+		l.unlock()
+	}
+	return done
+}
+
+// endHoldsLocked ends the holds that came while an entry's file was being removed.
+func (l *Ledger) endHoldsLocked(it *item) {
+	if it.Value.holds == 0 {
+		return
+	}
+	for s := range l.sessions {
+		s.setHeld(it, false)
+	}
+}
+
+// pickLocked lists up to pace.StepsPerLock victims in order, until they cover short.
+func (v *evictor) pickLocked(short room, claim evict.Claim) (victims []*item, covered bool) {
+	l := v.ledger
+	if l.fault != nil || l.embargo.inForce() {
+		return nil, short.none()
+	}
+	for it := range l.table.policy.Victims(claim) {
+		if short.none() || len(victims) == pace.StepsPerLock {
+			break
+		}
+		victims = append(victims, it)
+		short = short.minus(l.table.yield(it))
+	}
+	return victims, short.none()
+}
+
+// evict picks one batch of victims for a shortfall and removes them. With allOrNothing it takes
+// none unless they are enough. It reports whether there were any. The caller has the turn.
+func (v *evictor) evict(shortLocked func() room, claim evict.Claim, allOrNothing bool) (freed room, tried bool) {
+	l := v.ledger
+	l.lock()
+	victims, covered := v.pickLocked(shortLocked(), claim)
+	if allOrNothing && !covered && len(victims) < pace.StepsPerLock {
+		victims = nil
+	}
+	for _, it := range victims {
+		it.Value.leaving = true
+		l.table.rank(it)
+	}
+	l.unlock()
+	freed = v.remove(victims).freed
+	l.lock()
+	defer l.unlock()
+	l.evicted += freed.files
+	return freed, len(victims) > 0
+}
+
+// displace evicts for a fill, if its claim covers all that it wants. The caller has the turn.
+func (v *evictor) displace(want room, disk space, claim evict.Claim) (freed room, tried bool) {
+	return v.evict(func() room { return v.ledger.shortfallLocked(want, disk) }, claim, true)
+}
+
+// cover evicts until a shortfall is covered or nothing more can go, and returns what is still
+// lacking. The caller has the turn.
+func (v *evictor) cover(disk space, shortLocked func(space) room) room {
+	l := v.ledger
+	l.lock()
+	claim := l.table.policy.Now()
+	l.unlock()
+	for tried := true; tried && !l.isClosing(); {
+		var freed room
+		freed, tried = v.evict(func() room { return shortLocked(disk) }, claim, false)
+		disk.free = disk.free.plus(freed)
+	}
+	l.lock()
+	defer l.unlock()
+	return shortLocked(disk)
+}
+
+// makeWay is cover for a caller that does not have the turn.
+func (v *evictor) makeWay(shortLocked func(space) room) {
+	v.takeTurn(room{})
+	defer v.endTurn()
+	disk, err := v.ledger.look()
+	if err == nil {
+		v.cover(disk, shortLocked)
+	}
+}
+
+// evictIdle drops those of the entries that are not in use.
+func (v *evictor) evictIdle(items []*item) (tally wire.Reply) {
+	l := v.ledger
+	v.reap()
+	for batch := range slices.Chunk(items, pace.StepsPerLock) {
+		v.takeTurn(room{})
+		var victims []*item
+		l.lock()
+		for _, it := range batch {
+			switch e := &it.Value; {
+			case e.unlisted || e.leaving || !l.table.contains(it) || l.isClosing():
+			case e.idle():
+				e.leaving = true
+				l.table.rank(it)
+				victims = append(victims, it)
+			default:
+				tally.InUse++
+			}
+		}
+		l.unlock()
+		done := v.remove(victims)
+		v.endTurn()
+		tally.Files += done.freed.files
+		tally.Bytes += done.bytes
+		tally.InUse += done.open
+	}
+	_, _ = l.look() // So that the next State shows the room.
+	return tally
+}

@@ -1,0 +1,241 @@
+package ledger
+
+import (
+	"math"
+	"strings"
+	"time"
+
+	"stagefs/cache/internal/store"
+	"stagefs/cache/internal/wire"
+	"stagefs/evict"
+)
+
+const (
+	// fillLimit is how long others wait for a fill whose client runs. Its origin may have hung.
+	fillLimit = 5 * time.Second
+	// evictionRounds bounds how often one call picks new victims because the last proved to be open.
+	evictionRounds = 8
+	// maxHoldsForFill keeps fills from overflowing an entry's count of holds.
+	maxHoldsForFill = 1 << 15
+)
+
+type fillKey struct {
+	item  *item
+	chunk int64
+}
+
+// fill is the room for one chunk, and the right to fetch it. It holds its entry.
+type fill struct {
+	owner   *session
+	granted time.Time
+	room    room
+	done    chan struct{}
+	// mayHaveWritten is set if the chunk's blocks may be taken although it is not stored.
+	mayHaveWritten bool
+}
+
+type fills map[fillKey]*fill
+
+func (f *fill) overdue() bool { return f.owner.stalled() || time.Since(f.granted) > fillLimit }
+
+// attempt is the result of one try at a reservation.
+type attempt struct {
+	reply   wire.Reply
+	busy    *fill // with the verdict Busy
+	lacking *room // with NoRoom, what was wanted, if eviction could help
+}
+
+// reserve answers OpReserve. It takes the lock itself.
+func (s *session) reserve(call *wire.Call) wire.Reply {
+	l := s.ledger
+	possibleSize := call.Version.Size > 0 && call.Version.Size <= math.MaxInt64-store.ChunkSize
+	if !possibleSize || call.Chunk < 0 || call.Chunk >= call.Version.Chunks() || !strings.HasPrefix(call.Path, "/") {
+		return wire.Reply{}
+	}
+	disk, diskErr := l.look()
+	try := func(evicting bool) attempt {
+		l.lock()
+		defer l.unlock()
+		return s.attempt(call, disk, diskErr == nil, evicting)
+	}
+	got := try(false)
+	if got.busy != nil {
+		timer := time.NewTimer(wire.Heartbeat)
+		defer timer.Stop()
+		select {
+		case <-got.busy.done:
+		case <-timer.C:
+		}
+		got = try(false)
+	}
+	if got.lacking == nil {
+		return got.reply
+	}
+
+	l.evictor.takeTurn(*got.lacking)
+	defer l.evictor.endTurn()
+	disk, diskErr = l.look()
+	claim, mayDisplace := s.claim(call)
+	got = try(true)
+	for round := 0; got.lacking != nil && mayDisplace && round < evictionRounds; round++ {
+		// Some file systems show freed blocks late, so they are counted here instead of looked for.
+		freed, tried := l.evictor.displace(*got.lacking, disk, claim)
+		if !tried {
+			break
+		}
+		disk.free = disk.free.plus(freed)
+		got = try(true)
+	}
+	return got.reply
+}
+
+// claim takes the lock itself.
+func (s *session) claim(call *wire.Call) (claim evict.Claim, mayDisplace bool) {
+	l := s.ledger
+	l.lock()
+	defer l.unlock()
+	switch {
+	case call.Right == wire.RightEarned:
+		return l.table.policy.Claim(missKey(call.Path)), true
+	case call.Right == wire.RightClaimed && call.Claim.Issuer == l.table.issuer:
+		return call.Claim.Claim, true
+	}
+	return evict.Claim{}, call.Right == wire.RightClaimed
+}
+
+func (s *session) attempt(call *wire.Call, disk space, diskAnswers, evicting bool) attempt {
+	l := s.ledger
+	if s.ended {
+		return attempt{}
+	}
+	it, exists := s.resolve(call)
+	if !exists {
+		return attempt{reply: wire.Reply{Verdict: wire.Gone}}
+	}
+	if it != nil && it.Value.Has(call.Chunk) {
+		s.introduce(it, call)
+		return attempt{reply: wire.Reply{Verdict: wire.Present, ID: it.Value.ID, Sum: it.Value.Sum(call.Chunk)}}
+	}
+	other := l.fills[fillKey{it, call.Chunk}]
+	if other != nil && other.owner == s { // The client has given up waiting for its own disk.
+		return attempt{}
+	}
+	if other != nil && !other.overdue() {
+		return attempt{reply: wire.Reply{Verdict: wire.Busy}, busy: other}
+	}
+	// A copy without checksums is vouched for by its ctime alone, so it must not be written to.
+	frozen := it != nil && (it.Value.leaving || it.Value.Unsummed() || it.Value.holds >= maxHoldsForFill)
+	if frozen || l.fault != nil || !diskAnswers || call.Right == wire.RightNone {
+		return attempt{}
+	}
+	if other != nil {
+		other.owner = s
+		other.granted = time.Now()
+		other.mayHaveWritten = true
+		return s.grant(it, call)
+	}
+
+	b := &l.table.budget
+	chunk := room{bytes: b.dataCost(call.Version.ChunkLength(call.Chunk))}
+	want := chunk
+	if it == nil {
+		chunk.files = 1
+		want = room{chunk.bytes + b.fileCost(len(call.Path), call.Version), 1}
+	}
+	if !l.fitsLocked(want, disk, evicting) {
+		return attempt{lacking: &want}
+	}
+	if it == nil {
+		it = l.table.list(call.Path, store.Copy{ID: l.table.newID(), Version: call.Version})
+		it.Value.pinned = l.accounts.pins[call.Path] > 0
+	}
+	b.reserved = b.reserved.plus(chunk)
+	l.fills[fillKey{it, call.Chunk}] = &fill{owner: s, granted: time.Now(), room: chunk, done: make(chan struct{})}
+	l.holdLocked(it)
+	return s.grant(it, call)
+}
+
+// fitsLocked reports whether want fits beside the room that others are making or about to allocate.
+func (l *Ledger) fitsLocked(want room, disk space, evicting bool) bool {
+	if !evicting {
+		want = want.plus(l.evictor.earmarked)
+	}
+	disk.free.bytes -= l.embargo.unallocated()
+	return l.shortfallLocked(want, disk).none()
+}
+
+// resolve finds the entry that a call means. It gives nil if one has to be made, after dropping
+// the copy of any other version.
+func (s *session) resolve(call *wire.Call) (it *item, exists bool) {
+	l := s.ledger
+	if call.ID != 0 {
+		it = l.table.ids.Get(call.ID)
+		return it, it != nil && !it.Value.broken && it.Value.Version == call.Version
+	}
+	it = l.table.find(call.Path)
+	if it != nil && it.Value.Version != call.Version {
+		l.dropLocked(it)
+		return nil, true
+	}
+	return it, true
+}
+
+func (s *session) grant(it *item, call *wire.Call) attempt {
+	s.introduce(it, call)
+	return attempt{reply: wire.Reply{Verdict: wire.Granted, ID: it.Value.ID, Chunk: call.Chunk, Empty: it.Value.Bytes() == 0}}
+}
+
+// introduce describes an entry to a client that does not know it, or may have missed news of it.
+func (s *session) introduce(it *item, call *wire.Call) {
+	if !it.Value.unlisted && (call.ID == 0 || !s.watches(it)) {
+		s.watched[it.Value.dir.path] = struct{}{}
+		s.describe(it)
+	}
+}
+
+// finishFill applies an outcome. It may come late: after the fill was given to another client, or
+// from a fill that an earlier ledger granted. Every fill of a chunk writes the same bytes.
+func (s *session) finishFill(outcome wire.Outcome) {
+	l := s.ledger
+	it := l.table.ids.Get(outcome.ID)
+	if it == nil {
+		if outcome.Stored || outcome.Errno != 0 { // The late write may have made the file again.
+			l.table.addStray(outcome.ID, store.ChunkSize)
+		}
+		return
+	}
+	e := &it.Value
+	key := fillKey{it, outcome.Chunk}
+	f := l.fills[key]
+	if f != nil && f.owner != s {
+		return
+	}
+	inRange := outcome.Chunk >= 0 && outcome.Chunk < e.Version.Chunks()
+	if outcome.Stored && inRange && !e.Unsummed() && !e.Has(outcome.Chunk) {
+		l.table.addChunk(it, outcome.Chunk, outcome.Sum)
+		e.Vouched = max(e.Vouched, outcome.Vouched)
+		if e.Whole() {
+			l.announceLocked(it, s)
+		}
+	}
+	if f != nil {
+		f.mayHaveWritten = f.mayHaveWritten || outcome.Errno != 0
+		l.endFillLocked(key, f)
+	}
+}
+
+// endFillLocked turns a reservation into a charge, or gives it back.
+func (l *Ledger) endFillLocked(key fillKey, f *fill) {
+	b := &l.table.budget
+	stored := key.item.Value.Has(key.chunk)
+	b.reserved = b.reserved.minus(f.room)
+	if stored || f.mayHaveWritten {
+		b.written = b.written.plus(f.room)
+	}
+	if !stored && f.mayHaveWritten {
+		l.table.addWaste(key.item, f.room.bytes)
+	}
+	delete(l.fills, key)
+	close(f.done)
+	l.releaseLocked(key.item)
+}

@@ -1,0 +1,244 @@
+package ledger
+
+import (
+	"errors"
+	"iter"
+	"log/slog"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/cache/internal/pace"
+	"stagefs/cache/internal/store"
+	"stagefs/cache/internal/wire"
+)
+
+var (
+	errClosed  = errors.New("the cache is closed")
+	errLoading = errors.New("the cache's index is being read")
+	errCrowded = errors.New("others have filled the cache disk up to --min-free")
+)
+
+// Options configure a ledger.
+type Options struct {
+	Dir     string
+	Limit   *Size // nil: half the space open to us
+	MinFree Size
+	Log     *slog.Logger
+	Claim   func() error // makes Dir and locks it against other processes
+}
+
+// Ledger is the one owner of a cache directory's space.
+type Ledger struct {
+	options Options
+	dir     store.Dir
+	loaded  chan struct{} // closed once the index has been read
+	closing chan struct{}
+	evictor *evictor
+	janitor *janitor
+
+	mu       sync.Mutex
+	table    *table
+	fills    fills
+	embargo  embargo
+	sessions map[*session]struct{}
+	accounts accounts
+	identity store.Identity // of the directory that the table describes
+	lastLook space
+	fault    error // why nothing can be written just now
+	crowded  bool
+	evicted  int64
+	// interruptedFills is set once a client has gone with a fill, which it may yet write.
+	interruptedFills bool
+}
+
+// Open starts a ledger, which reads its index in the background. It does not fail: while the
+// disk does, no room is granted.
+func Open(options Options) *Ledger {
+	l := &Ledger{
+		options: options, loaded: make(chan struct{}), closing: make(chan struct{}),
+		table: newTable(), fills: fills{}, embargo: newEmbargo(), sessions: map[*session]struct{}{}, accounts: newAccounts(),
+	}
+	l.evictor = &evictor{ledger: l, work: make(chan struct{}, 1)}
+	l.janitor = newJanitor(l)
+	l.janitor.start()
+	return l
+}
+
+// Close ends all connections and saves the index. It waits for the disk without a limit.
+func (l *Ledger) Close() {
+	close(l.closing)
+	l.janitor.running.Wait()
+	l.lock()
+	if l.fault == nil {
+		l.fault = errClosed
+	}
+	l.disconnectLocked()
+	l.unlock()
+	l.evictor.reap()
+	l.janitor.finish()
+}
+
+func (l *Ledger) isClosing() bool {
+	select {
+	case <-l.closing:
+		return true
+	default:
+		return false
+	}
+}
+
+func (l *Ledger) lock() { l.mu.Lock() }
+
+func (l *Ledger) unlock() {
+	if checkInvariants {
+		l.mustBeSoundLocked()
+	}
+	if len(l.table.doomed) > 0 {
+		l.evictor.wake()
+	}
+	l.mu.Unlock()
+}
+
+// paced is [pace.Loop] for the ledger's lock.
+func paced[T any](l *Ledger, all iter.Seq[T]) iter.Seq[T] {
+	return pace.Loop(all, l.unlock, l.lock)
+}
+
+// underLocked yields the listed entries at and below path, at a pace.
+func (l *Ledger) underLocked(path string) iter.Seq[*item] {
+	return func(yield func(*item) bool) {
+		t := l.table
+		for it := range paced(l, t.under(path)) {
+			if l.table != t || !yield(it) {
+				return
+			}
+		}
+	}
+}
+
+// State returns the totals. It touches memory only.
+func (l *Ledger) State() wire.State {
+	l.lock()
+	defer l.unlock()
+	return l.stateLocked()
+}
+
+func (l *Ledger) stateLocked() wire.State {
+	b := &l.table.budget
+	state := wire.State{
+		Dir: l.identity, Limit: b.limit, Used: b.spent(), Reserved: b.reserved.bytes, Scratch: l.accounts.scratchBytes,
+		Files: b.files, Fills: int64(len(l.fills)), Evictions: l.evicted,
+	}
+	select {
+	case <-l.loaded:
+	default:
+		state.Loading = true
+	}
+	short := l.shortfallLocked(room{files: 1}, l.lastLook)
+	switch {
+	case l.fault != nil:
+		state.Fault = l.fault.Error()
+	case l.crowded:
+		state.Fault = errCrowded.Error()
+	case short.none():
+		state.Free = -short.bytes
+	}
+	return state
+}
+
+// look asks the disk what it has left.
+func (l *Ledger) look() (space, error) {
+	l.lock()
+	written := l.table.budget.written
+	l.unlock()
+	var fs unix.Statfs_t
+	err := l.dir.With(func(dir int) error { return unix.Fstatfs(dir, &fs) })
+	if err != nil {
+		return space{}, err
+	}
+	disk := spaceOf(&fs, l.options.MinFree)
+	disk.written = written
+	l.lock()
+	defer l.unlock()
+	l.lastLook = disk
+	return disk, nil
+}
+
+// diskShortfallLocked is what must be freed before want can be taken from the disk, beside what
+// scratches were promised.
+func (l *Ledger) diskShortfallLocked(want room, disk space) room {
+	return l.table.budget.diskShortfall(want.plus(l.accounts.owed), disk)
+}
+
+// shortfallLocked is what must be freed before want fits both the disk and the limit.
+func (l *Ledger) shortfallLocked(want room, disk space) room {
+	short := l.diskShortfallLocked(want, disk)
+	short.bytes = max(short.bytes, l.table.budget.limitShortfall(want.bytes))
+	return short
+}
+
+// setFault stops caching, or with nil resumes it.
+func (l *Ledger) setFault(cause error) {
+	l.lock()
+	was := l.fault
+	if !errors.Is(was, errClosed) {
+		l.fault = cause
+	}
+	l.unlock()
+	wasFailing := was != nil && !errors.Is(was, errLoading)
+	switch {
+	case cause != nil && !wasFailing:
+		l.options.Log.Warn("the cache disk is unusable, so reads go to the origin", "dir", l.options.Dir, "cause", cause)
+	case cause == nil && wasFailing:
+		l.options.Log.Info("caching resumes", "dir", l.options.Dir)
+	}
+}
+
+// dropLocked unlists an entry, and tells those who watch its directory.
+func (l *Ledger) dropLocked(it *item) {
+	if it == nil || it.Value.unlisted {
+		return
+	}
+	l.table.unlist(it)
+	for s := range l.sessions {
+		if s.watches(it) {
+			s.tellDropped(it)
+		}
+	}
+}
+
+// condemnLocked drops an entry whose file cannot be believed.
+func (l *Ledger) condemnLocked(it *item) {
+	it.Value.broken = true
+	l.dropLocked(it)
+}
+
+// announceLocked describes a listed entry to those who watch its directory, except one who knows.
+func (l *Ledger) announceLocked(it *item, except *session) {
+	for s := range l.sessions {
+		if s != except && !it.Value.unlisted && s.watches(it) {
+			s.describe(it)
+		}
+	}
+}
+
+func (l *Ledger) holdLocked(it *item) {
+	it.Value.holds++
+	l.table.rank(it)
+}
+
+func (l *Ledger) releaseLocked(it *item) {
+	it.Value.holds--
+	if it.Value.holds == 0 && it.Value.Bytes() == 0 {
+		l.dropLocked(it)
+	}
+	l.table.rank(it)
+}
+
+// disconnectLocked ends every session. The clients dial again and declare what they have.
+func (l *Ledger) disconnectLocked() {
+	for s := range l.sessions {
+		s.end()
+	}
+}

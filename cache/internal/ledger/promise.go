@@ -1,0 +1,109 @@
+package ledger
+
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/cache/internal/wire"
+)
+
+const (
+	// leastFiles is what even the smallest scratch is promised.
+	leastFiles = 16
+	// smallFile is the least average size of file that a scratch is ever given inodes for.
+	smallFile = 256
+	// smallShare is the part of the disk's inodes that a small scratch may get.
+	smallShare = 64
+)
+
+// FileLimit is the most inodes that a scratch gets. That is the same share of the disk's inodes as
+// it has of the blocks, and somewhat more if it is small.
+func FileLimit(bytes int64, fs *unix.Statfs_t) int64 {
+	disk := spaceOf(fs, Size{})
+	if disk.total.files == 0 {
+		return max(leastFiles, bytes/smallFile)
+	}
+	share := int64(float64(disk.total.files) * float64(bytes) / float64(max(1, disk.total.bytes)))
+	return max(leastFiles, share, min(bytes/smallFile, disk.total.files/smallShare))
+}
+
+// promise makes room for a scratch, whose client then allocates the ballast and reports the promise.
+// It evicts nothing unless that frees enough. It takes the lock itself.
+func (s *session) promise(asked wire.Promise) wire.Reply {
+	l := s.ledger
+	reply, mustWait := s.tryPromise(asked)
+	for mustWait && !l.isClosing() {
+		l.awaitEmbargo()
+		reply, mustWait = s.tryPromise(asked)
+	}
+	return reply
+}
+
+func (s *session) tryPromise(asked wire.Promise) (reply wire.Reply, mustWait bool) {
+	l := s.ledger
+	l.closeDeadAccounts()
+	l.evictor.takeTurn(room{})
+	defer l.evictor.endTurn()
+	disk, err := l.look()
+	if err != nil {
+		return wire.Reply{Failure: err.Error()}, false
+	}
+
+	l.lock()
+	reply.Promised = l.accounts.scratchBytes
+	// On a disk that is short of inodes, half of what could be freed is left for the next scratch.
+	spare := l.table.budget.files - l.diskShortfallLocked(room{}, disk).files
+	want := room{asked.Lacking, max(leastFiles, min(asked.FileLimit, spare/2))}
+	shortLocked := func(disk space) room { return l.diskShortfallLocked(want, disk) }
+	short := shortLocked(disk)
+	mustWait = l.embargo.unallocated() > 0 || !short.none() && l.embargo.inForce()
+	if !short.none() && !mustWait {
+		short = l.afterEvictingAllLocked(short)
+	}
+	l.unlock()
+	if mustWait {
+		return wire.Reply{Failure: errClosed.Error()}, true
+	}
+	if short.none() {
+		short = l.evictor.cover(disk, shortLocked)
+	}
+	switch {
+	case short.bytes > 0:
+		reply.Lacking = short.bytes
+	case short.files > 0:
+		reply.Failure = "that disk has no inodes left"
+	default:
+		reply.FileLimit = want.files
+		l.lock()
+		defer l.unlock()
+		l.accounts.setPromise(s.account, wire.Promise{Number: asked.Number, Bytes: asked.Bytes, FileLimit: want.files})
+		l.embargo.allocation = &allocation{s.account, asked.Number, want.bytes, time.Now()}
+	}
+	return reply, false
+}
+
+// afterEvictingAllLocked is what would be left of a shortfall if every idle entry went.
+func (l *Ledger) afterEvictingAllLocked(short room) room {
+	for it := range l.underLocked("/") {
+		if short.none() {
+			break
+		}
+		if it.Value.idle() {
+			short = short.minus(l.table.yield(it))
+		}
+	}
+	return short
+}
+
+// keepPromiseLocked takes a client's word on its scratch.
+func (l *Ledger) keepPromiseLocked(a *account, promise wire.Promise) {
+	l.accounts.setPromise(a, promise)
+	pending := l.embargo.allocation
+	if pending != nil && pending.account == a && pending.number == promise.Number {
+		// A look at the disk from before the allocation must not be taken for room that is still free.
+		l.table.budget.written.bytes += pending.bytes
+		l.embargo.allocation = nil
+		l.embargo.notify()
+	}
+}

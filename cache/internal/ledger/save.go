@@ -1,0 +1,177 @@
+package ledger
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/cache/internal/index"
+	"stagefs/cache/internal/store"
+)
+
+const (
+	// maxSyncs is the most small or partial files that a durable save syncs. Past it they are all left
+	// to the kernel's writeback, since syncing the whole disk would flush every job's scratch.
+	maxSyncs = 32
+	// bbolt keeps a whole transaction in memory.
+	batchSize = 20_000
+)
+
+type saveOptions struct {
+	tidy    bool // the index will name every file and block
+	durable bool // sync the files that periodic saves leave to the kernel
+}
+
+// saveNow takes upkeep.
+func (j *janitor) saveNow() {
+	j.upkeep.Lock()
+	defer j.upkeep.Unlock()
+	j.save(saveOptions{durable: true})
+}
+
+// save brings the index up to date.
+//
+// A record may reach the disk before its file's data: after a power cut the checksums tell. Only
+// passthrough reads go unchecked, on the record's vouched ctime. So a large copy is synced before
+// it is recorded as whole, and a partial one is recorded without that ctime.
+func (j *janitor) save(options saveOptions) {
+	if j.index == nil || j.outgrown {
+		return
+	}
+	updates, large := j.collect()
+	for it, update := range large {
+		if j.sync(it) {
+			updates = append(updates, update)
+		} else {
+			options.tidy = false
+		}
+	}
+	if options.durable {
+		j.syncTheRest()
+	}
+	if len(updates) == 0 && !options.tidy {
+		return
+	}
+	slices.SortFunc(updates, func(a, b index.Update) int { return cmp.Compare(a.ID, b.ID) })
+	for last := false; !last; {
+		batch := updates[:min(len(updates), batchSize)]
+		updates = updates[len(batch):]
+		last = len(updates) == 0
+		err := j.index.Write(batch, options.tidy && last)
+		if errors.Is(err, unix.EFBIG) {
+			j.outgrown = true
+			j.ledger.setFault(errOutgrown)
+			return
+		}
+		if err != nil {
+			j.ledger.options.Log.Debug("cannot write the index", "cause", err)
+			j.dropIndex()
+			return
+		}
+	}
+}
+
+// collect encodes what has changed. The records of large whole copies come apart from the rest.
+func (j *janitor) collect() (updates []index.Update, large map[*item]index.Update) {
+	l := j.ledger
+	l.lock()
+	defer l.unlock()
+	t := l.table
+	unsaved, removed := t.unsaved, t.removed
+	t.unsaved, t.removed = map[*item]struct{}{}, nil
+	large = map[*item]index.Update{}
+	for it := range paced(l, maps.Keys(unsaved)) {
+		e := &it.Value
+		if e.unlisted {
+			continue
+		}
+		record := e.record()
+		if !e.Whole() && !e.Unsummed() {
+			record.Copy.Vouched = 0
+		}
+		update := index.Update{ID: e.ID, Value: record.Encode()}
+		if e.Whole() && e.Version.Size >= store.PassthroughSize {
+			large[it] = update
+			continue
+		}
+		updates = append(updates, update)
+		if len(j.unsynced) <= maxSyncs && !slices.Contains(j.unsynced, e.ID) {
+			j.unsynced = append(j.unsynced, e.ID)
+		}
+	}
+	for id := range paced(l, slices.Values(removed)) {
+		updates = append(updates, index.Update{ID: id})
+	}
+	return updates, large
+}
+
+// sync makes an entry's file durable, and reports whether it is.
+func (j *janitor) sync(it *item) bool {
+	l := j.ledger
+	err := syncFile(&l.dir, it.Value.ID)
+	if err == nil {
+		return true
+	}
+	l.lock()
+	if store.Transient(err) {
+		l.table.markUnsaved(it)
+	} else {
+		l.condemnLocked(it) // Pages that could not be written will read as zeros once they leave memory.
+	}
+	l.unlock()
+	if !store.Transient(err) && !errors.Is(err, unix.ENOENT) {
+		l.setFault(err)
+	}
+	return false
+}
+
+func (j *janitor) syncTheRest() {
+	if len(j.unsynced) <= maxSyncs {
+		for _, id := range j.unsynced {
+			_ = syncFile(&j.ledger.dir, id)
+		}
+	}
+	j.unsynced = nil
+}
+
+func syncFile(dir *store.Dir, id uint64) error {
+	fd, err := dir.OpenFile(id, unix.O_RDONLY)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	return unix.Fsync(fd)
+}
+
+// dropIndex gives up on the index file, for rebuildIndex to replace.
+func (j *janitor) dropIndex() {
+	if j.index != nil {
+		j.index.Close()
+		j.index = nil
+	}
+}
+
+// rebuildIndex starts an empty index, for the next save to fill from memory.
+func (j *janitor) rebuildIndex() error {
+	l := j.ledger
+	err := l.dir.With(func(dir int) error {
+		err := unix.Unlinkat(dir, index.FileName, 0)
+		if err == nil || errors.Is(err, unix.ENOENT) {
+			j.index, err = index.Open(dir)
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	l.lock()
+	defer l.unlock()
+	l.table.removed = nil
+	for it := range l.underLocked("/") {
+		l.table.markUnsaved(it)
+	}
+	return nil
+}

@@ -1,0 +1,101 @@
+package fs
+
+import (
+	"strings"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"stagefs/fs/internal/atomicsave"
+	"stagefs/fs/internal/filelock"
+	"stagefs/fs/internal/inode"
+	"stagefs/fs/internal/journal"
+	"stagefs/fs/internal/kind"
+	"stagefs/fs/internal/prefetch"
+	"stagefs/fs/internal/settle"
+	"stagefs/fs/internal/step"
+	"stagefs/internal/base/proc"
+)
+
+// handler is the mount as go-fuse sees it. Each request goes to the part that has its method.
+type handler struct {
+	unsupported
+	*lookups
+	*attributes
+	*directories
+	*opens
+	*writerOpens
+	*reads
+	*writes
+	*names
+	*locking
+}
+
+// unsupported answers ENOSYS. It lies one level deeper than the parts, so their methods win.
+type unsupported struct{ defaults }
+
+type defaults struct{ fuse.RawFileSystem }
+
+// assemble makes the parts of a mount, each after those that it uses.
+func assemble(config Config) (*Mount, handler) {
+	co := &core{config: config, policy: kind.Decide(config.kind()), log: config.Log, origin: config.Origin, stopping: make(chan struct{})}
+	co.paths = paths{co, strings.TrimSuffix(config.OriginPath, "/") + "/"}
+	co.counts = &counts{core: co}
+	co.user = config.Cache.NewUser(&co.counts.Counters)
+	co.user.KeepSourcesInUse(co.touchOnOrigin)
+	co.records = journal.NewLog(func(err error) {
+		co.log.Error("cannot write the journal, so open files may not survive a restart of the server", "cause", err)
+	})
+	co.lock = step.NewLock(func() {
+		co.nodes.Commit()
+		co.records.Commit()
+	})
+
+	// The state of open files, and what keeps it in step with the origin.
+	closes := &pendingCloses{core: co}
+	backups := &backups{core: co, all: atomicsave.NewBackups(co.records)}
+	listener := &listener{core: co, closes: closes}
+	files := &openFiles{
+		core: co, handles: newHandleTable(co), saves: newSaveTable(co), space: originSpace{backups},
+		locks: filelock.NewTable(co.lock, config.Keeper, !config.ReadOnly), clock: settle.New(listener),
+	}
+	if config.Scratch != nil {
+		files.space = scratchSpace{co, config.Scratch, closes}
+	}
+	co.nodes = inode.NewTable[openFile](config.TTL, files, co.records, co.lock.Pace)
+	co.peers = newPeers(co)
+	versions := &versions{core: co, files: files}
+	static := newStaticDirs(co, versions, files.clock)
+	versions.static = static
+	fetching := &fetching{co, map[fetchKey]struct{}{}}
+	tree := &prefetchTree{core: co, files: files, fetching: fetching, static: static}
+	observer := &observer{core: co, ahead: prefetch.NewAhead(tree, config.Cache, co.user, config.TTL, co.stopping)}
+	retries := &retries{co, map[proc.Thread]refusal{}}
+	inFlight := &inFlight{co, map[proc.Thread]struct{}{}, map[uint64]*outcome{}}
+	passthrough := &passthrough{core: co, files: files, wanted: map[uint64]inode.Instant{}}
+	neighbours := &neighbours{co, backups, listener}
+	temps := &tempFiles{co, files.saves, closes}
+	saver := &saver{co, config.Atomic, files, files.saves, temps, backups, neighbours, retries}
+
+	// The parts that answer requests.
+	h := handler{unsupported: unsupported{defaults{fuse.NewDefaultRawFileSystem()}}}
+	h.attributes = &attributes{core: co, files: files, versions: versions}
+	h.lookups = &lookups{co, h.attributes, versions, retries, fetching, static, observer}
+	h.directories = &directories{co, temps, backups, h.attributes, fetching, static, observer, map[uint64]*stream{}, map[*node]int{}}
+	h.writerOpens = &writerOpens{co, files, versions, h.attributes, passthrough, retries, saver, neighbours, closes, inFlight}
+	h.opens = &opens{co, files, versions, passthrough, retries, h.writerOpens, fetching, static, observer}
+	implicit := &implicitOpens{co, files, h.opens, map[*node]*implicitOpen{}}
+	h.reads = &reads{co, files, versions, implicit, observer}
+	h.writes = &writes{co, files, versions, h.attributes, passthrough, saver, neighbours}
+	h.names = &names{co, files, h.attributes, saver, temps, backups, neighbours, closes, inFlight}
+	h.locking = &locking{core: co, files: files, versions: versions, neighbours: neighbours, closes: closes}
+
+	// These close the two circles: notices from other mounts, and the prefetch that requests start.
+	listener.files, listener.names = files, h.names
+	tree.lookups, tree.directories = h.lookups, h.directories
+
+	return &Mount{
+		core: co, files: files, versions: versions, passthrough: passthrough, implicit: implicit, directories: h.directories,
+		saver: saver, backups: backups, closes: closes, inFlight: inFlight, retries: retries, listener: listener, tree: tree,
+		static: static, observer: observer,
+	}, h
+}

@@ -1,0 +1,38 @@
+package inode
+
+import "time"
+
+// maxListingBytes is the memory for listings that no program has open.
+const maxListingBytes = 64 << 20
+
+// listingBudget counts the memory of the listings that directories keep.
+type listingBudget[T any] struct {
+	listed map[*Node[T]]struct{} // the directories that have one
+	bytes  int
+}
+
+// replace gives a directory another listing, or none.
+func (b *listingBudget[T]) replace(dir *Node[T], l *Listing) {
+	b.bytes += l.size() - dir.dir.listing.size()
+	dir.dir.listing = l
+	if l == nil {
+		delete(b.listed, dir)
+		dir.dir.missing = nil
+	} else {
+		b.listed[dir] = struct{}{}
+	}
+}
+
+// trim drops listings, in no order, until the rest fit. One that is new stays, however large.
+func (b *listingBudget[T]) trim(now Instant, pace func()) {
+	const newFor = 10 * time.Second
+	for dir := range b.listed {
+		if b.bytes <= maxListingBytes {
+			return
+		}
+		if now-dir.dir.listing.asOf > newFor {
+			b.replace(dir, nil)
+		}
+		pace()
+	}
+}

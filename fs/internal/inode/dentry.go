@@ -1,0 +1,149 @@
+package inode
+
+import (
+	"iter"
+	"maps"
+	"slices"
+	"unsafe"
+
+	"stagefs/internal/base/lean"
+)
+
+// Dentry is a name in a directory.
+type Dentry[T any] struct {
+	Parent *Node[T]
+	Name   string
+}
+
+// Key is a dentry as the kernel and the journal know it.
+type Key struct {
+	Parent uint64
+	Name   string
+}
+
+// Key is the zero value for a dentry without a directory.
+func (d Dentry[T]) Key() Key {
+	if d.Parent == nil {
+		return Key{}
+	}
+	return Key{d.Parent.id, d.Name}
+}
+
+// Child is the node at the name, or nil.
+func (d Dentry[T]) Child() *Node[T] {
+	if d.Parent == nil || d.Parent.dir == nil {
+		return nil
+	}
+	if n := d.Parent.dir.children.Get(d.Name); n != nil {
+		return n
+	}
+	return d.Parent.dir.aliases[d.Name]
+}
+
+// Beside is another name in the same directory.
+func (d Dentry[T]) Beside(name string) Dentry[T] { return Dentry[T]{d.Parent, name} }
+
+// maxPath ends a loop of directories, which renames made elsewhere could leave in the table.
+const maxPath = 1 << 20
+
+// Path is prefix and then the path from the mount's root. There is none below a removed directory.
+// Every open needs a path, so it is made in one piece.
+func (d Dentry[T]) Path(prefix string) (string, bool) {
+	size := len(prefix) + len(d.Name)
+	for dir := d.Parent; dir == nil || dir.id != RootID; dir = dir.dentry.Parent {
+		if dir == nil || dir.Is(Removed) || size > maxPath {
+			return "", false
+		}
+		size += len(dir.dentry.Name) + 1
+	}
+	path := make([]byte, size)
+	copy(path, prefix)
+	for ; d.Parent.id != RootID; d = d.Parent.dentry {
+		size -= copy(path[size-len(d.Name):], d.Name) + 1
+		path[size] = '/'
+	}
+	copy(path[len(prefix):], d.Name)
+	return unsafe.String(unsafe.SliceData(path), len(path)), true
+}
+
+// directory is the state of a directory's node.
+type directory[T any] struct {
+	children  lean.Table[string, Node[T], byName[T]] // the nodes whose own dentry is here
+	aliases   map[string]*Node[T]                    // further names of files
+	listing   *Listing
+	missing   map[string]Instant // names that were not found, and when
+	changedAt Instant            // the last change of its names through a mount of this cache
+}
+
+// expireNames is for a directory that has changed. Its listing stays, for an outage.
+func (d *directory[T]) expireNames() {
+	d.missing = nil
+	if d.listing != nil {
+		d.listing.expired = true
+	}
+}
+
+type byName[T any] struct{}
+
+func (byName[T]) Key(n *Node[T]) string { return n.dentry.Name }
+
+// HasChildren reports whether any name in a directory leads to a node.
+func (n *Node[T]) HasChildren() bool {
+	return n.dir != nil && n.dir.children.Len()+len(n.dir.aliases) > 0
+}
+
+// Children yields the dentries that a directory has now. The table may change during the loop, so
+// one may lead nowhere by the time that it is yielded.
+func (n *Node[T]) Children() iter.Seq[Dentry[T]] {
+	return func(yield func(Dentry[T]) bool) {
+		if n.dir == nil {
+			return
+		}
+		for _, name := range slices.Collect(maps.Keys(n.dir.aliases)) {
+			if !yield(Dentry[T]{n, name}) {
+				return
+			}
+		}
+		children := n.dir.children // A copy keeps its slots, even if the table is rebuilt.
+		for child := range children.All() {
+			if child.dentry.Parent == n && !yield(child.dentry) {
+				return
+			}
+		}
+	}
+}
+
+// NamesChangedAt is when a mount of this cache last changed a directory's names, or zero.
+func (n *Node[T]) NamesChangedAt() Instant { return n.dir.changedAt }
+
+// addName makes a free name the node's own dentry. The one that it had becomes an alias.
+func (n *Node[T]) addName(at Dentry[T]) {
+	if n.Is(Named) {
+		dir := n.dentry.Parent.dir
+		dir.children.Delete(n.dentry.Name)
+		if dir.aliases == nil {
+			dir.aliases = map[string]*Node[T]{}
+		}
+		dir.aliases[n.dentry.Name] = n
+		n.extras().aliases = append(n.aliases(), n.dentry)
+	}
+	n.dentry = at
+	n.flags |= Named
+	at.Parent.dir.children.Add(n)
+}
+
+// dropName takes away one of the node's names. If that was its own dentry, an alias takes its place.
+func (n *Node[T]) dropName(at Dentry[T]) {
+	if n.dentry != at {
+		delete(at.Parent.dir.aliases, at.Name)
+		n.extra.aliases = slices.DeleteFunc(n.extra.aliases, func(alias Dentry[T]) bool { return alias == at })
+		return
+	}
+	at.Parent.dir.children.Delete(at.Name)
+	n.flags &^= Named
+	if aliases := n.aliases(); len(aliases) > 0 {
+		next := aliases[len(aliases)-1]
+		n.dropName(next)
+		n.addName(next)
+	}
+}

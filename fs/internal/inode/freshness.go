@@ -1,0 +1,181 @@
+package inode
+
+import (
+	"math"
+	"time"
+
+	"stagefs/fs/internal/settle"
+	"stagefs/internal/origin"
+)
+
+// Forever is the TTL that never runs out.
+const Forever = time.Duration(math.MaxInt64)
+
+// Instant is a time on the mount's own clock.
+type Instant = time.Duration
+
+// Clock measures the TTL. It needs no lock.
+type Clock struct {
+	ttl     time.Duration
+	started time.Time
+}
+
+// Now is the present instant.
+func (c Clock) Now() Instant { return time.Since(c.started) }
+
+// Backdate moves the clock's zero that far into the past, which makes room for news that is older
+// than the mount. Call it before the clock is used.
+func (c *Clock) Backdate(by time.Duration) { c.started = c.started.Add(-by) }
+
+// Remaining is how much longer something learnt at asOf may be trusted.
+func (c Clock) Remaining(asOf Instant) time.Duration {
+	if c.ttl == Forever {
+		return 100 * 365 * 24 * time.Hour
+	}
+	return max(0, c.ttl-(c.Now()-asOf))
+}
+
+// Fresh reports whether a node's attributes may be served without asking the origin.
+func (t *Table[T]) Fresh(n *Node[T]) bool { return !n.Is(Expired|Changed) && t.Remaining(n.asOf) > 0 }
+
+// Settled reports whether a file has rested for long enough to be cached.
+func (t *Table[T]) Settled(n *Node[T]) bool { return !n.Is(Changed) && t.SettlesIn(n) == 0 }
+
+// SettlesIn is how much longer a file's version is too young to cache.
+func (t *Table[T]) SettlesIn(n *Node[T]) time.Duration {
+	until, young := t.young[n]
+	if !young {
+		return 0
+	}
+	return max(0, until-t.Now())
+}
+
+// MarkSettled is for a version that the cache has a copy of, whatever its ctime suggests.
+func (t *Table[T]) MarkSettled(n *Node[T]) { delete(t.young, n) }
+
+// noteAge is for a version that has just been seen for the first time. changedAt is when we know
+// it to have been made, or zero. A ctime near our own time counts as well. That may be an accident
+// of two clocks, which only puts off caching; package settle covers the opposite error.
+func (t *Table[T]) noteAge(n *Node[T], changedAt Instant) {
+	delete(t.young, n)
+	if !n.attr.IsRegular() {
+		return
+	}
+	if age := time.Since(time.Unix(0, n.attr.Ctime)); age.Abs() <= settle.Window {
+		t.young[n] = t.Now() + settle.Window - max(0, age)
+	} else if changedAt > 0 {
+		t.young[n] = changedAt + settle.Window
+	}
+}
+
+// Tidy forgets which files were young, once they no longer are. It is paced.
+func (t *Table[T]) Tidy() {
+	for n, until := range t.young {
+		if until < t.Now() {
+			delete(t.young, n)
+		}
+		t.pace()
+	}
+}
+
+// Revalidate applies what a call that began at start said about a node's file. It returns false,
+// and leaves the node alone, if that has to be another node.
+func (t *Table[T]) Revalidate(n *Node[T], attr origin.Attr, start Instant) bool {
+	switch {
+	case start < n.asOf: // The node has newer news.
+		return true
+	case n.attr.SameVersion(attr):
+		t.Rechecks.Add(1)
+	case !t.mayBecome(n, attr):
+		return false
+	}
+	t.SetVersion(n, attr, start)
+	return true
+}
+
+func (t *Table[T]) mayBecome(n *Node[T], attr origin.Attr) bool {
+	switch {
+	case n.attr.Kind() != attr.Kind():
+		return false
+	case attr.IsDir(): // Working directories and open directories go by the id.
+		return true
+	case attr.IsRegular():
+		return t.owner.MayBecome(n, attr)
+	}
+	// A symbolic link's inode number may have been used again, for another target.
+	return n.attr.SameFile(attr) && (n.Is(Changed) || n.Target() == nil)
+}
+
+// SetVersion makes attr the node's version, as of that instant.
+func (t *Table[T]) SetVersion(n *Node[T], attr origin.Attr, asOf Instant) {
+	isNew := !n.attr.SameVersion(attr)
+	changedAt := t.timeOfChange(n, attr)
+	if isNew {
+		t.setReader(n, nobody)
+		t.dropData(n, !n.Is(Changed))
+		if !n.attr.SameFile(attr) { // What became of writes to the old file says nothing about this one.
+			t.Clear(n, Unsynced|WriteFailed|PagesLost)
+		}
+		if n.dir != nil {
+			n.dir.expireNames()
+		}
+	}
+	t.setAttr(n, attr)
+	if isNew {
+		t.noteAge(n, changedAt)
+	}
+	n.asOf = max(n.asOf, asOf)
+	t.Clear(n, Expired|Changed)
+}
+
+// timeOfChange is when a node's file became attr, if we have seen that happen, or else zero.
+func (t *Table[T]) timeOfChange(n *Node[T], attr origin.Attr) Instant {
+	switch {
+	case n.Is(Changed):
+		return n.asOf
+	case n.attr.SameFile(attr) && n.asOf > 0 && t.Now()-n.asOf < settle.Window:
+		return t.Now()
+	}
+	return 0
+}
+
+func (t *Table[T]) setAttr(n *Node[T], attr origin.Attr) {
+	t.unindex(n)
+	if attr.Nlink > 1 && !attr.IsDir() {
+		t.hardLinks[fileIDOf(attr)] = n
+	}
+	if n.attr != attr {
+		t.owner.AttrChanging(n, attr)
+		n.attr = attr
+		t.markDirty(n)
+	}
+}
+
+func (t *Table[T]) dropData(n *Node[T], elsewhere bool) {
+	if n.attr.IsRegular() {
+		n.flags &^= Served
+		n.SetServedRecord(nil)
+		t.owner.DataChanged(n, elsewhere)
+	}
+}
+
+// MarkChanged notes that a mount of this cache has changed a node, without knowing its attributes now.
+func (t *Table[T]) MarkChanged(n *Node[T]) {
+	n.asOf = t.Now()
+	t.dropData(n, false)
+	t.Set(n, Changed)
+}
+
+// Altered is MarkChanged with the attributes after the change. The origin's clock may be too
+// coarse to show it, so the right to read is checked again in any case.
+func (t *Table[T]) Altered(n *Node[T], attr origin.Attr) {
+	t.MarkChanged(n)
+	t.setReader(n, nobody)
+	t.SetVersion(n, attr, t.Now())
+}
+
+// Doubt has a node revalidated, and not by a call that has begun already.
+func (t *Table[T]) Doubt(n *Node[T]) {
+	n.flags |= Expired
+	n.asOf = t.Now()
+}

@@ -1,0 +1,34 @@
+package inode
+
+import (
+	"errors"
+	"fmt"
+)
+
+func (t *Table[T]) mustBeSound(n *Node[T]) {
+	if err := t.check(n); err != nil {
+		panic(fmt.Sprintf("node %d (%q) breaks an invariant: %v", n.id, n.dentry.Name, err))
+	}
+}
+
+// check tests the invariants of one node, which may have just left the table.
+func (t *Table[T]) check(n *Node[T]) error {
+	switch {
+	case n.id > t.lastID:
+		return errors.New("its id has not been given out")
+	case n.IsDir() != n.attr.IsDir():
+		return errors.New("it has changed between file and directory")
+	case n == t.root:
+		return nil
+	case !n.Is(Named) && len(n.aliases()) > 0:
+		return errors.New("it has aliases and no name")
+	case !n.Is(Named):
+		return nil
+	}
+	for _, at := range n.Dentries() {
+		if at.Child() != n {
+			return fmt.Errorf("its name %q does not lead to it", at.Name)
+		}
+	}
+	return nil
+}

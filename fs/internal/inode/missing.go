@@ -1,0 +1,67 @@
+package inode
+
+import (
+	"slices"
+	"strings"
+	"unicode/utf8"
+)
+
+// maxMissing is how many missing names of one directory are remembered without a listing.
+const maxMissing = 256
+
+// NoteMissing remembers that a call which began at start did not find a name.
+func (t *Table[T]) NoteMissing(at Dentry[T], start Instant) {
+	dir := at.Parent.dir
+	if dir.changedAt >= start || len(dir.missing) >= maxMissing {
+		return
+	}
+	if dir.missing == nil {
+		dir.missing = map[string]Instant{}
+	}
+	dir.missing[strings.Clone(at.Name)] = start
+}
+
+// MissingNames lists the names that NoteMissing was told of, and that are still trusted to be missing.
+func (t *Table[T]) MissingNames(dir *Node[T]) (names []string) {
+	for name, asOf := range dir.dir.missing {
+		if t.namesFresh(asOf) && (Dentry[T]{dir, name}).Child() == nil {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// KnownMissing reports whether a user's lookup of a name can be answered with "not found", and as of when.
+func (t *Table[T]) KnownMissing(at Dentry[T], uid uint32) (asOf Instant, missing bool) {
+	if asOf, noted := at.Parent.dir.missing[at.Name]; noted && t.namesFresh(asOf) {
+		return asOf, true
+	}
+	listing, fresh := t.Listing(at.Parent, uid)
+	if !fresh || !listing.rulesOut(at.Name) {
+		return 0, false
+	}
+	return listing.asOf, true
+}
+
+func (t *Table[T]) namesFresh(asOf Instant) bool { return asOf >= t.namesFrom && t.Remaining(asOf) > 0 }
+
+// rulesOut reports whether a lookup of a name is sure to fail in the directory that was listed.
+// An origin may have names that it does not list (.snapshot, .zfs, ~snapshot, @GMT-…), and may ignore
+// case or Unicode normalisation. We do not find out whether it does: any name that could be affected is asked for.
+func (l *Listing) rulesOut(name string) bool {
+	const nameMax = 255
+	mayBeHidden := strings.IndexByte(".~#@", name[0]) >= 0
+	if l.Partial || mayBeHidden || len(name) > nameMax || !isASCII(name) {
+		return false
+	}
+	lower := strings.ToLower(name)
+	_, listed := l.Find(lower)
+	_, listedInOtherCase := slices.BinarySearch(l.mixedCase, foldedHash(lower))
+	return !listed && !listedInOtherCase
+}
+
+func foldedHash(lower string) uint32 { return uint32(cookie(lower)) }
+
+func isASCII(name string) bool {
+	return !strings.ContainsFunc(name, func(r rune) bool { return r >= utf8.RuneSelf })
+}

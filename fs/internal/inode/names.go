@@ -1,0 +1,138 @@
+package inode
+
+import (
+	"strings"
+
+	"stagefs/internal/origin"
+)
+
+func (t *Table[T]) newNode(attr origin.Attr, asOf Instant) *Node[T] {
+	t.lastID++
+	n := &Node[T]{id: t.lastID, asOf: asOf}
+	if attr.IsDir() {
+		n.dir = &directory[T]{}
+	}
+	t.nodes.Add(n)
+	t.setAttr(n, attr)
+	t.noteAge(n, 0)
+	return n
+}
+
+// NewUnnamed makes the node of a file that was opened with O_TMPFILE.
+func (t *Table[T]) NewUnnamed(attr origin.Attr) *Node[T] {
+	n := t.newNode(attr, t.Now())
+	n.flags |= Removed
+	return n
+}
+
+// Place returns the node for what a call that began at start found at a name, making one if need be.
+func (t *Table[T]) Place(at Dentry[T], attr origin.Attr, start Instant) *Node[T] {
+	n := at.Child()
+	isOtherFile := n == nil || !n.attr.SameFile(attr)
+	if linked := t.hardLinks[fileIDOf(attr)]; linked != nil && isOtherFile && !attr.IsDir() {
+		n = linked
+	}
+	if n != nil && !t.Revalidate(n, attr, start) {
+		if n.attr.SameFile(attr) {
+			t.Retire(n)
+		}
+		n = nil
+	}
+	if n == nil {
+		n = t.newNode(attr, start)
+	}
+	t.Attach(n, at)
+	return n
+}
+
+// Attach makes at lead to n, and makes it the name by which n is reached on the origin.
+func (t *Table[T]) Attach(n *Node[T], at Dentry[T]) {
+	if n.Is(Named) && n.dentry == at {
+		return
+	}
+	displaced := t.detach(at)
+	t.Negative.remove(at.Key())
+	delete(at.Parent.dir.missing, at.Name)
+	if n.Is(Named) && len(n.aliases()) == maxAliases {
+		t.detach(n.extra.aliases[0])
+	}
+	at.Name = strings.Clone(at.Name) // It may be part of a whole listing.
+	n.addName(at)
+	n.flags &^= Removed
+	t.markDirty(n)
+	t.Collect(displaced)
+}
+
+// detach takes a name away from the node that it leads to, if any, and returns that.
+func (t *Table[T]) detach(at Dentry[T]) *Node[T] {
+	n := at.Child()
+	if n != nil {
+		n.dropName(at)
+		t.markDirty(n)
+	}
+	return n
+}
+
+// Unlink forgets a name that the origin turns out not to have.
+func (t *Table[T]) Unlink(at Dentry[T]) { t.Collect(t.detach(at)) }
+
+// Retire takes all of a node's names, so that they get a new node. Its handles carry on.
+func (t *Table[T]) Retire(n *Node[T]) {
+	for n.Is(Named) && n != t.root {
+		t.detach(n.dentry)
+	}
+	t.unindex(n)
+	t.Collect(n)
+}
+
+// Remove books that a node has lost a name through a mount of this cache. The caller has locked
+// the node's name, or collects the node afterwards.
+func (t *Table[T]) Remove(n *Node[T], at Dentry[T]) {
+	if at.Child() == n {
+		t.detach(at)
+	}
+	t.MarkChanged(n)
+	attr := n.attr
+	if attr.IsDir() || attr.Nlink == 0 {
+		attr.Nlink = 0
+	} else {
+		attr.Nlink--
+	}
+	t.setAttr(n, attr)
+	if n.Is(Named) {
+		return
+	}
+	n.flags |= Removed
+	if attr.Nlink > 0 {
+		t.hardLinks[fileIDOf(attr)] = n // Its other name may be looked up yet.
+	}
+}
+
+// Move books a rename. moved is the node from the old name, and swapped the one that an exchange
+// puts there. Either is nil if the table has none.
+func (t *Table[T]) Move(from, to Dentry[T], moved, swapped *Node[T]) {
+	if swapped != nil || moved != nil && moved.IsDir() {
+		t.moves++
+	}
+	left := [...]*Node[T]{t.detach(from), t.detach(to)}
+	if moved != nil {
+		t.Attach(moved, to)
+		t.MarkChanged(moved)
+	}
+	if swapped != nil {
+		t.Attach(swapped, from)
+		t.MarkChanged(swapped)
+	}
+	for _, n := range left {
+		t.Collect(n)
+	}
+}
+
+// Moves counts the renames that have changed the paths of other nodes.
+func (t *Table[T]) Moves() int { return t.moves }
+
+func (t *Table[T]) unindex(n *Node[T]) {
+	if id := fileIDOf(n.attr); t.hardLinks[id] == n {
+		delete(t.hardLinks, id)
+	}
+}

@@ -1,0 +1,115 @@
+package inode
+
+import (
+	"stagefs/fs/internal/journal"
+	"stagefs/internal/origin"
+)
+
+// Journalled is a table as the journal sees it. It builds the table from an earlier server's records.
+type Journalled[T any] struct {
+	table    *Table[T]
+	replayed map[uint64]nodeRecord[T] // until Restore
+}
+
+// NewJournalled takes a table that is still empty.
+func NewJournalled[T any](table *Table[T]) *Journalled[T] {
+	return &Journalled[T]{table: table, replayed: map[uint64]nodeRecord[T]{}}
+}
+
+// Snapshot records the whole table anew. It is paced.
+func (j *Journalled[T]) Snapshot() {
+	for n := range j.table.All() {
+		j.table.record(n)
+	}
+	j.table.Negative.snapshot()
+}
+
+// Replay applies a record, if it is about the table. Restore follows the last.
+func (j *Journalled[T]) Replay(kind journal.Kind, f *journal.Fields) {
+	t := j.table
+	switch kind {
+	case journal.Node:
+		peek := *f
+		id := journal.ReadID(&peek)
+		r := nodeRecord[T]{node: j.replayed[id].node} // A node has many records, so its memory is used again.
+		if r.node == nil {
+			r.node = &Node[T]{}
+		}
+		r.fields(f)
+		j.replayed[id] = r
+		t.SkipIDs(id)
+	case journal.NodeGone:
+		id := journal.ReadID(f)
+		delete(j.replayed, id)
+		t.SkipIDs(id)
+	case journal.NegativeDentry:
+		t.Negative.replay(f)
+	}
+}
+
+// Restore builds the table from the records that were replayed.
+func (j *Journalled[T]) Restore() {
+	for _, r := range j.replayed {
+		j.restoreNode(r.node)
+	}
+	for id, r := range j.replayed {
+		if id != RootID {
+			j.restoreNames(r)
+		}
+	}
+	j.replayed = nil
+	for key := range j.table.Negative.until {
+		if j.dentryOf(key).Child() != nil {
+			j.table.Negative.remove(key)
+		}
+	}
+}
+
+func (j *Journalled[T]) restoreNode(n *Node[T]) {
+	t := j.table
+	attr := n.attr
+	switch {
+	case n.id == RootID && !attr.IsDir():
+		return
+	case n.id == RootID:
+		t.root.flags |= n.flags &^ Removed
+		t.root.reader = n.reader
+		n = t.root
+	case attr.IsDir():
+		n.dir = &directory[T]{}
+		fallthrough
+	default:
+		t.nodes.Add(n)
+		n.attr = origin.Attr{}
+	}
+	// How old the attributes are is not recorded, so they serve only while the origin is down.
+	n.flags |= Expired
+	if attr.IsRegular() {
+		n.flags |= Served
+	}
+	t.owner.AttrChanging(n, attr)
+	n.attr = attr
+	t.noteAge(n, 0)
+}
+
+func (j *Journalled[T]) restoreNames(r nodeRecord[T]) {
+	t, n := j.table, r.node
+	wasNamed := n.Is(Named)
+	n.flags &^= Named
+	n.dentry = j.dentryOf(r.own)
+	for _, key := range append(r.aliases, r.own) {
+		at := j.dentryOf(key)
+		if wasNamed && at.Parent != nil && at.Parent.IsDir() && at.Child() == nil {
+			n.addName(at)
+		}
+	}
+	// Of several nodes for one file, the one that has a name is the one to find.
+	id := fileIDOf(n.attr)
+	if n.attr.Nlink > 1 && !n.IsDir() && (n.Is(Named) || t.hardLinks[id] == nil) {
+		t.hardLinks[id] = n
+	}
+}
+
+func (j *Journalled[T]) dentryOf(key Key) Dentry[T] {
+	return Dentry[T]{j.table.Get(key.Parent), key.Name}
+}

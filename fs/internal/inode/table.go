@@ -1,0 +1,244 @@
+package inode
+
+import (
+	"iter"
+	"math"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/fs/internal/journal"
+	"stagefs/internal/base/lean"
+	"stagefs/internal/origin"
+)
+
+// RootID is the id of the mount's root.
+const RootID = 1
+
+// maxAliases is how many further names of one file are remembered. Any other is looked up again.
+const maxAliases = 32
+
+// Owner is how the table reaches the state of open files, which it does not know itself.
+type Owner[T any] interface {
+	// MayBecome reports whether a regular file's node may stand for another version.
+	MayBecome(n *Node[T], attr origin.Attr) bool
+	// DataChanged says that what was cached or paged in for a regular file no longer counts.
+	// With elsewhere, we have only just learnt of it from the origin.
+	DataChanged(n *Node[T], elsewhere bool)
+	// AttrChanging comes before a node gets those attributes. A new node has none yet.
+	AttrChanging(n *Node[T], attr origin.Attr)
+}
+
+// Table is all the nodes of a mount.
+type Table[T any] struct {
+	Clock
+	// Negative has the names that the kernel remembers as missing.
+	Negative *NegativeDentries
+	// Rechecks counts the calls to the origin that found nothing new.
+	Rechecks atomic.Int64
+
+	owner Owner[T]
+	log   *journal.Log
+	pace  func()
+
+	root      *Node[T]
+	nodes     lean.Table[uint64, Node[T], byID[T]]
+	hardLinks map[FileID]*Node[T]  // files with several names
+	young     map[*Node[T]]Instant // versions that are too young to cache, and until when
+	dirty     []*Node[T]
+	lastID    uint64
+	moves     int     // renames of directories so far
+	nextSweep int     // the number of nodes at which a sweep is worth another try
+	namesFrom Instant // listings older than this are not trusted
+	listings  listingBudget[T]
+}
+
+type byID[T any] struct{}
+
+func (byID[T]) Key(n *Node[T]) uint64 { return n.id }
+
+// FileID tells one file on the origin from another.
+type FileID struct {
+	Dev uint32
+	Ino uint64
+}
+
+func fileIDOf(attr origin.Attr) FileID { return FileID{attr.Dev, attr.Ino} }
+
+// unknownRoot stands for the root's attributes until the origin has given them.
+var unknownRoot = origin.Attr{Mode: unix.S_IFDIR}
+
+// NewTable has only a root. Long loops call pace in each round, which may let other steps in.
+func NewTable[T any](ttl time.Duration, owner Owner[T], log *journal.Log, pace func()) *Table[T] {
+	t := &Table[T]{
+		Clock: Clock{ttl: ttl, started: time.Now()}, owner: owner, log: log, pace: pace,
+		root:      &Node[T]{id: RootID, attr: unknownRoot, dir: &directory[T]{}, flags: Named | Expired},
+		hardLinks: map[FileID]*Node[T]{}, young: map[*Node[T]]Instant{}, lastID: RootID,
+		listings: listingBudget[T]{listed: map[*Node[T]]struct{}{}},
+	}
+	t.Negative = &NegativeDentries{clock: t.Clock, log: log, pace: pace, until: map[Key]Instant{}}
+	t.nodes.Add(t.root)
+	return t
+}
+
+// Root never changes, so it needs no lock.
+func (t *Table[T]) Root() *Node[T] { return t.root }
+
+// Get returns the node with that id, or nil.
+func (t *Table[T]) Get(id uint64) *Node[T] { return t.nodes.Get(id) }
+
+// ByFileID returns the node of a file with several names, or nil.
+func (t *Table[T]) ByFileID(id FileID) *Node[T] { return t.hardLinks[id] }
+
+func (t *Table[T]) has(n *Node[T]) bool { return t.nodes.Get(n.id) == n }
+
+// All yields the nodes that the table has now, and still has when their turn comes. It is paced.
+func (t *Table[T]) All() iter.Seq[*Node[T]] {
+	return func(yield func(*Node[T]) bool) {
+		nodes := t.nodes // A copy keeps its slots, even if the table is rebuilt.
+		for n := range nodes.All() {
+			if t.has(n) && !yield(n) {
+				return
+			}
+			t.pace()
+		}
+	}
+}
+
+// Subtree yields a node, if there is one, and the nodes below it. It is paced.
+func (t *Table[T]) Subtree(top *Node[T]) iter.Seq[*Node[T]] {
+	return func(yield func(*Node[T]) bool) {
+		if top == nil || !yield(top) {
+			return
+		}
+		for dirs := []*Node[T]{top}; len(dirs) > 0; dirs = dirs[1:] {
+			for at := range dirs[0].Children() {
+				n := at.Child()
+				if n != nil && !yield(n) {
+					return
+				}
+				if n != nil && n.IsDir() {
+					dirs = append(dirs, n)
+				}
+				t.pace()
+			}
+		}
+	}
+}
+
+// DentryAt finds a path's directory. The dentry has no parent if that is not known.
+func (t *Table[T]) DentryAt(path string) Dentry[T] {
+	dir := t.root
+	for {
+		name, rest, deeper := strings.Cut(path, "/")
+		at := Dentry[T]{dir, name}
+		if !deeper {
+			return at
+		}
+		dir, path = at.Child(), rest
+		if dir == nil || !dir.IsDir() {
+			return Dentry[T]{}
+		}
+	}
+}
+
+// NodeAt returns the node at a path, or nil. The root's path is ".".
+func (t *Table[T]) NodeAt(path string) *Node[T] {
+	if path == "." {
+		return t.root
+	}
+	return t.DentryAt(path).Child()
+}
+
+// Set gives a node flags.
+func (t *Table[T]) Set(n *Node[T], flags Flags) { t.setFlags(n, n.flags|flags) }
+
+// Clear takes flags from a node.
+func (t *Table[T]) Clear(n *Node[T], flags Flags) { t.setFlags(n, n.flags&^flags) }
+
+func (t *Table[T]) setFlags(n *Node[T], flags Flags) {
+	differs := n.flags ^ flags
+	n.flags = flags
+	if differs&journalled != 0 {
+		t.markDirty(n)
+	}
+}
+
+// FailWrite makes a node WriteFailed.
+func (t *Table[T]) FailWrite(n *Node[T], errno syscall.Errno) {
+	t.Set(n, WriteFailed)
+	n.extras().failure = errno
+}
+
+// Permit notes that the origin has let that user open the node's version.
+func (t *Table[T]) Permit(n *Node[T], uid uint32) { t.setReader(n, permitFor(uid)) }
+
+func (t *Table[T]) setReader(n *Node[T], reader permit) {
+	if n.reader != reader {
+		n.reader = reader
+		t.markDirty(n)
+	}
+}
+
+// Reference counts a reference that the kernel is about to get. At a TTL of zero the count rises
+// with every use. It sticks at its top, which only keeps the node.
+func (t *Table[T]) Reference(n *Node[T]) {
+	if n.lookups < math.MaxUint16 {
+		n.lookups++
+		t.markDirty(n)
+	}
+}
+
+// Forget takes back references. A node with a name stays: it can be served while the origin is down.
+func (t *Table[T]) Forget(id, count uint64) {
+	n := t.Get(id)
+	if n == nil || n == t.root || n.lookups == math.MaxUint16 {
+		return
+	}
+	n.lookups -= uint16(min(count, uint64(n.lookups)))
+	t.markDirty(n)
+	t.Collect(n)
+}
+
+// Collect drops a node, if there is one, that nothing can reach any more.
+func (t *Table[T]) Collect(n *Node[T]) {
+	if n == nil || n.Is(Named|NameLocked) || n.lookups > 0 || n.Open != nil || !t.has(n) {
+		return
+	}
+	t.nodes.Delete(n.id)
+	t.unindex(n)
+	t.markDirty(n)
+	if n.IsDir() {
+		t.listings.replace(n, nil)
+	}
+	for at := range n.Children() {
+		t.Unlink(at)
+	}
+}
+
+// spareNodes is how many nodes that the kernel has forgotten are kept, beyond one for each cached file.
+const spareNodes = 200_000
+
+// Sweep trims the listings, and drops nodes that only we remember, first those of files that were never read. It is paced.
+func (t *Table[T]) Sweep(cachedFiles int) {
+	t.listings.trim(t.Now(), t.pace)
+	budget := spareNodes + cachedFiles
+	if t.nodes.Len() <= max(budget, t.nextSweep) {
+		return
+	}
+	for _, evenRead := range []bool{false, true} {
+		for n := range t.All() {
+			if t.nodes.Len() <= budget-spareNodes/4 {
+				break
+			}
+			inUse := n.KnownToKernel() || n.Open != nil || n.HasChildren() || n.Is(Pinned|NameLocked|WriteFailed)
+			if !inUse && (evenRead || !n.WasRead()) {
+				t.Retire(n)
+			}
+		}
+	}
+	t.nextSweep = t.nodes.Len() + t.nodes.Len()/8 // The kernel may be holding the rest.
+}

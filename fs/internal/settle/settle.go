@@ -1,0 +1,205 @@
+// Package settle tells whether a version of a file can be told from every later one, without
+// trusting the origin's clock to agree with ours.
+//
+// A version is its inode, size, mtime and ctime. Where times are whole seconds, as on Lustre, a
+// rewrite within the same second leaves all four as they were. So bytes are safe to keep only if
+// the origin's clock had moved past the ctime when they were read. Every ctime that we see is a time
+// that the origin's clock has reached, which settles most files at once. What is read of the others
+// is read once more a little later, and dropped if it differs.
+package settle
+
+import (
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"stagefs/cache"
+	"stagefs/fs/internal/served"
+	"stagefs/internal/origin"
+)
+
+// Window is how long after a change another could still get the same timestamps.
+const Window = 2 * time.Second
+
+// workers is how many files are read again at once.
+const workers = 32
+
+// Files is what a Checker needs of its mount. Paths are absolute.
+type Files interface {
+	// Unchanged reports whether a version still has those bytes.
+	Unchanged(path string, as *origin.Identity, version cache.Version, ranges []served.Fingerprint) bool
+	// Distrust drops all that is held of a file.
+	Distrust(path string)
+}
+
+// Checker is one mount's knowledge of the origin's clock, and the fetches that wait to be confirmed.
+type Checker struct {
+	files Files
+
+	mu      sync.Mutex
+	reached int64     // a time that the origin's clock had reached
+	by      time.Time // at this time of ours
+	pending map[fileVersion]*fetches
+	running chan struct{} // closed when nothing is pending any more; nil before that
+}
+
+type fileVersion struct {
+	path    string
+	version cache.Version
+}
+
+// fetches is what was read of a version that may not have settled.
+type fetches struct {
+	as     *origin.Identity
+	first  time.Time
+	ranges []served.Fingerprint
+	taken  bool // it is being confirmed
+}
+
+// New knows nothing of the origin's clock yet.
+func New(files Files) *Checker { return &Checker{files: files, pending: map[fileVersion]*fetches{}} }
+
+// Observe notes a ctime that the origin has just reported.
+func (c *Checker) Observe(ctime int64) {
+	if !wholeSecond(ctime) {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if now := time.Now(); c.by.IsZero() || ctime > c.originTimeLocked(now) {
+		c.reached = ctime
+		c.by = now
+	}
+}
+
+// With finer times, a rewrite would have to come within one tick of the kernel's clock.
+func wholeSecond(ctime int64) bool { return ctime%int64(time.Second) == 0 }
+
+// originTimeLocked is a time that the origin's clock had reached at one of ours.
+func (c *Checker) originTimeLocked(at time.Time) int64 { return c.reached + int64(at.Sub(c.by)) }
+
+func (c *Checker) settledLocked(ctime int64, at time.Time) bool {
+	return c.originTimeLocked(at) >= ctime+int64(Window)
+}
+
+// SettledAt reports whether a version with that ctime could no longer change unnoticed at that time.
+func (c *Checker) SettledAt(ctime int64, at time.Time) bool {
+	if !wholeSecond(ctime) {
+		return true
+	}
+	c.Observe(ctime)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.settledLocked(ctime, at)
+}
+
+// SettlesIn is how long it takes until that is so, for a ctime that has been observed.
+func (c *Checker) SettlesIn(ctime int64) time.Duration {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return max(0, c.leftLocked(ctime))
+}
+
+func (c *Checker) leftLocked(ctime int64) time.Duration {
+	return time.Duration(ctime + int64(Window) - c.originTimeLocked(time.Now()))
+}
+
+// Fetched notes bytes that a read which began at start has given.
+func (c *Checker) Fetched(path string, as *origin.Identity, version cache.Version, start time.Time, off int64, data []byte) {
+	if c.SettledAt(version.Ctime, start) {
+		return
+	}
+	fingerprint := served.FingerprintOf(off, data)
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	key := fileVersion{path, version}
+	if f := c.pending[key]; f == nil || f.taken {
+		c.pending[key] = &fetches{as: as, first: start}
+	}
+	c.pending[key].ranges = append(c.pending[key].ranges, fingerprint)
+	if c.running == nil {
+		c.running = make(chan struct{})
+		go c.run()
+	}
+}
+
+func (c *Checker) run() {
+	for {
+		due, wait := c.takeDue()
+		if len(due) == 0 && wait == 0 {
+			return
+		}
+		var group errgroup.Group
+		group.SetLimit(workers)
+		for key, f := range due {
+			group.Go(func() error {
+				c.confirm(key, f)
+				return nil
+			})
+		}
+		_ = group.Wait()
+		if len(due) == 0 {
+			time.Sleep(wait)
+		}
+	}
+}
+
+// takeDue returns the fetches whose versions have settled by now, and how long until the next does.
+func (c *Checker) takeDue() (due map[fileVersion]*fetches, wait time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	due = map[fileVersion]*fetches{}
+	for key, f := range c.pending {
+		left := c.leftLocked(key.version.Ctime)
+		switch {
+		case c.settledLocked(key.version.Ctime, f.first): // A later ctime has shown that it was old.
+			delete(c.pending, key)
+		case left <= 0:
+			f.taken = true
+			due[key] = f
+		case wait == 0 || left < wait:
+			wait = left
+		}
+	}
+	if len(c.pending) == 0 {
+		close(c.running)
+		c.running = nil
+	}
+	return due, wait
+}
+
+func (c *Checker) confirm(key fileVersion, f *fetches) {
+	if !c.files.Unchanged(key.path, f.as, key.version, f.ranges) {
+		c.files.Distrust(key.path)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.pending[key] == f {
+		delete(c.pending, key)
+	}
+}
+
+// Finish waits that long at most for every fetch to be confirmed, and distrusts the rest.
+func (c *Checker) Finish(limit time.Duration) {
+	c.mu.Lock()
+	running := c.running
+	c.mu.Unlock()
+	if running == nil {
+		return
+	}
+	select {
+	case <-running:
+	case <-time.After(limit):
+	}
+	var paths []string
+	c.mu.Lock()
+	for key := range c.pending {
+		paths = append(paths, key.path)
+	}
+	c.mu.Unlock()
+	for _, path := range paths {
+		c.files.Distrust(path)
+	}
+}

@@ -1,0 +1,105 @@
+// Package step has a mount's one mutex.
+//
+// A critical section is one step in the journal: a later server sees all of its changes or none.
+// Nothing slow may run inside a step, so work that could block is put off until the step ends.
+package step
+
+import (
+	"runtime"
+	"sync"
+	"time"
+)
+
+// livenessCheck is how often a waiter asks whether to give up. The kernel cannot kill a caller
+// whose request we have read, and reports an interruption only once, so we have to look.
+const livenessCheck = 100 * time.Millisecond
+
+// longStep is how many items a long loop works on before it lets other steps in.
+const longStep = 512
+
+// Lock guards all of a mount's state.
+type Lock struct {
+	commit func()
+
+	mu    sync.Mutex
+	later []func()
+	woken chan struct{} // closed by Wake; nil while nobody waits
+	items int           // that long loops have worked on
+}
+
+// NewLock makes a lock that calls commit at the end of each step, before it is released.
+func NewLock(commit func()) *Lock { return &Lock{commit: commit} }
+
+// Do runs work as one step, and then what work has put off.
+func (l *Lock) Do(work func()) {
+	for _, later := range l.run(work) {
+		later()
+	}
+}
+
+func (l *Lock) run(work func()) (later []func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	work()
+	return l.endStep()
+}
+
+func (l *Lock) endStep() (later []func()) {
+	l.commit()
+	later = l.later
+	l.later = nil
+	return later
+}
+
+// After puts off work that may block until the lock is released. Call it inside a step.
+func (l *Lock) After(work func()) { l.later = append(l.later, work) }
+
+// Pace is for each round of a loop, inside a step, that may be long. Now and then it ends the step
+// and begins another, so the loop must expect any change between two rounds.
+func (l *Lock) Pace() {
+	l.items++
+	if l.items%longStep != 0 {
+		return
+	}
+	later := l.endStep()
+	l.mu.Unlock()
+	defer l.mu.Lock()
+	for _, work := range later {
+		work()
+	}
+	runtime.Gosched()
+}
+
+// Wake has every Await look at its condition again. Call it inside a step.
+func (l *Lock) Wake() {
+	if l.woken != nil {
+		close(l.woken)
+		l.woken = nil
+	}
+}
+
+// Await runs ready as a step, and again after each Wake, until it is true or giveUp has an error.
+func (l *Lock) Await(giveUp func() error, ready func() bool) error {
+	for {
+		var woken chan struct{}
+		l.Do(func() {
+			if ready() {
+				return
+			}
+			if l.woken == nil {
+				l.woken = make(chan struct{})
+			}
+			woken = l.woken
+		})
+		if woken == nil {
+			return nil
+		}
+		if err := giveUp(); err != nil {
+			return err
+		}
+		select {
+		case <-woken:
+		case <-time.After(livenessCheck):
+		}
+	}
+}

@@ -1,0 +1,177 @@
+package fs
+
+import (
+	"strings"
+	"syscall"
+
+	"stagefs/fs/internal/inode"
+	"stagefs/internal/origin"
+)
+
+// paths turns nodes into paths on the origin, and runs calls on them. A path is relative to the
+// mount's root, which is ".". The cache and other mounts know absolute ones.
+type paths struct {
+	*core
+	prefix string // the origin's path, ending in a slash
+}
+
+func (p paths) absolute(path string) string {
+	if path == "." {
+		return p.config.OriginPath
+	}
+	return p.prefix + path
+}
+
+// relative undoes absolute, for a path that is in this mount.
+func (p paths) relative(path string) (string, bool) {
+	if path == p.config.OriginPath {
+		return ".", true
+	}
+	return strings.CutPrefix(path, p.prefix)
+}
+
+// originDentryLocked is the name that a node's file has on the origin. Without one, it has no parent.
+func originDentryLocked(n *node) dentry {
+	if n.Is(inode.Removed) {
+		return dentry{}
+	}
+	if save := pendingSaveLocked(n); save != nil {
+		return n.Dentry().Beside(save.TempName)
+	}
+	return n.Dentry()
+}
+
+// ofLocked is where a node is on the origin, if it is anywhere.
+func (p paths) ofLocked(n *node) (string, bool) {
+	if n == p.nodes.Root() {
+		return ".", true
+	}
+	return originDentryLocked(n).Path("")
+}
+
+// absoluteOfLocked is a file's absolute path.
+func (p paths) absoluteOfLocked(n *node) (string, bool) { return originDentryLocked(n).Path(p.prefix) }
+
+// describe names a node for the log.
+func (p paths) describe(n *node) (name string) {
+	p.lock.Do(func() {
+		name = n.Dentry().Name
+		if path, ok := n.Dentry().Path(p.prefix); ok {
+			name = path
+		}
+	})
+	return name
+}
+
+// locator tells an origin file where its node is now.
+func (p paths) locator(n *node) func() (string, bool) {
+	return func() (path string, ok bool) {
+		_ = p.await(p.self(), func() bool {
+			path, ok = p.ofLocked(n)
+			return !n.Dentry().Parent.UnderRename()
+		})
+		return path, ok
+	}
+}
+
+// withDentry runs work with the origin's path for a name in a directory.
+func (p paths) withDentry(c caller, at dentry, work func(path string) error) error {
+	return p.retryAfterRenames(c, at.Parent, func() (string, bool) { return at.Path("") }, work)
+}
+
+// withDentries is withDentry for two names.
+func (p paths) withDentries(c caller, from, to dentry, work func(from, to string) error) error {
+	return p.withDentry(c, from, func(from string) error {
+		return p.withDentry(c, to, func(to string) error { return work(from, to) })
+	})
+}
+
+// withNode runs work with the origin's path for a node.
+func (p paths) withNode(c caller, n *node, work func(path string) error) error {
+	return p.retryAfterRenames(c, n, func() (string, bool) { return p.ofLocked(n) }, work)
+}
+
+// maxRetries bounds the tries of a call whose directory may have moved away and back each time.
+const maxRetries = 32
+
+// retryAfterRenames repeats work if it failed because a rename through the mount overtook it.
+func (p paths) retryAfterRenames(c caller, under *node, locateLocked func() (string, bool), work func(path string) error) error {
+	var path string
+	var exists bool
+	var moves int
+	locate := func() {
+		path, exists = locateLocked()
+		moves = p.nodes.Moves()
+	}
+	p.lock.Do(locate)
+	for tries := 1; exists; tries++ {
+		tried, movesBefore := path, moves
+		err := work(path)
+		if !origin.Missing(err) {
+			return err
+		}
+		waitErr := p.await(c, func() bool {
+			locate()
+			return !under.UnderRename()
+		})
+		if waitErr != nil {
+			return waitErr
+		}
+		mayHaveMovedBack := moves != movesBefore && tries <= maxRetries
+		if path == tried && !mayHaveMovedBack {
+			return err
+		}
+	}
+	return syscall.ENOENT
+}
+
+// withTarget runs work on a node's open file if it has one, and else on its path.
+func (p paths) withTarget(c caller, n *node, work func(origin.Target) error) error {
+	var open *origin.File
+	p.lock.Do(func() { open = n.Open.descriptorLocked() })
+	if open != nil {
+		return work(origin.Target{File: open})
+	}
+	err := p.withNode(c, n, func(path string) error { return work(origin.Target{Path: path}) })
+	if origin.Missing(err) {
+		return origin.ErrChanged // ESTALE makes the kernel look the name up again.
+	}
+	return err
+}
+
+func (p paths) open(c caller, at dentry, flags int, mode origin.Mode) (opened origin.Opened, err error) {
+	err = p.withDentry(c, at, func(path string) (err error) {
+		opened, err = p.origin.Open(c.Caller, origin.Target{Path: path}, flags, mode)
+		return err
+	})
+	return opened, err
+}
+
+func (p paths) stat(c caller, at dentry) (attr origin.Attr, err error) {
+	err = p.withDentry(c, at, func(path string) (err error) {
+		attr, err = p.statTarget(c, origin.Target{Path: path})
+		return err
+	})
+	return attr, err
+}
+
+// statTarget does not rely on the cache of the origin's client if the answer is to be trusted for good.
+func (p paths) statTarget(c caller, t origin.Target) (origin.Attr, error) {
+	if p.config.Static {
+		return p.origin.StatAsAtOpen(c.Caller, t)
+	}
+	return p.origin.Stat(c.Caller, t)
+}
+
+func (p paths) remove(c caller, at dentry) error {
+	return p.withDentry(c, at, func(path string) error { return p.origin.Remove(c.Caller, path, 0) })
+}
+
+// readDir lists a directory as the origin has it, temporary files and all.
+func (p paths) readDir(c caller, dir *node) (entries []origin.DirEntry, err error) {
+	err = p.withNode(c, dir, func(path string) (err error) {
+		entries, err = p.origin.List(c.Caller, path)
+		return err
+	})
+	return entries, err
+}

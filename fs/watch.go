@@ -1,0 +1,109 @@
+package fs
+
+import (
+	"time"
+
+	"stagefs/fs/internal/inode"
+	"stagefs/fs/internal/invalidate"
+	"stagefs/fs/internal/kind"
+	"stagefs/fs/internal/settle"
+)
+
+// The kernel serves an open file's pages without asking us. That is right for a file at rest, but a
+// file that is being written must be as fresh as on the origin's own client, which checks as it
+// reads. Direct I/O gives that, but breaks shared mappings before Linux 6.6, and would slow a
+// reader for good whose file was only young when it was opened. So while such a file is open, we look
+// at it on the origin every moment, and drop its pages when they may be out of date.
+
+const (
+	// The pause between two looks doubles from the first to the second while nothing changes.
+	firstWatchPause = 50 * time.Millisecond
+	lastWatchPause  = 250 * time.Millisecond
+	// The pause is at least this for each watched file, which keeps a mount to 500 looks a second.
+	pauseForEach = 2 * time.Millisecond
+)
+
+// watchState is the watch on one open file.
+type watchState struct {
+	timer *time.Timer // nil while it is not watched
+	pause time.Duration
+
+	outdated bool // the file has changed elsewhere since the pages were dropped
+	volatile bool // pages were filled while it was too young for its attributes to show a change
+	mapped   bool // it is written through a mapping, which dropping pages would slow to a crawl
+}
+
+func (all *openFiles) unwatchLocked(f *openFile) {
+	if f.watch.timer != nil {
+		f.watch.timer.Stop()
+		f.watch.timer = nil
+		all.watched--
+	}
+}
+
+// needsWatchLocked reports whether a node's readers expect to see others' writes.
+func (v *versions) needsWatchLocked(n *node) bool {
+	f := n.Open
+	if f == nil || v.policy.Kind != kind.Cached || f.save != nil || f.backing.inUse() || !f.hasReadersLocked() {
+		return false
+	}
+	beingWritten := len(f.writers) > 0 || n.Is(inode.Live) || !v.nodes.Settled(n)
+	return beingWritten || f.watch.volatile || v.files.locks.FlockedLocked(n.ID())
+}
+
+// watchLocked starts to watch a node, if it needs that and is not watched yet.
+func (v *versions) watchLocked(n *node) {
+	if !v.needsWatchLocked(n) || n.Open.watch.timer != nil {
+		return
+	}
+	f := n.Open
+	v.files.watched++
+	f.watch.pause = firstWatchPause
+	f.watch.timer = time.AfterFunc(f.watch.pause, func() { v.survive(func() { v.look(n, f) }) })
+}
+
+// look is one round of a watch.
+func (v *versions) look(n *node, f *openFile) {
+	var open, writingNow bool
+	v.lock.Do(func() {
+		open = n.Open == f
+		// A stat would make an NFS client write out our own data, and would only show our own change.
+		writingNow = f.written && n.Is(inode.Changed) && v.nodes.Now()-n.AsOf() < settle.Window
+	})
+	if !open || v.isStopping() {
+		return
+	}
+	current := v.origin.Down() == nil
+	if current && !writingNow {
+		current, _ = v.recheck(callerAs(f.as).allowStale(true), n)
+	}
+	var drop bool
+	v.lock.Do(func() {
+		// If the file is out of reach, the pages are the best that its readers can have.
+		drop = current && (f.watch.outdated || f.watch.volatile && !f.watch.mapped)
+		if current {
+			f.watch.outdated = false
+			f.watch.volatile = false
+		}
+	})
+	if drop {
+		v.kernel.Pages(n.ID(), invalidate.Fully)
+	}
+	v.lock.Do(func() { v.lookAgainLocked(n, f, drop) })
+}
+
+func (v *versions) lookAgainLocked(n *node, f *openFile, soon bool) {
+	if n.Open != f {
+		return
+	}
+	if !v.needsWatchLocked(n) {
+		v.files.unwatchLocked(f)
+		v.files.contentLocked(n) // It has come to rest, so from now on its readers keep their version.
+		return
+	}
+	f.watch.pause = min(2*f.watch.pause, lastWatchPause)
+	if soon {
+		f.watch.pause = firstWatchPause
+	}
+	f.watch.timer.Reset(max(f.watch.pause, time.Duration(v.files.watched)*pauseForEach))
+}

@@ -1,0 +1,60 @@
+package lean
+
+import (
+	"math/rand/v2"
+	"testing"
+)
+
+type itself struct{}
+
+func (itself) Key(value *int) int { return *value }
+
+func TestATableAgreesWithAMap(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 1))
+	for _, keys := range []int{1, 5, 3000} {
+		var table Table[int, int, itself]
+		model := map[int]*int{}
+		for range 50_000 {
+			key := random.IntN(keys)
+			if table.Get(key) != model[key] || table.Len() != len(model) {
+				t.Fatalf("key %d of %d: the table has %d values, the map %d", key, keys, table.Len(), len(model))
+			}
+			if model[key] == nil {
+				model[key] = &key
+				table.Add(&key)
+			} else if random.IntN(2) == 0 {
+				delete(model, key)
+				table.Delete(key)
+			}
+		}
+		for value := range table.All() {
+			table.Delete(*value)
+			delete(model, *value)
+		}
+		if table.Len() != 0 || len(model) != 0 {
+			t.Errorf("deleting while listing left %d and %d", table.Len(), len(model))
+		}
+	}
+}
+
+func TestDeletingInOrderLeavesNoLongRuns(t *testing.T) {
+	var table Table[int, int, itself]
+	for key := range 200_000 {
+		if table.Add(&key); table.Len() < 20_000 {
+			continue
+		}
+		for value := range table.All() {
+			if table.Delete(*value); table.Len() < 15_000 {
+				break
+			}
+		}
+	}
+	run := 0
+	for _, tag := range table.tags {
+		if run++; tag == neverUsed {
+			run = 0
+		} else if run > 2000 {
+			t.Fatal("a lookup may have to pass thousands of slots")
+		}
+	}
+}

@@ -1,0 +1,81 @@
+package proc
+
+import (
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// State says whether a process can be expected to answer.
+type State int
+
+// The states of a process.
+const (
+	Unseen    State = iota // it has been reaped, or it is in another PID namespace
+	Runnable               // it runs, or waits for something
+	Stopped                // by a signal, as when its job is suspended
+	Lingering              // it has been killed, but a thread is still in the kernel and keeps its descriptors open
+	Zombie                 // nothing of it runs
+)
+
+// StateOf looks at a process.
+func StateOf(pid int) State {
+	status := Thread(pid).read("status")
+	state, _, _ := strings.Cut(field(status, "State"), " ")
+	switch {
+	case status == "":
+		return Unseen
+	case state == "T":
+		return Stopped
+	case field(status, "VmSize") != "": // An exiting process gives up its memory before it closes its files.
+		return Runnable
+	case state == "Z" && field(status, "Threads") == "1":
+		return Zombie
+	}
+	return Lingering
+}
+
+// Arguments gives a process's command line. A process that is exiting has none.
+func Arguments(pid int) []string {
+	line := withinLimit("", func() string { return Thread(pid).read("cmdline") })
+	if line == "" {
+		return nil
+	}
+	return strings.Split(strings.TrimSuffix(line, "\x00"), "\x00")
+}
+
+func parentIn(status string) int { return int(number(field(status, "PPid"), 10)) }
+
+// Tree lists the children of each process.
+type Tree map[int][]int
+
+// showsOurIDs is false for the /proc of another PID namespace, whose numbers mean other processes.
+func showsOurIDs() bool {
+	self, _ := os.Readlink("/proc/self")
+	return self == strconv.Itoa(os.Getpid())
+}
+
+// ReadTree takes a snapshot of all processes.
+func ReadTree() Tree {
+	tree := Tree{}
+	if !showsOurIDs() {
+		return tree
+	}
+	for _, pid := range numbersIn("/proc") {
+		if status := Thread(pid).read("status"); status != "" {
+			parent := parentIn(status)
+			tree[parent] = append(tree[parent], pid)
+		}
+	}
+	return tree
+}
+
+// WithDescendants returns the processes and all that descend from them.
+func (t Tree) WithDescendants(pids []int) []int {
+	all := slices.Clone(pids)
+	for i := 0; i < len(all); i++ {
+		all = append(all, t[all[i]]...)
+	}
+	return all
+}

@@ -1,0 +1,115 @@
+package client
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"stagefs/internal/service/cachedir"
+	"stagefs/internal/service/control"
+	"stagefs/internal/service/errand"
+	"stagefs/internal/service/keeper"
+	"stagefs/internal/service/mounts"
+)
+
+// Unmounted is a cache as it is seen without a mount, by the paths of its origins.
+type Unmounted struct {
+	dir     string // empty if we have no cache there
+	origins []control.Path
+	table   mounts.Table
+}
+
+// OpenUnmounted looks at a cache directory, and makes nothing.
+func OpenUnmounted(given string) Unmounted {
+	table, _ := mounts.Read()
+	u, _ := errand.Run(statusLookLimit, nil, func() (Unmounted, error) {
+		dir, err := cachedir.Check(given, cachedir.Use{Sized: true})
+		if err != nil {
+			return Unmounted{}, err
+		}
+		if _, err := os.Lstat(dir + "/index"); err != nil {
+			return Unmounted{}, err
+		}
+		if err := cachedir.Inspect(dir); err != nil {
+			return Unmounted{}, err
+		}
+		return Unmounted{dir: dir, origins: cachedir.Origins(dir)}, nil
+	})
+	u.table = table
+	return u
+}
+
+// OriginPath is a path of an origin, outside every stagefs mount.
+type OriginPath struct {
+	Path   control.Path // with its symbolic links resolved
+	Origin string       // a directory to mount that holds it, or that it holds
+}
+
+// Sort tells the paths of origins from the rest. A path is an origin's if it is on network
+// storage, or if the cache has been used for a directory above or below it.
+func (u Unmounted) Sort(paths []string) (onOrigins []OriginPath, rest []string) {
+	for _, given := range paths {
+		if found, ok := u.find(given); ok {
+			onOrigins = append(onOrigins, found)
+		} else {
+			rest = append(rest, given)
+		}
+	}
+	return onOrigins, rest
+}
+
+func (u Unmounted) find(given string) (OriginPath, bool) {
+	path, err := u.table.Resolve(given)
+	holder := u.table.Holder(path)
+	if err != nil || holder.IsStagefs() {
+		return OriginPath{}, false
+	}
+	if holder.Remote() { // The whole mount, since symbolic links may lead anywhere in it.
+		return OriginPath{control.Path(path), holder.Point}, true
+	}
+	at := slices.IndexFunc(u.origins, func(origin control.Path) bool {
+		return mounts.Within(path, string(origin)) || mounts.Within(string(origin), path)
+	})
+	if at < 0 {
+		return OriginPath{}, false
+	}
+	return OriginPath{control.Path(path), string(u.origins[at])}, true
+}
+
+// Contents says what is cached under each origin, or under one path. Status.Cache.Dir is empty if
+// there is no cache.
+func (u Unmounted) Contents(paths ...control.Path) (control.Status, error) {
+	var status control.Status
+	if len(paths) > 0 {
+		status.Path = &control.PathStatus{Path: paths[0]}
+	}
+	if u.dir == "" {
+		return status, nil
+	}
+	answer, err := u.visit(control.Message{Op: control.OpContents, Paths: paths})
+	if answer.Status == nil {
+		return status, err
+	}
+	return *answer.Status, nil
+}
+
+// Evict forgets what is cached under paths.
+func (u Unmounted) Evict(paths []OriginPath) (control.Tally, error) {
+	if u.dir == "" || len(paths) == 0 {
+		return control.Tally{}, nil
+	}
+	var all []control.Path
+	for _, p := range paths {
+		all = append(all, p.Path)
+	}
+	return evictInBatches(all, u.visit)
+}
+
+func (u Unmounted) visit(request control.Message) (control.Message, error) {
+	answer, err := keeper.Visit(u.dir, request)
+	if errors.As(err, new(control.Refusal)) {
+		err = fmt.Errorf("the cache in %s can be used only through its mounts while an older release has it: %w", u.dir, err)
+	}
+	return answer, err
+}

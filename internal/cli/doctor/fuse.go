@@ -1,0 +1,179 @@
+package doctor
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"log"
+	"os"
+	"strings"
+	"syscall"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"stagefs/internal/base/proc"
+	"stagefs/internal/cli/job/supervisor"
+	"stagefs/internal/service/mounts"
+)
+
+// examineFUSE mounts in both ways that stagefs does: where everyone sees it, and in a namespace.
+func examineFUSE(r Request) []finding {
+	device := examineDevice()
+	shared, sharedErr := runProbe("mount", r, probeLimit, syscall.SysProcAttr{})
+	private, privateErr := mountInNamespace(r)
+	findings := []finding{device, judgeHelper(sharedErr), judgeNamespaces(privateErr, device.Level == good), examineAllowOther()}
+	if sharedErr == nil {
+		return append(findings, shared...)
+	}
+	if privateErr == nil {
+		return append(findings, private...)
+	}
+	return append(findings, finding{note, "passthrough", "not tried, because nothing could be mounted", "see the lines above"})
+}
+
+func mountInNamespace(r Request) ([]finding, error) {
+	if os.Geteuid() == 0 {
+		findings, err := runProbe("mount", r, probeLimit, syscall.SysProcAttr{Unshareflags: unix.CLONE_NEWNS})
+		if err == nil {
+			return findings, nil
+		}
+	}
+	return runProbe("mount", r, probeLimit, *supervisor.UserNamespace.Attributes())
+}
+
+func examineDevice() finding {
+	const path = "/dev/fuse"
+	device, err := unix.Open(path, unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err == nil {
+		defer unix.Close(device)
+		// Until it is mounted, the real device refuses to be read.
+		_, err = unix.Read(device, make([]byte, 1<<16))
+		if errors.Is(err, unix.EPERM) {
+			return finding{good, path, "you may open it, so FUSE is available", ""}
+		}
+		err = errors.New("it is not the FUSE device")
+	}
+	fix := "an admin runs `modprobe fuse`; a container needs `--device /dev/fuse`"
+	if errors.Is(err, fs.ErrPermission) {
+		fix = "an admin runs `chmod 666 /dev/fuse`, as distributions ship it, or mounts for you with `stagefs prolog`"
+	}
+	return finding{failure, path, fmt.Sprintf("cannot use it (%v). You cannot mount, and `stagefs run` runs its command uncached", err), fix}
+}
+
+func judgeHelper(trial error) finding {
+	const topic, lost = "fusermount3", "`stagefs mount` and `run --no-namespace` do not work for you"
+	helper, missing := mounts.Helper()
+	switch {
+	case trial == nil && os.Geteuid() == 0 && missing != nil:
+		return finding{note, topic, "not installed. Root mounts without it, but users cannot use `stagefs mount`", "install the fuse3 package"}
+	case trial == nil && os.Geteuid() == 0:
+		return finding{good, topic, "a trial mount worked. Root needs no helper, and users have " + helper, ""}
+	case trial == nil:
+		return finding{good, topic, "a trial mount worked, so you can use `stagefs mount`", ""}
+	case missing != nil:
+		return finding{warning, topic, "not installed, so " + lost, "an admin installs the fuse3 package"}
+	}
+	fix := "an admin checks /dev/fuse, and that no container or security policy forbids mounting"
+	if info, err := os.Stat(helper); err == nil && info.Mode()&fs.ModeSetuid == 0 {
+		fix = "an admin makes " + helper + " setuid root, as the fuse3 package does"
+	}
+	return finding{warning, topic, fmt.Sprintf("a trial mount failed (%v), so %s", trial, lost), fix}
+}
+
+func judgeNamespaces(trial error, haveDevice bool) finding {
+	const topic = namespacesTopic
+	switch {
+	case trial == nil && os.Geteuid() == 0:
+		return finding{good, topic, "`stagefs run` caches paths in place for root. Run doctor as a user to see what users get", ""}
+	case trial == nil:
+		return finding{good, topic, "a trial mount in one worked, so `stagefs run` caches paths in place", ""}
+	case !haveDevice:
+		return finding{note, topic, "no mount can be tried in one without /dev/fuse", "see /dev/fuse above"}
+	}
+	fix := "ask an admin to allow user namespaces with FUSE mounts (Linux 4.18 has them)"
+	for _, knob := range []struct {
+		name    string
+		off, on int
+	}{
+		{"kernel.apparmor_restrict_unprivileged_userns", 1, 0},
+		{"kernel.unprivileged_userns_clone", 0, 1},
+		{"user.max_user_namespaces", 0, 15000},
+	} {
+		if proc.SysctlIs(knob.name, knob.off) {
+			fix = fmt.Sprintf("ask an admin for `sysctl %s=%d`", knob.name, knob.on)
+		}
+	}
+	return finding{warning, topic, fmt.Sprintf("a trial failed (%v), so `stagefs run` mounts under $STAGEFS_ROOT, not in place", trial),
+		"read your data from $STAGEFS_ROOT/PATH, or " + fix}
+}
+
+func examineAllowOther() finding {
+	const topic = "user_allow_other"
+	if UsersMayAllowOther() {
+		return finding{good, topic, "set, so users can pass --allow-other, which setuid Singularity needs", ""}
+	}
+	return finding{note, topic, "not set, so users cannot pass --allow-other. Only setuid Singularity or Apptainer needs that",
+		"an admin adds the line user_allow_other to /etc/fuse.conf"}
+}
+
+// UsersMayAllowOther tells whether fusermount3 lets a plain user make a mount that root can enter.
+func UsersMayAllowOther() bool {
+	settings, _ := os.ReadFile("/etc/fuse.conf")
+	for line := range strings.Lines(string(settings)) {
+		setting, _, _ := strings.Cut(line, "#")
+		if strings.TrimSpace(setting) == "user_allow_other" {
+			return true
+		}
+	}
+	return false
+}
+
+// probeMount mounts, answers the kernel's INIT, and tries passthrough on that connection.
+func probeMount(r Request) ([]finding, error) {
+	point, err := trialDirectory(r)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = os.Remove(point) }()
+	device, _, err := mounts.Mount(point, mounts.Options{Source: point})
+	if err != nil {
+		return nil, cmp.Or(errors.Unwrap(err), err) // The trial directory's name would only confuse.
+	}
+	defer device.Close()
+	defer func() { _ = mounts.Unmount(point, true) }()
+	server, err := fuse.NewServer(fuse.NewDefaultRawFileSystem(), fmt.Sprint("/dev/fd/", device.Fd()),
+		&fuse.MountOptions{Logger: log.New(io.Discard, "", 0)})
+	if err != nil {
+		return nil, err
+	}
+	return []finding{tryPassthrough(server, r)}, nil
+}
+
+func tryPassthrough(server *fuse.Server, r Request) finding {
+	const topic, instead = "passthrough", ". Warm reads use the page cache, which is slower mainly for mapped files"
+	kernel := server.KernelSettings()
+	if kernel.Flags64()&fuse.CAP_PASSTHROUGH == 0 {
+		return finding{note, topic, fmt.Sprintf("the kernel (FUSE %d.%d) does not offer it%s", kernel.Major, kernel.Minor, instead),
+			"it takes Linux 6.9 with CONFIG_FUSE_PASSTHROUGH, and a mount made by root"}
+	}
+	place := nearestDirectory(string(r.Cache.Dir))
+	backing, err := namelessFile(place)
+	if err != nil {
+		return finding{note, topic, fmt.Sprintf("the kernel offers it, but no file could be made in %s to try it: %v", place, err),
+			"see the cache disk below"}
+	}
+	defer backing.Close()
+	_, errno := server.RegisterBackingFd(&fuse.BackingMap{Fd: int32(backing.Fd())})
+	switch errno {
+	case 0:
+		return finding{good, topic, "it works, so large cached files are read at the local disk's speed", ""}
+	case unix.EPERM:
+		return finding{note, topic, "the kernel offers it to root only" + instead, "have an admin mount for jobs with `stagefs prolog`"}
+	default:
+		return finding{note, topic, fmt.Sprintf("the kernel refuses it for files in %s (%v)%s", place, errno, instead),
+			"choose a plain file system, not an overlay, with --cache-dir"}
+	}
+}

@@ -1,0 +1,80 @@
+package job
+
+import (
+	"errors"
+	"fmt"
+	"os/exec"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/internal/cli/config"
+	"stagefs/internal/cli/report"
+	"stagefs/internal/service/errand"
+	"stagefs/internal/service/mounts"
+)
+
+// hungLimit is how long a network mount may take to answer before --auto skips it.
+const hungLimit = 2 * time.Second
+
+// addNetworkMounts adds the origins of --auto. Nothing that is wrong with one of them stops the job.
+func (p *plan) addNetworkMounts(table mounts.Table) {
+	candidates := slices.DeleteFunc(table.Network(), func(m mounts.Info) bool {
+		return slices.ContainsFunc(p.wanted, func(named config.Origin) bool { return mounts.Within(m.Point, named.Path) })
+	})
+	problems := make([]error, len(candidates))
+	var probes sync.WaitGroup
+	for i, m := range candidates {
+		probes.Go(func() { problems[i] = p.checkNetworkMount(m.Point, table) })
+	}
+	probes.Wait()
+	for i, m := range candidates {
+		switch problem := problems[i]; {
+		case errors.Is(problem, unix.EACCES), errors.Is(problem, unix.ENOTDIR): // The job has no directory to read there.
+		case problem != nil:
+			p.warn(fmt.Sprintf("--auto skips %q: %v", m.Point, problem))
+		default:
+			p.names[m.Point] = m.Point
+			p.automatic = append(p.automatic, m.Point)
+			p.wanted = append(p.wanted, config.Origin{Path: m.Point, ReadOnly: p.Settings.ReadOnly})
+		}
+	}
+	if len(table.Network()) == 0 && len(table.Stagefs()) == 0 {
+		p.warn("--auto found no network mount. Name an automounted directory as an origin to have it mounted")
+	}
+}
+
+func (p *plan) checkNetworkMount(point string, table mounts.Table) error {
+	if mounts.Within(p.Settings.CacheDir, point) {
+		return errors.New("it holds the cache directory. Name directories in it as origins, or choose another --cache-dir")
+	}
+	for _, ours := range table.Stagefs() {
+		if mounts.Within(ours.Point, point) {
+			return fmt.Errorf("it holds the stagefs mount %q", ours.Point)
+		}
+	}
+	if hangs(point) {
+		return fmt.Errorf("%w in %v", errand.ErrLate, hungLimit)
+	}
+	return errand.Do(hungLimit, nil, func() error { return unix.Statfs(point+"/.", new(unix.Statfs_t)) })
+}
+
+// hangs asks statfs, which no client answers from memory. It does so in another process, because a
+// thread that is stuck on a hung mount would keep run from exiting.
+func hangs(point string) bool {
+	probe := exec.Command("stat", "-f", "--", point+"/.")
+	probe.Dir = "/"
+	if probe.Start() != nil {
+		return false
+	}
+	defer func() { _ = probe.Process.Kill() }()
+	return errors.Is(errand.Do(hungLimit, nil, probe.Wait), errand.ErrLate)
+}
+
+// wentUnused picks the mounts of --auto that the summary has nothing to say about.
+func (p *plan) wentUnused(o report.Outcome) bool {
+	idle := o.Opens == 0 && o.HitBytes+o.MissBytes == 0 && o.Changes == 0 && o.Outages == 0
+	return idle && o.Err == nil && o.Unsettled == nil && slices.Contains(p.automatic, string(o.Spec.Origin))
+}

@@ -1,0 +1,92 @@
+package job
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/internal/cli/config"
+	"stagefs/internal/cli/job/layout"
+	"stagefs/internal/cli/job/supervisor"
+	"stagefs/internal/service/control"
+)
+
+// An origin that is a single file is served by a mount of its directory, which lies out of the way
+// in the job's root directory. Only the file is bound or linked from there, so its neighbours stay
+// as they are, and the cache knows it by the same path as in any other mount.
+
+// target is what an origin's path leads to.
+type target struct {
+	path   string
+	isFile bool
+}
+
+// resolveOrigin follows the links in the path of a directory, or of a regular file if that is allowed.
+func resolveOrigin(path string, allowFile bool) (found target, err error) {
+	found.path, err = filepath.EvalSymlinks(path + "/.")
+	if allowFile && errors.Is(err, unix.ENOTDIR) && isRegular(path) {
+		found.isFile = true
+		found.path, err = filepath.EvalSymlinks(path)
+	}
+	return found, err
+}
+
+func isRegular(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular()
+}
+
+// addFiles comes after the directories, whose mounts would hide a bind.
+func (p *plan) addFiles(s *stage) error {
+	for i, file := range layout.Stack(p.files) {
+		if s.isolation == supervisor.Shared && s.root != nil && s.covers(s.root.path+file.Path) {
+			continue // As for a directory inside another origin, one mount serves both.
+		}
+		if p.borrow(s, file) {
+			continue
+		}
+		err := p.addFile(s, file, fmt.Sprint("/.file-", i))
+		if _, refused := errors.AsType[namespaceRefusal](err); refused && !s.cachesAny() {
+			return err
+		}
+		s.noteUncached(file.Path, err)
+	}
+	return nil
+}
+
+func (p *plan) addFile(s *stage, file config.Origin, name string) error {
+	point, err := p.pointUnderRoot(s, name)
+	if err != nil {
+		return err
+	}
+	directory := file
+	directory.Path = filepath.Dir(file.Path)
+	spec := p.Settings.Mount(directory, point)
+	spec.Share = p.shareOfFile(file.Path)
+	if err := s.mount(spec); err != nil {
+		return err
+	}
+	cached := filepath.Join(point, filepath.Base(file.Path))
+	added := &s.mounts[len(s.mounts)-1]
+	added.directory = directory.Path
+	added.spec.Origin = control.Path(file.Path) // From here on, spec is what the job sees.
+	added.spec.Point = control.Path(cached)
+	if s.isolation == supervisor.Shared {
+		return nil
+	}
+	added.spec.Point = added.spec.Origin
+	return s.supervisor.Bind(cached, file.Path)
+}
+
+// cachedFile is where a single file is cached in a stage that has no namespace.
+func (s *stage) cachedFile(path string) (cached string, found bool) {
+	at := slices.IndexFunc(s.mounts, func(m mount) bool { return m.directory != "" && string(m.spec.Origin) == path })
+	if at < 0 {
+		return "", false
+	}
+	return string(s.mounts[at].spec.Point), true
+}

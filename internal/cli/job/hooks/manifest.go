@@ -1,0 +1,45 @@
+package hooks
+
+import (
+	"encoding/json"
+	"errors"
+	"os"
+
+	"stagefs/internal/service/control"
+)
+
+const (
+	manifestName = "/.manifest"
+	draftName    = "/.manifest.new"
+	// idleName was made when a sweep first found no process of the job's user.
+	idleName = "/.manifest.idle"
+)
+
+// manifest is what the prolog has made for a job.
+type manifest struct {
+	UID     *uint32        `json:"uid,omitempty"` // nil if the user could not be found
+	Origins []control.Path `json:"origins,omitempty"`
+	Scratch bool           `json:"scratch,omitempty"`
+	// Mounts has the settings of each mount that was tried.
+	Mounts    []control.MountSpec `json:"mounts,omitempty"`
+	SlurmNode string              `json:"slurm_node,omitempty"`
+}
+
+func readManifest(root string) (m manifest, err error) {
+	text, err := os.ReadFile(root + manifestName)
+	if err == nil {
+		err = json.Unmarshal(text, &m)
+	}
+	return m, err
+}
+
+func (m manifest) write(root string) error {
+	text, err := json.Marshal(m)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(os.WriteFile(root+draftName, text, 0o644), os.Chmod(root+draftName, 0o644)); err != nil {
+		return err
+	}
+	return os.Rename(root+draftName, root+manifestName)
+}

@@ -1,0 +1,211 @@
+package hooks
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"stagefs/internal/cli/config"
+	"stagefs/internal/cli/job/layout"
+	"stagefs/internal/origin"
+	"stagefs/internal/service/control"
+	"stagefs/internal/service/keeper"
+	"stagefs/internal/service/mounts"
+	"stagefs/internal/service/process"
+)
+
+// prolog is one call's work on a job's root directory, which it has locked.
+type prolog struct {
+	root     string
+	user     *origin.Identity // nil if unknown
+	settings *config.Settings // nil if they cannot be trusted
+}
+
+// Prolog mounts the origins and the scratch for a job's user. An origin that it cannot mount
+// gets a link to itself. With nil settings, every one does.
+func Prolog(ctx context.Context, job Job, origins []config.Origin, settings *config.Settings) (warnings []string) {
+	root, err := job.root()
+	if err == nil && os.Geteuid() != 0 {
+		err = errors.New("prolog is for root. In a job, use `stagefs run`")
+	}
+	if err != nil {
+		return []string{err.Error()}
+	}
+	warnings = sweep(ctx, job) // First, because this job may need the scratch space that it frees.
+	process.ActForJob(job.ID)
+	p := prolog{root: root, settings: settings}
+	p.user, err = job.identity(ctx)
+	if err != nil {
+		warnings = append(warnings, err.Error())
+	}
+	lock, made, err := p.begin(ctx)
+	if err != nil {
+		return append(warnings, fmt.Sprintf("cannot prepare %s: %v", root, err))
+	}
+	defer lock.Close()
+
+	origins, more := usable(origins, made.Origins)
+	warnings = append(warnings, more...)
+	made.SlurmNode = job.SlurmNode
+	p.record(&made, origins)
+	_ = os.Remove(root + idleName)
+	// One hung origin must not use up the others' time.
+	reports := make([][]string, len(origins)+1)
+	var all sync.WaitGroup
+	for i, origin := range origins {
+		made.Origins = slices.DeleteFunc(made.Origins, func(old control.Path) bool { return mounts.Within(string(old), origin.Path) })
+		made.Origins = append(made.Origins, control.Path(origin.Path))
+		all.Go(func() { reports[i] = p.provideOrigin(ctx, origin) })
+	}
+	if settings != nil && settings.Scratch != nil {
+		made.Scratch, reports[len(origins)] = p.provideScratch(ctx)
+	}
+	all.Wait()
+	warnings = append(warnings, slices.Concat(reports...)...)
+	if err := made.write(root); err != nil {
+		warnings = append(warnings, fmt.Sprint("cannot record the job's mounts: ", err))
+	}
+	return warnings
+}
+
+// begin locks the root directory, and returns what earlier calls have made in it.
+func (p prolog) begin(ctx context.Context) (*os.File, manifest, error) {
+	for {
+		lock, err := lockRoot(ctx, p.root)
+		if err != nil {
+			return nil, manifest{}, err
+		}
+		made, _ := readManifest(p.root)
+		switch {
+		case made.UID != nil && p.user == nil:
+			return lock, made, nil // It stays closed to others.
+		case made.UID != nil && *made.UID != p.user.UID: // Another user's job had this id, and missed its epilog.
+			err = takeDown(ctx, p.root)
+			_ = lock.Close()
+			_, statErr := os.Lstat(p.root)
+			stillThere := statErr == nil
+			if err != nil && stillThere {
+				return nil, manifest{}, err
+			}
+			continue
+		case p.user != nil:
+			made.UID = &p.user.UID
+		}
+		if err := admit(lock, p.user); err != nil {
+			return nil, manifest{}, errors.Join(err, lock.Close())
+		}
+		_ = made.write(p.root) // Says whose the mounts are, should we be killed halfway.
+		return lock, made, nil
+	}
+}
+
+// usable cleans the origins' paths without looking at them: under root squash only the job's
+// user can. It leaves out those that an earlier call's origins already lead to.
+func usable(origins []config.Origin, earlier []control.Path) (kept []config.Origin, warnings []string) {
+	for _, origin := range origins {
+		full, err := mounts.Abs(origin.Path)
+		path := filepath.Clean(full)
+		insideEarlier := slices.ContainsFunc(earlier, func(old control.Path) bool {
+			return string(old) != path && mounts.Within(path, string(old))
+		})
+		switch {
+		case err != nil:
+			warnings = append(warnings, fmt.Sprint("bad origin: ", err))
+		case isReserved(path):
+			warnings = append(warnings, fmt.Sprintf("%q cannot be an origin", path))
+		case !insideEarlier:
+			kept = append(kept, config.Origin{Path: path, ReadOnly: origin.ReadOnly, Static: origin.Static})
+		}
+	}
+	kept, more := layout.Flatten(kept)
+	return kept, append(warnings, more...)
+}
+
+// isReserved tells whether a mount of path under a root directory would clash with stagefs's own files.
+func isReserved(path string) bool {
+	return path == "/" || mounts.Within(path, jobsDir) ||
+		strings.HasPrefix(path, layout.ScratchName) || strings.HasPrefix(path, manifestName)
+}
+
+// record notes the settings of the mounts that the prolog is about to make. A mount that an
+// earlier call made keeps its own.
+func (p prolog) record(made *manifest, origins []config.Origin) {
+	if p.settings == nil {
+		return
+	}
+	var specs []control.MountSpec
+	for _, origin := range origins {
+		specs = append(specs, p.settings.Mount(origin, p.root+origin.Path))
+	}
+	if p.settings.Scratch != nil {
+		specs = append(specs, p.settings.ScratchMount(p.root+layout.ScratchName))
+	}
+	for _, spec := range specs {
+		if isMounted(string(spec.Point)) {
+			continue
+		}
+		made.Mounts = slices.DeleteFunc(made.Mounts, func(old control.MountSpec) bool { return old.Point == spec.Point })
+		made.Mounts = append(made.Mounts, spec)
+	}
+}
+
+func (p prolog) provideOrigin(ctx context.Context, origin config.Origin) []string {
+	if point := p.root + origin.Path; !isMounted(point) {
+		if isLink(point) {
+			return nil // An earlier call fell back on this link, and the job may be using it.
+		}
+		_ = layout.Clear(ctx, point) // An earlier call's origins may lie inside this one.
+	}
+	warnings, err := p.mount(ctx, origin.Path, func(point string) control.MountSpec { return p.settings.Mount(origin, point) })
+	if err == nil {
+		return warnings
+	}
+	if failed := layout.Link(p.root, origin.Path, origin.Path); failed != nil {
+		return []string{fmt.Sprintf("%q is neither cached nor linked: %v", origin.Path, errors.Join(err, failed))}
+	}
+	return []string{fmt.Sprintf("%q is read uncached: %v", origin.Path, err)}
+}
+
+func (p prolog) provideScratch(ctx context.Context) (ok bool, warnings []string) {
+	warnings, err := p.mountScratch(ctx)
+	if err != nil {
+		_ = layout.Prune(p.root + layout.ScratchName)
+		return false, []string{fmt.Sprint("the job gets no scratch, and keeps its usual TMPDIR: ", err)}
+	}
+	return true, warnings
+}
+
+// mount leaves a live mount at path under the root directory, or none at all.
+func (p prolog) mount(ctx context.Context, path string, describe func(point string) control.MountSpec) ([]string, error) {
+	point := p.root + path
+	mounted := isMounted(point)
+	switch {
+	case mounted && (p.user == nil || p.settings == nil):
+		return nil, nil
+	case p.user == nil:
+		return nil, errors.New("the job's user is unknown")
+	case p.settings == nil:
+		return nil, errors.New("the settings are wrong")
+	case !mounted:
+		if _, err := layout.MakePoint(p.root, path); err != nil {
+			return nil, err
+		}
+	}
+	spec := describe(point)
+	spec.User, spec.AllowOther = p.user, true
+	spec.Job = filepath.Base(p.root)
+	// The keeper replaces an earlier mount that is dead, and refuses to replace a live one.
+	warnings, err := keeper.Detach(ctx, keeper.Options{Cache: p.settings.Cache(), Mount: spec})
+	if err != nil && isMounted(point) {
+		if mounted {
+			return nil, nil
+		}
+		_ = mounts.Unmount(point, true)
+	}
+	return warnings, err
+}

@@ -1,0 +1,59 @@
+package hooks
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"time"
+
+	"stagefs/internal/service/errand"
+	"stagefs/internal/service/mounts"
+)
+
+// lookLimit bounds the look at each of a job's paths.
+const lookLimit = time.Second
+
+// isMounted reports whether a stagefs mount, live or dead, is on point.
+func isMounted(point string) bool {
+	all, _ := mounts.List()
+	return slices.ContainsFunc(all, func(m mounts.Info) bool { return m.Point == point })
+}
+
+// isBound reports whether anything at all is mounted on point.
+func isBound(point string) bool {
+	table, err := mounts.Read()
+	return err == nil && table.Holder(point).Point == point
+}
+
+func isLink(path string) bool {
+	_, err := os.Readlink(path)
+	return err == nil
+}
+
+// reachMount is reach for what the prolog made. In a mount namespace that is older than the
+// prolog, a mount point is there but is an empty directory.
+func reachMount(path string) error {
+	if !isMounted(path) && !isLink(path) && !isBound(path) {
+		return fmt.Errorf("%q is not mounted in this job's mount namespace. With PrologFlags=RunInJob, the namespace plugin needs Shared=true", path)
+	}
+	return reach(path)
+}
+
+// reach fails if path is known to lead nowhere; a slow one passes. It asks statfs, because the
+// kernel may answer stat for a dead mount from memory, and in another process, because a
+// thread stuck on a hung origin would keep our output open and the job waiting for it.
+func reach(path string) error {
+	look := exec.Command(systemProgram("stat"), "-f", "--", path)
+	look.Dir = "/"
+	if look.Start() != nil {
+		return nil
+	}
+	defer func() { _ = look.Process.Kill() }()
+	err := errand.Do(lookLimit, nil, look.Wait)
+	if err != nil && !errors.Is(err, errand.ErrLate) {
+		return fmt.Errorf("%q cannot be reached", path)
+	}
+	return nil
+}

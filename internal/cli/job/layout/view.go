@@ -1,0 +1,70 @@
+package layout
+
+import (
+	"fmt"
+	"strings"
+	"unicode/utf8"
+)
+
+// View is what a job has been given.
+type View struct {
+	Root    string   // empty when the origins are at their own paths
+	Origins []string // their usual paths
+	Scratch string   // empty for none
+	Dir     WorkingDir
+	// Outer is the root directory of a prolog that ran for the same job. Its binds of these
+	// origins give way to this view's.
+	Outer string
+}
+
+// Variable is one environment variable.
+type Variable struct{ Name, Value string }
+
+// The last two are for containers started with --cleanenv.
+var scratchVariables = []string{"TMPDIR", "APPTAINERENV_TMPDIR", "SINGULARITYENV_TMPDIR"}
+
+// JobVariables are those that a View may set, other than STAGEFS_ROOT.
+var JobVariables = append([]string{"APPTAINER_BINDPATH", "SINGULARITY_BINDPATH", "APPTAINER_MOUNT", "SINGULARITY_MOUNT"},
+	scratchVariables...)
+
+// Variables returns what to set for the job. Bind lists start from what getenv has.
+func (v View) Variables(getenv func(string) string) (variables []Variable, warnings []string) {
+	variables = []Variable{{"STAGEFS_ROOT", v.Root}}
+	if v.Scratch != "" {
+		for _, name := range scratchVariables {
+			variables = append(variables, Variable{name, v.Scratch})
+		}
+	}
+	var plain, quoted []bind
+	for _, b := range v.binds(getenv("HOME")) {
+		switch both := b.source + b.target; {
+		case !utf8.ValidString(both) || strings.ContainsAny(both, "\r\n"):
+			warnings = append(warnings, fmt.Sprintf("%q is left out of the containers' bind lists, which cannot hold its name; "+
+				"name a directory above it instead", b.target))
+		case fitsBindPath(b.source) && fitsBindPath(b.target):
+			plain = append(plain, b)
+		default:
+			quoted = append(quoted, b)
+		}
+	}
+	variables = append(variables, v.extend(getenv, "BINDPATH", plain, addPlain)...)
+	return append(variables, v.extend(getenv, "MOUNT", quoted, addQuoted)...), warnings
+}
+
+func (v View) binds(home string) []bind {
+	binds, inner := v.workingDirBinds(home)
+	if v.Root != "" {
+		binds = append(binds, bind{v.Root, v.Root}) // A path with $STAGEFS_ROOT in it works inside too.
+	}
+	if v.Root != "" && v.Outer != "" {
+		binds = append(binds, bind{v.Outer, v.Outer}) // The root may have links into it.
+	}
+	for _, path := range v.Origins {
+		binds = append(binds, bind{v.Root + path, path})
+	}
+	binds = append(binds, inner...)
+	if v.Scratch != "" {
+		binds = append(binds, bind{v.Scratch, v.Scratch})
+	}
+	return binds
+}

@@ -1,0 +1,170 @@
+package job
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/internal/cli/advice"
+	"stagefs/internal/cli/config"
+	"stagefs/internal/cli/job/layout"
+	"stagefs/internal/service/cachedir"
+	"stagefs/internal/service/control"
+	"stagefs/internal/service/errand"
+	"stagefs/internal/service/mounts"
+)
+
+// plan is a request that has been checked.
+type plan struct {
+	Request
+	names  map[string]string // every path the job may use for an origin, to its resolved path
+	wanted []config.Origin   // resolved, and to be cached
+	files  []config.Origin   // likewise, those that are single files
+
+	automatic   []string           // the paths in wanted that --auto found
+	destination string             // of --stage-out, resolved
+	share       *control.ShareSpec // nil unless the read-only origins are shared between nodes
+
+	lender lender
+	setuid string // the setuid container runtime that a plain user's command starts, if any
+}
+
+func makePlan(request Request) (*plan, error) {
+	if err := refuseLaunchers(request); err != nil {
+		return nil, err
+	}
+	p := &plan{Request: request, names: map[string]string{}}
+	if os.Geteuid() != 0 {
+		p.setuid = setuidRuntime(p.Command)
+	}
+	table, err := mounts.Read()
+	if err != nil {
+		return nil, err
+	}
+	p.findPrologMounts(table)
+	if len(p.Origins) == 0 && len(p.lender.Mounts) == 0 && !p.Auto && p.Settings.Scratch == nil {
+		p.warn("nothing is cached: name an origin before --, or ask for --scratch")
+	}
+	ours, err := mounts.List()
+	if err != nil {
+		return nil, err
+	}
+	for _, argument := range request.Origins {
+		if err := p.addOrigin(config.ParseOrigin(argument), table, ours); err != nil {
+			return nil, err
+		}
+	}
+	if err := p.checkCacheDir(); err != nil {
+		return nil, err
+	}
+	if p.Auto {
+		p.addNetworkMounts(table)
+	}
+	p.planSharing()
+	return p, p.checkStageOut(table)
+}
+
+// addOrigin plans a mount for an origin that the request names. ours is the stagefs mounts that
+// exist already.
+func (p *plan) addOrigin(typed config.Origin, table mounts.Table, ours []mounts.Info) error {
+	origin, isFile, err := p.resolve(typed, table)
+	if err != nil {
+		return advice.MistypedMode(typed.Path, err)
+	}
+	// A mount that read through another could wait for a chunk that it is fetching itself.
+	inner := slices.IndexFunc(ours, func(m mounts.Info) bool { return mounts.Within(m.Point, origin.Path) })
+	switch {
+	case table.Holder(origin.Path).IsStagefs():
+		p.warn(fmt.Sprintf("%q is on a stagefs mount already, and keeps that mount's settings", origin.Path))
+	case inner >= 0:
+		p.warn(fmt.Sprintf("%q is not cached, because it holds the stagefs mount %q", origin.Path, ours[inner].Point))
+	case isFile:
+		p.files = append(p.files, origin)
+	default:
+		p.wanted = append(p.wanted, origin)
+		p.warn(advice.LocalOrigin(origin.Path)...)
+	}
+	return nil
+}
+
+// resolve follows the symbolic links in an origin's path, and notes its other names.
+func (p *plan) resolve(origin config.Origin, table mounts.Table) (_ config.Origin, isFile bool, err error) {
+	typed, err := mounts.Abs(origin.Path)
+	if err != nil {
+		return origin, false, fmt.Errorf("bad origin: %w", err)
+	}
+	origin.ReadOnly = origin.ReadOnly || p.Settings.ReadOnly
+	found, err := errand.Run(cmp.Or(p.Settings.Timeout, control.Forever), nil, func() (target, error) {
+		return resolveOrigin(typed, origin.ReadOnly)
+	})
+	resolved := found.path
+	switch errno, _ := errors.AsType[syscall.Errno](err); {
+	case err == nil:
+	case errno == unix.ENOENT, errno == unix.ENOTDIR:
+		return origin, false, fmt.Errorf("cannot use the origin %q: %w. "+
+			"An origin is a directory, or a file with :ro, and the command goes after --", origin.Path, errno)
+	case errno == 0, errno == unix.EACCES, errno == unix.ENAMETOOLONG:
+		return origin, false, fmt.Errorf("cannot use the origin %q: %w", origin.Path, err)
+	default: // Its server is away, perhaps only for a moment. The keeper tries again.
+		resolved, err = table.Resolve(typed)
+		if err != nil {
+			return origin, false, fmt.Errorf("cannot use the origin %q: %w", origin.Path, err)
+		}
+	}
+	p.names[resolved] = resolved
+	for _, name := range []string{filepath.Clean(typed), shellPath(origin.Path)} {
+		if again, _ := filepath.EvalSymlinks(name); again == resolved {
+			p.names[name] = resolved
+		}
+	}
+	origin.Path = resolved
+	return origin, found.isFile, nil
+}
+
+// shellPath is what a script means by "$PWD/path", which keeps the symbolic links it came by.
+func shellPath(path string) string {
+	if dir := os.Getenv("PWD"); filepath.IsAbs(dir) && !filepath.IsAbs(path) {
+		return filepath.Join(dir, path)
+	}
+	return ""
+}
+
+// checkCacheDir refuses an unsuitable cache directory that was set explicitly. If the default
+// does not suit this node, the job runs uncached instead.
+func (p *plan) checkCacheDir() error {
+	if p.Settings.CacheDir == config.Defaults().CacheDir {
+		return nil
+	}
+	for _, origin := range p.wanted {
+		use := cachedir.Use{Origin: origin.Path, Sized: p.Settings.CacheSize != nil}
+		_, err := cachedir.Check(p.Settings.CacheDir, use)
+		if err != nil && !cachedir.DiskFault(err) {
+			return err
+		}
+	}
+	return nil
+}
+
+// outermostNames lists, sorted, the origins' paths that do not lie inside another origin's.
+func (p *plan) outermostNames() (names []string) {
+	var all []config.Origin
+	for name := range p.names {
+		all = append(all, config.Origin{Path: name})
+	}
+	for _, origin := range layout.Stack(all) {
+		names = append(names, origin.Path)
+	}
+	return names
+}
+
+func (p *plan) warn(warnings ...string) {
+	for _, warning := range warnings {
+		fmt.Fprintln(p.Stderr, "stagefs: warning:", warning)
+	}
+}

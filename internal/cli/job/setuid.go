@@ -1,0 +1,60 @@
+package job
+
+import (
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// setuidRuntime returns "apptainer" or "singularity" if the command line names that container
+// runtime, and it is installed setuid. `sh -c` scripts are looked into.
+func setuidRuntime(command []string) string {
+	words := commandWords(command)
+	if strings.HasSuffix(command[0], ".sif") {
+		words = append(words, "run-singularity") // The interpreter that an image names.
+	}
+	for _, word := range append(words, command[0]) {
+		if !slices.Contains([]string{"singularity", "apptainer", "run-singularity"}, filepath.Base(word)) {
+			continue
+		}
+		if program := realProgram(word); program != "" && hasSetuidStarter(program) {
+			return filepath.Base(program)
+		}
+	}
+	return ""
+}
+
+// realProgram follows a name to its file, or returns "". Apptainer also installs itself as singularity.
+func realProgram(name string) string {
+	program, err := exec.LookPath(name)
+	if err == nil {
+		program, err = filepath.EvalSymlinks(program)
+	}
+	if err != nil {
+		return ""
+	}
+	// run-singularity is a script, beside the program that it starts.
+	if filepath.Base(program) == "run-singularity" {
+		beside, err := filepath.EvalSymlinks(filepath.Dir(program) + "/singularity")
+		if err == nil {
+			return beside
+		}
+	}
+	return program
+}
+
+func hasSetuidStarter(program string) bool {
+	prefix, name := os.DirFS(filepath.Dir(filepath.Dir(program))), filepath.Base(program)
+	for _, pattern := range []string{"bin/" + name, "lib*/" + name + "/bin/*-suid", "lib/*-linux-*/" + name + "/bin/*-suid"} {
+		starters, _ := fs.Glob(prefix, pattern)
+		for _, starter := range starters {
+			if info, err := fs.Stat(prefix, starter); err == nil && info.Mode()&fs.ModeSetuid != 0 {
+				return true
+			}
+		}
+	}
+	return false
+}

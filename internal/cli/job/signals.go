@@ -1,0 +1,107 @@
+package job
+
+import (
+	"os"
+	"os/signal"
+	"slices"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/internal/cli/job/supervisor"
+)
+
+// lastChance is how long starting or cleaning up may go on once run has been told to stop.
+const lastChance = 5 * time.Second
+
+// relay carries the signals that run gets to the command.
+type relay struct {
+	caught  chan os.Signal
+	witness *supervisor.Witness
+	early   []syscall.Signal // came before the command had started
+}
+
+// catchSignals must come after the supervisor's start, or a signal that our caller ignores
+// would no longer be ignored in the command. Until then a signal simply kills run.
+func catchSignals(witness *supervisor.Witness) *relay {
+	r := &relay{caught: make(chan os.Signal, 64), witness: witness}
+	signal.Notify(r.caught, supervisor.Forwarded()...)
+	return r
+}
+
+// waitFor runs work before the command's start or after its end, and saves the signals that
+// come meanwhile. A hung origin can hold that work up, so after SIGINT, SIGTERM or SIGQUIT run
+// exits within lastChance, and leaves the cleaning up to the supervisor.
+func (r *relay) waitFor(work func()) {
+	var expired <-chan time.Time
+	var cause syscall.Signal
+	done := inBackground(work)
+	for {
+		select {
+		case <-done:
+			return
+		case <-expired:
+			os.Exit(supervisor.SignalStatus(cause))
+		case caught := <-r.caught:
+			number, _ := caught.(syscall.Signal)
+			r.early = append(r.early, number)
+			if expired == nil && slices.Contains([]syscall.Signal{unix.SIGINT, unix.SIGTERM, unix.SIGQUIT}, number) {
+				expired, cause = time.After(lastChance), number
+			}
+		}
+	}
+}
+
+// forward passes signals on to the stage's command and mounts until wait returns.
+func (r *relay) forward(to *stage, wait func()) {
+	for _, number := range r.early {
+		to.signalled(number)
+		r.witness.Saw(number) // The command may not have been there to get its own.
+		to.supervisor.Signal(number, false)
+	}
+	done := inBackground(wait)
+	for {
+		select {
+		case <-done:
+			r.reportUnforwarded(to)
+			return
+		case caught := <-r.caught:
+			number, _ := caught.(syscall.Signal)
+			to.signalled(number)
+			to.supervisor.Signal(number, r.witness.Saw(number))
+		}
+	}
+}
+
+// reportUnforwarded tells the mounts of the signals that are still waiting. A signal to the whole
+// job reaches the command directly, which may have handled it and exited before we read our own.
+func (r *relay) reportUnforwarded(to *stage) {
+	for _, caught := range supervisor.Drain(r.caught) {
+		number, _ := caught.(syscall.Signal)
+		to.signalled(number)
+	}
+	// A thread of ours may have taken a signal from the kernel, and lost its processor before it could say so.
+	if r.witness.SawInterruption() {
+		to.signalled(unix.SIGTERM) // The mounts are not told which it was.
+	}
+}
+
+// repeat queues signals again, so that they also bound the rest of the job's end.
+func (r *relay) repeat(heard []os.Signal) {
+	for _, caught := range heard {
+		select {
+		case r.caught <- caught:
+		default:
+		}
+	}
+}
+
+func inBackground(work func()) <-chan struct{} {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		work()
+	}()
+	return done
+}

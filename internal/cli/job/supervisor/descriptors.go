@@ -1,0 +1,44 @@
+package supervisor
+
+import (
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/internal/base/proc"
+)
+
+// Descriptors are the numbers, above standard error, that our own caller left open for us:
+// a shell's 3<file, or MPI's PMI_FD.
+type Descriptors []int
+
+// TakeDescriptors marks the inherited descriptors close-on-exec and returns them. A helper
+// that got one could hold the caller's pipe open long after the job.
+func TakeDescriptors() Descriptors {
+	var taken Descriptors
+	for _, fd := range proc.OwnDescriptors() {
+		if fd <= unix.Stderr {
+			continue
+		}
+		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && flags&unix.FD_CLOEXEC == 0 {
+			unix.CloseOnExec(fd)
+			taken = append(taken, fd)
+		}
+	}
+	return taken
+}
+
+// forking keeps the witness from starting while descriptors are lent to the supervisor.
+var forking sync.Mutex
+
+// lend lets the child that fork starts inherit the descriptors under their own numbers. Go's
+// table of files would need free numbers above the highest, and the limit may leave none.
+func (d Descriptors) lend(fork func()) {
+	forking.Lock()
+	defer forking.Unlock()
+	for _, fd := range d {
+		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETFD, 0)
+		defer unix.CloseOnExec(fd)
+	}
+	fork()
+}

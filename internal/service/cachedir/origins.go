@@ -1,0 +1,42 @@
+package cachedir
+
+import (
+	"encoding/json"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/internal/service/control"
+)
+
+const (
+	originsName = "origins"
+	maxOrigins  = 256
+)
+
+// Origins lists the origins that the cache has been used for. They only serve to sort its files
+// for status, so a list that is missing or damaged is an empty one.
+func Origins(dir string) (origins []control.Path) {
+	if readJSON(filepath.Join(dir, originsName), &origins) != nil {
+		return nil
+	}
+	return origins
+}
+
+// NoteOrigin adds to that list, and drops the oldest from a full one. Only the daemon calls it.
+func NoteOrigin(dir string, origin control.Path) error {
+	origins := Origins(dir)
+	if slices.Contains(origins, origin) {
+		return nil
+	}
+	origins = append(origins[max(0, len(origins)+1-maxOrigins):], origin)
+	const flags = os.O_WRONLY | os.O_CREATE | os.O_TRUNC | unix.O_NOFOLLOW | unix.O_NONBLOCK
+	file, err := os.OpenFile(filepath.Join(dir, originsName), flags, 0o600)
+	if err != nil {
+		return err
+	}
+	return errors.Join(json.NewEncoder(file).Encode(origins), file.Close())
+}

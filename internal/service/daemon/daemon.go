@@ -1,0 +1,93 @@
+package daemon
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"stagefs/cache"
+	"stagefs/fs"
+	"stagefs/internal/base/await"
+	"stagefs/internal/base/logs"
+	"stagefs/internal/service/cachedir"
+	"stagefs/internal/service/control"
+	"stagefs/internal/service/process"
+	"stagefs/internal/service/relay"
+	"stagefs/internal/service/server"
+)
+
+const (
+	// firstCallLimit is how long a new daemon waits for whoever started it.
+	firstCallLimit = 3 * time.Second
+	// saveLimit bounds the wait for the cache disk at the end. What is not saved is fetched again.
+	saveLimit = 8 * time.Second
+)
+
+// ErrBusy means that another daemon has the cache directory.
+var ErrBusy = errors.New("another daemon has this cache directory")
+
+type daemon struct {
+	spec     control.CacheSpec
+	version  string
+	lock     *lock
+	logs     *logs.Book
+	cache    *cache.Cache
+	hub      relay.Hub
+	users    *process.Users // the open connections
+	handOver chan struct{}
+	noting   sync.Mutex // one change to the list of origins at a time
+
+	oldMounts     *server.Host // serves the mounts of keepers of the first release
+	prepareToHost func()
+}
+
+// Run owns a cache directory until its last mount ends, or it is told to hand over.
+func Run(spec control.CacheSpec, version string) error {
+	signals := process.BeginService()
+	lock, err := takeLock(spec)
+	if err != nil {
+		return err
+	}
+	listener, err := spec.Address.Listen()
+	if err != nil {
+		return fmt.Errorf("the daemon cannot listen: %w", err)
+	}
+	defer process.StartProfile("")()
+	d := newDaemon(spec, version, lock)
+	defer d.logs.Close()
+	go process.KeepHeapSmall(d.cache.Ready())
+	time.AfterFunc(firstCallLimit, d.users.Started)
+	go control.Accept(listener, slog.New(d.logs), d.serve)
+
+	select {
+	case <-d.users.None():
+	case <-signals:
+		d.drain()
+	case <-d.handOver:
+		d.drain()
+	}
+	_ = listener.Close()
+	await.AtMost(saveLimit, d.cache.Close)
+	return nil
+}
+
+func newDaemon(spec control.CacheSpec, version string, lock *lock) *daemon {
+	d := &daemon{
+		spec: spec, version: version, lock: lock, logs: logs.NewBook(cachedir.LogPath(string(spec.Dir))),
+		users: process.NewUsers(), handOver: make(chan struct{}, 1), prepareToHost: sync.OnceFunc(fs.Prepare),
+	}
+	d.cache = cache.Open(cache.Options{
+		Dir: string(spec.Dir), Limit: (*cache.Size)(spec.Size), MinFree: cache.Size(spec.MinFree),
+		Log: slog.New(d.logs), Claim: lock.acquire,
+	})
+	d.oldMounts = &server.Host{Cache: spec, Version: version, Lifeline: lock.lifeline, Users: d.users, Logs: d.logs, Ledger: d.cache}
+	return d
+}
+
+// drain does most of the saving while calls are still answered, and then takes no new ones.
+func (d *daemon) drain() {
+	await.AtMost(time.Second, d.cache.Save)
+	d.oldMounts.Pause()
+}

@@ -1,0 +1,43 @@
+// Package errand runs a few system calls that may never return, such as a look at a hung
+// origin, under a time limit and optionally as another user.
+package errand
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"stagefs/internal/base/await"
+	"stagefs/internal/origin"
+)
+
+// ErrLate means that the work is still running, and that nobody waits for it any more.
+var ErrLate = errors.New("no answer")
+
+// Run does work as the given user (nil: as ourselves), and waits at most limit for it.
+// Goroutines that work starts do not act as that user.
+func Run[T any](limit time.Duration, as *origin.Identity, work func() (T, error)) (T, error) {
+	if as != nil && os.Geteuid() != 0 && int(as.UID) == os.Geteuid() {
+		as = nil
+	}
+	var value T
+	var err error
+	inTime := await.AtMost(limit, func() {
+		err = as.Act(func() (err error) {
+			value, err = work()
+			return err
+		})
+	})
+	if !inTime {
+		var none T
+		return none, fmt.Errorf("%w in %v", ErrLate, limit)
+	}
+	return value, err
+}
+
+// Do is Run for work without a result.
+func Do(limit time.Duration, as *origin.Identity, work func() error) error {
+	_, err := Run(limit, as, func() (struct{}, error) { return struct{}{}, work() })
+	return err
+}

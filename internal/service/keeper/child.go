@@ -1,0 +1,156 @@
+package keeper
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/internal/base/await"
+	"stagefs/internal/base/proc"
+	"stagefs/internal/service/cachedir"
+	"stagefs/internal/service/control"
+	"stagefs/internal/service/process"
+)
+
+// The hidden commands that must call [RunChild].
+const (
+	ServerCommand = "server"
+	DaemonCommand = "daemon"
+)
+
+const (
+	handOverLimit = 10 * time.Second
+	// lingerLimit is how long the other threads of a killed process are given to end.
+	lingerLimit = 50 * time.Millisecond
+)
+
+// child is a server or a daemon that this process started.
+type child struct {
+	command string
+	cache   control.Address
+	process *os.Process
+	exited  chan struct{}
+	failure error // why it gave up; set before exited is closed
+
+	socket *control.Conn // to a server; see [control.OpConnect]
+	dead   chan struct{} // closed when a server's lifeline ends
+}
+
+var children struct {
+	sync.Mutex
+	started []*child
+}
+
+// runningChild returns this process's live child of that kind, and starts one if there is none.
+func runningChild(command string, spec control.CacheSpec, ownProgram bool) (*child, error) {
+	children.Lock()
+	defer children.Unlock()
+	children.started = slices.DeleteFunc(children.started, (*child).isDead)
+	for _, c := range children.started {
+		if c.command == command && c.cache == spec.Address {
+			return c, nil
+		}
+	}
+	argument, err := json.Marshal(spec)
+	if err != nil {
+		return nil, err
+	}
+	c := &child{command: command, cache: spec.Address, exited: make(chan struct{})}
+	program := process.Command{Name: command, Argument: string(argument), Running: ownProgram}
+	start := c.startDaemon
+	if command == ServerCommand {
+		start = c.startServer
+		program.Env = process.JobVariables()
+	}
+	err = start(program, spec)
+	if err != nil {
+		return nil, fmt.Errorf("cannot start the %s: %w", command, err)
+	}
+	children.started = append(children.started, c)
+	return c, nil
+}
+
+// Started reports whether a process is a server or a daemon that this process started.
+func Started(pid int) bool {
+	children.Lock()
+	defer children.Unlock()
+	return slices.ContainsFunc(children.started, func(c *child) bool { return c.process.Pid == pid })
+}
+
+// reap waits for the child. One that was killed has not failed, and is simply replaced.
+func (c *child) reap(spec control.CacheSpec) {
+	state, err := c.process.Wait()
+	if err == nil && c.failure == nil && state.ExitCode() > 0 {
+		c.failure = fmt.Errorf("the %s stopped (%v). See %s", c.command, state, cachedir.LogPath(string(spec.Dir)))
+	}
+	close(c.exited)
+}
+
+// isDead is also true of a child that cannot be reaped, because a thread of it is stuck.
+func (c *child) isDead() bool {
+	select {
+	case <-c.exited:
+		return true
+	default:
+	}
+	state := proc.StateOf(c.process.Pid)
+	return state == proc.Lingering || state == proc.Zombie
+}
+
+// gaveUp returns the reason if a dead child ended by its own failure.
+func (c *child) gaveUp() error {
+	if !await.Closed(lingerLimit, c.exited) {
+		return nil
+	}
+	return c.failure
+}
+
+// awaitDeath returns when the child has been reaped, when it is dead and cannot be, or at the deadline.
+func (c *child) awaitDeath(deadline time.Time) {
+	for time.Now().Before(deadline) {
+		if await.Closed(lingerLimit, c.exited) {
+			return
+		}
+		if c.isDead() {
+			await.Closed(lingerLimit, c.exited) // Its other threads may be just about to end.
+			return
+		}
+	}
+}
+
+// RunChild is the main function of a server's or a daemon's process. run gets the descriptor
+// that the keeper started it with.
+func RunChild(argument string, run func(spec control.CacheSpec, parent *os.File) error) error {
+	var spec control.CacheSpec
+	if err := json.Unmarshal([]byte(argument), &spec); err != nil {
+		return fmt.Errorf("only stagefs itself runs this command: %w", err)
+	}
+	parent := process.EnterBackground()
+	go cachedir.LogCrashes(string(spec.Dir))
+	return run(spec, parent)
+}
+
+// HandOver waits for this process's server to end, and then ends any daemon that this process
+// started, which a scheduler would soon kill. The keepers of other jobs start the next daemon.
+// This process's own keepers must have ended.
+func HandOver() {
+	children.Lock()
+	started := slices.Clone(children.started)
+	children.Unlock()
+	deadline := time.Now().Add(handOverLimit)
+	for _, command := range []string{ServerCommand, DaemonCommand} {
+		for _, c := range started {
+			if c.command != command {
+				continue
+			}
+			_ = c.process.Signal(unix.SIGTERM)
+			_ = c.process.Signal(unix.SIGCONT)
+			c.awaitDeath(deadline)
+		}
+	}
+}

@@ -1,0 +1,93 @@
+package keeper
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/internal/origin"
+	"stagefs/internal/service/control"
+	"stagefs/internal/service/errand"
+	"stagefs/internal/service/mounts"
+)
+
+// blipLimit is how long an unreachable origin is retried at the start. An sshfs that is
+// gone for good gives the same errors, and deserves a quick answer.
+const blipLimit = 3 * time.Second
+
+type originRoot struct {
+	file   *os.File
+	path   string
+	fsType int64
+	inode  uint64
+}
+
+func (k *Keeper) findOrigin() error {
+	spec := &k.options.Mount
+	if spec.Scratch != nil {
+		return nil
+	}
+	given := spec.Origin
+	if m, _, found, _ := mounts.Find(string(given)); found {
+		return fmt.Errorf("the origin %s is on a stagefs mount already (%s). Use it as it is, or name the storage behind it", given, m.Point)
+	}
+	root, err := errand.Run(k.limit(), spec.User, func() (originRoot, error) {
+		for start := time.Now(); ; time.Sleep(100 * time.Millisecond) {
+			root, err := openOrigin(string(given))
+			if !unreachable(err) || time.Since(start) > blipLimit {
+				return root, err
+			}
+		}
+	})
+	if errors.Is(err, errand.ErrLate) || unreachable(err) {
+		return fmt.Errorf("cannot reach the origin %s: %w. Try again when its server is back", given, cause(err))
+	} else if err != nil {
+		return fmt.Errorf("cannot use the origin %s: %w", given, cause(err))
+	}
+	k.useOrigin(root)
+	if spec.Point == given {
+		spec.Point = spec.Origin
+	}
+	return nil
+}
+
+func (k *Keeper) useOrigin(root originRoot) {
+	spec := &k.options.Mount
+	k.origin = root.file
+	spec.Origin = control.Path(root.path)
+	spec.OriginType = root.fsType
+	spec.OriginInode = root.inode
+}
+
+func openOrigin(path string) (originRoot, error) {
+	path, err := resolveDir(path)
+	if err != nil {
+		return originRoot{}, err
+	}
+	// O_PATH checks no permission of its own, but "." needs the right to search.
+	fd, err := unix.Open(path+"/.", unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return originRoot{}, err
+	}
+	var stat unix.Stat_t
+	var disk unix.Statfs_t
+	err = unix.Fstat(fd, &stat)
+	if err == nil {
+		err = unix.Fstatfs(fd, &disk)
+		if errors.Is(err, unix.EBADF) { // O_PATH, before Linux 3.12
+			err = unix.Statfs(path, &disk)
+		}
+	}
+	if err != nil {
+		_ = unix.Close(fd)
+		return originRoot{}, err
+	}
+	return originRoot{file: os.NewFile(uintptr(fd), path), path: path, fsType: int64(disk.Type), inode: stat.Ino}, nil
+}
+
+func unreachable(err error) bool {
+	return origin.Unreachable(err) || errors.Is(err, unix.ESTALE) || errors.Is(err, unix.EINTR)
+}

@@ -1,0 +1,82 @@
+package keeper
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"stagefs/internal/service/control"
+	"stagefs/internal/service/process"
+)
+
+func (c *child) startServer(command process.Command, spec control.CacheSpec) (err error) {
+	c.socket, command.Parent, err = control.Pair()
+	if err != nil {
+		return err
+	}
+	defer command.Parent.Close()
+	c.process, err = command.Start()
+	if err != nil {
+		return errors.Join(err, c.socket.Close())
+	}
+	c.dead = make(chan struct{})
+	go c.watchLifeline()
+	go c.reap(spec)
+	return nil
+}
+
+// watchLifeline closes c.dead at the end of the lifeline, which comes with a server's first message.
+func (c *child) watchLifeline() {
+	defer close(c.dead)
+	defer c.socket.Close()
+	_, files, _ := c.socket.Receive()
+	defer control.CloseAll(files)
+	for _, lifeline := range files {
+		_, _ = io.Copy(io.Discard, lifeline)
+	}
+}
+
+// connect opens a connection to a server, for one mount.
+func (c *child) connect() (*control.Conn, error) {
+	conn, theirs, err := control.Pair()
+	if err != nil {
+		return nil, err
+	}
+	defer theirs.Close()
+	if err := c.socket.Send(control.Message{Op: control.OpConnect}, theirs); err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	return conn, nil
+}
+
+// final marks an error that another try is not likely to mend.
+type final struct{ error }
+
+func (f final) Unwrap() error { return f.error }
+
+// attachToServer makes one try at giving the mount to this process's server. It waits for as
+// long as that server lives: a second offer to one that was only slow would be served twice.
+func (k *Keeper) attachToServer(ctx context.Context, resume, ownProgram bool) (*link, error) {
+	server, err := runningChild(ServerCommand, k.options.Cache, ownProgram)
+	if err != nil {
+		return nil, final{err}
+	}
+	var l *link
+	conn, err := server.connect()
+	if err == nil {
+		l, err = k.attach(ctx, conn, resume, server.dead)
+	}
+	if err == nil || errors.As(err, new(final)) {
+		return l, err
+	}
+	select {
+	case <-server.dead:
+		if failure := server.gaveUp(); failure != nil {
+			return nil, final{failure}
+		}
+	case <-time.After(lingerLimit): // It had no mounts, and is just ending.
+	}
+	return nil, fmt.Errorf("the server ended while it was taking the mount: %w", err)
+}

@@ -1,0 +1,189 @@
+package keeper
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/internal/base/await"
+	"stagefs/internal/base/proc"
+	"stagefs/internal/service/cachedir"
+	"stagefs/internal/service/control"
+	"stagefs/internal/service/errand"
+	"stagefs/internal/service/mounts"
+)
+
+const (
+	savesPollLimit = 3 * time.Second
+	busyLimit      = time.Second     // for the last close of a process that has just been killed
+	finishLimit    = 8 * time.Second // for the keeper to clear up
+)
+
+// errUnsettled means that saves are still on their way to the origin.
+var errUnsettled = errors.New("saves are still waiting for the origin")
+
+// Unmount finishes pending saves, removes the stagefs mount on point, and waits for its
+// keeper to clear up. With force, programs that still use the mount get errors from then
+// on. It is no error if nothing is mounted.
+func Unmount(point string, force bool) error {
+	m, found, err := mountOn(point)
+	if err != nil || !found {
+		return err
+	}
+	if os.Geteuid() != 0 && int(m.Owner) != os.Geteuid() {
+		return fmt.Errorf("cannot unmount %s: it belongs to another user (uid %d)", m.Point, m.Owner)
+	}
+	if isDead(m) {
+		return clearDead(m)
+	}
+	unsettled := awaitSaves(m)
+	ending := endingWith(m)
+
+	// The connection comes first: once unmounted, the number may go to another mount.
+	conn, err := dial(keeperAddress(m.Device), m, time.Second)
+	keeperGone := err != nil
+	if keeperGone {
+		conn, _ = dial(control.MountAddress(m.Device), m, time.Second)
+	}
+	if conn != nil {
+		defer conn.Close()
+	}
+	if err := removeMount(m, force); err != nil {
+		return err
+	}
+	if conn != nil && (force || !boundElsewhere(m)) {
+		_ = conn.SetDeadline(time.Now().Add(finishLimit))
+		answer, _ := conn.Call(control.Message{Op: control.OpEnd, Force: force})
+		if answer.Op != control.OpInUse {
+			if !keeperGone && isDetachedKeeper(int(conn.Peer.Pid)) {
+				ending = append(ending, int(conn.Peer.Pid))
+			}
+			for _, pid := range ending { // so that the cache disk can be unmounted next
+				awaitExit(pid)
+			}
+		}
+	}
+	if keeperGone {
+		cachedir.Sweep(m.Source)
+	}
+	if errors.Is(unsettled, errUnsettled) && !force {
+		return fmt.Errorf("%s is unmounted, but %w. Their old files stay until it is back; see the log", m.Point, unsettled)
+	}
+	return nil
+}
+
+// endingWith lists the processes that will end with m: its server and its cache's daemon, unless
+// they have other mounts.
+func endingWith(m mounts.Info) (pids []int) {
+	conn, err := dial(control.MountAddress(m.Device), m, time.Second)
+	if err != nil {
+		return nil
+	}
+	defer conn.Close()
+	server := int(conn.Peer.Pid)
+	status, _ := conn.Status(time.Second)
+	if status == nil {
+		return nil
+	}
+	served := 0
+	for _, mount := range status.Mounts {
+		if mount.ServerPID == server {
+			served++
+		}
+	}
+	if len(status.Mounts) == 1 {
+		return []int{server, status.Daemon.PID}
+	}
+	if served == 1 && server != status.Daemon.PID {
+		return []int{server}
+	}
+	return nil
+}
+
+// mountOn finds the stagefs mount whose mount point is path.
+func mountOn(path string) (m mounts.Info, found bool, err error) {
+	table, err := mounts.Read()
+	if err != nil {
+		return m, false, err
+	}
+	path, err = table.Resolve(path)
+	if err != nil {
+		return m, false, err
+	}
+	m = table.Holder(path)
+	return m, m.IsStagefs() && m.Point == path, nil
+}
+
+// awaitSaves waits for saves while the origin is up: a large one can take long to sync.
+func awaitSaves(m mounts.Info) error {
+	for start := time.Now(); ; {
+		_, err := Ask(m, control.Message{Op: control.OpSettle}, savesPollLimit)
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
+			return err
+		}
+		answer, _ := Ask(m, control.Message{Op: control.OpStatus, Only: true}, 2*savesPollLimit)
+		if answer.Status == nil || time.Since(start) > endLimit {
+			return errUnsettled
+		}
+		for _, mount := range answer.Status.Mounts {
+			if string(mount.Point) == m.Point && mount.OriginState == control.OriginDown {
+				return errUnsettled
+			}
+		}
+	}
+}
+
+// removeMount takes m out of the mount table, unless someone else has done so.
+func removeMount(m mounts.Info, lazy bool) error {
+	for start := time.Now(); stillMounted(m); time.Sleep(20 * time.Millisecond) {
+		err := errand.Do(finishLimit, nil, func() error { return mounts.Unmount(m.Point, lazy) })
+		switch {
+		case err == nil || !stillMounted(m):
+			return nil
+		case errors.Is(err, errand.ErrLate):
+			return fmt.Errorf("cannot unmount %s: %w from the storage that it lies on", m.Point, err)
+		case !errors.Is(err, unix.EBUSY):
+			return err
+		case time.Since(start) > busyLimit:
+			return fmt.Errorf("%w. If it is busy, a process has a file open or its working directory there "+
+				"(`fuser -vm` on it lists them). End that process, or use --force", err)
+		}
+	}
+	return nil
+}
+
+// stillMounted is also true if the mount table cannot be read.
+func stillMounted(m mounts.Info) bool {
+	table, err := mounts.Read()
+	if err != nil {
+		return true
+	}
+	now := table.Holder(m.Point)
+	return now.IsStagefs() && now.Point == m.Point && now.Device == m.Device
+}
+
+// boundElsewhere is true while a bind mount still shows the same file system.
+func boundElsewhere(m mounts.Info) bool {
+	all, _ := mounts.List()
+	return slices.ContainsFunc(all, func(other mounts.Info) bool { return other.Device == m.Device && other.Source == m.Source })
+}
+
+// isDetachedKeeper tells a keeper that exits with its mount from a program with other work.
+func isDetachedKeeper(pid int) bool {
+	arguments := proc.Arguments(pid)
+	exiting := len(arguments) == 0
+	isKeeper := len(arguments) > 1 && arguments[0] == "stagefs" && arguments[1] == Command
+	return exiting || isKeeper
+}
+
+// awaitExit gives a process that is not our child a second to end, all threads of it.
+func awaitExit(pid int) {
+	await.Until(time.Second, func() bool {
+		state := proc.StateOf(pid)
+		return state == proc.Unseen || state == proc.Zombie
+	})
+}

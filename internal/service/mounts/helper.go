@@ -1,0 +1,105 @@
+package mounts
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Helper finds the setuid program that mounts for a plain user. The system's comes before
+// PATH, where a conda environment may have put a copy that is not setuid.
+func Helper() (string, error) {
+	for _, dir := range []string{"/usr/bin/", "/bin/", ""} {
+		for _, name := range []string{"fusermount3", "fusermount"} {
+			if path, err := exec.LookPath(dir + name); err == nil {
+				return path, nil
+			}
+		}
+	}
+	return "", fmt.Errorf("%w: fusermount3 is not installed. Ask for the fuse3 package, or use `stagefs run`", errNoFUSE)
+}
+
+func mountWithHelper(point string, o Options) (int, error) {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return -1, err
+	}
+	defer func() { _ = unix.Close(pair[0]) }()
+	theirs := os.NewFile(uintptr(pair[1]), "fusermount3's socket")
+
+	source := strings.NewReplacer(`\`, `\\`, `,`, `\,`).Replace(o.Source)
+	options := append(o.access(), "nosuid", "nodev", "subtype="+subtype, "fsname="+source)
+	if o.ReadOnly {
+		options = append(options, "ro")
+	}
+	err = runHelper([]*os.File{theirs}, "-o", strings.Join(options, ","), "--", point)
+	_ = theirs.Close()
+	if err != nil {
+		denied := unix.Access(devicePath, unix.R_OK|unix.W_OK)
+		if denied != nil {
+			return -1, noDevice(denied)
+		}
+		return -1, err
+	}
+	device, err := ReceiveDescriptor(pair[0])
+	if err != nil {
+		return -1, fmt.Errorf("fusermount3 sent no device: %w", err)
+	}
+	return device, nil
+}
+
+// ReceiveDescriptor takes the one descriptor that is waiting in a socket.
+func ReceiveDescriptor(socket int) (int, error) {
+	rights := make([]byte, unix.CmsgSpace(4))
+	_, n, _, _, err := unix.Recvmsg(socket, make([]byte, 1), rights, unix.MSG_CMSG_CLOEXEC|unix.MSG_DONTWAIT)
+	if err != nil {
+		return -1, err
+	}
+	if parts, _ := unix.ParseSocketControlMessage(rights[:n]); len(parts) == 1 {
+		if fds, _ := unix.ParseUnixRights(&parts[0]); len(fds) == 1 {
+			return fds[0], nil
+		}
+	}
+	return -1, unix.EMFILE // The kernel drops a descriptor for which there is no number.
+}
+
+func unmountWithHelper(point string, lazy bool) error {
+	mode := "-u"
+	if lazy {
+		mode = "-uz"
+	}
+	err := runHelper(nil, mode, "--", point)
+	// Its exit status is 1 whatever the cause. For the mount's owner, only a busy mount is likely.
+	if !lazy && errors.As(err, new(complaint)) {
+		return fmt.Errorf("%w: %w", unix.EBUSY, err)
+	}
+	return err
+}
+
+// complaint is what the helper said as it failed.
+type complaint string
+
+func (c complaint) Error() string { return string(c) }
+
+func runHelper(files []*os.File, arguments ...string) error {
+	helper, err := Helper()
+	if err != nil {
+		return err
+	}
+	command := exec.Command(helper, arguments...)
+	command.Dir = "/"
+	command.Env = []string{"_FUSE_COMMFD=3", "LC_ALL=C"}
+	command.ExtraFiles = files
+	output, err := command.CombinedOutput()
+	if err == nil {
+		return nil
+	}
+	if said := strings.TrimSpace(string(output)); said != "" {
+		return complaint(said)
+	}
+	return fmt.Errorf("%s: %w", helper, err)
+}

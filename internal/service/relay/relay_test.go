@@ -1,0 +1,183 @@
+package relay
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"stagefs/fs"
+	"stagefs/internal/service/control"
+)
+
+// node is a hub that can be replaced, as the daemon can.
+type node struct {
+	t       *testing.T
+	mu      sync.Mutex
+	hub     *Hub
+	sockets []*net.UnixConn
+}
+
+func newNode(t *testing.T) *node {
+	t.Parallel()
+	return &node{t: t, hub: &Hub{}}
+}
+
+func (n *node) dial(context.Context) (*net.UnixConn, error) {
+	ours, file, err := control.Pair()
+	if err != nil {
+		return nil, err
+	}
+	theirs, err := control.FileConn(file)
+	if err != nil {
+		return nil, err
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.sockets = append(n.sockets, theirs.Socket())
+	go n.hub.Serve(theirs.Socket())
+	return ours.Socket(), nil
+}
+
+func (n *node) replaceHub() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, socket := range n.sockets {
+		_ = socket.Close()
+	}
+	n.hub = &Hub{}
+}
+
+// mount records what its member delivers. While its gate is locked it neither dials nor answers.
+type mount struct {
+	*Member
+	gate  sync.RWMutex
+	mu    sync.Mutex
+	heard []fs.Notice
+}
+
+func (n *node) mount(id, origin string, resumed bool) *mount {
+	m := &mount{}
+	m.Member = NewMember(Config{
+		Origin: origin, Resumed: resumed, Deliver: m.deliver,
+		Report: func() control.Report { return control.Report{ID: id} },
+		Dial: func(ctx context.Context) (*net.UnixConn, error) {
+			m.gate.RLock()
+			defer m.gate.RUnlock()
+			return n.dial(ctx)
+		},
+	})
+	m.Join()
+	n.t.Cleanup(m.cancel)
+	return m
+}
+
+func (m *mount) deliver(notice fs.Notice) {
+	m.gate.RLock()
+	defer m.gate.RUnlock()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.heard = append(m.heard, notice)
+}
+
+func (m *mount) has(notice fs.Notice) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Contains(m.heard, notice)
+}
+
+func (n *node) eventually(what string, holds func() bool) {
+	n.t.Helper()
+	for deadline := time.Now().Add(30 * time.Second); !holds(); time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			n.t.Fatalf("it never happens that %s", what)
+		}
+	}
+}
+
+func changed(path string) fs.Notice { return fs.Notice{Kind: fs.FileChanged, Path: path} }
+
+func TestANoticeReachesOnlyTheOtherMountsThatShowItsPath(t *testing.T) {
+	n := newNode(t)
+	outer := n.mount("outer", "/data", false)
+	if outer.Shows("/data/a") || !outer.Alone() {
+		t.Error("the first mount has a neighbour")
+	}
+	inner := n.mount("inner", "/data/sub", false)
+	apart := n.mount("apart", "/database", false)
+	if outer.Shows("/data/a") || !outer.Shows("/data/sub/a") || apart.Shows("/database/a") {
+		t.Error("a mount is wrong about what the others show")
+	}
+	notice := changed("/data/sub/\xff")
+	outer.Broadcast(notice)
+	if !inner.has(notice) || outer.has(notice) || apart.has(notice) {
+		t.Errorf("heard by inner %v, outer %v, apart %v", inner.heard, outer.heard, apart.heard)
+	}
+	inner.Leave()
+	n.eventually("the mount that left is forgotten", func() bool { return !outer.Shows("/data/sub/a") })
+}
+
+func TestASilentMountIsWaitedForOnceAndThenToldToDistrustWhatOverflowed(t *testing.T) {
+	n := newNode(t)
+	writer := n.mount("writer", "/data", false)
+	silent := n.mount("silent", "/data", false)
+	silent.gate.Lock()
+	writer.Broadcast(changed("/data/first"))
+	for i := range maxBacklog + 100 { // With a wait for each, the test would run out of time.
+		writer.Broadcast(changed(fmt.Sprint("/data/run/", i%2, "/", i)))
+	}
+	writer.Broadcast(fs.Notice{Kind: fs.Renamed, Path: "/data/old", NewPath: "/data/new"})
+	silent.gate.Unlock()
+	for _, want := range []fs.Notice{
+		changed("/data/first"), {Kind: fs.NoticesLost, Path: "/data/run"},
+		{Kind: fs.NameChanged, Path: "/data/old"}, {Kind: fs.NameChanged, Path: "/data/new"},
+	} {
+		n.eventually(fmt.Sprintf("%+v arrives", want), func() bool { return silent.has(want) })
+	}
+}
+
+func TestAMountThatReachesANewHubLateGetsWhatItMissed(t *testing.T) {
+	n := newNode(t)
+	writer := n.mount("writer", "/data", false)
+	late := n.mount("late", "/data", false)
+	late.gate.Lock()
+	writer.gate.Lock()
+	n.replaceHub()
+	writer.Broadcast(changed("/data/with no hub"))
+	writer.gate.Unlock()
+	n.eventually("the writer is at the new hub", writer.Alone)
+	if !writer.Shows("/data/a") {
+		t.Error("the writer has forgotten the mount that is on its way")
+	}
+	writer.Broadcast(changed("/data/with the new hub"))
+	late.gate.Unlock()
+	n.eventually("both notices arrive", func() bool {
+		return late.has(changed("/data/with no hub")) && late.has(changed("/data/with the new hub"))
+	})
+}
+
+func TestANewServerGetsWhatWasSentWhileItsMountHadNone(t *testing.T) {
+	n := newNode(t)
+	writer := n.mount("writer", "/data", false)
+	n.mount("killed", "/data", false).cancel()
+	n.eventually("the hub notices", writer.Alone)
+	if !writer.Shows("/data/a") {
+		t.Error("the mount between servers is forgotten")
+	}
+	writer.Broadcast(changed("/data/a"))
+	next := n.mount("killed", "/data", true)
+	n.eventually("the notice arrives", func() bool { return next.has(changed("/data/a")) })
+}
+
+func TestAMountThatWasLongOutOfTouchDistrustsItsWholeOrigin(t *testing.T) {
+	n := newNode(t)
+	away := n.mount("away", "/data", false)
+	away.gate.Lock()
+	n.replaceHub()
+	n.eventually("it has been away too long", away.wasOutOfTouch)
+	away.gate.Unlock()
+	n.eventually("it is told", func() bool { return away.has(fs.Notice{Kind: fs.NoticesLost, Path: "/data"}) })
+}

@@ -1,0 +1,87 @@
+package server
+
+import (
+	"os"
+	"path/filepath"
+
+	"stagefs/cache"
+	"stagefs/internal/service/control"
+)
+
+// LedgerStatus describes a cache.
+func LedgerStatus(dir control.Path, stats cache.Stats) control.CacheStatus {
+	status := control.CacheStatus{
+		Dir: dir, LimitBytes: stats.Limit, UsedBytes: stats.Used, ReservedBytes: stats.Reserved,
+		ScratchBytes: stats.Scratch, Files: stats.Files, Fills: stats.Fills, Evictions: stats.Evictions,
+	}
+	if stats.Fault != nil {
+		status.Fault = stats.Fault.Error()
+	}
+	return status
+}
+
+// cacheStatus describes the cache with all its mounts or only this one, and any path in this one.
+func (m *mount) cacheStatus(only bool, paths []control.Path) *control.Status {
+	var status control.Status
+	var err error
+	if only {
+		status, _, err = m.host.Cache.Address.AskDaemon(true)
+	} else {
+		status, err = m.host.Cache.Address.Collect()
+	}
+	if only || len(status.Mounts) == 0 {
+		status.Mounts = []control.MountStatus{m.status()}
+	}
+	if err != nil {
+		status.LackDaemon(m.host.Cache.Dir, err)
+	} else if len(paths) > 0 { // Only the daemon knows what is cached.
+		status.Path = m.pathStatus(string(paths[0]))
+	}
+	return &status
+}
+
+func (m *mount) pathStatus(path string) *control.PathStatus {
+	status := &control.PathStatus{Path: control.Path(filepath.Join(string(m.spec.Point), path))}
+	for found := range m.fs.Copies(path) {
+		status.AddFile(found.Bytes, found.Pinned)
+	}
+	return status
+}
+
+func (m *mount) report() control.Report {
+	return control.Report{ID: m.spec.ID, Made: m.spec.Made, Mount: m.status()}
+}
+
+func (m *mount) status() control.MountStatus {
+	s := m.fs.Stats()
+	status := control.MountStatus{
+		Point: m.spec.Point, Origin: m.spec.Origin, OriginState: control.OriginUp, ReadOnly: m.spec.ReadOnly, ServerPID: os.Getpid(),
+		Passthrough: s.Passthrough, OpenFiles: s.OpenFiles, Opens: s.Opens, HitBytes: s.HitBytes, MissBytes: s.MissBytes,
+		BypassBytes: s.BypassBytes, FetchedBytes: s.FetchedBytes, WrittenBytes: s.WrittenBytes,
+		Changes: s.Changes, Rechecks: s.Rechecks, EscapingLinks: s.EscapingLinks, Outages: s.Outages, Takeovers: s.Takeovers,
+		SavesDiscarded: s.SavesDiscarded, SaveErrors: s.SaveErrors,
+		StaleAnswers: s.StaleAnswers, LostWrites: s.LostWrites, WriteErrors: s.WriteErrors,
+	}
+	status.Job = m.spec.Job
+	status.KeeperPID = int(m.keeper.Peer.Pid)
+	status.WaitedSeconds = s.Waited.Seconds()
+	for _, target := range s.LinkTargets {
+		status.LinkTargets = append(status.LinkTargets, control.Path(target))
+	}
+	for _, kept := range s.Kept {
+		status.Kept = append(status.Kept, control.KeptFile{Path: control.Path(kept.Path), Previous: control.Path(kept.Previous)})
+	}
+	if s.OriginDown != nil {
+		status.OriginState, status.OriginError = control.OriginDown, s.OriginDown.Error()
+	}
+	if m.scratch != nil {
+		status.Scratch = &control.ScratchStatus{
+			LimitBytes: m.scratch.Size(), UsedBytes: s.ScratchUsed, PeakBytes: s.ScratchPeak, Refusals: s.ScratchRefusals,
+		}
+	}
+	m.addShareStatus(&status)
+	if m.soft != nil {
+		status.Scratch.PeakBytes = m.soft.peak.Load()
+	}
+	return status
+}

@@ -1,0 +1,122 @@
+package share
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"stagefs/internal/service/control"
+)
+
+const (
+	// arrivalLimit is how long after its own start a member waits for those that it has not heard of.
+	// With answerLimit, it bounds the delay of a read.
+	arrivalLimit = 2 * time.Second
+	// A member whose job has ended goes on answering until it has been idle for lingerIdle, and for
+	// lingerLimit at most. Nodes that read together do not finish together.
+	lingerIdle  = 500 * time.Millisecond
+	lingerLimit = 3 * time.Second
+	// closeLimit bounds the wait for a meeting directory that hangs.
+	closeLimit = 2 * time.Second
+)
+
+var errNotShared = errors.New("that origin is not shared")
+
+// Member is a server's part in its job's sharing. A process can have only one.
+type Member struct {
+	spec     control.ShareSpec
+	log      *slog.Logger
+	meeting  meeting
+	roster   *roster
+	exchange *exchange
+	window   *window
+	leading  atomic.Bool
+
+	arriving     context.Context // ends when members that have not been heard of are no longer waited for
+	stopArriving context.CancelFunc
+	start        func()
+	stop         context.CancelFunc
+	stopped      chan struct{}
+	lingering    sync.Once
+
+	mu      sync.Mutex
+	origins map[string]*Origin // those on offer, by path
+	fault   error
+}
+
+// New makes a member. It touches neither the network nor the meeting until a mount is offered.
+func New(spec control.ShareSpec, log *slog.Logger) *Member {
+	m := &Member{
+		spec: spec, log: log, meeting: meetingOf(string(spec.Dir), spec.Job), roster: newRoster(spec.Size),
+		window: newWindow(), stopped: make(chan struct{}), origins: map[string]*Origin{},
+	}
+	m.exchange = newExchange(log, m.answer)
+	m.arriving, m.stopArriving = context.WithTimeout(context.Background(), arrivalLimit)
+	ctx, stop := context.WithCancel(context.Background())
+	m.stop = stop
+	m.start = sync.OnceFunc(func() { go m.run(ctx) })
+	return m
+}
+
+func (m *Member) run(ctx context.Context) {
+	defer close(m.stopped)
+	defer m.stopArriving()
+	key, err := m.meeting.enter()
+	if err != nil {
+		m.fail(fmt.Errorf("%w. Name a directory that every node can write with --share-dir", err))
+		return
+	}
+	err = m.exchange.useKey(key)
+	if err == nil {
+		err = m.takePart(ctx, key)
+	}
+	if err != nil {
+		m.meeting.leave(m.spec.Rank, false)
+		m.fail(err)
+	}
+}
+
+func (m *Member) fail(cause error) {
+	m.log.Warn("cannot share with the job's other nodes", "cause", cause)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.fault = cause
+}
+
+func (m *Member) answer(key string) ([]byte, error) {
+	origin, question, err := decodeKey(key)
+	if err != nil {
+		return nil, err
+	}
+	m.mu.Lock()
+	shared := m.origins[origin]
+	m.mu.Unlock()
+	if shared == nil || !shared.covers(question.Path) {
+		return nil, errNotShared
+	}
+	return shared.mount.Answer(question)
+}
+
+// linger waits for the peers to stop asking.
+func (m *Member) linger() {
+	deadline := time.Now().Add(lingerLimit)
+	for m.leading.Load() && m.roster.census().present > 1 {
+		wait := min(lingerIdle-m.exchange.limits.idleFor(), time.Until(deadline))
+		if wait <= 0 {
+			return
+		}
+		time.Sleep(wait)
+	}
+}
+
+func (m *Member) close() {
+	m.stop()
+	select {
+	case <-m.stopped:
+	case <-time.After(closeLimit):
+	}
+}

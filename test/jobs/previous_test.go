@@ -1,0 +1,155 @@
+package jobs
+
+import (
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/test/node"
+)
+
+const (
+	modelName    = "model.pt"
+	previousName = ".model.pt.previous"
+)
+
+// withOldModel runs a test on an origin whose model.pt says "old".
+func withOldModel(t *testing.T, body func(n *node.Node)) {
+	t.Helper()
+	onNode(t, func(n *node.Node) {
+		n.Sh(n.Backing, "printf old > model.pt")
+		body(n)
+	})
+}
+
+// inOrigin is script for a text that starts in the origin. Its `save TEXT FILE` is published when it returns.
+func inOrigin(n *node.Node, text string, flags ...string) []string {
+	const preamble = `cd "$STAGEFS_ROOT$1"; save() { printf %s "$1" | dd of="$2" status=none; }; `
+	return script(n, preamble+text, append([]string{n.Origin}, flags...)...)
+}
+
+func TestAReplacedCheckpointGoesAfterAMinuteEvenIfTheJobFailsLater(t *testing.T) {
+	withOldModel(t, func(n *node.Node) {
+		j := start(n, inOrigin(n, "save new model.pt; echo saved; read _; exit 1")...).await("saved")
+		saved := time.Now()
+		n.Within(time.Minute+node.Patience, "the previous file goes", func() bool { return !n.Exists(n.BackingPath(previousName)) })
+		equal(n, "it stayed for most of a minute", time.Since(saved) > 45*time.Second, true)
+		equal(n, "status", j.send("\n").wait(), 1)
+		equal(n, "the summary names it", strings.Contains(j.output.String(), previousName), false)
+	})
+}
+
+func TestAJobThatFailsAfterASaveKeepsThePreviousFileAndSaysHowToRestoreIt(t *testing.T) {
+	inBothForms(t, func(n *node.Node, form string) {
+		const name = `it's $(a) "model".pt`
+		n.Must(os.Setenv("NAME", name))
+		for _, ending := range []string{"exit 1", "kill -KILL $$"} {
+			for _, quiet := range []string{"--quiet=false", "--quiet"} {
+				n.Sh(n.Backing, `printf old > "$NAME"`)
+				summary := n.Try("stagefs", inOrigin(n, `save half "$NAME"; `+ending, form, quiet)...).Stderr
+				n.CheckHolds(n.BackingPath(name), "half")
+				n.CheckHolds(n.BackingPath("."+name+".previous"), "old")
+				mentions(n, summary, "the job failed")
+
+				_, command, _ := strings.Cut(summary, "before it: ")
+				n.Sh("/", command)
+				n.CheckHolds(n.BackingPath(name), "old")
+				n.CheckLists(n.Backing, name)
+			}
+		}
+	})
+}
+
+func TestASignalDuringASaveKeepsThePreviousFileEvenIfTheJobSucceeds(t *testing.T) {
+	withOldModel(t, func(n *node.Node) {
+		const handler = `trap 'exit 0' INT TERM HUP USR1 USR2 ALRM XCPU; exec 3> model.pt; printf half >&3; echo saving; read _`
+		for i, signal := range []unix.Signal{unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM, unix.SIGXCPU} {
+			j := start(n, inOrigin(n, handler)...).await("saving")
+			target := j.pid()
+			if i%2 == 0 {
+				target = -target // The whole group, as Ctrl-C does it.
+			}
+			n.Must(unix.Kill(target, signal))
+			equal(n, "status after "+signal.String(), j.wait(), 0)
+			mentions(n, j.output.String(), "got a signal", previousName)
+			n.CheckHolds(n.BackingPath(previousName), "old")
+			n.Must(os.Rename(n.BackingPath(previousName), n.BackingPath(modelName)))
+		}
+	})
+}
+
+func TestAJobThatSucceedsLeavesNoPreviousFile(t *testing.T) {
+	withOldModel(t, func(n *node.Node) {
+		summary := n.Stagefs(inOrigin(n, "save one model.pt; save two model.pt; printf three > model.pt")...).Stderr
+		equal(n, "the summary names one", strings.Contains(summary, "previous"), false)
+		n.CheckLists(n.Backing, modelName)
+		n.CheckHolds(n.BackingPath(modelName), "three")
+
+		// A resized window and `fg` interrupt nobody.
+		j := start(n, inOrigin(n, `trap 'echo resized' WINCH; exec 3> model.pt; printf new >&3; echo saving; until read _; do :; done`)...)
+		n.Must(unix.Kill(j.await("saving").pid(), unix.SIGCONT))
+		n.Must(unix.Kill(j.pid(), unix.SIGWINCH))
+		equal(n, "status", j.await("resized").send("\n").wait(), 0)
+		n.CheckLists(n.Backing, modelName)
+	})
+}
+
+func TestOnlyTheFileThatTheLastSaveReplacedIsKept(t *testing.T) {
+	withOldModel(t, func(n *node.Node) {
+		n.Try("stagefs", inOrigin(n, "save one model.pt; save two model.pt; save half model.pt; save first new.pt; exit 1")...)
+		n.CheckLists(n.Backing, previousName, modelName, "new.pt")
+		n.CheckHolds(n.BackingPath(previousName), "two")
+	})
+}
+
+func TestAPreviousFileThatAnEarlierJobKeptIsNeverOverwritten(t *testing.T) {
+	withOldModel(t, func(n *node.Node) {
+		n.Try("stagefs", inOrigin(n, "save half model.pt; exit 1")...)
+		mentions(n, n.Try("stagefs", inOrigin(n, "save third model.pt; exit 1")...).Stderr, previousName+".2")
+		n.Stagefs(inOrigin(n, "save whole model.pt")...)
+		n.CheckLists(n.Backing, previousName, previousName+".2", modelName)
+		n.CheckHolds(n.BackingPath(previousName), "old")
+		n.CheckHolds(n.BackingPath(previousName+".2"), "half")
+	})
+}
+
+func TestAPreviousFileIsNotListedAndDoesNotKeepItsDirectory(t *testing.T) {
+	onNode(t, func(n *node.Node) {
+		n.Sh(n.Backing, "mkdir step; printf old > step/model.pt")
+		result := n.Stagefs(inOrigin(n, `save new step/model.pt; ls -A step; ls -A "`+n.Backing+`/step"; rm step/model.pt; rmdir step`)...)
+		equal(n, "the listings of the mount and the origin", strings.Join(strings.Fields(result.Stdout), " "), modelName+" "+previousName+" "+modelName)
+		n.CheckLists(n.Backing)
+	})
+}
+
+func TestAPreviousFileFollowsTheRenameOfItsDirectory(t *testing.T) {
+	onNode(t, func(n *node.Node) {
+		n.Sh(n.Backing, "mkdir -p a/step; printf old > a/step/model.pt")
+		n.Stagefs(inOrigin(n, "save good a/step/model.pt; mv a b")...)
+		n.CheckLists(n.BackingPath("b/step"), modelName)
+		summary := n.Try("stagefs", inOrigin(n, "save half b/step/model.pt; mv b c; exit 1")...).Stderr
+		mentions(n, summary, "mv "+n.Origin+"/c/step/"+previousName+" "+n.Origin+"/c/step/"+modelName)
+		n.CheckHolds(n.BackingPath("c/step/"+previousName), "good")
+	})
+}
+
+func TestAPreviousFileGivesWayWhenTheOriginIsFull(t *testing.T) {
+	onNode(t, func(n *node.Node) {
+		n.Must(unix.Mount("quota", n.Backing, "tmpfs", 0, "size=10M,mode=777"))
+		n.StartOrigin(nil)
+		n.Sh(n.Backing, "head -c 4M /dev/urandom > model.pt")
+		n.Stagefs(inOrigin(n, "for name in model.pt results.csv; do dd if=/dev/urandom of=$name bs=1M count=4 iflag=fullblock; done")...)
+		n.CheckLists(n.Backing, modelName, "results.csv")
+		equal(n, "size", n.Stat(n.BackingPath("results.csv")).Size, 4*node.MiB)
+	})
+}
+
+func TestAMountOutsideRunKeepsNoPreviousFile(t *testing.T) {
+	withOldModel(t, func(n *node.Node) {
+		n.Mount().Sh(n.Mnt, "printf new | dd of=model.pt")
+		n.CheckLists(n.Backing, modelName)
+	})
+}

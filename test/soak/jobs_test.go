@@ -1,0 +1,81 @@
+//go:build soak
+
+package soak
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/internal/base/proc"
+	"stagefs/test/load"
+	"stagefs/test/node"
+)
+
+// mountIDs lists the mounts that have a directory in the cache.
+func (s *soak) mountIDs() (ids []string) {
+	entries, _ := os.ReadDir(filepath.Join(s.Cache, "mounts"))
+	for _, entry := range entries {
+		ids = append(ids, entry.Name())
+	}
+	return ids
+}
+
+// doomedJob is a job under `stagefs run`, beside the soak's mounts.
+type doomedJob struct {
+	*load.Job
+	mountIDs []string
+}
+
+func (s *soak) startJob() doomedJob {
+	user := s.mounts[0]
+	others := s.mountIDs()
+	seed := s.nextSeed()
+	s.killedDirs = append(s.killedDirs, s.BackingPath(fmt.Sprint("work-", seed)))
+	const script = `head -c 1M /dev/zero >"$TMPDIR/left"; exec loadgen "$@"`
+	job := load.Start(s.T(), user.Command("stagefs", "run", s.Origin, "--cache-size=24M", "--scratch=4M", "--",
+		"sh", "-ec", script, "sh", fmt.Sprint("-seed=", seed), s.Origin, s.Backing))
+	ids := slices.DeleteFunc(s.mountIDs(), func(id string) bool { return slices.Contains(others, id) })
+	if len(ids) != 2 {
+		s.T().Fatalf("a job with an origin and a scratch has the mounts %q", ids)
+	}
+	return doomedJob{job, ids}
+}
+
+// killJob kills every process of a job at once, as scancel does in the end. Nothing of the job
+// can clear up, so that is left to the next one.
+func (s *soak) killJob(job doomedJob) {
+	s.pause(200 * time.Millisecond)
+	family := node.Family(job.PID())
+	s.KillAll(family)
+	s.kills++
+	for pid, line := range family {
+		s.Eventually("every thread ends of "+line, func() bool {
+			state := proc.StateOf(pid)
+			return state == proc.Unseen || state == proc.Zombie
+		})
+	}
+	s.mounts[0].Stagefs("run", s.Origin, "--cache-size=24M", "--quiet", "--", "true")
+	s.Eventually("the killed job's scratch and temporary files are gone", func() bool {
+		// Files come and go meanwhile, which find takes for an error.
+		left := s.Try("find", s.Backing, filepath.Join(s.Cache, "mounts"), "-ignore_readdir_race").Stdout
+		hasLeft := slices.ContainsFunc(job.mountIDs, func(id string) bool { return strings.Contains(left, id) })
+		return !hasLeft && len(s.List("/tmp")) == 0
+	})
+}
+
+// killJobWithDaemon keeps the mounts' keepers from starting the next daemon, so that the job does.
+func (s *soak) killJobWithDaemon() {
+	daemon := load.DaemonPID(s.mounts[0])
+	resume := s.Suspend(node.Running("keeper")...)
+	s.Must(unix.Kill(daemon, unix.SIGTERM))
+	s.Eventually("the daemon ends", func() bool { return len(node.Running("daemon")) == 0 })
+	job := s.startJob()
+	resume()
+	s.killJob(job)
+}

@@ -1,0 +1,2 @@
+// Package upgrade tests that what an earlier release stored opens whole.
+package upgrade
