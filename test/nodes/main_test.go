@@ -33,6 +33,9 @@ func atFullSpeed(t *testing.T, body func(n *node.Node)) {
 	t.Helper()
 	onNode(t, func(n *node.Node) {
 		n.WithoutRaceDetector()
+		// The nodes have one client of the origin between them. If one's open dropped the pages
+		// that another has just asked for, the origin would send those twice.
+		n.Network(node.Net{"keep_pages": 1})
 		body(n)
 	})
 }
