@@ -20,7 +20,8 @@ const (
 	maxOverdue = 2048
 	// stuckAfter is when one file's silence stops passing for slowness.
 	stuckAfter = 10 * time.Second
-	// partialLasts is how long a partial outage outlasts its last error.
+	// partialLasts is how long a partial outage outlasts its last error or stuck call. A target's files
+	// do not all come back at the same instant.
 	partialLasts = 2 * time.Second
 )
 
@@ -61,6 +62,11 @@ func (p *partialOutage) cause() error {
 	return nil
 }
 
+func (p *partialOutage) prolongLocked(cause error) {
+	p.lastError = cause
+	p.failedAt = time.Now()
+}
+
 func (p *partialOutage) isStuck(file fileKey) bool {
 	if p.overdue.Load() == 0 || file == (fileKey{}) {
 		return false
@@ -89,10 +95,7 @@ func (o *Origin) notePartial(cause error, change func()) {
 
 // failPartly is for an error that says that a server is away, while the root answers.
 func (o *Origin) failPartly(cause error) {
-	o.notePartial(cause, func() {
-		o.partial.lastError = cause
-		o.partial.failedAt = time.Now()
-	})
+	o.notePartial(cause, func() { o.partial.prolongLocked(cause) })
 }
 
 // runningCall is a call in the kernel. It holds a worker until it ends or is overdue.
@@ -156,6 +159,7 @@ func (c *runningCall) end() {
 	if c.stuck {
 		p.mu.Lock()
 		defer p.mu.Unlock()
+		p.prolongLocked(errStuck)
 		p.stuck[c.file]--
 		if p.stuck[c.file] == 0 {
 			delete(p.stuck, c.file)
