@@ -98,7 +98,12 @@ func (b *backups) removeAll() bool {
 
 func (b *backups) remove(pickLocked func() []string) (found bool) {
 	var paths []string
-	b.lock.Do(func() { paths = pickLocked() })
+	b.lock.Do(func() {
+		paths = pickLocked()
+		for _, path := range paths {
+			b.all.SetGoing(path, true)
+		}
+	})
 	var removals errgroup.Group
 	removals.SetLimit(32)
 	for _, path := range paths {
@@ -106,6 +111,8 @@ func (b *backups) remove(pickLocked func() []string) (found bool) {
 			err := b.origin.Remove(b.self().allowStale(true).Caller, path, 0)
 			if err == nil || origin.Missing(err) {
 				b.lock.Do(func() { b.all.Forget(path) })
+			} else {
+				b.lock.Do(func() { b.all.SetGoing(path, false) })
 			}
 			return nil
 		})

@@ -23,6 +23,7 @@ type Backup struct {
 	Target string // the file that was saved
 	Kept   bool   // it stays for good
 	made   time.Time
+	going  bool // the origin has been asked to remove it
 }
 
 // Backups are a mount's backups. It is not safe for concurrent use. Its changes journal themselves.
@@ -67,9 +68,18 @@ func (all *Backups) Signalled() {
 	}
 }
 
-// KeepAll keeps every backup for good, because the job has not ended well.
+// SetGoing notes that a backup's removal has begun, or that it has failed.
+func (all *Backups) SetGoing(path string, going bool) {
+	if b, known := all.byPath[path]; known {
+		b.going = going
+		all.byPath[path] = b
+	}
+}
+
+// KeepAll keeps the backups for good, because the job has not ended well. It leaves out those that
+// are being removed, or the user would be told to restore a file that is gone.
 func (all *Backups) KeepAll() {
-	for path := range all.byPath {
+	for _, path := range all.Provisional(func(b Backup) bool { return !b.going }) {
 		all.Keep(path)
 	}
 }

@@ -25,3 +25,23 @@ func TestBackupsFollowBothDirectoriesOfAnExchange(t *testing.T) {
 		t.Errorf("the backups are of %v, not %v", targets, want)
 	}
 }
+
+func TestAFailedJobKeepsNoBackupThatIsBeingRemoved(t *testing.T) {
+	all := NewBackups(journal.NewLog(func(err error) { t.Error(err) }))
+	for _, path := range []string{"going", "removal failed", "untouched"} {
+		all.Add(Backup{Path: path})
+	}
+	all.SetGoing("going", true)
+	all.SetGoing("removal failed", true)
+	all.SetGoing("removal failed", false)
+	all.SetGoing("unknown", false)
+
+	all.KeepAll()
+	var kept []string
+	for _, b := range all.Kept() {
+		kept = append(kept, b.Path)
+	}
+	if want := []string{"removal failed", "untouched"}; !slices.Equal(kept, want) {
+		t.Errorf("it keeps %q, want %q", kept, want)
+	}
+}
