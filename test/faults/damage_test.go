@@ -165,11 +165,14 @@ func TestAfterTheCacheDirectoryIsRemovedOneDaemonCachesAgain(t *testing.T) {
 		daemon := n.Status().Daemon.PID
 		save := n.Open(n.Path("model.pt"), os.O_WRONLY|os.O_CREATE)
 		n.Write(save, "saved")
+		removeCache := func() { // The daemon may add a file while the directory is being emptied.
+			n.Eventually("the cache directory is removed", func() bool { return os.RemoveAll(n.Cache) == nil })
+		}
 
-		n.Must(os.RemoveAll(n.Cache))
+		removeCache()
 		second := n.At("second").Mount()
 		expect(n, second.Status().Daemon.PID == daemon, "the second mount started a daemon of its own")
-		n.Must(os.RemoveAll(n.Cache))
+		removeCache()
 		n.Warm(names...)
 		n.Must(save.Close())
 		n.Sh(n.Mnt, "test $(cat model.pt) = saved; echo again > model.pt")
@@ -177,7 +180,7 @@ func TestAfterTheCacheDirectoryIsRemovedOneDaemonCachesAgain(t *testing.T) {
 		n.Must(err)
 		expect(n, info.Mode().Perm() == 0o700, "the directory came back as %v", info.Mode())
 
-		n.Must(os.RemoveAll(n.Cache))
+		removeCache()
 		load.ReplaceDaemon(n, unix.SIGKILL)
 		second.Warm(names...)
 		n.Eventually("one daemon is left", func() bool { return len(processes("daemon")) == 1 })
