@@ -92,10 +92,13 @@ func TestABorrowedMountComesBackAfterAnOutageDetachesIt(t *testing.T) {
 		steps := s.UserDir("steps")
 		job := s.Command("stagefs", "run", s.Origin+"/train:ro", "--", "sh", "-ec", `cd "$1"
 			bound() { grep -q " $0 fuse.stagefs ro" /proc/self/mounts; }
-			bound; touch ready; while bound; do ls "$0" || sleep 0.05; done; touch dropped; until bound; do sleep 0.05; done`, s.Origin+"/train", steps)
+			bound; touch ready; until test -e away; do sleep 0.05; done
+			while bound; do ls "$0" || sleep 0.05; done; touch dropped; until bound; do sleep 0.05; done`, s.Origin+"/train", steps)
 		s.Must(job.Start())
 		s.Eventually("the job is ready", func() bool { return s.Exists(steps + "/ready") })
 		s.Network(node.Net{"lookup_errno": int(unix.ENOTCONN)})
+		// An ls that was already inside the mount would wait for the origin, and drop nothing.
+		s.Sh(steps, "touch away")
 		s.Eventually("the mount is dropped", func() bool { return s.Exists(steps + "/dropped") })
 		s.Network(node.Net{"lookup_errno": 0})
 		s.Must(job.Wait())
