@@ -44,6 +44,7 @@ type Config struct {
 
 	User       *origin.Identity // who the origin sees; nil for the server's own user
 	AllowOther bool             // the kernel admits every user
+	OneUser    bool             // programs are in a user namespace that maps one user and one group
 	OwnIDs     bool             // show every file as the server's user's
 
 	ReadOnly      bool

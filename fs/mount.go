@@ -1,7 +1,6 @@
 package fs
 
 import (
-	"errors"
 	"sync"
 	"time"
 
@@ -45,7 +44,12 @@ func Prepare() { device.StartNotifiers() }
 // Start serves a mount, from where an earlier server left it if one did.
 func Start(config Config) (*Mount, error) {
 	m, requests := assemble(config)
-	if err := errors.Join(m.connect(requests), m.restore()); err != nil {
+	// The journal is left alone unless we can serve: releasing a restored mount closes its open files for good.
+	err := m.connect(requests)
+	if err == nil {
+		err = m.restore()
+	}
+	if err != nil {
 		m.release()
 		return nil, err
 	}

@@ -62,7 +62,7 @@ func mount(cmd *cobra.Command, origin config.Origin, point string, foreground bo
 		if err != nil {
 			return err
 		}
-		options.Mount.Point, options.Mount.OwnIDs = "", true
+		options.Mount.Point, options.Mount.OwnIDs, options.Mount.OneUser = "", true, true
 	}
 	if foreground || device != nil {
 		return keeper.Foreground(options, device, func(warnings []string) { warn(cmd, warnings...) })

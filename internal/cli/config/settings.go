@@ -43,7 +43,7 @@ type Settings struct {
 type Origin struct {
 	Path     string
 	ReadOnly bool
-	Static   bool // its files are never edited in place; always with ReadOnly
+	Static   bool // each name is checked once in a job; always with ReadOnly
 }
 
 // ParseOrigin splits off a final ":ro", ":rw" or ":static". To name a directory whose own name
@@ -87,7 +87,7 @@ func (s Settings) Mount(origin Origin, point string) control.MountSpec {
 	}
 	switch {
 	case origin.Static: // --ttl is then meant for the job's other origins.
-		spec.Static, spec.TTL = true, control.Forever
+		spec.TTL = control.Forever
 	case s.TTL != nil:
 		spec.TTL = *s.TTL
 	case spec.ReadOnly:

@@ -5,10 +5,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"syscall"
-	"time"
 
-	"stagefs/internal/base/await"
 	"stagefs/internal/base/proc"
 	"stagefs/internal/cli/job/supervisor"
 	"stagefs/internal/cli/report"
@@ -51,6 +48,7 @@ type namespaceRefusal struct{ error }
 
 func (s *stage) mount(spec control.MountSpec) error {
 	spec.OwnIDs = ownIDs(s.isolation)
+	spec.OneUser = spec.OwnIDs
 	spec.KeepPrevious = spec.Scratch == nil && !spec.ReadOnly
 	k, err := keeper.Prepare(keeper.Options{Cache: s.cache, Mount: spec})
 	if err != nil {
@@ -94,46 +92,6 @@ func (s *stage) cachesAny() bool {
 func (s *stage) covers(path string) bool {
 	return slices.ContainsFunc(s.mounts, func(m mount) bool { return mounts.Within(path, string(m.spec.Point)) }) ||
 		slices.ContainsFunc(s.borrowed, func(b borrowed) bool { return mounts.Within(path, b.point) })
-}
-
-// signalLimit is how long a slow mount can hold a signal back from the command.
-const signalLimit = 100 * time.Millisecond
-
-// signalled tells the mounts of a signal that may make a program abandon a save. They should
-// hear of it before the command does, whose handler may start a new save.
-func (s *stage) signalled(number syscall.Signal) {
-	if !supervisor.Interrupts(number) {
-		return
-	}
-	s.ending.Signalled = true
-	if s.outputs != nil {
-		s.outputs.signalled(number)
-	}
-	var told sync.WaitGroup
-	for _, m := range s.mounts {
-		if m.spec.KeepPrevious {
-			told.Go(m.signalled)
-		}
-	}
-	s.notices.Go(told.Wait)
-	await.AtMost(signalLimit, told.Wait)
-}
-
-func (m mount) signalled() {
-	if err := m.keeper.JobSignalled(); err != nil {
-		m.missedSignal.Store(true)
-	}
-}
-
-// settle waits for the mount's saves, and then lets the files that they replaced go if all went well.
-func (m mount) settle(ending report.Ending) error {
-	if err := m.keeper.Settle(); err != nil {
-		return err
-	}
-	if m.spec.KeepPrevious && ending.Succeeded && !m.missedSignal.Load() {
-		_ = m.keeper.JobSucceeded() // After a failure the replaced files stay, and the summary names them.
-	}
-	return nil
 }
 
 // tearDown ends the mounts, once the job's processes have ended, and reports on each.

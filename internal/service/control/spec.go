@@ -47,6 +47,9 @@ type MountSpec struct {
 	// AllowOther says that the kernel lets every user in, so the server has to check. Root's
 	// own such mount acts as each caller. Any other admits its user and root alone.
 	AllowOther bool `json:"allow_other,omitempty"`
+	// OneUser says that programs use the mount from a user namespace that maps one user and one
+	// group. They can see neither another group nor an ACL.
+	OneUser bool `json:"one_user,omitempty"`
 	// OwnIDs shows every file as the server's user's: a user namespace maps no other owner.
 	OwnIDs bool `json:"own_ids,omitempty"`
 
@@ -63,8 +66,6 @@ type MountSpec struct {
 	// KeepPrevious keeps the file that a save replaces until the job's outcome is known.
 	KeepPrevious bool `json:"keep_previous,omitempty"`
 
-	// Static says that files are not edited in place, so their metadata may outlive the mount.
-	Static bool `json:"static,omitempty"`
 	// TraceFile, if set, has what an earlier start of the job read. With WriteTrace, this start
 	// is recorded there.
 	TraceFile  Path `json:"trace_file,omitempty"`

@@ -91,9 +91,10 @@ func (m *mount) start(fds []int, held map[string]int, resume bool) (err error) {
 		ID: spec.ID, Number: spec.Device, OriginPath: string(spec.Origin),
 		Cache: m.cache, Scratch: m.scratch, Group: m.newGroup(resume), Keeper: m, Log: m.log,
 		Device: fds[control.FileDevice], Requests: fds[control.FileRequests], Journal: fds[control.FileJournal], Held: held,
-		User: spec.User, AllowOther: spec.AllowOther, OwnIDs: spec.OwnIDs, ReadOnly: spec.ReadOnly, TTL: spec.TTL, Timeout: spec.Timeout,
+		User: spec.User, AllowOther: spec.AllowOther, OneUser: spec.OneUser, OwnIDs: spec.OwnIDs,
+		ReadOnly: spec.ReadOnly, TTL: spec.TTL, Timeout: spec.Timeout,
 		LocalLocks: spec.LocalLocks, NoPassthrough: spec.NoPassthrough, KeepPrevious: spec.KeepPrevious,
-		Static: spec.Static, TraceFile: string(spec.TraceFile), WriteTrace: spec.WriteTrace, Peers: m.joinPeers(),
+		TraceFile: string(spec.TraceFile), WriteTrace: spec.WriteTrace, Peers: m.joinPeers(),
 	}
 	for _, pattern := range spec.Atomic {
 		config.Atomic = append(config.Atomic, string(pattern))
