@@ -67,6 +67,7 @@ func Run(request Request) (status int, err error) {
 		outcomes = s.tearDown()
 		<-swept
 	})
+	status = exitStatusAfterSaves(status, outcomes)
 	if started {
 		p.summarize(slices.DeleteFunc(outcomes, p.wentUnused), append(stagedOut, p.describeCaches(s)...))
 	}

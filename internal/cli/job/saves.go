@@ -1,6 +1,7 @@
 package job
 
 import (
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -48,4 +49,13 @@ func (m mount) settle(ending report.Ending) error {
 		_ = m.keeper.JobSucceeded() // After a failure the replaced files stay, and the summary names them.
 	}
 	return nil
+}
+
+// exitStatusAfterSaves turns a success into 1 if a mount has lost data.
+func exitStatusAfterSaves(status int, outcomes []report.Outcome) int {
+	lostData := func(o report.Outcome) bool { return o.LostWrites > 0 || o.SavesDiscarded > 0 }
+	if status == 0 && slices.ContainsFunc(outcomes, lostData) {
+		return 1
+	}
+	return status
 }
