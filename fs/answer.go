@@ -3,7 +3,6 @@ package fs
 import (
 	"errors"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -80,10 +79,8 @@ func (a answering) encode(head answerHead, dir *node, asOf inode.Instant, body [
 	var attr origin.Attr
 	a.lock.Do(func() { attr = dir.Attr() })
 	head.Age, head.Directory = a.nodes.Now()-asOf, versionOf(attr)
-	// A static mount keeps the answer for as long as the directory has this version.
-	mayChangeUnnoticed := a.config.Static && !a.files.clock.SettledAt(attr.Ctime, time.Now().Add(-head.Age))
 	isMountPoint := head.Attr != origin.Attr{} && head.Attr.Dev != attr.Dev
-	if mayChangeUnnoticed || isMountPoint || !a.origin.IsRootDevice(attr.Dev) {
+	if isMountPoint || !a.origin.IsRootDevice(attr.Dev) {
 		return nil, errRefused
 	}
 	return head.encode(body), nil

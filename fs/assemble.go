@@ -64,14 +64,12 @@ func assemble(config Config) (*Mount, handler) {
 	co.nodes = inode.NewTable[openFile](config.TTL, files, co.records, co.lock.Pace)
 	co.peers = newPeers(co)
 	versions := &versions{core: co, files: files}
-	static := newStaticDirs(co, versions, files.clock)
-	versions.static = static
 	fetching := &fetching{co, map[fetchKey]struct{}{}}
-	tree := &prefetchTree{core: co, files: files, fetching: fetching, static: static}
+	tree := &prefetchTree{core: co, files: files, fetching: fetching}
 	observer := &observer{core: co, ahead: prefetch.NewAhead(tree, config.Cache, co.user, config.TTL, co.stopping)}
 	retries := &retries{co, map[proc.Thread]refusal{}}
 	inFlight := &inFlight{co, map[proc.Thread]struct{}{}, map[uint64]*outcome{}}
-	passthrough := &passthrough{core: co, files: files, wanted: map[uint64]inode.Instant{}}
+	passthrough := &passthrough{core: co, files: files}
 	neighbours := &neighbours{co, backups, listener}
 	temps := &tempFiles{co, files.saves, closes}
 	saver := &saver{co, config.Atomic, files, files.saves, temps, backups, neighbours, retries}
@@ -79,13 +77,12 @@ func assemble(config Config) (*Mount, handler) {
 	// The parts that answer requests.
 	h := handler{unsupported: unsupported{defaults{fuse.NewDefaultRawFileSystem()}}}
 	h.attributes = &attributes{core: co, files: files, versions: versions}
-	h.lookups = &lookups{co, h.attributes, versions, retries, fetching, static, observer}
-	h.directories = &directories{co, temps, backups, h.attributes, fetching, static, observer, map[uint64]*stream{}, map[*node]int{}}
-	h.writerOpens = &writerOpens{co, files, versions, h.attributes, passthrough, retries, saver, neighbours, closes, inFlight}
-	h.opens = &opens{co, files, versions, passthrough, retries, h.writerOpens, fetching, static, observer}
-	implicit := &implicitOpens{co, files, h.opens, map[*node]*implicitOpen{}}
-	h.reads = &reads{co, files, versions, implicit, observer}
-	h.writes = &writes{co, files, versions, h.attributes, passthrough, saver, neighbours}
+	h.lookups = &lookups{co, h.attributes, versions, retries, fetching, observer}
+	h.directories = &directories{co, temps, backups, h.attributes, fetching, observer, map[uint64]*stream{}, map[*node]int{}}
+	h.writerOpens = &writerOpens{co, files, versions, h.attributes, retries, saver, neighbours, closes, inFlight}
+	h.opens = &opens{co, files, versions, passthrough, retries, h.writerOpens, fetching, observer}
+	h.reads = &reads{co, files, versions, observer}
+	h.writes = &writes{co, files, versions, h.attributes, saver, neighbours}
 	h.names = &names{co, files, h.attributes, saver, temps, backups, neighbours, closes, inFlight}
 	h.locking = &locking{core: co, files: files, versions: versions, neighbours: neighbours, closes: closes}
 
@@ -94,8 +91,8 @@ func assemble(config Config) (*Mount, handler) {
 	tree.lookups, tree.directories = h.lookups, h.directories
 
 	return &Mount{
-		core: co, files: files, versions: versions, passthrough: passthrough, implicit: implicit, directories: h.directories,
+		core: co, files: files, versions: versions, passthrough: passthrough, directories: h.directories,
 		saver: saver, backups: backups, closes: closes, inFlight: inFlight, retries: retries, listener: listener, tree: tree,
-		static: static, observer: observer,
+		observer: observer,
 	}, h
 }

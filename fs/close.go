@@ -1,12 +1,9 @@
 package fs
 
 import (
-	"cmp"
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
-
-	"stagefs/internal/origin"
 )
 
 // Fsync pushes the file's writes to the origin, and then shows it as others have left it. MPI-IO
@@ -14,7 +11,6 @@ import (
 func (w *writes) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
 	return w.serve(&in.InHeader, func(r request) (err error) {
 		var writer *handle
-		var seenByOthers *origin.File
 		w.lock.Do(func() {
 			own := w.files.handles.byID[in.Fh]
 			if own == nil {
@@ -28,9 +24,6 @@ func (w *writes) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
 					writer = other
 				}
 			}
-			if w.policy.Shared() && f.save == nil && f.hasReadersLocked() && !f.backing.inUse() {
-				seenByOthers = cmp.Or(f.descriptorLocked(), w.files.sourceLocked(own.node))
-			}
 		})
 		if err == nil && writer != nil {
 			level := syncAll
@@ -39,18 +32,16 @@ func (w *writes) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
 			}
 			err = w.saver.confirm(r.caller, writer, level)
 		}
-		if err != nil || seenByOthers == nil {
-			return err
+		if err == nil {
+			w.versions.afterSync(r.caller, r.node)
 		}
-		// A file that is gone or out of reach has nothing new to show, and the sync has succeeded.
-		_ = w.versions.revalidate(r.allowStale(true), r.node, seenByOthers)
-		return nil
+		return err
 	})
 }
 
 // Flush comes at every close of a descriptor, and is the last chance to report an error.
 func (w *writes) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
-	if w.policy.ImplicitOpens() || !w.policy.ReportsErrorsLate() && !w.policy.OriginLocks {
+	if !w.policy.ReportsErrorsLate() && !w.policy.OriginLocks {
 		return fuse.ENOSYS
 	}
 	return w.serve(&in.InHeader, func(r request) error {

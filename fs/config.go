@@ -56,9 +56,6 @@ type Config struct {
 
 	// KeepPrevious keeps the file that a save replaces until the job's outcome is known.
 	KeepPrevious bool
-	// Static says that files are not edited in place, so that their metadata may outlive the mount.
-	// It goes with ReadOnly and a TTL of Forever.
-	Static bool
 	// TraceFile, if any, has what an earlier start of the job read, which is fetched ahead.
 	// With WriteTrace, this start is recorded there.
 	TraceFile  string
@@ -77,7 +74,7 @@ const CloneKey = "clone"
 
 func (c Config) kind() kind.Request {
 	return kind.Request{
-		Scratch: c.Scratch != nil, ReadOnly: c.ReadOnly, TTLForever: c.TTL == Forever, AllowOther: c.AllowOther,
+		Scratch: c.Scratch != nil, ReadOnly: c.ReadOnly, TTLForever: c.TTL == Forever,
 		LocalLocks: c.LocalLocks, NoPassthrough: c.NoPassthrough, Root: ownUID == 0,
 	}
 }

@@ -75,10 +75,5 @@ func (w *writerOpens) nodeOfNewFileLocked(at dentry, attr origin.Attr) *node {
 	if at.Name == "" {
 		return w.nodes.NewUnnamed(attr)
 	}
-	n := w.neighbours.nameMadeLocked(at, attr)
-	// Without O_EXCL the file may have existed after all, and be open for passthrough.
-	if w.passthrough.leaveLocked(n) != nil {
-		n = w.neighbours.nameMadeLocked(at, attr)
-	}
-	return n
+	return w.neighbours.nameMadeLocked(at, attr)
 }

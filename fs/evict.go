@@ -7,26 +7,19 @@ import (
 	"golang.org/x/sys/unix"
 
 	"stagefs/cache"
-	"stagefs/fs/internal/dirrecord"
 	"stagefs/fs/internal/inode"
 	"stagefs/internal/origin"
 )
 
 // Copies yields what is cached at and below a path in the mount. A mount that is made for
 // another user shows only what that user may read, since the cache holds others' files too.
-func (m *Mount) Copies(path string) iter.Seq[cache.Copy] { return m.entries(path, false) }
-
-// entries is Copies, and with records also yields those of static directories.
-func (m *Mount) entries(path string, records bool) iter.Seq[cache.Copy] {
+func (m *Mount) Copies(path string) iter.Seq[cache.Copy] {
 	return func(yield func(cache.Copy) bool) {
 		if !m.policy.CachesData() {
 			return
 		}
 		for found := range m.config.Cache.Copies(m.paths.absolute(path)) {
-			visible := records
-			if !dirrecord.IsRecord(found.Path) {
-				visible = m.config.User == nil || m.userMayRead(found.Path)
-			}
+			visible := m.config.User == nil || m.userMayRead(found.Path)
 			if visible && !yield(found) {
 				return
 			}
@@ -52,20 +45,9 @@ func (m *Mount) Evict(path string) cache.Evicted {
 	m.Settle(time.Second)
 	m.observer.ahead.Forget()
 	m.peers.distrust()
-	m.expireTree(path, func(n *node) {
-		if m.implicit.open[n] != nil && n.Open.handles == 0 {
-			m.implicit.closeLocked(n)
-		}
-		m.nodes.Clear(n, inode.Pinned)
-		m.static.forgetLocked(n)
-	})
-	m.static.evict(path)
+	m.expireTree(path, func(n *node) { m.nodes.Clear(n, inode.Pinned) })
 	var files []string
-	for found := range m.entries(path, true) {
-		if dirrecord.IsRecord(found.Path) {
-			m.config.Cache.Forget(found.Path)
-			continue
-		}
+	for found := range m.Copies(path) {
 		m.user.Unpin(found.Path)
 		files = append(files, found.Path)
 	}

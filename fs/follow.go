@@ -1,6 +1,7 @@
 package fs
 
 import (
+	"cmp"
 	"errors"
 	"syscall"
 
@@ -12,8 +13,7 @@ import (
 // versions keeps what the kernel and the table have of a file in step with the origin.
 type versions struct {
 	*core
-	files  *openFiles
-	static *staticDirs
+	files *openFiles
 }
 
 // refresh brings a node's attributes up to date, as far as it still stands for the same file.
@@ -23,7 +23,7 @@ func (v *versions) refresh(c caller, n *node) error {
 		outOfReach := n.Is(inode.Removed) && n.Open.descriptorLocked() == nil
 		needless = v.nodes.Fresh(n) || outOfReach
 		usable = n.UsableWhenStale()
-		open = n.Open != nil || v.policy.ImplicitOpens()
+		open = n.Open != nil
 	})
 	if needless {
 		return nil
@@ -67,7 +67,6 @@ func (v *versions) follow(c caller, n *node, attr origin.Attr, start inode.Insta
 		}
 		followed = v.nodes.Revalidate(n, attr, start)
 		if !followed {
-			v.static.learntLocked(n.Dentry().Parent) // Its record has the old version.
 			change = v.beginComparisonLocked(n, attr)
 		}
 		if !followed && change == nil {
@@ -124,6 +123,20 @@ func (v *versions) endComparisonLocked(n *node, change *comparison, same bool, s
 	v.lock.After(func() { v.kernel.Pages(n.ID(), invalidate.NoWait) })
 	v.watchLocked(n)
 	return true
+}
+
+// afterSync shows the readers of a file that has been synced what others have written.
+func (v *versions) afterSync(c caller, n *node) {
+	var file *origin.File
+	v.lock.Do(func() {
+		f := n.Open
+		if v.policy.Shared() && f != nil && f.save == nil && f.hasReadersLocked() && !f.backing.inUse() {
+			file = cmp.Or(f.descriptorLocked(), v.files.sourceLocked(n))
+		}
+	})
+	if file != nil { // A file that is gone or out of reach has nothing new to show, and the sync has succeeded.
+		_ = v.revalidate(c.allowStale(true), n, file)
+	}
 }
 
 // revalidate is for a lock or an fsync, after which a program expects to see what others have

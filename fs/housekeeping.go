@@ -28,17 +28,14 @@ func (m *Mount) keepHouse() {
 			m.background(func() {
 				defer busy.Store(false)
 				m.backups.removeWhere(atomicsave.Backup.Expired)
-				m.static.save(saveStaticAfter)
 			})
 		}
-		m.implicit.closeIdle()
 		m.lock.Do(func() { m.lock.After(m.records.Compact()) })
 	}
 }
 
 func (m *Mount) tidyLocked() {
 	m.retries.tidyLocked()
-	m.passthrough.tidyLocked()
 	m.inFlight.tidyLocked()
 	m.nodes.Tidy()
 	if m.policy.ForgetsNodes() {

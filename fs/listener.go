@@ -50,8 +50,8 @@ func (l *listener) fileChangedLocked(n *node) {
 	if n == nil || pendingSaveLocked(n) != nil {
 		return
 	}
-	keepsItsVersion := l.policy.ImplicitOpens() || n.Open != nil && n.Open.backing.inUse()
-	if keepsItsVersion && n.Attr().IsRegular() {
+	keepsItsVersion := n.Open != nil && n.Open.backing.inUse()
+	if keepsItsVersion {
 		for _, at := range n.Dentries() {
 			l.dropNameLocked(at, invalidate.Briefly)
 		}

@@ -26,7 +26,6 @@ func (d *directories) list(c caller, dir *node, open *origin.File) (*inode.Listi
 	if open != nil {
 		defer open.Close()
 	}
-	d.static.enter(c, dir)
 	if d.config.TTL > 0 {
 		_, fetched := d.fetching.begin(c, fetchKey{Parent: dir})
 		defer fetched()
@@ -49,10 +48,7 @@ func (d *directories) list(c caller, dir *node, open *origin.File) (*inode.Listi
 	if err != nil {
 		return nil, err
 	}
-	d.lock.Do(func() {
-		d.nodes.SetListing(dir, listing, c.uid, start)
-		d.static.learntLocked(dir)
-	})
+	d.lock.Do(func() { d.nodes.SetListing(dir, listing, c.uid, start) })
 	return listing, nil
 }
 

@@ -54,7 +54,6 @@ func (l *locking) open(r request, in *fuse.LkIn) (*filelock.Lock, error) {
 	l.lock.Do(func() {
 		if h := l.files.handles.byID[in.Fh]; h != nil {
 			base = cmp.Or(h.origin, l.files.sourceLocked(r.node))
-			l.nodes.Set(r.node, inode.WasLocked)
 		}
 	})
 	if base == nil {

@@ -20,7 +20,6 @@ type lookups struct {
 	versions   *versions
 	retries    *retries
 	fetching   *fetching
-	static     *staticDirs
 	observer   *observer
 }
 
@@ -79,7 +78,6 @@ func (l *lookups) lookup(c caller, at dentry, resultLocked lookupResult) (asOf i
 	if !at.Parent.IsDir() {
 		return 0, syscall.ENOTDIR
 	}
-	l.static.enter(c, at.Parent)
 	for done := false; !done; {
 		try := lookupTry{at: at}
 		l.lock.Do(func() { done, err = l.answerFromTableLocked(c, &try, resultLocked) })
@@ -176,15 +174,11 @@ func (l *lookups) applyLocked(try *lookupTry, resultLocked lookupResult) (done b
 		l.nodes.Unlink(try.at)
 		if l.config.TTL > 0 && errors.Is(try.err, syscall.ENOENT) {
 			l.nodes.NoteMissing(try.at, try.start)
-			l.static.learntLocked(try.at.Parent)
 		}
 		resultLocked(nil, true)
 		return true, try.err
 	default:
 		n = l.nodes.Place(try.at, try.attr, try.start)
-		if !n.IsDir() {
-			l.static.learntLocked(try.at.Parent)
-		}
 		resultLocked(n, true)
 	}
 	return true, nil
@@ -235,10 +229,7 @@ func (l *lookups) readlink(c caller, n *node) (target []byte, err error) {
 		return err
 	})
 	if err == nil {
-		l.lock.Do(func() {
-			n.SetTarget(target)
-			l.static.learntLocked(at.Parent)
-		})
+		l.lock.Do(func() { n.SetTarget(target) })
 	}
 	return target, err
 }

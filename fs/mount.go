@@ -4,7 +4,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
 	"stagefs/fs/internal/device"
@@ -21,7 +20,6 @@ type Mount struct {
 	files       *openFiles
 	versions    *versions
 	passthrough *passthrough
-	implicit    *implicitOpens
 	directories *directories
 	saver       *saver
 	backups     *backups
@@ -30,7 +28,6 @@ type Mount struct {
 	retries     *retries
 	listener    *listener
 	tree        *prefetchTree
-	static      *staticDirs
 	observer    *observer
 	lent        lentSources
 
@@ -71,8 +68,7 @@ func (m *Mount) connect(requests handler) (err error) {
 		return err
 	}
 	m.kernel = invalidate.New(m.device)
-	m.policy = m.policy.Granted(m.device.Has(fuse.CAP_NO_OPEN_SUPPORT), m.device.MayPassThrough())
-	m.passthrough.enabled = m.policy.Passthrough
+	m.passthrough.enabled = m.policy.Passthrough && m.device.MayPassThrough()
 	clone, held := m.takeHeld(CloneKey)
 	if !held {
 		clone = -1
@@ -118,7 +114,6 @@ func (m *Mount) End() {
 	}
 	m.backups.mountEnded()
 	m.observer.ahead.Forget()
-	m.static.flush()
 	if m.origin.Down() == nil {
 		m.files.clock.Finish(2 * settle.Window)
 	} else {
@@ -138,9 +133,6 @@ func (m *Mount) release() {
 		for _, h := range m.files.handles.byID {
 			m.files.closeHandleLocked(h)
 		}
-		for n := range m.implicit.open {
-			m.implicit.closeLocked(n)
-		}
 		for id := range m.directories.streams {
 			m.directories.closeStreamLocked(id)
 		}
@@ -152,7 +144,6 @@ func (m *Mount) release() {
 	if m.device != nil {
 		m.device.Close()
 	}
-	m.static.close()
 	m.user.Close()
 	if m.config.Scratch != nil {
 		m.config.Scratch.Close()

@@ -21,15 +21,11 @@ type opens struct {
 	retries     *retries
 	writers     *writerOpens
 	fetching    *fetching
-	static      *staticDirs
 	observer    *observer
 }
 
 func (o *opens) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
-	switch {
-	case o.policy.ImplicitOpens():
-		return fuse.ENOSYS // From now on the kernel opens files by itself.
-	case changesFile(in.Flags):
+	if changesFile(in.Flags) {
 		return o.serveChange(&in.InHeader, func(r request) error { return o.writers.open(r, in.Flags, out) })
 	}
 	return o.serve(&in.InHeader, func(r request) error { return o.openReader(r, in.Flags, out) })
@@ -201,11 +197,7 @@ func (o *opens) validate(c caller, n *node) (opened origin.Opened, err error) {
 			removed = f.descriptorLocked()
 		}
 	})
-	if trusted {
-		return opened, nil
-	}
-	if o.peers.vouch(c, n) {
-		o.lock.Do(func() { o.static.learntLocked(n.Dentry().Parent) })
+	if trusted || o.peers.vouch(c, n) {
 		return opened, nil
 	}
 	c = c.allowStale(cached)
@@ -237,6 +229,5 @@ func (o *opens) revalidateAtOpenLocked(c caller, n *node, attr origin.Attr, star
 		return false
 	}
 	o.nodes.Permit(n, c.uid)
-	o.static.learntLocked(n.Dentry().Parent)
 	return true
 }

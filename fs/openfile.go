@@ -212,14 +212,12 @@ func (all *openFiles) reopen(r request, out *fuse.OpenOut) (h *handle) {
 func (all *openFiles) MayBecome(n *node, attr origin.Attr) bool {
 	f, old := n.Open, n.Attr()
 	switch {
-	case all.policy.ImplicitOpens():
-		return false
 	case f == nil: // A file with other names keeps its node for those.
 		return old.SameFile(attr) || old.Nlink <= 1
 	case !old.SameFile(attr):
 		return false
-	case f.backing.inUse(): // Its handles read a snapshot, so only our own change of metadata may show.
-		return n.Is(inode.Changed) && old.Size == attr.Size && old.Mtime == attr.Mtime
+	case f.backing.inUse(): // Its handles read a snapshot.
+		return false
 	}
 	// Readers of a cached version are promised never to get another. All others share the origin's fate.
 	return f.content == nil || len(f.writers) > 0 || n.Is(inode.Live) || all.locks.AnyLocked(n.ID())

@@ -15,15 +15,14 @@ import (
 // writerOpens opens and creates files for writing.
 type writerOpens struct {
 	*core
-	files       *openFiles
-	versions    *versions
-	attributes  *attributes
-	passthrough *passthrough
-	retries     *retries
-	saver       *saver
-	neighbours  *neighbours
-	closes      *pendingCloses
-	inFlight    *inFlight
+	files      *openFiles
+	versions   *versions
+	attributes *attributes
+	retries    *retries
+	saver      *saver
+	neighbours *neighbours
+	closes     *pendingCloses
+	inFlight   *inFlight
 }
 
 var errBusy = errors.New("the file has other writers or locks")
@@ -101,13 +100,12 @@ func (w *writerOpens) openWithNameLock(r request, flags uint32, lastTry bool, ou
 	h := &handle{id: r.id, node: n, flags: flags, as: r.As}
 	var target writerTarget
 	w.lock.Do(func() {
-		err = w.passthrough.leaveLocked(n)
-		if err == nil && !n.Is(inode.Named) && !lastTry {
+		if !n.Is(inode.Named) && !lastTry {
 			err = w.retries.refuseLocked(r)
 		}
 		if err == nil {
 			target = w.targetLocked(h)
-			w.files.addHandleLocked(h) // From here on, no reader starts passthrough.
+			w.files.addHandleLocked(h)
 		}
 	})
 	if err != nil {
@@ -195,24 +193,10 @@ func (w *writerOpens) startWritingLocked(h *handle, opened origin.Opened, asOf i
 		w.files.truncatedLocked(n, 0)
 		w.neighbours.fileChangedLocked(n)
 	}
-	h.direct = w.bypassesPagesLocked(h)
+	h.direct = w.versions.bypassesPagesLocked(h)
 	w.files.handles.publish(h)
 	w.files.fillOpenLocked(h, out)
 	w.versions.watchLocked(n)
-}
-
-// bypassesPagesLocked reports whether a new handle is to use direct I/O.
-func (w *writerOpens) bypassesPagesLocked(h *handle) bool {
-	f := h.node.Open
-	switch {
-	case !h.writes() || f.save != nil:
-		return false
-	case w.policy.Shared():
-		// MPI-IO's ranks read what another has synced with no call in between, so each read has to reach us.
-		return h.reads() && w.device.Has(fuse.CAP_DIRECT_IO_ALLOW_MMAP)
-	}
-	// A scratch's data is in the local disk's pages, and need not be copied into the mount's as well.
-	return !h.reads() && f.handles == 1 && h.node.Attr().Size == 0
 }
 
 // truncatedLocked books that a file has been given that size through the mount.

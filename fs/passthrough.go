@@ -1,14 +1,9 @@
 package fs
 
 import (
-	"bytes"
-	"maps"
-	"syscall"
-
 	"golang.org/x/sys/unix"
 
 	"stagefs/cache"
-	"stagefs/fs/internal/inode"
 )
 
 // passthroughFrom is the least size of a copy that the cache gives out whole.
@@ -25,13 +20,13 @@ type backing struct {
 
 func (b backing) inUse() bool { return b.id != 0 || b.deciding }
 
-// passthrough lets the kernel read whole copies without us. Such a handle is a snapshot for good.
+// passthrough lets the kernel read whole copies without us. Such a handle is a snapshot for good, so
+// only a mount whose files never change has it.
 type passthrough struct {
 	*core
 	files *openFiles
 
 	enabled bool
-	wanted  map[uint64]inode.Instant // inodes that a writer is about to open
 }
 
 // concernsLocked reports whether opening a node may involve the cache's disk.
@@ -42,9 +37,8 @@ func (p *passthrough) concernsLocked(n *node) bool {
 // beginDecisionLocked reports whether a node's new handle is to call decide. Other opens wait for that.
 func (p *passthrough) beginDecisionLocked(n *node) bool {
 	f := n.Open
-	_, wanted := p.wanted[n.Attr().Ino]
 	whole := f.content != nil && f.content.Complete()
-	f.backing.deciding = p.concernsLocked(n) && f.handles == 1 && whole && !wanted && !n.Is(inode.WasLocked)
+	f.backing.deciding = p.concernsLocked(n) && f.handles == 1 && whole
 	return f.backing.deciding
 }
 
@@ -56,9 +50,6 @@ func (p *passthrough) decide(n *node, answerLocked func()) {
 	var refusal error
 	if content != nil {
 		content.Whole(func(fd int) bool {
-			if isDatabase(fd) {
-				return false
-			}
 			decided.file = inodeOf(fd)
 			decided.id, refusal = p.device.OpenBacking(fd)
 			return refusal == nil
@@ -77,16 +68,6 @@ func (p *passthrough) decide(n *node, answerLocked func()) {
 		n.Open.backing = decided
 		answerLocked()
 	})
-}
-
-// isDatabase reports whether a file's readers expect to see others' commits through one descriptor.
-// They ask for that with a lock, but by then it is too late to leave passthrough.
-func isDatabase(fd int) bool {
-	var head [16]byte
-	_, _ = unix.Pread(fd, head[:], 0)
-	const hdf5Version, hdf5WriterFlags = 8, 11
-	isLiveHDF5 := bytes.HasPrefix(head[:], []byte("\x89HDF\r\n\x1a\n")) && head[hdf5Version] >= 2 && head[hdf5WriterFlags] != 0
-	return isLiveHDF5 || string(head[:]) == "SQLite format 3\x00"
 }
 
 // checkBacking finds out whether a node's passthrough copy, if it has one, is still sound.
@@ -111,19 +92,4 @@ func inodeOf(fd int) uint64 {
 	var st unix.Stat_t
 	_ = unix.Fstat(fd, &st)
 	return st.Ino
-}
-
-// leaveLocked gets a writer a node of its own, by ESTALE, if this one's handles read a snapshot.
-func (p *passthrough) leaveLocked(n *node) error {
-	if n.Open == nil || !n.Open.backing.inUse() {
-		return nil
-	}
-	p.wanted[n.Attr().Ino] = p.nodes.Now()
-	p.nodes.Retire(n)
-	return syscall.ESTALE
-}
-
-func (p *passthrough) tidyLocked() {
-	now := p.nodes.Now()
-	maps.DeleteFunc(p.wanted, func(_ uint64, when inode.Instant) bool { return now-when > retryWindow })
 }

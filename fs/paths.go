@@ -157,7 +157,7 @@ func (p paths) stat(c caller, at dentry) (attr origin.Attr, err error) {
 
 // statTarget does not rely on the cache of the origin's client if the answer is to be trusted for good.
 func (p paths) statTarget(c caller, t origin.Target) (origin.Attr, error) {
-	if p.config.Static {
+	if p.config.TTL == Forever {
 		return p.origin.StatAsAtOpen(c.Caller, t)
 	}
 	return p.origin.Stat(c.Caller, t)

@@ -122,7 +122,7 @@ func (p *peers) sharesMetadata(c caller) bool {
 }
 
 // ask takes an answer only if it is within the TTL, and was learnt under the version of the
-// directory that this mount knows. A static mount stores it under that version, for later jobs.
+// directory that this mount knows.
 func (p *peers) ask(kind QuestionKind, dir *node, locateLocked func() (string, bool)) (n news, ok bool) {
 	p.lock.Do(func() { n.path, ok = locateLocked() })
 	if !ok {

@@ -18,7 +18,6 @@ type prefetchTree struct {
 	lookups     *lookups
 	directories *directories
 	fetching    *fetching
-	static      *staticDirs
 }
 
 func treeCaller(c origin.Caller) caller {
@@ -97,7 +96,6 @@ func (t *prefetchTree) Open(c origin.Caller, path string) (prefetch.File, error)
 	if err != nil {
 		return prefetch.File{}, err
 	}
-	t.static.enter(full, at.Parent)
 	t.user.Load(t.paths.absolute(path))
 	_, fetched := t.fetching.begin(full, at)
 	if file, ok := t.openAtPeer(full, at, fetched); ok {
@@ -146,7 +144,6 @@ func (t *prefetchTree) enterLocked(at dentry, attr origin.Attr, start inode.Inst
 		}
 	}
 	n := t.nodes.Place(at, attr, start)
-	t.static.learntLocked(at.Parent)
 	if at.Parent.NamesChangedAt() > start {
 		t.nodes.Expire(n)
 	}
@@ -170,7 +167,6 @@ func (t *prefetchTree) Check(c origin.Caller, path string) (need prefetch.Need) 
 	if err != nil {
 		return prefetch.Nothing
 	}
-	t.static.enter(full, at.Parent)
 	t.user.Load(absolute)
 	_, cached := t.user.Version(absolute)
 	t.lock.Do(func() {

@@ -38,7 +38,7 @@ func (l *lookups) QuickLookup(in *fuse.InHeader, name string, out *fuse.EntryOut
 	var err error
 	l.lock.Do(func() {
 		dir := l.nodes.Get(in.NodeId)
-		if dir == nil || !dir.IsDir() || !l.static.hasEnteredLocked(dir) {
+		if dir == nil || !dir.IsDir() {
 			return
 		}
 		try.at.Parent = dir
@@ -55,7 +55,7 @@ func (l *lookups) QuickLookup(in *fuse.InHeader, name string, out *fuse.EntryOut
 
 // QuickOpen opens a file whose whole copy is trusted.
 func (o *opens) QuickOpen(in *fuse.OpenIn, out *fuse.OpenOut) (done bool) {
-	if o.policy.ImplicitOpens() || o.config.TTL == 0 || changesFile(in.Flags) || !o.mayBeQuick(&in.InHeader) {
+	if o.config.TTL == 0 || changesFile(in.Flags) || !o.mayBeQuick(&in.InHeader) {
 		return false
 	}
 	c := o.self()
@@ -81,14 +81,9 @@ func (rd *reads) QuickRead(in *fuse.ReadIn, buf []byte) (size int, done bool) {
 	}
 	r := request{caller: rd.self(), id: in.Unique}
 	var content *cache.Reader
-	var implicit bool
 	rd.lock.Do(func() {
 		r.node = rd.nodes.Get(in.NodeId)
 		if r.node == nil || r.node.Attr().Size > int64(len(buf)) {
-			return
-		}
-		implicit = rd.policy.ImplicitOpens() && rd.implicit.beginTrustedLocked(r)
-		if rd.policy.ImplicitOpens() && !implicit {
 			return
 		}
 		plan, err := rd.planLocked(&r, in.Fh, 0, int64(len(buf)))
@@ -98,9 +93,6 @@ func (rd *reads) QuickRead(in *fuse.ReadIn, buf []byte) (size int, done bool) {
 	})
 	if content != nil {
 		size = content.ReadIfInMemory(buf)
-	}
-	if implicit {
-		rd.implicit.end(r, 0, int64(size))
 	}
 	return size, size > 0
 }

@@ -21,7 +21,6 @@ type reads struct {
 	*core
 	files    *openFiles
 	versions *versions
-	implicit *implicitOpens
 	observer *observer
 }
 
@@ -38,14 +37,7 @@ type readPlan struct {
 
 func (rd *reads) Read(_ <-chan struct{}, in *fuse.ReadIn, buf []byte) (result fuse.ReadResult, code fuse.Status) {
 	code = rd.serve(&in.InHeader, func(r request) error {
-		off := int64(in.Offset)
-		if rd.policy.ImplicitOpens() {
-			if err := rd.implicit.begin(r); err != nil {
-				return err
-			}
-			defer rd.implicit.end(r, off, int64(len(buf)))
-		}
-		n, err := rd.read(r, in.Fh, buf, off)
+		n, err := rd.read(r, in.Fh, buf, int64(in.Offset))
 		if err == nil {
 			result = fuse.ReadResultData(buf[:n])
 		}
@@ -223,9 +215,6 @@ func (rd *reads) seek(r request, from int64, whence int) (int64, error) {
 	})
 	if from < 0 || from >= size {
 		return 0, syscall.ENXIO
-	}
-	if rd.policy.ImplicitOpens() && sparse && rd.implicit.begin(r) == nil {
-		defer rd.implicit.end(r, 0, 0)
 	}
 	var file *origin.File
 	rd.lock.Do(func() {

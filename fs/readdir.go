@@ -19,7 +19,6 @@ type directories struct {
 	backups    *backups
 	attributes *attributes
 	fetching   *fetching
-	static     *staticDirs
 	observer   *observer
 
 	streams map[uint64]*stream
@@ -65,7 +64,6 @@ func (d *directories) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.Open
 		if d.config.TTL > 0 {
 			out.OpenFlags |= fuse.FOPEN_CACHE_DIR
 		}
-		d.static.enter(r.caller, r.node)
 		var known *inode.Listing
 		var fresh, removed bool
 		d.fetching.awaitIdle(r.caller, func() fetchKey { return fetchKey{Parent: r.node} })

@@ -18,18 +18,12 @@ func (w *writes) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOu
 			if fh, ok := in.GetFh(); ok && w.files.handles.byID[fh] != nil {
 				writer = w.files.handles.byID[fh].origin
 			}
-			if writer == nil && change.Size != nil {
-				err = w.passthrough.leaveLocked(n)
-			}
 			// OwnIDs shows another user's file as ours. A program that sets the owner and group which
 			// it was shown means no change, and must not take the file from its real owner.
 			if w.config.OwnIDs && change.UID != nil && change.GID != nil && n.Attr().UID != ownUID {
 				change.UID, change.GID = nil, nil
 			}
 		})
-		if err != nil {
-			return err
-		}
 		// Open handles must stay usable if the new mode forbids opening the file again, so their
 		// descriptors on the origin are kept from now on.
 		switch {

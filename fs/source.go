@@ -68,7 +68,7 @@ func (all *openFiles) pinSource(c caller, n *node) {
 		if n == nil || n.Open == nil || n.Open.sourcePinned {
 			return
 		}
-		if n.Open.hasReadOnlyHandlesLocked() || all.policy.ImplicitOpens() {
+		if n.Open.hasReadOnlyHandlesLocked() {
 			source = all.sourceLocked(n)
 			c.As = n.Open.as
 		}

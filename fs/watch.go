@@ -3,9 +3,10 @@ package fs
 import (
 	"time"
 
+	"github.com/hanwen/go-fuse/v2/fuse"
+
 	"stagefs/fs/internal/inode"
 	"stagefs/fs/internal/invalidate"
-	"stagefs/fs/internal/kind"
 	"stagefs/fs/internal/settle"
 )
 
@@ -44,7 +45,7 @@ func (all *openFiles) unwatchLocked(f *openFile) {
 // needsWatchLocked reports whether a node's readers expect to see others' writes.
 func (v *versions) needsWatchLocked(n *node) bool {
 	f := n.Open
-	if f == nil || v.policy.Kind != kind.Cached || f.save != nil || f.backing.inUse() || !f.hasReadersLocked() {
+	if f == nil || !v.policy.Shared() || f.save != nil || f.backing.inUse() || !f.hasReadersLocked() {
 		return false
 	}
 	beingWritten := len(f.writers) > 0 || n.Is(inode.Live) || !v.nodes.Settled(n)
@@ -106,4 +107,18 @@ func (v *versions) lookAgainLocked(n *node, f *openFile, soon bool) {
 		f.watch.pause = firstWatchPause
 	}
 	f.watch.timer.Reset(max(f.watch.pause, time.Duration(v.files.watched)*pauseForEach))
+}
+
+// bypassesPagesLocked reports whether a new handle is to use direct I/O.
+func (v *versions) bypassesPagesLocked(h *handle) bool {
+	f := h.node.Open
+	switch {
+	case !h.writes() || f.save != nil:
+		return false
+	case v.policy.Shared():
+		// MPI-IO's ranks read what another has synced with no call in between, so each read has to reach us.
+		return h.reads() && v.device.Has(fuse.CAP_DIRECT_IO_ALLOW_MMAP)
+	}
+	// A scratch's data is in the local disk's pages, and need not be copied into the mount's as well.
+	return !h.reads() && f.handles == 1 && h.node.Attr().Size == 0
 }

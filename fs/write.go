@@ -16,12 +16,11 @@ import (
 // writes answers the requests that change a file's data or attributes, and those that close it.
 type writes struct {
 	*core
-	files       *openFiles
-	versions    *versions
-	attributes  *attributes
-	passthrough *passthrough
-	saver       *saver
-	neighbours  *neighbours
+	files      *openFiles
+	versions   *versions
+	attributes *attributes
+	saver      *saver
+	neighbours *neighbours
 }
 
 // begin returns the handle of a request that changes a file's data, and makes the request act as

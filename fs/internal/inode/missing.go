@@ -21,16 +21,6 @@ func (t *Table[T]) NoteMissing(at Dentry[T], start Instant) {
 	dir.missing[strings.Clone(at.Name)] = start
 }
 
-// MissingNames lists the names that NoteMissing was told of, and that are still trusted to be missing.
-func (t *Table[T]) MissingNames(dir *Node[T]) (names []string) {
-	for name, asOf := range dir.dir.missing {
-		if t.namesFresh(asOf) && (Dentry[T]{dir, name}).Child() == nil {
-			names = append(names, name)
-		}
-	}
-	return names
-}
-
 // KnownMissing reports whether a user's lookup of a name can be answered with "not found", and as of when.
 func (t *Table[T]) KnownMissing(at Dentry[T], uid uint32) (asOf Instant, missing bool) {
 	if asOf, noted := at.Parent.dir.missing[at.Name]; noted && t.namesFresh(asOf) {

@@ -55,8 +55,6 @@ const (
 	WriteFailed
 	// PagesLost means that pages of a mapping could not be written, which nobody was told.
 	PagesLost
-	// WasLocked means that a program has taken a file lock on it.
-	WasLocked
 	// Live means that it has been seen to change while it was open and too young to cache.
 	Live
 	// Freed means that a scratch has taken back its space.
@@ -64,7 +62,7 @@ const (
 
 	dirty // it is on the table's list of nodes to journal
 
-	journalled = Named | Removed | Changed | StalePages | Pinned | Unsynced | WriteFailed | PagesLost | WasLocked | Live | Freed
+	journalled = Named | Removed | Changed | StalePages | Pinned | Unsynced | WriteFailed | PagesLost | Live | Freed
 )
 
 // extra is what few nodes have.
