@@ -38,7 +38,6 @@ type defaults struct{ fuse.RawFileSystem }
 // assemble makes the parts of a mount, each after those that it uses.
 func assemble(config Config) (*Mount, handler) {
 	co := &core{config: config, policy: kind.Decide(config.kind()), log: config.Log, origin: config.Origin, stopping: make(chan struct{})}
-	co.paths = paths{co, strings.TrimSuffix(config.OriginPath, "/") + "/"}
 	co.counts = &counts{core: co}
 	co.user = config.Cache.NewUser(&co.counts.Counters)
 	co.user.KeepSourcesInUse(co.touchOnOrigin)
@@ -49,6 +48,7 @@ func assemble(config Config) (*Mount, handler) {
 		co.nodes.Commit()
 		co.records.Commit()
 	})
+	co.paths = paths{co, &workDirs{lock: co.lock}, strings.TrimSuffix(config.OriginPath, "/") + "/"}
 
 	// The state of open files, and what keeps it in step with the origin.
 	closes := &pendingCloses{core: co}

@@ -32,7 +32,10 @@ func (a *attributes) fillAttrLocked(n *node, out *fuse.Attr) time.Duration {
 	attr := n.Attr()
 	*out = fuse.Attr{
 		Ino: a.inodeNumberLocked(n), Size: uint64(attr.Size), Blocks: uint64(attr.Blocks), Blksize: blockSize,
-		Mode: attr.Mode, Nlink: attr.Nlink, Owner: fuse.Owner{Uid: attr.UID, Gid: attr.GID}, Rdev: attr.Rdev,
+		Mode: attr.Mode, Nlink: attr.Nlink, Owner: fuse.Owner{Uid: attr.UID, Gid: attr.GID},
+	}
+	if !attr.IsDir() {
+		out.Rdev = attr.Rdev
 	}
 	out.Atime, out.Atimensec = splitTime(attr.Atime)
 	out.Mtime, out.Mtimensec = splitTime(attr.Mtime)
@@ -96,6 +99,9 @@ func (a *attributes) Access(_ <-chan struct{}, in *fuse.AccessIn) fuse.Status {
 		}
 		c := r.allowStale(hasAttr)
 		err := a.paths.withTarget(c, r.node, func(t origin.Target) error { return a.origin.Access(c.Caller, t, in.Mask) })
+		if err == nil && in.Mask == unix.X_OK && r.node.IsDir() { // This is all that chdir asks.
+			a.paths.enter(r.caller, r.node)
+		}
 		if !a.isStale(err) {
 			return err
 		}
@@ -109,7 +115,7 @@ func (a *attributes) Access(_ <-chan struct{}, in *fuse.AccessIn) fuse.Status {
 func (a *attributes) StatFs(_ <-chan struct{}, in *fuse.InHeader, out *fuse.StatfsOut) fuse.Status {
 	return a.serve(in, func(r request) error {
 		last := a.lastStatfs.Load()
-		disk, err := a.origin.StatFS(r.allowStale(last != nil).Caller, origin.Target{Path: "."})
+		disk, err := a.origin.StatFS(r.allowStale(last != nil).Caller, origin.Target{Path: origin.At(".")})
 		if errors.Is(err, origin.ErrUnavailable) {
 			*out = *last
 			return nil

@@ -31,13 +31,13 @@ func (b *backups) make(c caller, at dentry) (made bool) {
 	if !wanted {
 		return false
 	}
-	err := b.paths.withDentry(c, at, func(target string) (err error) {
+	err := b.paths.withDentry(c, at, func(target origin.Path) (err error) {
 		// A name that is taken belongs to a backup that an earlier job kept, or that another node has made.
 		for number := 1; number <= atomicsave.MaxBackups; number++ {
-			path := atomicsave.BackupPath(target, number)
+			path := target.Beside(atomicsave.BackupPath(at.Name, number))
 			_, err = b.origin.Link(c.Caller, origin.Target{Path: target}, path)
 			if err == nil {
-				b.lock.Do(func() { b.all.Add(atomicsave.Backup{Path: path, Target: target}) })
+				b.lock.Do(func() { b.all.Add(atomicsave.Backup{Path: path.String(), Target: target.String()}) })
 			}
 			if !errors.Is(err, syscall.EEXIST) {
 				break
@@ -108,7 +108,7 @@ func (b *backups) remove(pickLocked func() []string) (found bool) {
 	removals.SetLimit(32)
 	for _, path := range paths {
 		removals.Go(func() error {
-			err := b.origin.Remove(b.self().allowStale(true).Caller, path, 0)
+			err := b.origin.Remove(b.self().allowStale(true).Caller, origin.At(path), 0)
 			if err == nil || origin.Missing(err) {
 				b.lock.Do(func() { b.all.Forget(path) })
 			} else {
@@ -131,7 +131,7 @@ func (b *backups) clearEmpty(c caller, dir string) bool {
 	if len(paths) == 0 {
 		return false
 	}
-	entries, err := b.origin.List(c.Caller, dir)
+	entries, err := b.origin.List(c.Caller, origin.At(dir))
 	if err != nil || len(entries) > len(paths) {
 		return false
 	}

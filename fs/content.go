@@ -165,7 +165,7 @@ var errNotTouched = errors.New("the file has changed, or may be on tape")
 func (co *core) touchOnOrigin(absolute string, version cache.Version) error {
 	c := co.self().allowStale(true)
 	path, _ := co.paths.relative(absolute)
-	opened, err := co.origin.Open(c.Caller, origin.Target{Path: path}, unix.O_RDONLY, origin.Mode{})
+	opened, err := co.origin.Open(c.Caller, origin.Target{Path: origin.At(path)}, unix.O_RDONLY, origin.Mode{})
 	if err != nil {
 		return err
 	}

@@ -33,7 +33,7 @@ func (w *writerOpens) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, 
 
 func (w *writerOpens) Tmpfile(_ <-chan struct{}, in *fuse.CreateIn, out *fuse.CreateOut) fuse.Status {
 	return w.create(in, "", out, func(r request, mode origin.Mode) (opened origin.Opened, _ *atomicsave.Save, err error) {
-		err = w.paths.withNode(r.caller, r.node, func(path string) (err error) {
+		err = w.paths.withNode(r.caller, r.node, func(path origin.Path) (err error) {
 			opened, err = w.origin.Open(r.Caller, origin.Target{Path: path}, int(in.Flags)|unix.O_TMPFILE, mode)
 			return err
 		})

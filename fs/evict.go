@@ -34,7 +34,7 @@ func (m *Mount) userMayRead(absolute string) (may bool) {
 		n := m.nodes.NodeAt(path)
 		may = n != nil && n.ReadableBy(c.uid)
 	})
-	return may || m.origin.Access(c.Caller, origin.Target{Path: path}, unix.R_OK) == nil
+	return may || m.origin.Access(c.Caller, origin.Target{Path: origin.At(path)}, unix.R_OK) == nil
 }
 
 // Evict forgets the data and metadata at and below a path in the mount, and ends its pins there.

@@ -37,6 +37,7 @@ func (m *Mount) keepHouse() {
 func (m *Mount) tidyLocked() {
 	m.retries.tidyLocked()
 	m.inFlight.tidyLocked()
+	m.paths.workDirs.tidy()
 	m.nodes.Tidy()
 	if m.policy.ForgetsNodes() {
 		m.nodes.Sweep(int(m.config.Cache.Stats().Files))

@@ -41,7 +41,7 @@ func (all *lentSources) take(from *origin.Origin, path string, attr origin.Attr)
 	key := lentKey{path, attr.Ino}
 	source := all.open[key]
 	if source == nil {
-		source = &lentSource{file: from.Known(attr.Ino, unix.O_RDONLY, func() (string, bool) { return path, true })}
+		source = &lentSource{file: from.Known(attr.Ino, unix.O_RDONLY, func() (origin.Path, bool) { return origin.At(path), true })}
 		all.open[key] = source
 	}
 	source.users++

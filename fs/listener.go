@@ -122,7 +122,7 @@ func (co *core) expireTree(path string, visitLocked func(*node)) {
 func (l *listener) Unchanged(path string, as *origin.Identity, version cache.Version, ranges []served.Fingerprint) bool {
 	c := callerAs(as)
 	path, _ = l.paths.relative(path)
-	opened, err := l.origin.Open(c.Caller, origin.Target{Path: path}, unix.O_RDONLY, origin.Mode{})
+	opened, err := l.origin.Open(c.Caller, origin.Target{Path: origin.At(path)}, unix.O_RDONLY, origin.Mode{})
 	if err != nil {
 		return origin.Missing(err) // No later open can take the copy for that file's.
 	}

@@ -10,7 +10,7 @@ import (
 // open opens a directory on the origin, which is also the test of the right to list it.
 func (d *directories) open(c caller, dir *node) (opened origin.Opened, err error) {
 	start := d.nodes.Now()
-	err = d.paths.withNode(c, dir, func(path string) (err error) {
+	err = d.paths.withNode(c, dir, func(path origin.Path) (err error) {
 		opened, err = d.origin.Open(c.Caller, origin.Target{Path: path}, unix.O_RDONLY|unix.O_DIRECTORY, origin.Mode{})
 		return err
 	})

@@ -224,7 +224,7 @@ func (l *lookups) readlink(c caller, n *node) (target []byte, err error) {
 		return target, nil
 	}
 	// If it has just been replaced, the link that has its name now is as good an answer.
-	err = l.paths.withDentry(c, at, func(path string) (err error) {
+	err = l.paths.withDentry(c, at, func(path origin.Path) (err error) {
 		target, err = l.origin.Readlink(c.Caller, origin.Target{Path: path})
 		return err
 	})

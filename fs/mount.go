@@ -136,6 +136,7 @@ func (m *Mount) release() {
 		for id := range m.directories.streams {
 			m.directories.closeStreamLocked(id)
 		}
+		m.paths.workDirs.dropWhere(func(*node) bool { return true })
 	})
 	m.lock.Do(m.records.Close)
 	for _, fd := range m.config.Held {

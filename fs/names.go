@@ -24,13 +24,13 @@ type names struct {
 
 // makeName serves a request that makes a name.
 func (ns *names) makeName(in *fuse.InHeader, name string, out *fuse.EntryOut,
-	create func(c origin.Caller, path string) (origin.Attr, error),
+	create func(c origin.Caller, path origin.Path) (origin.Attr, error),
 ) fuse.Status {
 	return ns.serveChange(in, func(r request) error {
 		defer ns.inFlight.trackCreation(&r)()
 		at := dentry{Parent: r.node, Name: name}
 		return ns.files.space.forName(func() error {
-			return ns.paths.withDentry(r.caller, at, func(path string) error {
+			return ns.paths.withDentry(r.caller, at, func(path origin.Path) error {
 				attr, err := create(r.Caller, path)
 				if err == nil {
 					ns.lock.Do(func() { ns.attributes.fillEntryLocked(ns.neighbours.nameMadeLocked(at, attr), out) })
@@ -44,19 +44,19 @@ func (ns *names) makeName(in *fuse.InHeader, name string, out *fuse.EntryOut,
 }
 
 func (ns *names) Mkdir(_ <-chan struct{}, in *fuse.MkdirIn, name string, out *fuse.EntryOut) fuse.Status {
-	return ns.makeName(&in.InHeader, name, out, func(c origin.Caller, path string) (origin.Attr, error) {
+	return ns.makeName(&in.InHeader, name, out, func(c origin.Caller, path origin.Path) (origin.Attr, error) {
 		return ns.origin.Mkdir(c, path, origin.Mode{Bits: in.Mode, Umask: in.Umask})
 	})
 }
 
 func (ns *names) Mknod(_ <-chan struct{}, in *fuse.MknodIn, name string, out *fuse.EntryOut) fuse.Status {
-	return ns.makeName(&in.InHeader, name, out, func(c origin.Caller, path string) (origin.Attr, error) {
+	return ns.makeName(&in.InHeader, name, out, func(c origin.Caller, path origin.Path) (origin.Attr, error) {
 		return ns.origin.Mknod(c, path, origin.Mode{Bits: in.Mode, Umask: in.Umask}, in.Rdev)
 	})
 }
 
 func (ns *names) Symlink(_ <-chan struct{}, in *fuse.InHeader, target, name string, out *fuse.EntryOut) fuse.Status {
-	return ns.makeName(in, name, out, func(c origin.Caller, path string) (origin.Attr, error) {
+	return ns.makeName(in, name, out, func(c origin.Caller, path origin.Path) (origin.Attr, error) {
 		return ns.origin.Symlink(c, path, target)
 	})
 }
@@ -80,7 +80,7 @@ func (ns *names) Link(_ <-chan struct{}, in *fuse.LinkIn, name string, out *fuse
 		defer ns.inFlight.trackCreation(&r)()
 		var attr origin.Attr
 		err = ns.paths.withTarget(r.caller, n, func(t origin.Target) error {
-			return ns.paths.withDentry(r.caller, at, func(path string) (err error) {
+			return ns.paths.withDentry(r.caller, at, func(path origin.Path) (err error) {
 				attr, err = ns.origin.Link(r.Caller, t, path)
 				return err
 			})

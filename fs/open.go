@@ -204,7 +204,7 @@ func (o *opens) validate(c caller, n *node) (opened origin.Opened, err error) {
 	if removed != nil {
 		return o.origin.Open(c.Caller, origin.Target{File: removed}, unix.O_RDONLY, origin.Mode{})
 	}
-	err = o.paths.withNode(c, n, func(path string) (err error) {
+	err = o.paths.withNode(c, n, func(path origin.Path) (err error) {
 		// On some origins an open would throw away what the fetches in progress have just received.
 		if filling && o.origin.StillIs(c.allowStale(true).Caller, path, known) {
 			return nil

@@ -1,6 +1,7 @@
 package fs
 
 import (
+	"errors"
 	"strings"
 	"syscall"
 
@@ -12,7 +13,8 @@ import (
 // mount's root, which is ".". The cache and other mounts know absolute ones.
 type paths struct {
 	*core
-	prefix string // the origin's path, ending in a slash
+	workDirs *workDirs
+	prefix   string // the origin's path, ending in a slash
 }
 
 func (p paths) absolute(path string) string {
@@ -63,11 +65,49 @@ func (p paths) describe(n *node) (name string) {
 	return name
 }
 
+// toDentryLocked is the way to a name in that very directory, whatever has the directory's name now.
+func (p paths) toDentryLocked(at dentry) (origin.Path, bool) {
+	name, ok := at.Path("")
+	if !ok {
+		return origin.Path{}, false
+	}
+	return p.fromWorkDirLocked(at.Parent, name).In(at.Parent.Attr().DirectoryID()), true
+}
+
+// toNodeLocked is the way to a node's file.
+func (p paths) toNodeLocked(n *node) (origin.Path, bool) {
+	if n == p.nodes.Root() {
+		return origin.At("."), true
+	}
+	if !n.IsDir() {
+		return p.toDentryLocked(originDentryLocked(n))
+	}
+	name, ok := p.ofLocked(n)
+	if !ok {
+		return origin.Path{}, false
+	}
+	return p.fromWorkDirLocked(n, name).ToDirectory(n.Attr().DirectoryID()), true
+}
+
+// fromWorkDirLocked is the way to a path at or below dir. It starts at a working directory that has lost its name, if there is one.
+func (p paths) fromWorkDirLocked(dir *node, name string) origin.Path {
+	moved := p.workDirs.around(dir, func(above *node) bool { return !above.Is(inode.Named) })
+	if moved == nil {
+		return origin.At(name)
+	}
+	oldName, _ := p.ofLocked(moved)
+	below, isBelow := strings.CutPrefix(name, oldName+"/")
+	if !isBelow {
+		below = "."
+	}
+	return origin.At(name).Below(p.workDirs.of(moved), below)
+}
+
 // locator tells an origin file where its node is now.
-func (p paths) locator(n *node) func() (string, bool) {
-	return func() (path string, ok bool) {
+func (p paths) locator(n *node) func() (origin.Path, bool) {
+	return func() (path origin.Path, ok bool) {
 		_ = p.await(p.self(), func() bool {
-			path, ok = p.ofLocked(n)
+			path, ok = p.toNodeLocked(n)
 			return !n.Dentry().Parent.UnderRename()
 		})
 		return path, ok
@@ -75,28 +115,28 @@ func (p paths) locator(n *node) func() (string, bool) {
 }
 
 // withDentry runs work with the origin's path for a name in a directory.
-func (p paths) withDentry(c caller, at dentry, work func(path string) error) error {
-	return p.retryAfterRenames(c, at.Parent, func() (string, bool) { return at.Path("") }, work)
+func (p paths) withDentry(c caller, at dentry, work func(origin.Path) error) error {
+	return p.retryAfterRenames(c, at.Parent, func() (origin.Path, bool) { return p.toDentryLocked(at) }, work)
 }
 
 // withDentries is withDentry for two names.
-func (p paths) withDentries(c caller, from, to dentry, work func(from, to string) error) error {
-	return p.withDentry(c, from, func(from string) error {
-		return p.withDentry(c, to, func(to string) error { return work(from, to) })
+func (p paths) withDentries(c caller, from, to dentry, work func(from, to origin.Path) error) error {
+	return p.withDentry(c, from, func(from origin.Path) error {
+		return p.withDentry(c, to, func(to origin.Path) error { return work(from, to) })
 	})
 }
 
 // withNode runs work with the origin's path for a node.
-func (p paths) withNode(c caller, n *node, work func(path string) error) error {
-	return p.retryAfterRenames(c, n, func() (string, bool) { return p.ofLocked(n) }, work)
+func (p paths) withNode(c caller, n *node, work func(origin.Path) error) error {
+	return p.retryAfterRenames(c, n, func() (origin.Path, bool) { return p.toNodeLocked(n) }, work)
 }
 
 // maxRetries bounds the tries of a call whose directory may have moved away and back each time.
 const maxRetries = 32
 
 // retryAfterRenames repeats work if it failed because a rename through the mount overtook it.
-func (p paths) retryAfterRenames(c caller, under *node, locateLocked func() (string, bool), work func(path string) error) error {
-	var path string
+func (p paths) retryAfterRenames(c caller, under *node, locateLocked func() (origin.Path, bool), work func(origin.Path) error) error {
+	var path origin.Path
 	var exists bool
 	var moves int
 	locate := func() {
@@ -118,9 +158,13 @@ func (p paths) retryAfterRenames(c caller, under *node, locateLocked func() (str
 			return waitErr
 		}
 		mayHaveMovedBack := moves != movesBefore && tries <= maxRetries
-		if path == tried && !mayHaveMovedBack {
-			return err
+		if path.String() != tried.String() || mayHaveMovedBack {
+			continue
 		}
+		if errors.Is(err, origin.ErrMoved) {
+			p.retireMovedWorkDir(c, under)
+		}
+		return err
 	}
 	return syscall.ENOENT
 }
@@ -132,7 +176,7 @@ func (p paths) withTarget(c caller, n *node, work func(origin.Target) error) err
 	if open != nil {
 		return work(origin.Target{File: open})
 	}
-	err := p.withNode(c, n, func(path string) error { return work(origin.Target{Path: path}) })
+	err := p.withNode(c, n, func(path origin.Path) error { return work(origin.Target{Path: path}) })
 	if origin.Missing(err) {
 		return origin.ErrChanged // ESTALE makes the kernel look the name up again.
 	}
@@ -140,7 +184,7 @@ func (p paths) withTarget(c caller, n *node, work func(origin.Target) error) err
 }
 
 func (p paths) open(c caller, at dentry, flags int, mode origin.Mode) (opened origin.Opened, err error) {
-	err = p.withDentry(c, at, func(path string) (err error) {
+	err = p.withDentry(c, at, func(path origin.Path) (err error) {
 		opened, err = p.origin.Open(c.Caller, origin.Target{Path: path}, flags, mode)
 		return err
 	})
@@ -148,7 +192,7 @@ func (p paths) open(c caller, at dentry, flags int, mode origin.Mode) (opened or
 }
 
 func (p paths) stat(c caller, at dentry) (attr origin.Attr, err error) {
-	err = p.withDentry(c, at, func(path string) (err error) {
+	err = p.withDentry(c, at, func(path origin.Path) (err error) {
 		attr, err = p.statTarget(c, origin.Target{Path: path})
 		return err
 	})
@@ -164,12 +208,12 @@ func (p paths) statTarget(c caller, t origin.Target) (origin.Attr, error) {
 }
 
 func (p paths) remove(c caller, at dentry) error {
-	return p.withDentry(c, at, func(path string) error { return p.origin.Remove(c.Caller, path, 0) })
+	return p.withDentry(c, at, func(path origin.Path) error { return p.origin.Remove(c.Caller, path, 0) })
 }
 
 // readDir lists a directory as the origin has it, temporary files and all.
 func (p paths) readDir(c caller, dir *node) (entries []origin.DirEntry, err error) {
-	err = p.withNode(c, dir, func(path string) (err error) {
+	err = p.withNode(c, dir, func(path origin.Path) (err error) {
 		entries, err = p.origin.List(c.Caller, path)
 		return err
 	})

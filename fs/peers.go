@@ -136,7 +136,10 @@ func (p *peers) ask(kind QuestionKind, dir *node, locateLocked func() (string, b
 	n.asOf = asked - n.Age
 	var known origin.Attr
 	p.lock.Do(func() { known = dir.Attr() })
-	n.Attr.Dev = known.Dev // Each node has its own device numbers.
+	n.Attr.Dev = known.Dev // Each node has its own device numbers, and may have its own file handles.
+	if n.Attr.IsDir() {
+		n.Attr.Rdev = 0
+	}
 	sameDirectory := versionOf(known) == n.Directory && p.origin.IsRootDevice(known.Dev)
 	// An earlier server of this mount may have heard of changes.
 	beforeTakeover := p.counts.inherited && n.asOf < p.joined
@@ -166,7 +169,7 @@ func (p *peers) numbersAgree(c caller, n news) bool {
 	if p.compared.Load() >= comparisons {
 		return true
 	}
-	own, err := p.origin.Stat(c.allowStale(true).Caller, origin.Target{Path: n.path})
+	own, err := p.origin.Stat(c.allowStale(true).Caller, origin.Target{Path: origin.At(n.path)})
 	if err != nil || own.Mtime != n.Attr.Mtime || own.Ctime != n.Attr.Ctime {
 		return false
 	}
@@ -299,6 +302,6 @@ func (t *prefetchTree) statAsAtOpen(c caller, at dentry, path string) (origin.At
 		return answer.Attr, answer.asOf, nil
 	}
 	start := t.nodes.Now()
-	attr, err := t.origin.StatAsAtOpen(c.Caller, origin.Target{Path: path})
+	attr, err := t.origin.StatAsAtOpen(c.Caller, origin.Target{Path: origin.At(path)})
 	return attr, start, err
 }

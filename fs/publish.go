@@ -236,7 +236,7 @@ func (s *saver) syncSource(c caller, n *node) error {
 	}
 	// The file is closed, but Lustre's close writes nothing back, so it is opened again to be synced.
 	var opened origin.Opened
-	err := s.paths.withNode(c, n, func(path string) (err error) {
+	err := s.paths.withNode(c, n, func(path origin.Path) (err error) {
 		opened, err = s.origin.Open(c.Caller, origin.Target{Path: path}, unix.O_RDONLY, origin.Mode{})
 		return err
 	})

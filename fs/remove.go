@@ -56,7 +56,7 @@ func (ns *names) remove(c caller, at dentry, flags int) error {
 	}
 	defer unlock()
 	save := ns.saver.pending(n)
-	err = ns.paths.withDentry(c, at, func(path string) error {
+	err = ns.paths.withDentry(c, at, func(path origin.Path) error {
 		return ns.takeName(c, n, path, func() error { return ns.origin.Remove(c.Caller, path, flags) })
 	})
 	onlyASave := save != nil && errors.Is(err, syscall.ENOENT)
@@ -75,12 +75,12 @@ func (ns *names) remove(c caller, at dentry, flags int) error {
 }
 
 // takeName runs work, which removes or replaces what is at a path. n is its node, or nil.
-func (ns *names) takeName(c caller, n *node, path string, work func() error) error {
+func (ns *names) takeName(c caller, n *node, path origin.Path, work func() error) error {
 	// Those who have the file open, in any mount, must be able to go on reading it.
 	ns.files.pinSource(c, n)
-	ns.neighbours.tell(Notice{Kind: AboutToRemove, Path: ns.paths.absolute(path)})
+	ns.neighbours.tell(Notice{Kind: AboutToRemove, Path: ns.paths.absolute(path.String())})
 	err := work()
-	if errors.Is(err, syscall.ENOTEMPTY) && ns.backups.clearEmpty(c, path) {
+	if errors.Is(err, syscall.ENOTEMPTY) && ns.backups.clearEmpty(c, path.String()) {
 		err = work()
 	}
 	return err

@@ -81,13 +81,13 @@ func (ns *names) rename(c caller, rn renaming) error {
 	})
 	overwritten := ns.saver.pending(rn.victim)
 	var from, to string
-	err := ns.paths.withDentries(c, rn.from, rn.to, func(fromPath, toPath string) error {
-		from, to = fromPath, toPath
-		rename := func() error { return ns.origin.Rename(c.Caller, from, to, rn.flags, ino) }
+	err := ns.paths.withDentries(c, rn.from, rn.to, func(fromPath, toPath origin.Path) error {
+		from, to = fromPath.String(), toPath.String()
+		rename := func() error { return ns.origin.Rename(c.Caller, fromPath, toPath, rn.flags, ino) }
 		if rn.exchanges() {
 			return rename()
 		}
-		return ns.takeName(c, rn.victim, to, rename)
+		return ns.takeName(c, rn.victim, toPath, rename)
 	})
 	if err != nil {
 		ns.doubt(rn.from, err)
@@ -141,11 +141,11 @@ func (ns *names) renameSave(c caller, rn renaming) error {
 	var ino uint64
 	ns.lock.Do(func() { tempName, replaces, ino = n.Open.save.TempName, n.Open.save.Replaces, n.Attr().Ino })
 	if rn.from.Parent != rn.to.Parent {
-		err := ns.paths.withDentries(c, rn.from.Beside(tempName), rn.to.Beside(tempName), func(from, to string) error {
+		err := ns.paths.withDentries(c, rn.from.Beside(tempName), rn.to.Beside(tempName), func(from, to origin.Path) error {
 			if err := ns.origin.Rename(c.Caller, from, to, 0, ino); err != nil {
 				return err
 			}
-			ns.config.Keeper.NoteSave(tempName, ns.paths.absolute(to), c.As)
+			ns.config.Keeper.NoteSave(tempName, ns.paths.absolute(to.String()), c.As)
 			return nil
 		})
 		if err != nil {
@@ -165,7 +165,7 @@ func (ns *names) renameSave(c caller, rn renaming) error {
 
 // moveOldFile takes the file that a renamed save was to replace to the new name, if that is free.
 func (ns *names) moveOldFile(c caller, rn renaming) {
-	err := ns.paths.withDentries(c, rn.from, rn.to, func(from, to string) error {
+	err := ns.paths.withDentries(c, rn.from, rn.to, func(from, to origin.Path) error {
 		if _, err := ns.origin.Stat(c.Caller, origin.Target{Path: to}); errors.Is(err, syscall.ENOENT) {
 			return ns.origin.Rename(c.Caller, from, to, 0, 0)
 		}

@@ -27,8 +27,8 @@ func (t *tempFiles) create(r request, at dentry, flags uint32, mode origin.Mode,
 	}
 	temp := at.Beside(atomicsave.TempName(t.config.ID, r.id, at.Name))
 	var opened origin.Opened
-	err := t.paths.withDentry(r.caller, temp, func(path string) (err error) {
-		t.config.Keeper.NoteSave(temp.Name, t.paths.absolute(path), r.As)
+	err := t.paths.withDentry(r.caller, temp, func(path origin.Path) (err error) {
+		t.config.Keeper.NoteSave(temp.Name, t.paths.absolute(path.String()), r.As)
 		create := unix.O_CREAT | unix.O_EXCL
 		if layout != nil && t.origin.CreateWithLayout(r.Caller, path, mode, layout) == nil {
 			create = unix.O_CREAT
@@ -45,7 +45,7 @@ func (t *tempFiles) create(r request, at dentry, flags uint32, mode origin.Mode,
 
 // rename moves a temporary file. One that a failing rival has marked moves only if it has no gaps.
 func (t *tempFiles) rename(c caller, from, to dentry, ino uint64, hasGaps bool) error {
-	rename := func(from, to string) error { return t.origin.Rename(c.Caller, from, to, 0, ino) }
+	rename := func(from, to origin.Path) error { return t.origin.Rename(c.Caller, from, to, 0, ino) }
 	err := t.paths.withDentries(c, from, to, rename)
 	if !errors.Is(err, syscall.ENOENT) {
 		return err
@@ -97,7 +97,7 @@ func (t *tempFiles) markRival(c caller, rival dentry, save *atomicsave.Save) boo
 	if err == nil && !save.Overlaps(attr) {
 		return false
 	}
-	_ = t.paths.withDentries(c, rival, rival.Beside(atomicsave.Overlapped(rival.Name)), func(from, to string) error {
+	_ = t.paths.withDentries(c, rival, rival.Beside(atomicsave.Overlapped(rival.Name)), func(from, to origin.Path) error {
 		return t.origin.Rename(c.Caller, from, to, 0, attr.Ino)
 	})
 	return true
@@ -164,13 +164,13 @@ func (t *tempFiles) hide(c caller, dir *node, entries []origin.DirEntry) []origi
 // removeAbandoned removes those of the temporary files that a crashed node has left.
 func (t *tempFiles) removeAbandoned(c caller, dir *node, names []string) {
 	for _, name := range names {
-		_ = t.paths.withDentry(c, dentry{Parent: dir, Name: name}, func(path string) error {
+		_ = t.paths.withDentry(c, dentry{Parent: dir, Name: name}, func(path origin.Path) error {
 			attr, err := t.origin.Stat(c.Caller, origin.Target{Path: path})
 			idle := time.Since(time.Unix(0, max(attr.Mtime, attr.Ctime)))
 			if err != nil || !attr.IsRegular() || idle <= atomicsave.AbandonedAfter {
 				return nil
 			}
-			t.log.Info("removing what a crashed save left", "file", t.paths.absolute(path))
+			t.log.Info("removing what a crashed save left", "file", t.paths.absolute(path.String()))
 			return t.origin.Remove(c.Caller, path, 0)
 		})
 	}

@@ -16,7 +16,8 @@ type Attr struct {
 	Atime, Mtime, Ctime int64 // nanoseconds since 1970
 	Mode, Nlink         uint32
 	UID, GID            uint32
-	Rdev, Dev           uint32
+	Dev                 uint32
+	Rdev                uint32 // for a directory, its generation; see [DirectoryID]
 }
 
 // Kind is the S_IFMT part of the mode.
@@ -50,10 +51,14 @@ func statAt(dir int, name string) (Attr, error) {
 	if err := unix.Fstatat(dir, name, &st, unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW); err != nil {
 		return Attr{}, err
 	}
+	rdev := uint32(st.Rdev)
+	if st.Mode&unix.S_IFMT == unix.S_IFDIR {
+		rdev = generationAt(dir, name)
+	}
 	return Attr{
 		Ino: st.Ino, Size: st.Size, Blocks: st.Blocks,
 		Atime: nanoseconds(st.Atim), Mtime: nanoseconds(st.Mtim), Ctime: nanoseconds(st.Ctim),
-		Mode: st.Mode, Nlink: uint32(st.Nlink), UID: st.Uid, GID: st.Gid, Rdev: uint32(st.Rdev), Dev: uint32(st.Dev),
+		Mode: st.Mode, Nlink: uint32(st.Nlink), UID: st.Uid, GID: st.Gid, Rdev: rdev, Dev: uint32(st.Dev),
 	}, nil
 }
 
@@ -120,7 +125,7 @@ func (o *Origin) MayAutomount(c Caller, dir *File, dev uint32) bool {
 }
 
 // StillIs reports whether the server itself says that a path has that version.
-func (o *Origin) StillIs(c Caller, path string, version Attr) bool {
+func (o *Origin) StillIs(c Caller, path Path, version Attr) bool {
 	now, err := ask(o, c, reads, Target{Path: path}, func(fd int) (Attr, error) { return statx(fd, true) })
 	return err == nil && now.SameVersion(version)
 }

@@ -66,7 +66,7 @@ func (e *exclusive) open(root int, t Target, flags int, mode Mode) (int, error) 
 		return err
 	}
 	looksOurs := func() (ours bool) {
-		_ = inParent(root, t.Path, func(dir int, name string) error {
+		_ = t.Path.inParent(root, func(dir int, name string) error {
 			ours = isEmpty(dir, name, unix.S_IFREG)
 			return nil
 		})

@@ -21,7 +21,7 @@ type File struct {
 	origin *Origin
 	flags  int
 	ino    uint64
-	locate func() (string, bool) // its present path, if it has one
+	locate func() (Path, bool) // its present path, if it has one
 	cell   descriptor.Cell
 
 	opening sync.Mutex // so that parallel reads open it once
@@ -35,7 +35,7 @@ type File struct {
 }
 
 // Known returns a File for an inode, which is opened only if it is used.
-func (o *Origin) Known(ino uint64, flags int, locate func() (string, bool)) *File {
+func (o *Origin) Known(ino uint64, flags int, locate func() (Path, bool)) *File {
 	f := &File{
 		origin: o, flags: flags & openFlags &^ (unix.O_CREAT | unix.O_EXCL | unix.O_TRUNC | unix.O_TMPFILE),
 		ino: ino, locate: locate, remount: o.remount.Load(),
@@ -53,7 +53,7 @@ func (f *File) Adopt(n int) {
 }
 
 // SetLocator tells the file how to learn its path. Call it before sharing the file.
-func (f *File) SetLocator(locate func() (string, bool)) { f.locate = locate }
+func (f *File) SetLocator(locate func() (Path, bool)) { f.locate = locate }
 
 // Opened is a file and its attributes. On NFS those are fresh only just after an open.
 type Opened struct {
@@ -88,7 +88,7 @@ func (o *Origin) Open(c Caller, t Target, flags int, mode Mode) (Opened, error) 
 			if err != nil {
 				return Opened{}, err
 			}
-			f := o.Known(attr.Ino, flags, func() (string, bool) { return t.Path, t.File == nil })
+			f := o.Known(attr.Ino, flags, func() (Path, bool) { return t.Path, t.File == nil })
 			f.keep(fd)
 			return Opened{f, attr}, nil
 		},
@@ -100,7 +100,7 @@ func (t Target) open(root, flags int, mode Mode) (n int, err error) {
 	for {
 		if t.File == nil {
 			err = mode.apply(func(bits uint32) error {
-				n, err = open(root, t.Path, flags, bits)
+				n, err = t.Path.open(root, flags, bits)
 				return err
 			})
 		} else {

@@ -17,7 +17,7 @@ func (f *File) Layout(c Caller) []byte {
 
 // CreateWithLayout makes an empty file with that layout, under a name that nobody else could want.
 // A layout can be set only before the first open, so the file is made without one.
-func (o *Origin) CreateWithLayout(c Caller, path string, mode Mode, layout []byte) error {
+func (o *Origin) CreateWithLayout(c Caller, path Path, mode Mode, layout []byte) error {
 	mode.Bits |= unix.S_IFREG
 	if _, err := o.Mknod(c, path, mode, 0); err != nil {
 		return err

@@ -16,7 +16,7 @@ type DirEntry struct {
 }
 
 // List opens and reads the directory at a path.
-func (o *Origin) List(c Caller, path string) ([]DirEntry, error) {
+func (o *Origin) List(c Caller, path Path) ([]DirEntry, error) {
 	opened, err := o.Open(c, Target{Path: path}, unix.O_RDONLY|unix.O_DIRECTORY, Mode{})
 	if err != nil {
 		return nil, err

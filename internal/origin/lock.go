@@ -37,7 +37,7 @@ func (f *File) ForLocks(c Caller, tryWriting bool) (*File, error) {
 
 // AdoptLocks takes over a descriptor that came from ForLocks.
 func (o *Origin) AdoptLocks(n int) *File {
-	f := o.Known(0, unix.O_RDWR, func() (string, bool) { return "", false })
+	f := o.Known(0, unix.O_RDWR, nowhere)
 	f.Adopt(n)
 	return f
 }

@@ -15,10 +15,10 @@ type newName struct {
 }
 
 // makeName runs create and returns the attributes of what it made; see [Creation] for looksOurs.
-func (o *Origin) makeName(c Caller, path string, create func(newName) error, looksOurs func(newName) bool) (Attr, error) {
+func (o *Origin) makeName(c Caller, path Path, create func(newName) error, looksOurs func(newName) bool) (Attr, error) {
 	creation := exclusive{record: c.Creation}
 	return call(o, c, operation[Attr]{effect: changes, run: func(root int, _ bool) (attr Attr, err error) {
-		err = inParent(root, path, func(dir int, name string) error {
+		err = path.inParent(root, func(dir int, name string) error {
 			at := newName{root, dir, name}
 			err := creation.try(func() error { return create(at) }, func() bool { return looksOurs(at) })
 			if err == nil {
@@ -31,7 +31,7 @@ func (o *Origin) makeName(c Caller, path string, create func(newName) error, loo
 }
 
 // Mkdir makes a directory.
-func (o *Origin) Mkdir(c Caller, path string, mode Mode) (Attr, error) {
+func (o *Origin) Mkdir(c Caller, path Path, mode Mode) (Attr, error) {
 	create := func(at newName) error {
 		return mode.apply(func(bits uint32) error { return unix.Mkdirat(at.dir, at.name, bits) })
 	}
@@ -39,7 +39,7 @@ func (o *Origin) Mkdir(c Caller, path string, mode Mode) (Attr, error) {
 }
 
 // Mknod makes a FIFO, socket, device or empty file.
-func (o *Origin) Mknod(c Caller, path string, mode Mode, rdev uint32) (Attr, error) {
+func (o *Origin) Mknod(c Caller, path Path, mode Mode, rdev uint32) (Attr, error) {
 	create := func(at newName) error {
 		return mode.apply(func(bits uint32) error { return unix.Mknodat(at.dir, at.name, bits, int(rdev)) })
 	}
@@ -47,7 +47,7 @@ func (o *Origin) Mknod(c Caller, path string, mode Mode, rdev uint32) (Attr, err
 }
 
 // Symlink makes a symbolic link.
-func (o *Origin) Symlink(c Caller, path, target string) (Attr, error) {
+func (o *Origin) Symlink(c Caller, path Path, target string) (Attr, error) {
 	create := func(at newName) error { return unix.Symlinkat(target, at.dir, at.name) }
 	return o.makeName(c, path, create, func(at newName) bool {
 		buf := make([]byte, unix.PathMax)
@@ -57,7 +57,7 @@ func (o *Origin) Symlink(c Caller, path, target string) (Attr, error) {
 }
 
 // Link gives the target another name.
-func (o *Origin) Link(c Caller, t Target, path string) (Attr, error) {
+func (o *Origin) Link(c Caller, t Target, path Path) (Attr, error) {
 	create := func(at newName) error {
 		return t.with(at.root, func(fd int) error {
 			return unix.Linkat(unix.AT_FDCWD, descriptor.Path(fd), at.dir, at.name, unix.AT_SYMLINK_FOLLOW)
@@ -75,9 +75,9 @@ func (o *Origin) Link(c Caller, t Target, path string) (Attr, error) {
 }
 
 // Remove is unlinkat.
-func (o *Origin) Remove(c Caller, path string, flags int) error {
+func (o *Origin) Remove(c Caller, path Path, flags int) error {
 	return do(o, c, changes, func(root int, again bool) error {
-		err := inParent(root, path, func(dir int, name string) error { return unix.Unlinkat(dir, name, flags) })
+		err := path.inParent(root, func(dir int, name string) error { return unix.Unlinkat(dir, name, flags) })
 		if again && errors.Is(err, unix.ENOENT) {
 			return nil
 		}
@@ -86,10 +86,10 @@ func (o *Origin) Remove(c Caller, path string, flags int) error {
 }
 
 // Rename is renameat2. The inode number of the file that moves tells a repeat whether it has.
-func (o *Origin) Rename(c Caller, from, to string, flags uint, ino uint64) error {
+func (o *Origin) Rename(c Caller, from, to Path, flags uint, ino uint64) error {
 	return do(o, c, changes, func(root int, again bool) error {
-		return inParent(root, from, func(fromDir int, fromName string) error {
-			return inParent(root, to, func(toDir int, toName string) error {
+		return from.inParent(root, func(fromDir int, fromName string) error {
+			return to.inParent(root, func(toDir int, toName string) error {
 				arrived := func() bool {
 					there, err := statAt(toDir, toName)
 					return err == nil && there.Ino == ino

@@ -37,7 +37,7 @@ func (t Target) key() fileKey {
 	if t.File != nil {
 		return fileKey{ino: t.File.ino}
 	}
-	return fileKey{path: t.Path}
+	return t.Path.key()
 }
 
 // partialOutage is the calls that are overdue, and the files that are out of reach.

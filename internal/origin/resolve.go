@@ -2,7 +2,6 @@ package origin
 
 import (
 	"errors"
-	"path"
 	"strings"
 	"sync"
 
@@ -44,40 +43,18 @@ func walk(root int, name string, flags int, mode uint32) (int, error) {
 	return walk(dir, rest, flags, mode)
 }
 
-// inParent runs f with the directory that holds name, and name's last part.
-func inParent(root int, name string, f func(dir int, last string) error) error {
-	parent, last := path.Split(name)
-	if parent == "" {
-		return f(root, last)
-	}
-	dir, err := open(root, parent[:len(parent)-1], unix.O_PATH|unix.O_DIRECTORY, 0)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(dir)
-	return f(dir, last)
-}
-
 // Target is a file to act on: an open one if File is set, or else the one at Path.
 type Target struct {
-	Path string
+	Path Path
 	File *File
 }
 
 // with runs f with a descriptor of the target, which may be an O_PATH one.
 func (t Target) with(root int, f func(fd int) error) error {
-	switch {
-	case t.File != nil:
+	if t.File != nil {
 		return t.File.with(root, f)
-	case t.Path == ".": // Looking up "." would need search permission.
-		return f(root)
 	}
-	fd, err := open(root, t.Path, unix.O_PATH, 0)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(fd)
-	return f(fd)
+	return t.Path.with(root, f)
 }
 
 // ask is call for a question about a target.

@@ -82,6 +82,9 @@ func (t *Table[T]) Tidy() {
 // and leaves the node alone, if that has to be another node.
 func (t *Table[T]) Revalidate(n *Node[T], attr origin.Attr, start Instant) bool {
 	switch {
+	case n.IsDir() && n != t.root && !n.attr.DirectoryID().MayBe(attr.DirectoryID()):
+		// A program whose working directory this is must not end up in the one that has its name now.
+		return false
 	case start < n.asOf: // The node has newer news.
 		return true
 	case n.attr.SameVersion(attr):
@@ -97,7 +100,7 @@ func (t *Table[T]) mayBecome(n *Node[T], attr origin.Attr) bool {
 	switch {
 	case n.attr.Kind() != attr.Kind():
 		return false
-	case attr.IsDir(): // Working directories and open directories go by the id.
+	case attr.IsDir():
 		return true
 	case attr.IsRegular():
 		return t.owner.MayBecome(n, attr)

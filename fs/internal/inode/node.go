@@ -3,6 +3,7 @@ package inode
 import (
 	"bytes"
 	"cmp"
+	"iter"
 	"slices"
 	"syscall"
 
@@ -117,13 +118,23 @@ func (n *Node[T]) HasAttr() bool { return n.attr != unknownRoot }
 // UsableWhenStale reports whether the attributes may be served while the origin is down.
 func (n *Node[T]) UsableWhenStale() bool { return n.HasAttr() && (n.IsDir() || !n.Is(Changed)) }
 
+// Ancestry yields n, which may be nil, and the directories above it.
+func (n *Node[T]) Ancestry() iter.Seq[*Node[T]] {
+	return func(yield func(*Node[T]) bool) {
+		for depth, at := 0, n; at != nil && depth < maxPath; depth, at = depth+1, at.dentry.Parent {
+			if !yield(at) {
+				return
+			}
+		}
+	}
+}
+
 // UnderRename reports whether a call is changing the name of n, or of a directory above it.
 func (n *Node[T]) UnderRename() bool {
-	for depth := 0; n != nil && depth < maxPath; depth++ {
-		if n.Is(NameLocked) {
+	for at := range n.Ancestry() {
+		if at.Is(NameLocked) {
 			return true
 		}
-		n = n.dentry.Parent
 	}
 	return false
 }
