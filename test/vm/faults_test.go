@@ -49,10 +49,10 @@ func (g *guest) daemonPID() int { return g.status().Daemon.PID }
 // serverPID is the process that answers the first mount's FUSE requests.
 func (g *guest) serverPID() int { return g.status().Mounts[0].ServerPID }
 
-func TestCachedFilesAreServedWhileTheServerIsDown(t *testing.T) {
+func TestAMountWithATTLServesCachedFilesWhileTheServerIsDown(t *testing.T) {
 	overNFS(t, func(g *guest) {
 		g.dataset(100, mib, 5*mib)
-		g.sh(owner, "stagefs mount $ORIGIN $MOUNT")
+		g.sh(owner, "stagefs mount --ttl 1s $ORIGIN $MOUNT")
 		listing := g.sh(owner, "ls $MOUNT/data")
 		g.checkDataset()
 		g.sh(owner, "echo cold > $TRUTH/cold")

@@ -29,7 +29,7 @@ func (g *guest) wholeJob(mode string) (calls int, fetched bool) {
 	return calls, g.servedBytes() != bytesBefore
 }
 
-func TestTheNextJobReadsNothingAndAStaticOneChecksNoFile(t *testing.T) {
+func TestTheNextJobReadsNothingAndSeesWhatChanged(t *testing.T) {
 	overNFS(t, func(g *guest) {
 		const files = 200
 		sizes := make([]int, files)
@@ -38,14 +38,12 @@ func TestTheNextJobReadsNothingAndAStaticOneChecksNoFile(t *testing.T) {
 		}
 		g.dataset(sizes...)
 		g.wholeJob(":ro")
-		if calls, fetched := g.wholeJob(":ro"); fetched || calls > 3*files {
-			g.Errorf("the next job made %d requests for %d files; did it read data? %v", calls, files, fetched)
+		for _, mode := range []string{":ro", ":static"} {
+			if calls, fetched := g.wholeJob(mode); fetched || calls > 3*files {
+				g.Errorf("the next job with %s made %d requests for %d files; did it read data? %v", mode, calls, files, fetched)
+			}
 		}
-		g.wholeJob(":static")
-		if calls, fetched := g.wholeJob(":static"); fetched || calls > files/10 {
-			g.Errorf("the next static job made %d requests for %d files; did it read data? %v", calls, files, fetched)
-		}
-		g.sh(owner, "cd $TRUTH/data; rm shard-00; echo new > added; echo replaced > next; mv next shard-01")
+		g.sh(owner, "cd $TRUTH/data; rm shard-00; echo new > added; echo replaced > next; mv next shard-01; echo edited > shard-02")
 		g.wholeJob(":static")
 	})
 }
