@@ -1,8 +1,12 @@
-.PHONY: test-vm soak fuzz
+.PHONY: test-vm bench-vm soak fuzz
 
 # Debian's own kernel and NFS server, under QEMU. TESTFLAGS=-test.run=Locks picks tests.
 test-vm: need-go
 	test/vm/run $(TESTFLAGS)
+
+# What SQLite and HDF5 cost over NFS, with and without stagefs. OTHER_STAGEFS=PATH adds another build.
+bench-vm: need-go
+	test/vm/run '-test.run=^$$' -test.bench=. -test.benchtime=1x $(TESTFLAGS)
 
 SEED ?= 1
 KILLS ?= 200

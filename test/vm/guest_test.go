@@ -34,7 +34,7 @@ const gently = "-rest=200ms"
 // A guest has one directory on the server (truth), the same through NFS (origin), and through
 // stagefs (mount). Its scripts find the three in variables of those names, in capitals.
 type guest struct {
-	*testing.T
+	testing.TB
 	truth, origin, mount, cache string
 	nfs, source, options        string
 }
@@ -45,7 +45,7 @@ func overNFS(t *testing.T, test func(g *guest)) {
 			name := rand.Text()[:8]
 			local := "/local/" + name
 			g := &guest{
-				T: t, truth: "/export/" + name, origin: local + "/nfs/" + name, mount: local + "/mnt", cache: local + "/cache",
+				TB: t, truth: "/export/" + name, origin: local + "/nfs/" + name, mount: local + "/mnt", cache: local + "/cache",
 				nfs: local + "/nfs", source: version.source, options: "hard,timeo=20,vers=" + version.number,
 			}
 			g.sh(root, "mkdir -m 777 $TRUTH $TRUTH/data; mkdir -m 1777 %s; mkdir %s $MOUNT; chown owner $MOUNT", local, g.nfs)
