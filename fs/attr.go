@@ -27,9 +27,17 @@ type attributes struct {
 	lastStatfs atomic.Pointer[fuse.StatfsOut] // for an outage
 }
 
+// shownAttrLocked is what stat gives. An edit shows at once, since that is how a program learns to read again.
+func shownAttrLocked(n *node) origin.Attr {
+	if n.Open != nil && n.Open.edit != nil {
+		return n.Open.edit.attr
+	}
+	return n.Attr()
+}
+
 // fillAttrLocked returns how long the kernel may trust the attributes.
 func (a *attributes) fillAttrLocked(n *node, out *fuse.Attr) time.Duration {
-	attr := n.Attr()
+	attr := shownAttrLocked(n)
 	*out = fuse.Attr{
 		Ino: a.inodeNumberLocked(n), Size: uint64(attr.Size), Blocks: uint64(attr.Blocks), Blksize: blockSize,
 		Mode: attr.Mode, Nlink: attr.Nlink, Owner: fuse.Owner{Uid: attr.UID, Gid: attr.GID},
@@ -43,7 +51,7 @@ func (a *attributes) fillAttrLocked(n *node, out *fuse.Attr) time.Duration {
 	if a.config.OwnIDs {
 		out.Owner = fuse.Owner{Uid: ownUID, Gid: ownGID}
 	}
-	if !a.nodes.Fresh(n) {
+	if !a.nodes.Fresh(n) || editOfLocked(n) != nil {
 		return 0
 	}
 	return a.nodes.Remaining(n.AsOf())
@@ -57,7 +65,7 @@ func splitTime(nanoseconds int64) (uint64, uint32) {
 // fillEntryLocked gives the kernel a reference to a node.
 func (a *attributes) fillEntryLocked(n *node, out *fuse.EntryOut) {
 	a.nodes.Reference(n)
-	a.versions.showGrowthLocked(n)
+	a.versions.showSizeLocked(n, shownAttrLocked(n).Size)
 	out.NodeId = n.ID()
 	timeout := a.fillAttrLocked(n, &out.Attr)
 	out.SetAttrTimeout(timeout)
@@ -71,11 +79,14 @@ func (a *attributes) Forget(id, count uint64) { a.lock.Do(func() { a.nodes.Forge
 
 func (a *attributes) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
 	return a.serve(&in.InHeader, func(r request) error {
+		if in.Flags()&fuse.FUSE_GETATTR_FH != 0 && a.policy.Shared() && !r.node.IsDir() {
+			return a.beforeRead(r, in, out)
+		}
 		if err := a.versions.refresh(r.caller, r.node); err != nil {
 			return err
 		}
 		a.lock.Do(func() {
-			a.versions.showGrowthLocked(r.node)
+			a.versions.showSizeLocked(r.node, shownAttrLocked(r.node).Size)
 			out.SetTimeout(a.fillAttrLocked(r.node, &out.Attr))
 		})
 		return nil
@@ -97,7 +108,7 @@ func (a *attributes) Access(_ <-chan struct{}, in *fuse.AccessIn) fuse.Status {
 		if in.Mask&unix.W_OK != 0 && a.config.ReadOnly {
 			return syscall.EROFS
 		}
-		c := r.allowStale(hasAttr)
+		c := r.allowStale(hasAttr && a.ridesOutOutages())
 		err := a.paths.withTarget(c, r.node, func(t origin.Target) error { return a.origin.Access(c.Caller, t, in.Mask) })
 		if err == nil && in.Mask == unix.X_OK && r.node.IsDir() { // This is all that chdir asks.
 			a.paths.enter(r.caller, r.node)

@@ -92,13 +92,16 @@ func (c Config) options(policy kind.Policy) *fuse.MountOptions {
 		// The origin applies the umask and clears set-id bits, as it would without us.
 		ExtraCapabilities: fuse.CAP_ATOMIC_O_TRUNC | fuse.CAP_DONT_MASK | fuse.CAP_HANDLE_KILLPRIV | fuse.CAP_HANDLE_KILLPRIV_V2 |
 			fuse.CAP_DIRECT_IO_ALLOW_MMAP,
-		// The first would ask for the attributes before every read, and the second would give du none with its listings.
-		DisabledCapabilities: fuse.CAP_AUTO_INVAL_DATA | fuse.CAP_READDIRPLUS_AUTO,
+		// It would give du no attributes with its listings.
+		DisabledCapabilities: fuse.CAP_READDIRPLUS_AUTO,
 		Logger:               slog.NewLogLogger(c.Log.Handler(), slog.LevelDebug),
 		PanicHandler: func(cause any) fuse.Status {
 			c.Log.Error("panic while serving a request", "cause", cause, "stack", string(debug.Stack()))
 			return fuse.EIO
 		},
+	}
+	if !policy.Shared() {
+		options.DisabledCapabilities |= fuse.CAP_AUTO_INVAL_DATA
 	}
 	if !policy.Passthrough {
 		options.DisabledCapabilities |= fuse.CAP_PASSTHROUGH

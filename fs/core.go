@@ -91,6 +91,10 @@ func (co *core) survive(work func()) {
 	work()
 }
 
+// ridesOutOutages reports whether names, listings and closed files are served while the origin is down.
+// At a TTL of zero a program counts on the present state, so it waits as it would on the origin.
+func (co *core) ridesOutOutages() bool { return co.config.TTL > 0 }
+
 // isStale reports whether err means that the origin is down and an old answer is to be given, which it counts.
 func (co *core) isStale(err error) bool {
 	if !errors.Is(err, origin.ErrUnavailable) {

@@ -22,8 +22,8 @@ func (v *versions) refresh(c caller, n *node) error {
 	v.lock.Do(func() {
 		outOfReach := n.Is(inode.Removed) && n.Open.descriptorLocked() == nil
 		needless = v.nodes.Fresh(n) || outOfReach
-		usable = n.UsableWhenStale()
 		open = n.Open != nil
+		usable = n.UsableWhenStale() && (open || v.ridesOutOutages())
 	})
 	if needless {
 		return nil
@@ -58,7 +58,7 @@ func (v *versions) recheck(c caller, n *node) (current bool, err error) {
 
 // follow decides what becomes of an open file that has changed in place elsewhere. If all that its
 // readers were given is still there, they go on with the new version: it has only grown, say, or
-// been touched. Otherwise they keep the old one, for as far as that is cached.
+// been touched. Otherwise it is an [edit].
 func (v *versions) follow(c caller, n *node, attr origin.Attr, start inode.Instant) (followed bool, err error) {
 	var change *comparison
 	err = v.await(c, func() bool {
@@ -94,7 +94,7 @@ func (v *versions) beginComparisonLocked(n *node, attr origin.Attr) *comparison 
 	if f == nil || f.content == nil || f.backing.inUse() || !n.Attr().SameFile(attr) {
 		return nil
 	}
-	if f.refused != nil && f.refused.SameVersion(attr) {
+	if f.edit != nil && f.edit.attr.SameVersion(attr) {
 		return nil
 	}
 	f.comparing = true
@@ -111,7 +111,9 @@ func (v *versions) endComparisonLocked(n *node, change *comparison, same bool, s
 	}
 	record := v.files.servedLocked(n)
 	if !same || change.needsProof() && !record.CoveredBy(change.proofs, change.old.Size) {
-		change.file.refused = &change.now
+		edited := cmp.Or(change.file.edit, &edit{})
+		edited.attr, edited.asOf = change.now, start
+		change.file.edit = edited
 		v.invalidateLocked(n)
 		return false
 	}
@@ -143,7 +145,7 @@ func (v *versions) afterSync(c caller, n *node) {
 // written. file is a descriptor of the node's file.
 func (v *versions) revalidate(c caller, n *node, file *origin.File) error {
 	start := v.nodes.Now()
-	attr, err := v.origin.Stat(c.Caller, origin.Target{File: file})
+	attr, err := v.paths.statTarget(c, origin.Target{File: file})
 	if err != nil {
 		return err
 	}
@@ -176,9 +178,9 @@ func (v *versions) revalidate(c caller, n *node, file *origin.File) error {
 	return err
 }
 
-// showGrowthLocked comes before a reply that gives the kernel a node's size; see [invalidate.Kernel.Growth].
-func (v *versions) showGrowthLocked(n *node) {
-	f, size := n.Open, n.Attr().Size
+// showSizeLocked comes before a reply that gives the kernel a node's size; see [invalidate.Kernel.Growth].
+func (v *versions) showSizeLocked(n *node, size int64) {
+	f := n.Open
 	if f == nil || f.backing.inUse() || !v.policy.Shared() {
 		return
 	}
@@ -191,7 +193,7 @@ func (v *versions) showGrowthLocked(n *node) {
 	}
 	stillTrue := func() (yes bool) {
 		v.lock.Do(func() {
-			yes = n.Attr().Size >= size
+			yes = max(n.Attr().Size, shownAttrLocked(n).Size) >= size
 			if yes {
 				f.pages.shownSize = max(f.pages.shownSize, size)
 			}

@@ -40,9 +40,9 @@ func (d *directories) list(c caller, dir *node, open *origin.File) (*inode.Listi
 	listing, start, shared := d.peers.list(c, dir, known)
 	if !shared {
 		start = d.nodes.Now()
-		listing, err = d.fetch(c.allowStale(known != nil || c.AllowStale), dir, open, known)
+		listing, err = d.fetch(c.allowStale(known != nil && d.ridesOutOutages() || c.AllowStale), dir, open, known)
 	}
-	if known != nil && d.isStale(err) {
+	if known != nil && d.ridesOutOutages() && d.isStale(err) {
 		return known, nil
 	}
 	if err != nil {

@@ -102,7 +102,7 @@ func (l *lookups) answerFromTableLocked(c caller, try *lookupTry, resultLocked l
 	}
 	try.known = n
 	try.saving = pendingSaveLocked(n) != nil
-	try.usable = n.UsableWhenStale()
+	try.usable = n.UsableWhenStale() && l.ridesOutOutages()
 	if !l.nodes.Fresh(n) {
 		return false, nil
 	}

@@ -200,7 +200,7 @@ func (o *opens) validate(c caller, n *node) (opened origin.Opened, err error) {
 	if trusted || o.peers.vouch(c, n) {
 		return opened, nil
 	}
-	c = c.allowStale(cached)
+	c = c.allowStale(cached && o.ridesOutOutages())
 	if removed != nil {
 		return o.origin.Open(c.Caller, origin.Target{File: removed}, unix.O_RDONLY, origin.Mode{})
 	}

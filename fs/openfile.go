@@ -26,11 +26,12 @@ type openFile struct {
 	content      *cache.Reader // nil while reads go straight to the origin
 	backing      backing
 
-	pages pageState
-	watch watchState
+	pages  pageState
+	watch  watchState
+	checks readChecks
 
-	comparing bool         // a call is deciding whether to follow a change
-	refused   *origin.Attr // the last version that it decided against
+	comparing bool  // a call is deciding whether to follow a change
+	edit      *edit // the last change that it decided against, or nil
 }
 
 // pageState is what we know of the kernel's pages of an open file.
@@ -235,6 +236,7 @@ func (all *openFiles) DataChanged(n *node, elsewhere bool) {
 	if elsewhere && f.content == nil && f.handles > 0 && !all.nodes.Settled(n) {
 		all.nodes.Set(n, inode.Live)
 	}
+	f.edit = nil
 	f.watch.outdated = f.watch.outdated || elsewhere
 	f.backing.outdated = f.backing.inUse()
 	if f.content != nil {

@@ -199,9 +199,10 @@ func (p paths) stat(c caller, at dentry) (attr origin.Attr, err error) {
 	return attr, err
 }
 
-// statTarget does not rely on the cache of the origin's client if the answer is to be trusted for good.
+// statTarget does not rely on the cache of the origin's client if the answer is to be trusted for good,
+// or is about a file that other nodes may be writing too.
 func (p paths) statTarget(c caller, t origin.Target) (origin.Attr, error) {
-	if p.config.TTL == Forever {
+	if p.config.TTL == Forever || t.File != nil && t.File.BypassesPages() {
 		return p.origin.StatAsAtOpen(c.Caller, t)
 	}
 	return p.origin.Stat(c.Caller, t)

@@ -42,7 +42,7 @@ func (l *lookups) QuickLookup(in *fuse.InHeader, name string, out *fuse.EntryOut
 			return
 		}
 		try.at.Parent = dir
-		// For an open file, a reply may first have to wait for the kernel; see showGrowthLocked.
+		// For an open file, a reply may first have to wait for the kernel; see showSizeLocked.
 		if n := try.at.Child(); n == nil || n.Open == nil {
 			done, err = l.answerFromTableLocked(c, &try, l.replyTo(c, try.at, out))
 		}
@@ -83,7 +83,11 @@ func (rd *reads) QuickRead(in *fuse.ReadIn, buf []byte) (size int, done bool) {
 	var content *cache.Reader
 	rd.lock.Do(func() {
 		r.node = rd.nodes.Get(in.NodeId)
-		if r.node == nil || r.node.Attr().Size > int64(len(buf)) {
+		if r.node == nil {
+			return
+		}
+		rd.versions.noteReadLocked(r.node, in) // Before another worker can take up the read-ahead that follows.
+		if r.node.Attr().Size > int64(len(buf)) {
 			return
 		}
 		plan, err := rd.planLocked(&r, in.Fh, 0, int64(len(buf)))

@@ -37,6 +37,7 @@ type readPlan struct {
 
 func (rd *reads) Read(_ <-chan struct{}, in *fuse.ReadIn, buf []byte) (result fuse.ReadResult, code fuse.Status) {
 	code = rd.serve(&in.InHeader, func(r request) error {
+		rd.lock.Do(func() { rd.versions.noteReadLocked(r.node, in) })
 		n, err := rd.read(r, in.Fh, buf, int64(in.Offset))
 		if err == nil {
 			result = fuse.ReadResultData(buf[:n])
@@ -88,6 +89,9 @@ func (rd *reads) planLocked(r *request, fh uint64, off, size int64) (readPlan, e
 		return readPlan{}, syscall.EIO
 	case n.Is(inode.PagesLost): // What is there is not what the program wrote, and it has not been told.
 		return readPlan{}, syscall.EIO
+	case off+size > n.Attr().Size && editOfLocked(n) != nil && f.edit.attr.Size > n.Attr().Size:
+		// The kernel has the new size, and could fill the gap with zeros.
+		return readPlan{}, origin.ErrChanged
 	}
 	plan := readPlan{
 		content: rd.files.contentLocked(n), version: versionOf(n.Attr()),

@@ -82,7 +82,7 @@ func (d *directories) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.Open
 		if d.peers.sharesMetadata(r.caller) { // A peer's listing shows the right to list as well as an open does.
 			_, err = d.list(r.caller, r.node, nil)
 		} else {
-			opened, err = d.open(r.allowStale(known != nil), r.node)
+			opened, err = d.open(r.allowStale(known != nil && d.ridesOutOutages()), r.node)
 		}
 		switch {
 		case errors.Is(err, origin.ErrUnavailable):
@@ -131,7 +131,7 @@ func (d *directories) ReadDirPlus(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.
 				if entry == nil {
 					break
 				}
-				// For an open file, a reply may first have to wait for the kernel; see showGrowthLocked.
+				// For an open file, a reply may first have to wait for the kernel; see showSizeLocked.
 				n := dentry{Parent: r.node, Name: e.Name}.Child()
 				if maySearch && n != nil && n.Open == nil && !n.Is(inode.NameLocked) && d.nodes.Fresh(n) {
 					d.attributes.fillEntryLocked(n, entry)

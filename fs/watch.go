@@ -10,11 +10,9 @@ import (
 	"stagefs/fs/internal/settle"
 )
 
-// The kernel serves an open file's pages without asking us. That is right for a file at rest, but a
-// file that is being written must be as fresh as on the origin's own client, which checks as it
-// reads. Direct I/O gives that, but breaks shared mappings before Linux 6.6, and would slow a
-// reader for good whose file was only young when it was opened. So while such a file is open, we look
-// at it on the origin every moment, and drop its pages when they may be out of date.
+// The kernel serves a mapping's pages without asking us, and a read's too while it trusts the
+// attributes. That is right for a file at rest, but not for one that is being written. So while such
+// a file is open, we look at it on the origin every moment, and drop its pages when they may be out of date.
 
 const (
 	// The pause between two looks doubles from the first to the second while nothing changes.
@@ -33,6 +31,9 @@ type watchState struct {
 	volatile bool // pages were filled while it was too young for its attributes to show a change
 	mapped   bool // it is written through a mapping, which dropping pages would slow to a crawl
 }
+
+// pagesInDoubt reports whether the kernel's pages have to be dropped.
+func (w *watchState) pagesInDoubt() bool { return w.outdated || w.volatile && !w.mapped }
 
 func (all *openFiles) unwatchLocked(f *openFile) {
 	if f.watch.timer != nil {
@@ -81,7 +82,7 @@ func (v *versions) look(n *node, f *openFile) {
 	var drop bool
 	v.lock.Do(func() {
 		// If the file is out of reach, the pages are the best that its readers can have.
-		drop = current && (f.watch.outdated || f.watch.volatile && !f.watch.mapped)
+		drop = current && f.watch.pagesInDoubt()
 		if current {
 			f.watch.outdated = false
 			f.watch.volatile = false
@@ -116,7 +117,7 @@ func (v *versions) bypassesPagesLocked(h *handle) bool {
 	case !h.writes() || f.save != nil:
 		return false
 	case v.policy.Shared():
-		// MPI-IO's ranks read what another has synced with no call in between, so each read has to reach us.
+		// Each read has to reach us in any case, and this way it fetches no more than it asks for.
 		return h.reads() && v.device.Has(fuse.CAP_DIRECT_IO_ALLOW_MMAP)
 	}
 	// A scratch's data is in the local disk's pages, and need not be copied into the mount's as well.

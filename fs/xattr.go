@@ -35,7 +35,7 @@ func (a *attributes) ListXAttr(_ <-chan struct{}, in *fuse.InHeader, dest []byte
 func (a *attributes) readXattr(in *fuse.InHeader, optional bool, read func(origin.Caller, origin.Target) (int, error)) (uint32, fuse.Status) {
 	var size int
 	code := a.serve(in, func(r request) error {
-		c := r.allowStale(optional)
+		c := r.allowStale(optional && a.ridesOutOutages())
 		err := a.paths.withTarget(c, r.node, func(t origin.Target) (err error) {
 			size, err = read(c.Caller, t)
 			return err

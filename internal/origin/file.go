@@ -23,6 +23,7 @@ type File struct {
 	ino    uint64
 	locate func() (Path, bool) // its present path, if it has one
 	cell   descriptor.Cell
+	direct bool // see [File.BypassesPages]
 
 	opening sync.Mutex // so that parallel reads open it once
 	writing sync.Mutex // guards the descriptor's O_APPEND flag and offset
@@ -39,12 +40,24 @@ func (o *Origin) Known(ino uint64, flags int, locate func() (Path, bool)) *File 
 	f := &File{
 		origin: o, flags: flags & openFlags &^ (unix.O_CREAT | unix.O_EXCL | unix.O_TRUNC | unix.O_TMPFILE),
 		ino: ino, locate: locate, remount: o.remount.Load(),
+		direct: o.config.Type == unix.NFS_SUPER_MAGIC && updatesInPlace(flags),
 	}
 	if f.writable() {
 		f.cell.Pin()
 	}
 	return f
 }
+
+// updatesInPlace reports whether those open flags are for writing parts of a file that others may have open.
+func updatesInPlace(flags int) bool {
+	const startsAfresh = unix.O_TRUNC | unix.O_EXCL | unix.O_APPEND | unix.O_TMPFILE
+	return flags&unix.O_ACCMODE != unix.O_RDONLY && flags&startsAfresh == 0
+}
+
+// BypassesPages reports whether the descriptor has O_DIRECT. An NFS client writes whole pages, with
+// its old idea of other nodes' bytes in them, unless the range is locked. MPI-IO takes those locks
+// only if statfs says NFS, which ours does not.
+func (f *File) BypassesPages() bool { return f.direct }
 
 // Adopt takes over a descriptor of the file, which is then never dropped.
 func (f *File) Adopt(n int) {
@@ -121,6 +134,9 @@ func (f *File) writable() bool { return f.flags&unix.O_ACCMODE != unix.O_RDONLY 
 
 // keep stores fd for later calls, and returns it.
 func (f *File) keep(fd *descriptor.FD) *descriptor.FD {
+	if f.direct {
+		_, _ = unix.FcntlInt(uintptr(fd.N), unix.F_SETFL, unix.O_DIRECT) // It cannot fail on NFS.
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if !f.closed {

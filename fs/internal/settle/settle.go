@@ -4,8 +4,8 @@
 // A version is its inode, size, mtime and ctime. Where times are whole seconds, as on Lustre, a
 // rewrite within the same second leaves all four as they were. So bytes are safe to keep only if
 // the origin's clock had moved past the ctime when they were read. Every ctime that we see is a time
-// that the origin's clock has reached, which settles most files at once. What is read of the others
-// is read once more a little later, and dropped if it differs.
+// that the origin's clock has reached, which settles most files at once, and so does a long rest.
+// What is read of the others is read once more a little later, and dropped if it differs.
 package settle
 
 import (
@@ -19,9 +19,6 @@ import (
 	"stagefs/internal/origin"
 )
 
-// Window is how long after a change another could still get the same timestamps.
-const Window = 2 * time.Second
-
 // workers is how many files are read again at once.
 const workers = 32
 
@@ -31,15 +28,17 @@ type Files interface {
 	Unchanged(path string, as *origin.Identity, version cache.Version, ranges []served.Fingerprint) bool
 	// Distrust drops all that is held of a file.
 	Distrust(path string)
+	// LookAgain gives up a version, and its copy, if the file has been edited.
+	LookAgain(path string, as *origin.Identity, version cache.Version)
 }
 
 // Checker is one mount's knowledge of the origin's clock, and the fetches that wait to be confirmed.
 type Checker struct {
 	files Files
+	clock clock
 
 	mu      sync.Mutex
-	reached int64     // a time that the origin's clock had reached
-	by      time.Time // at this time of ours
+	looks   map[fileVersion]*time.Timer
 	pending map[fileVersion]*fetches
 	running chan struct{} // closed when nothing is pending any more; nil before that
 }
@@ -58,56 +57,40 @@ type fetches struct {
 }
 
 // New knows nothing of the origin's clock yet.
-func New(files Files) *Checker { return &Checker{files: files, pending: map[fileVersion]*fetches{}} }
+func New(files Files) *Checker {
+	return &Checker{files: files, looks: map[fileVersion]*time.Timer{}, pending: map[fileVersion]*fetches{}}
+}
 
 // Observe notes a ctime that the origin has just reported.
 func (c *Checker) Observe(ctime int64) {
-	if !wholeSecond(ctime) {
-		return
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if now := time.Now(); c.by.IsZero() || ctime > c.originTimeLocked(now) {
-		c.reached = ctime
-		c.by = now
+	if wholeSecond(ctime) {
+		c.clock.observe(ctime, time.Now())
 	}
 }
 
-// With finer times, a rewrite would have to come within one tick of the kernel's clock.
-func wholeSecond(ctime int64) bool { return ctime%int64(time.Second) == 0 }
-
-// originTimeLocked is a time that the origin's clock had reached at one of ours.
-func (c *Checker) originTimeLocked(at time.Time) int64 { return c.reached + int64(at.Sub(c.by)) }
-
-func (c *Checker) settledLocked(ctime int64, at time.Time) bool {
-	return c.originTimeLocked(at) >= ctime+int64(Window)
+// settledAt reports whether a version could no longer change unnoticed at that time.
+func (c *Checker) settledAt(version cache.Version, at time.Time) bool {
+	return c.clock.settlesIn(version.Ctime, at, time.Now()) == 0
 }
 
-// SettledAt reports whether a version with that ctime could no longer change unnoticed at that time.
-func (c *Checker) SettledAt(ctime int64, at time.Time) bool {
-	if !wholeSecond(ctime) {
-		return true
+// Confirmed reports whether a version has settled, and all that was read of it before then has been
+// read again.
+func (c *Checker) Confirmed(path string, version cache.Version) bool {
+	if !c.settledAt(version, time.Now()) {
+		return false
 	}
-	c.Observe(ctime)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.settledLocked(ctime, at)
-}
-
-// SettlesIn is how long it takes until that is so, for a ctime that has been observed.
-func (c *Checker) SettlesIn(ctime int64) time.Duration {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return max(0, c.leftLocked(ctime))
-}
-
-func (c *Checker) leftLocked(ctime int64) time.Duration {
-	return time.Duration(ctime + int64(Window) - c.originTimeLocked(time.Now()))
+	f := c.pending[fileVersion{path, version}]
+	return f == nil || c.settledAt(version, f.first)
 }
 
 // Fetched notes bytes that a read which began at start has given.
 func (c *Checker) Fetched(path string, as *origin.Identity, version cache.Version, start time.Time, off int64, data []byte) {
-	if c.SettledAt(version.Ctime, start) {
+	if int64(len(data)) < version.Size {
+		c.lookAgainLater(path, as, version)
+	}
+	if c.settledAt(version, start) {
 		return
 	}
 	fingerprint := served.FingerprintOf(off, data)
@@ -151,12 +134,13 @@ func (c *Checker) takeDue() (due map[fileVersion]*fetches, wait time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	due = map[fileVersion]*fetches{}
+	now := time.Now()
 	for key, f := range c.pending {
-		left := c.leftLocked(key.version.Ctime)
+		left := c.clock.settlesIn(key.version.Ctime, now, now)
 		switch {
-		case c.settledLocked(key.version.Ctime, f.first): // A later ctime has shown that it was old.
+		case c.settledAt(key.version, f.first): // A later ctime has shown that it was old.
 			delete(c.pending, key)
-		case left <= 0:
+		case left == 0:
 			f.taken = true
 			due[key] = f
 		case wait == 0 || left < wait:
@@ -183,6 +167,7 @@ func (c *Checker) confirm(key fileVersion, f *fetches) {
 
 // Finish waits that long at most for every fetch to be confirmed, and distrusts the rest.
 func (c *Checker) Finish(limit time.Duration) {
+	c.cancelLooks()
 	c.mu.Lock()
 	running := c.running
 	c.mu.Unlock()
