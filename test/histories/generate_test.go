@@ -1,0 +1,178 @@
+package histories
+
+import (
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"path"
+	"slices"
+	"strings"
+)
+
+// A history is the files that the origin starts with, which have rested, and the calls to make.
+type history struct {
+	seed      uint64
+	blockSize int
+	planted   tree
+	calls     []call
+}
+
+// Several small blocks share a page. A file of large ones spans several read-aheads and chunks of the cache.
+const (
+	smallBlock = 1500
+	largeBlock = 300_000
+)
+
+var (
+	checkpointNames = []string{"model.pt", "state.pkl"}
+	plainNames      = []string{"out.log", "next.tmp"}
+)
+
+// usualWeights says how often each call is tried. Those that need a descriptor are often not possible.
+var usualWeights = map[operation]int{
+	opStart: 6, opFork: 3, opExit: 1, opKill: 3,
+	opOpen: 20, opDup: 3, opClose: 14,
+	opWrite: 24, opPwrite: 16, opFtruncate: 4, opFsync: 10, opPread: 40, opFlock: 10, opFcntl: 8,
+	opCat: 4, opStat: 2, opTruncate: 1, opRename: 3, opRemove: 1,
+	opList: 1, opChdir: 2, opMkdir: 2, opMoveDir: 2,
+}
+
+// A generator draws calls that make sense on the bare origin. Each history favours a few operations, modes
+// and names and leaves out others, which reaches rare states sooner than one even mixture does.
+type generator struct {
+	*rand.Rand
+	operations []operation
+	modes      []openMode
+	names      []string
+	world      *world
+	calls      []call
+}
+
+func pick[T any](g *generator, choices ...T) T { return choices[g.IntN(len(choices))] }
+
+func (g *generator) oneIn(n int) bool { return g.IntN(n) == 0 }
+
+func generate(seed uint64, steps int) history {
+	g := &generator{Rand: rand.New(rand.NewPCG(seed, 0))}
+	g.chooseMixture()
+	h := history{seed: seed, blockSize: smallBlock, planted: g.plant()}
+	if g.oneIn(10) {
+		h.blockSize = largeBlock
+	}
+	g.world = newWorld(h.planted)
+	for process := range nodeCount + 1 {
+		g.add(call{Op: opStart, Process: process, Node: process % nodeCount})
+		g.add(call{Op: opChdir, Process: process, Path: firstDirectory})
+	}
+	rests := g.oneIn(3)
+	for len(g.calls) < steps {
+		if rests && len(g.calls) >= steps/2 {
+			g.add(call{Op: opRest})
+			rests = false
+		}
+		g.add(g.draw())
+	}
+	for process := range processCount {
+		g.add(call{Op: pick(g, opExit, opKill), Process: process})
+	}
+	g.readEverything()
+	h.calls = g.calls
+	return h
+}
+
+func (g *generator) chooseMixture() {
+	for _, op := range slices.Sorted(maps.Keys(usualWeights)) {
+		factor := pick(g, 0, 1, 1, 2)
+		if op == opStart || op == opOpen || op == opWrite || op == opClose {
+			factor = max(factor, 1)
+		}
+		g.operations = append(g.operations, slices.Repeat([]operation{op}, factor*usualWeights[op])...)
+	}
+	g.modes = []openMode{"r", "w"}
+	for range 3 {
+		g.modes = append(g.modes, pick[openMode](g, "r", "r", "r+", "r+", "w", "w+", "a", "x", "c+"))
+	}
+	g.names = []string{pick(g, checkpointNames...)}
+	for range 1 + g.IntN(3) {
+		g.names = append(g.names, pick(g, slices.Concat(checkpointNames, plainNames)...))
+	}
+}
+
+func (g *generator) plant() tree {
+	planted := tree{}
+	for i, name := range g.names {
+		if !g.oneIn(3) {
+			planted[path.Join(firstDirectory, name)] = strings.Repeat(string(rune('A'+i)), 1+g.IntN(6))
+		}
+	}
+	return planted
+}
+
+// add keeps a call if it can be made.
+func (g *generator) add(c call) {
+	if g.world.admits(c) {
+		g.world.apply(event{call: c}, takeNoLiberty)
+		g.calls = append(g.calls, c)
+	}
+}
+
+func (g *generator) draw() call {
+	c := call{Op: pick(g, g.operations...), Process: g.IntN(processCount), Slot: g.IntN(slotCount)}
+	letter := string(rune('a' + len(g.calls)%26))
+	switch c.Op {
+	case opStart:
+		c.Node = g.IntN(nodeCount)
+	case opFork:
+		c.Child = g.IntN(processCount)
+	case opOpen:
+		c.Path, c.Mode = g.filePath(), pick(g, g.modes...)
+	case opDup:
+		c.NewSlot = g.IntN(slotCount)
+	case opWrite:
+		c.Data = strings.Repeat(letter, 1+g.IntN(2))
+	case opPwrite:
+		c.Data, c.Offset = strings.Repeat(letter, 1+g.IntN(2)), g.IntN(5)
+	case opFtruncate:
+		c.Length = g.IntN(5)
+	case opPread:
+		c.Offset, c.Length = pick(g, 0, 0, 0, 1, 2, 4), pick(g, 1, maxBlock, maxBlock)
+	case opFlock, opFcntl:
+		c.Lock = pick(g, exclusive, exclusive, shared, unlocked)
+	case opCat, opStat, opRemove:
+		c.Path = g.filePath()
+	case opTruncate:
+		c.Path, c.Length = g.filePath(), g.IntN(5)
+	case opRename:
+		c.Path, c.NewPath = g.filePath(), g.filePath()
+	case opList:
+		c.Path = pick(g, ".", g.directoryPath())
+	case opChdir:
+		c.Path = g.directoryPath()
+	case opMkdir:
+		c.Path = firstDirectory
+	case opMoveDir:
+		c.Path, c.NewPath = firstDirectory, fmt.Sprint(firstDirectory, len(g.calls))
+	}
+	return c
+}
+
+func (g *generator) directoryPath() string {
+	if g.oneIn(4) {
+		return pick(g, slices.Sorted(maps.Keys(g.world.directories))...)
+	}
+	return firstDirectory
+}
+
+func (g *generator) filePath() string {
+	return path.Join(pick(g, ".", g.directoryPath()), pick(g, g.names...))
+}
+
+// readEverything has a new process on each node read each file, so that nothing stays wrong unseen.
+func (g *generator) readEverything() {
+	for node := range nodeCount {
+		g.add(call{Op: opStart, Process: node, Node: node})
+		for _, name := range g.names {
+			g.add(call{Op: opCat, Process: node, Path: path.Join(firstDirectory, name)})
+		}
+	}
+}

@@ -1,0 +1,69 @@
+package histories
+
+import "time"
+
+// A liberty is one way in which a mount may differ from the bare origin. There are no others.
+type liberty string
+
+const (
+	// Opening a checkpoint name with O_TRUNC may start a save, unless that node has a lock on the file or
+	// has it open for writing. The saving node sees the new file, and the other the old one or none.
+	// The save must be published by its last close, by a lock on it, by a second writer on its node, by
+	// a rename to a plain name, and by fsync if there is no old file.
+	//
+	// Publishing replaces the old file as a rename would. Descriptors that were open on the old file stay
+	// with it. The saver cannot see the other node's, so what those write or lock after that moment is
+	// on a file without a name. What they wrote before it is never dropped in silence.
+	hideSave liberty = "a save is hidden"
+
+	// A save may be published at any earlier call on its node, since the bare origin shows it at once.
+	publishEarly liberty = "a save is published early"
+
+	// Publishing may copy into the old file. That then holds the whole save, or what the bare origin would.
+	publishInPlace liberty = "a save is copied into the old file"
+
+	// A save that is renamed to another checkpoint name may stay hidden there.
+	followRename liberty = "a save follows a rename"
+
+	// The file that a renamed save was to replace may take the new name, if that is free.
+	moveOldFile liberty = "the old file follows a renamed save"
+
+	// Killing a process that opened or wrote a save may abandon the save, and so may killing the last holder
+	// of one that has no bytes. Writes to an abandoned save fail.
+	abandonKilledSave liberty = "a killed save is abandoned"
+
+	// The call that publishes a save may fail and abandon it, if the other node has meanwhile written to
+	// that name or renamed its directory. After an exit there is nobody to tell but the job's summary.
+	failDisturbedSave liberty = "a disturbed save fails"
+
+	// An abandoned save stays as .NAME.partial. It may be deleted if it has no bytes, or if it has an old
+	// file and was never synced.
+	deleteAbandonedSave liberty = "an abandoned save is deleted"
+
+	// An abandoned save may keep its temporary name if the other node has renamed its directory.
+	leaveTemporary liberty = "an abandoned save keeps its temporary name"
+
+	// Any call on a descriptor of an abandoned save may fail.
+	failOnAbandonedSave liberty = "a call on an abandoned save fails"
+
+	// A read-only descriptor may give a version that had rested when the other node changed it, or ESTALE.
+	// That ends when the descriptor gives newer bytes, takes a lock, or is read from its start after a moment.
+	readRestedVersion liberty = "an open file gives its rested version"
+	failRestedVersion liberty = "an open file has lost its rested version"
+
+	// As on NFS, a read-only descriptor may give ESTALE once the other node has taken its path away.
+	failMovedFile liberty = "a file that was moved elsewhere is stale"
+
+	// A process may get ESTALE for relative paths once the other node has renamed its working directory.
+	failMovedDirectory liberty = "a directory that was moved elsewhere is stale"
+
+	// A lock may outlast its last close for a moment. The runner repeats a call that only this can explain.
+	refuseFreeLock liberty = "a lock lingers"
+)
+
+const (
+	// A file has rested after two seconds. Timestamps may lag the clock by a tick, so the oracle says less.
+	restAge   = 1900 * time.Millisecond
+	restPause = 2200 * time.Millisecond
+	moment    = time.Second
+)

@@ -1,0 +1,195 @@
+package histories
+
+import (
+	"path"
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
+
+// A save is a file that only its own node sees under its name, until it is published.
+type save struct {
+	at     place
+	file   *file
+	edited *file // the file on the origin that was last written in place under that name, if any
+	facts
+}
+
+type facts struct {
+	node           int
+	authors        [processCount]bool // the processes that opened or wrote it
+	hadOldFile     bool
+	synced         bool
+	overlapped     bool   // the other node has written to that name, in place or in a save
+	directoryMoved bool   // by the other node
+	onBareOrigin   string // what the name would hold if every write to it had gone to one file
+}
+
+func isCheckpoint(name string) bool {
+	return path.Ext(name) == ".pt" || path.Ext(name) == ".pkl"
+}
+
+func (w *world) findSave(matches func(s *save) bool) *save {
+	if i := slices.IndexFunc(w.saves, matches); i >= 0 {
+		return w.saves[i]
+	}
+	return nil
+}
+
+func (w *world) saveOf(f *file) *save {
+	return w.findSave(func(s *save) bool { return s.file == f })
+}
+
+func (w *world) ownSaveAt(at place) *save {
+	return w.findSave(func(s *save) bool { return s.at == at && s.node == w.caller().node })
+}
+
+func (w *world) forgetSave(s *save) {
+	w.saves = slices.DeleteFunc(w.saves, func(other *save) bool { return other == s })
+}
+
+func (w *world) canStartSave(at place) bool {
+	if !w.event.Mode.has(unix.O_TRUNC) || !isCheckpoint(at.name) {
+		return false
+	}
+	old, node := at.file(), w.caller().node
+	return old == nil || !w.hasWriterOn(node, old) && !w.isLockedOn(node, old)
+}
+
+func (w *world) startSave(at place) {
+	s := &save{at: at, file: &file{}, facts: facts{node: w.caller().node, hadOldFile: at.file() != nil}}
+	w.saves = append(w.saves, s)
+	w.noteOverlap(s)
+}
+
+func (w *world) noteOverlap(s *save) {
+	if rival := w.findSave(func(other *save) bool { return other != s && other.at == s.at }); rival != nil {
+		s.overlapped, rival.overlapped = true, true
+	}
+}
+
+func (w *world) noteEditForSaves(f *file, change func(content string) string) {
+	own := w.saveOf(f)
+	if own != nil {
+		own.authors[w.event.Process] = true
+	}
+	for _, s := range w.saves {
+		inPlace := s.at.file() == f
+		if inPlace || own != nil && own.at == s.at {
+			s.onBareOrigin = change(s.onBareOrigin)
+		}
+		if inPlace {
+			s.overlapped = true
+		}
+		if inPlace && w.event.Data != "" {
+			s.edited = f
+		}
+	}
+}
+
+func (w *world) publishSavesEarly(node int) {
+	for _, s := range slices.Clone(w.saves) {
+		if s.node == node && w.may(publishEarly) {
+			w.putInPlace(s)
+		}
+	}
+}
+
+func (w *world) sync(s *save) result {
+	if s == nil {
+		return succeeded
+	}
+	s.synced = true
+	if !s.hadOldFile && s.at.file() == nil {
+		return w.publish(s)
+	}
+	return succeeded
+}
+
+// publish ends a save, which may be nil, and returns the result of the call that had to end it.
+func (w *world) publish(s *save) result {
+	if s == nil {
+		return succeeded
+	}
+	if (s.overlapped || s.directoryMoved) && w.may(failDisturbedSave) {
+		w.abandon(s)
+		return failed
+	}
+	w.putInPlace(s)
+	return succeeded
+}
+
+func (w *world) putInPlace(s *save) {
+	w.forgetSave(s)
+	old := s.at.file()
+	if old != nil && w.may(publishInPlace) {
+		w.copyInto(old, s)
+		return
+	}
+	w.require(!s.dropsOthersWrites())
+	escapesLock := w.event.takesLock() && old != nil && w.isLocked(old)
+	w.require(!escapesLock)
+	w.unlink(s.at)
+	s.at.put(s.file)
+}
+
+func (w *world) copyInto(old *file, s *save) {
+	content := s.onBareOrigin
+	if !s.dropsOthersWrites() && content != s.file.content && w.may(publishInPlace) {
+		content = s.file.content
+	}
+	w.setContent(old, content)
+	for _, o := range w.openingsOf(s.file) {
+		o.file = old
+	}
+}
+
+// dropsOthersWrites reports whether the save alone under its name would lose what the other node has written.
+// The other node's whole save is no loss, since the last close wins. Its part of a shared file is.
+func (s *save) dropsOthersWrites() bool {
+	content := s.file.content
+	if s.edited != nil && s.edited == s.at.file() && content != s.onBareOrigin {
+		return true
+	}
+	for i := range min(len(content), len(s.onBareOrigin)) {
+		if section(content, i, 1) == hole && section(s.onBareOrigin, i, 1) != hole {
+			return true
+		}
+	}
+	return false
+}
+
+func (w *world) renameSave(s *save, to place) {
+	w.forgetSave(w.ownSaveAt(to))
+	if s.at.file() != nil && to.file() == nil && w.may(moveOldFile) {
+		w.move(s.at, to)
+	}
+	w.unlink(s.at)
+	s.at, s.hadOldFile, s.onBareOrigin = to, to.file() != nil, s.file.content
+	w.noteOverlap(s)
+}
+
+// abandonKilledSaves comes before the descriptors of a killed process are closed.
+func (w *world) abandonKilledSaves() {
+	for _, s := range slices.Clone(w.saves) {
+		holds := slices.ContainsFunc(w.caller().slots[:], func(o *opening) bool { return o != nil && o.file == s.file })
+		mayBeCutShort := s.authors[w.event.Process] || s.file.content == ""
+		if holds && mayBeCutShort && w.may(abandonKilledSave) {
+			w.abandon(s)
+		}
+	}
+}
+
+func (w *world) abandon(s *save) {
+	w.forgetSave(s)
+	s.file.abandoned = true
+	hasOldFile := s.hadOldFile || s.at.file() != nil
+	isOnlyCopy := s.file.content != "" && (s.synced || !hasOldFile)
+	switch {
+	case !isOnlyCopy && w.may(deleteAbandonedSave):
+	case s.directoryMoved && w.may(leaveTemporary):
+		w.strays++
+	default:
+		place{s.at.directory, "." + s.at.name + partialSuffix}.put(s.file)
+	}
+}
