@@ -40,7 +40,7 @@ func (a *attributes) fillAttrLocked(n *node, out *fuse.Attr) time.Duration {
 	attr := shownAttrLocked(n)
 	*out = fuse.Attr{
 		Ino: a.inodeNumberLocked(n), Size: uint64(attr.Size), Blocks: uint64(attr.Blocks), Blksize: blockSize,
-		Mode: attr.Mode, Nlink: attr.Nlink, Owner: fuse.Owner{Uid: attr.UID, Gid: attr.GID},
+		Mode: uint32(attr.Mode), Nlink: attr.Nlink, Owner: fuse.Owner{Uid: attr.UID, Gid: attr.GID},
 	}
 	if !attr.IsDir() {
 		out.Rdev = attr.Rdev
@@ -48,9 +48,7 @@ func (a *attributes) fillAttrLocked(n *node, out *fuse.Attr) time.Duration {
 	out.Atime, out.Atimensec = splitTime(attr.Atime)
 	out.Mtime, out.Mtimensec = splitTime(attr.Mtime)
 	out.Ctime, out.Ctimensec = splitTime(attr.Ctime)
-	if a.config.OwnIDs {
-		out.Owner = fuse.Owner{Uid: ownUID, Gid: ownGID}
-	}
+	a.showRightsLocked(n, attr, out)
 	if !a.nodes.Fresh(n) || editOfLocked(n) != nil {
 		return 0
 	}

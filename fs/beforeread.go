@@ -19,13 +19,14 @@ import (
 // A program streams a file if that many reads have each come within that time of the one before.
 // Asking the origin for each would make a cached file no quicker than the origin's.
 const (
-	streamAfter = 8
+	streamAfter = 32
 	streamGap   = 5 * time.Millisecond
 )
 
 // readChecks is what the looks before an open file's reads have found.
 type readChecks struct {
 	run     int           // how many have come in quick succession
+	began inode.Instant // when the first of those came
 	nextDue inode.Instant // when the last answer ran out
 	nudge   uint32        // what was last added to the mtime, in nanoseconds
 }
@@ -96,13 +97,15 @@ func (c *readChecks) dropPages(out *fuse.Attr) {
 }
 
 // trustAtRest is how long the kernel may read a file that nobody is writing without asking again.
+// That grows with the stream, so a short one ends as fresh as any other read.
 func (c *readChecks) trustAtRest(now inode.Instant) (timeout time.Duration) {
 	if now-c.nextDue > streamGap {
 		c.run = 0
+		c.began = now
 	}
 	c.run++
 	if c.run > streamAfter {
-		timeout = lastWatchPause
+		timeout = min(now-c.began, lastWatchPause)
 	}
 	c.nextDue = now + timeout
 	return timeout

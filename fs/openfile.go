@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
 
 	"stagefs/cache"
 	"stagefs/fs/internal/atomicsave"
@@ -101,6 +102,9 @@ func (all *openFiles) addHandleLocked(h *handle) {
 	f.handles++
 	if h.writes() {
 		f.writers = append(f.writers, h)
+	}
+	if h.flags&unix.O_CREAT != 0 && h.node.Attr().Size == 0 { // The kernel leaves that flag out for a file that exists.
+		all.nodes.Set(h.node, inode.Made)
 	}
 }
 

@@ -42,6 +42,9 @@ func (ns *names) Rename(_ <-chan struct{}, in *fuse.RenameIn, oldName, newName s
 			return err
 		}
 		defer unlock()
+		if err := ns.inheritHiddenRights(r.caller, rn); err != nil {
+			return err
+		}
 		keepsSaving := ns.saver.pending(rn.moved) != nil && ns.saver.pending(rn.victim) == nil
 		if keepsSaving && rn.flags == 0 && ns.saver.patterns.Match(newName) {
 			return ns.renameSave(r.caller, rn)

@@ -18,11 +18,7 @@ func (w *writes) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOu
 			if fh, ok := in.GetFh(); ok && w.files.handles.byID[fh] != nil {
 				writer = w.files.handles.byID[fh].origin
 			}
-			// OwnIDs shows another user's file as ours. A program that sets the owner and group which
-			// it was shown means no change, and must not take the file from its real owner.
-			if w.config.OwnIDs && change.UID != nil && change.GID != nil && n.Attr().UID != ownUID {
-				change.UID, change.GID = nil, nil
-			}
+			w.interpretLocked(n, &change)
 		})
 		// Open handles must stay usable if the new mode forbids opening the file again, so their
 		// descriptors on the origin are kept from now on.

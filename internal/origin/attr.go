@@ -14,14 +14,18 @@ type Attr struct {
 	Ino                 uint64
 	Size, Blocks        int64
 	Atime, Mtime, Ctime int64 // nanoseconds since 1970
-	Mode, Nlink         uint32
-	UID, GID            uint32
-	Dev                 uint32
-	Rdev                uint32 // for a directory, its generation; see [DirectoryID]
+	Mode                uint16
+	// GroupEntry has the rwx bits that no ACL keeps from the file's group, or zero if that is not known.
+	// With an ACL, the group's bits in Mode are only a mask.
+	GroupEntry uint16
+	Nlink      uint32
+	UID, GID   uint32
+	Dev        uint32
+	Rdev       uint32 // for a directory, its generation; see [DirectoryID]
 }
 
 // Kind is the S_IFMT part of the mode.
-func (a Attr) Kind() uint32 { return a.Mode & unix.S_IFMT }
+func (a Attr) Kind() uint32 { return uint32(a.Mode) & unix.S_IFMT }
 
 // IsDir reports whether it is a directory.
 func (a Attr) IsDir() bool { return a.Kind() == unix.S_IFDIR }
@@ -58,7 +62,7 @@ func statAt(dir int, name string) (Attr, error) {
 	return Attr{
 		Ino: st.Ino, Size: st.Size, Blocks: st.Blocks,
 		Atime: nanoseconds(st.Atim), Mtime: nanoseconds(st.Mtim), Ctime: nanoseconds(st.Ctim),
-		Mode: st.Mode, Nlink: uint32(st.Nlink), UID: st.Uid, GID: st.Gid, Rdev: rdev, Dev: uint32(st.Dev),
+		Mode: uint16(st.Mode), Nlink: uint32(st.Nlink), UID: st.Uid, GID: st.Gid, Rdev: rdev, Dev: uint32(st.Dev),
 	}, nil
 }
 
@@ -76,7 +80,7 @@ func statx(fd int, atServer bool) (Attr, error) {
 	at := func(t unix.StatxTimestamp) int64 { return nanoseconds(unix.Timespec{Sec: t.Sec, Nsec: int64(t.Nsec)}) }
 	return Attr{
 		Ino: st.Ino, Size: int64(st.Size), Blocks: int64(st.Blocks), Atime: at(st.Atime), Mtime: at(st.Mtime), Ctime: at(st.Ctime),
-		Mode: uint32(st.Mode), Nlink: st.Nlink, UID: st.Uid, GID: st.Gid, Dev: uint32(unix.Mkdev(st.Dev_major, st.Dev_minor)),
+		Mode: st.Mode, Nlink: st.Nlink, UID: st.Uid, GID: st.Gid, Dev: uint32(unix.Mkdev(st.Dev_major, st.Dev_minor)),
 	}, nil
 }
 
@@ -96,7 +100,7 @@ func nanoseconds(t unix.Timespec) int64 {
 }
 
 // Stat is lstat.
-func (o *Origin) Stat(c Caller, t Target) (Attr, error) { return ask(o, c, reads, t, fstat) }
+func (o *Origin) Stat(c Caller, t Target) (Attr, error) { return ask(o, c, reads, t, o.attrOf) }
 
 // StatAsAtOpen is Stat, but as fresh as an open would make it. A network file system's client asks
 // its server at every open, while FUSE origins such as sshfs answer from their cache even then.
@@ -106,7 +110,7 @@ func (o *Origin) StatAsAtOpen(c Caller, t Target) (Attr, error) {
 	}
 	return ask(o, c, reads, t, func(fd int) (Attr, error) {
 		_, _ = statx(fd, true) // Before Linux 4.11 there is no way to ask.
-		return fstat(fd)
+		return o.attrOf(fd)
 	})
 }
 

@@ -97,7 +97,7 @@ func (o *Origin) Open(c Caller, t Target, flags int, mode Mode) (Opened, error) 
 			}
 			fd := descriptor.New(n)
 			defer fd.Release()
-			attr, err := fstat(n)
+			attr, err := o.attrOf(n)
 			if err != nil {
 				return Opened{}, err
 			}

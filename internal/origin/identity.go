@@ -78,7 +78,7 @@ func (id *Identity) Permits(attr Attr, mask uint32) bool {
 	if id == nil {
 		id = Self()
 	}
-	bits := attr.Mode
+	bits := uint32(attr.Mode)
 	switch {
 	case id.UID == 0:
 		return mask&unix.X_OK == 0 || attr.IsDir() || bits&0o111 != 0

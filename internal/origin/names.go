@@ -22,7 +22,7 @@ func (o *Origin) makeName(c Caller, path Path, create func(newName) error, looks
 			at := newName{root, dir, name}
 			err := creation.try(func() error { return create(at) }, func() bool { return looksOurs(at) })
 			if err == nil {
-				attr, err = statAt(dir, name)
+				attr, err = o.attrAt(dir, name)
 			}
 			return err
 		})

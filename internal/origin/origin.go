@@ -41,14 +41,15 @@ type Config struct {
 type Origin struct {
 	Waits Stopwatch
 
-	config  Config
-	closed  chan struct{}
-	remount atomic.Uint32 // counts the times that the root was opened anew
-	outage  atomic.Pointer[outage]
-	outages atomic.Int64
-	failing sync.Mutex // so that an outage is counted and logged before anyone acts on it
-	partial partialOutage
-	watch   func(thread uint32, changing bool)
+	config       Config
+	closed       chan struct{}
+	remount      atomic.Uint32 // counts the times that the root was opened anew
+	outage       atomic.Pointer[outage]
+	outages      atomic.Int64
+	failing      sync.Mutex // so that an outage is counted and logged before anyone acts on it
+	partial      partialOutage
+	groupEntries atomic.Bool // see [Origin.ReadGroupEntries]
+	watch        func(thread uint32, changing bool)
 
 	mu        sync.Mutex
 	root      *descriptor.FD // nil once closed

@@ -19,7 +19,7 @@ func (o *Origin) SetAttr(c Caller, t Target, change Change) (Attr, error) {
 		if err := change.apply(fd, t.File != nil && t.File.writable()); err != nil {
 			return Attr{}, err
 		}
-		return fstat(fd)
+		return o.attrOf(fd)
 	})
 }
 
@@ -64,10 +64,10 @@ func (f *File) Resemble(c Caller, old Opened) (Attr, error) {
 				}
 			}
 			_ = old.File.with(root, func(from int) error { copyXattrs(from, fd); return nil })
-			if err := unix.Fchmod(fd, old.Attr.Mode&0o7777); Unreachable(err) {
+			if err := unix.Fchmod(fd, uint32(old.Attr.Mode&0o7777)); Unreachable(err) {
 				return err
 			}
-			attr, err = fstat(fd)
+			attr, err = f.origin.attrOf(fd)
 			return err
 		})
 		return attr, err

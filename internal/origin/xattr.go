@@ -45,7 +45,7 @@ func (o *Origin) SetXattr(c Caller, t Target, name string, value []byte, flags i
 		if err := unix.Setxattr(descriptor.Path(fd), name, value, flags); err != nil {
 			return Attr{}, err
 		}
-		return fstat(fd)
+		return o.attrOf(fd)
 	})
 }
 
@@ -57,16 +57,16 @@ func (o *Origin) RemoveXattr(c Caller, t Target, name string) (Attr, error) {
 		if err != nil && !removedBefore {
 			return Attr{}, err
 		}
-		return fstat(fd)
+		return o.attrOf(fd)
 	})
 }
 
-// aclXattr has a file's POSIX ACL.
-const aclXattr = "system.posix_acl_access"
+// maxXattr is the most that a value or a list of names can take.
+const maxXattr = 64 << 10
 
 // copyXattrs carries over what it can, ACLs among them.
 func copyXattrs(from, to int) {
-	buf := make([]byte, 64<<10)
+	buf := make([]byte, maxXattr)
 	n, err := unix.Flistxattr(from, buf)
 	if err != nil {
 		return

@@ -119,6 +119,9 @@ func (t *Table[T]) SetVersion(n *Node[T], attr origin.Attr, asOf Instant) {
 		if !n.attr.SameFile(attr) { // What became of writes to the old file says nothing about this one.
 			t.Clear(n, Unsynced|WriteFailed|PagesLost)
 		}
+		if attr.IsRegular() && !n.attr.SameFile(attr) {
+			t.Clear(n, Made)
+		}
 		if n.dir != nil {
 			n.dir.expireNames()
 		}

@@ -28,7 +28,7 @@ type Node[T any] struct {
 	flags   Flags
 }
 
-// Flags are facts about a node. The journal has their values, so new ones go last.
+// Flags are facts about a node.
 type Flags uint16
 
 const (
@@ -60,10 +60,15 @@ const (
 	Live
 	// Freed means that a scratch has taken back its space.
 	Freed
+	// Made means that the file was created through the mount.
+	Made
 
 	dirty // it is on the table's list of nodes to journal
 
-	journalled = Named | Removed | Changed | StalePages | Pinned | Unsynced | WriteFailed | PagesLost | Live | Freed
+	journalled = Named | Removed | Changed | StalePages | Pinned | Unsynced | WriteFailed | PagesLost | Live | Freed | Made
+
+	// OneUser, on the root, means that the mount has been lent to a user namespace. No directory is Made.
+	OneUser = Made
 )
 
 // extra is what few nodes have.

@@ -24,9 +24,11 @@ func (r *nodeRecord[T]) fields(f *journal.Fields) {
 	for _, field := range [...]*int64{&a.Size, &a.Blocks, &a.Atime, &a.Mtime, &a.Ctime} {
 		journal.Number(f, field)
 	}
-	for _, field := range [...]*uint32{&a.Mode, &a.Nlink, &a.UID, &a.GID, &a.Rdev, &a.Dev} {
+	for _, field := range [...]*uint32{&a.Nlink, &a.UID, &a.GID, &a.Rdev, &a.Dev} {
 		journal.Number(f, field)
 	}
+	journal.Number(f, &a.Mode)
+	journal.Number(f, &a.GroupEntry)
 	journal.Number(f, &n.lookups)
 	journal.Number(f, &n.reader)
 	r.own.fields(f)

@@ -103,7 +103,7 @@ func (m mutator) dentry() Dentry[open] {
 
 func (m mutator) attr(kind uint32) origin.Attr {
 	return origin.Attr{
-		Ino: rapid.Uint64Range(1, 4).Draw(m.T, "inode"), Mode: kind,
+		Ino: rapid.Uint64Range(1, 4).Draw(m.T, "inode"), Mode: uint16(kind),
 		Nlink: rapid.Uint32Range(1, 3).Draw(m.T, "links"), Size: rapid.Int64Range(0, 1).Draw(m.T, "size"),
 	}
 }
@@ -224,7 +224,7 @@ func TestANodeFitsItsSizeClass(t *testing.T) {
 }
 
 func encodedNode(id uint64, mode uint32, names ...Key) []byte {
-	n := &Node[open]{id: id, flags: Named, lookups: 1, attr: origin.Attr{Ino: id, Mode: mode, Nlink: uint32(len(names)), Mtime: -1}}
+	n := &Node[open]{id: id, flags: Named, lookups: 1, attr: origin.Attr{Ino: id, Mode: uint16(mode), Nlink: uint32(len(names)), Mtime: -1}}
 	fields := &journal.Fields{Bytes: []byte{byte(journal.Node)}}
 	(&nodeRecord[open]{node: n, own: names[0], aliases: names[1:]}).fields(fields)
 	return fields.Bytes
