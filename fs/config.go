@@ -35,7 +35,7 @@ type Config struct {
 	Number     string // the mount's "major:minor", if that is known
 	Cache      *cache.Cache
 	Scratch    *cache.Scratch // set for a scratch mount, whose files are not cached
-	Group      *Group
+	Group      Group
 	Keeper     Keeper
 	Log        *slog.Logger
 

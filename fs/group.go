@@ -1,8 +1,7 @@
 package fs
 
 import (
-	"slices"
-	"sync"
+	"strings"
 	"time"
 )
 
@@ -35,67 +34,39 @@ type Notice struct {
 	Ino           uint64
 }
 
-// Relay reaches the mounts of the same cache that other processes serve.
+// Relay reaches the other mounts of the same cache.
 type Relay interface {
 	// Shows reports whether any of them shows an absolute path. It does not wait.
 	Shows(path string) bool
-	// Broadcast has them [Group.Deliver] a notice, and waits a bounded time for that.
+	// Broadcast has them [Mount.Deliver] a notice, and waits a bounded time for that.
 	Broadcast(notice Notice)
 }
 
-// Group is the mounts of one cache. Each sees the others' changes at once, whatever its TTL.
-// The zero value is an empty group.
+// Group is the mounts of one cache, as one of them sees it. Each sees the others' changes at once,
+// whatever its TTL.
 type Group struct {
-	// Relay, if any, is set before the first mount starts.
-	Relay Relay
-
-	mu     sync.Mutex
-	mounts []*listener // replaced, never changed
+	Origin string // what this mount shows; empty for a scratch
+	Relay  Relay
 }
 
-func (g *Group) join(mount *listener) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.mounts = append(slices.Clone(g.mounts), mount)
+// shows reports whether this mount or another shows an absolute path.
+func (g Group) shows(path string) bool {
+	isOwn := g.Origin != "" && strings.HasPrefix(path+"/", strings.TrimSuffix(g.Origin, "/")+"/")
+	return isOwn || g.Relay.Shows(path)
 }
 
-func (g *Group) leave(mount *listener) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.mounts = slices.DeleteFunc(slices.Clone(g.mounts), func(other *listener) bool { return other == mount })
-}
-
-func (g *Group) all() []*listener {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return g.mounts
-}
-
-// shows reports whether any mount shows an absolute path.
-func (g *Group) shows(path string) bool {
-	for _, mount := range g.all() {
-		if _, inside := mount.paths.relative(path); inside {
-			return true
-		}
-	}
-	return g.Relay != nil && g.Relay.Shows(path)
-}
-
-// Deliver applies another process's notice to this one's mounts. It may take a moment.
-func (g *Group) Deliver(notice Notice) { g.deliverBesides(nil, notice) }
-
-func (g *Group) deliverBesides(except *listener, notice Notice) {
-	for _, mount := range g.all() {
-		if path, inside := mount.paths.relative(notice.Path); inside && mount != except {
-			mount.hear(notice, path)
-		}
-	}
-}
-
-// tell gives a mount's notice to all the others, or with nil to all.
-func (g *Group) tell(from *listener, notice Notice) {
-	g.deliverBesides(from, notice)
-	if g.Relay != nil && g.Relay.Shows(notice.Path) {
+// tellOthers gives a notice to the other mounts that show its path.
+func (g Group) tellOthers(notice Notice) {
+	if g.Relay.Shows(notice.Path) {
 		g.Relay.Broadcast(notice)
+	}
+}
+
+// Deliver applies another mount's notice. It may take a moment.
+func (m *Mount) Deliver(notice Notice) {
+	select {
+	case <-m.stopping:
+	default:
+		m.listener.hear(notice)
 	}
 }

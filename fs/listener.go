@@ -20,8 +20,12 @@ type listener struct {
 	closes *pendingCloses
 }
 
-// hear applies a notice about a path in this mount.
-func (l *listener) hear(notice Notice, path string) {
+// hear applies a notice, if its path is in this mount.
+func (l *listener) hear(notice Notice) {
+	path, inside := l.paths.relative(notice.Path)
+	if !inside || !l.policy.Shared() {
+		return
+	}
 	l.peers.distrust()
 	switch notice.Kind {
 	case FileChanged:
@@ -136,5 +140,7 @@ func (l *listener) Unchanged(path string, as *origin.Identity, version cache.Ver
 
 func (l *listener) Distrust(path string) {
 	l.config.Cache.Forget(path)
-	l.config.Group.tell(nil, Notice{Kind: FileChanged, Path: path})
+	notice := Notice{Kind: FileChanged, Path: path}
+	l.hear(notice)
+	l.config.Group.tellOthers(notice)
 }

@@ -50,9 +50,6 @@ func Start(config Config) (*Mount, error) {
 		m.release()
 		return nil, err
 	}
-	if m.policy.Shared() {
-		config.Group.join(m.listener)
-	}
 	m.observer.startTrace(m.tree)
 	m.device.Serve()
 	m.background(m.reclaim)
@@ -119,7 +116,6 @@ func (m *Mount) End() {
 	} else {
 		m.files.clock.Finish(0)
 	}
-	m.config.Group.leave(m.listener)
 	m.release()
 }
 

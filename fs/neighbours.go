@@ -11,7 +11,7 @@ type neighbours struct {
 
 func (ns *neighbours) tell(notice Notice) {
 	if ns.policy.Shared() {
-		ns.config.Group.tell(ns.own, notice)
+		ns.config.Group.tellOthers(notice)
 	}
 }
 

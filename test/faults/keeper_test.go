@@ -80,29 +80,27 @@ func TestScratchKeepsItsFilesAndItsLimitAcrossATakeover(t *testing.T) {
 	})
 }
 
-func TestAnUpgradeTakesEffectAtAHandover(t *testing.T) {
+func TestAMountKeepsTheProgramThatItStartedWith(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		n.Dataset("data", 4, 2*node.MiB)
 		built, err := exec.LookPath("stagefs")
 		n.Must(err)
 		dir := n.UserDir("bin")
 		program := filepath.Join(dir, "stagefs")
-		install := func() { n.Sh(dir, `cp "$1" new; mv new stagefs`, built) }
-		running := func(pid int) string {
-			path, err := os.Readlink(fmt.Sprintf("/proc/%d/exe", pid))
-			n.Must(err)
-			return path
-		}
-		install()
+		n.Sh(dir, `cp "$1" stagefs`, built)
+		started, err := os.Stat(program)
+		n.Must(err)
 		n.Settle()
 		n.Exec(program, "mount", n.Origin, n.Mnt)
 		job := load.On(n)
 
-		install()
+		n.Sh(dir, `cp "$1" new; mv new stagefs`, built)
 		load.ReplaceDaemon(n, unix.SIGTERM)
 		load.ReplaceServer(n, unix.SIGTERM)
 		for _, pid := range []int{n.Status().Daemon.PID, n.ServerPID()} {
-			expect(n, running(pid) == program, "process %d runs %s", pid, running(pid))
+			running, err := os.Stat(fmt.Sprintf("/proc/%d/exe", pid))
+			n.Must(err)
+			expect(n, os.SameFile(running, started), "process %d runs the program that was installed later", pid)
 		}
 		job.Progress()
 

@@ -54,6 +54,5 @@ func ask(m mounts.Info, request control.Message) (control.Status, error) {
 	if err != nil {
 		return control.Status{}, err
 	}
-	answer.Status.FillServers()
 	return *answer.Status, nil
 }

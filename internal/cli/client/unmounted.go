@@ -1,8 +1,6 @@
 package client
 
 import (
-	"errors"
-	"fmt"
 	"os"
 	"slices"
 
@@ -107,9 +105,5 @@ func (u Unmounted) Evict(paths []OriginPath) (control.Tally, error) {
 }
 
 func (u Unmounted) visit(request control.Message) (control.Message, error) {
-	answer, err := keeper.Visit(u.dir, request)
-	if errors.As(err, new(control.Refusal)) {
-		err = fmt.Errorf("the cache in %s can be used only through its mounts while an older release has it: %w", u.dir, err)
-	}
-	return answer, err
+	return keeper.Visit(u.dir, request)
 }

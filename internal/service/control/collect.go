@@ -67,8 +67,8 @@ func askServer(name string) []Report {
 	return answer.Reports
 }
 
-// AskDaemon gives the daemon's own part of a status, and the last reports that it has heard. A
-// daemon of the first release gives a whole status. If one is expected, it waits for it to start.
+// AskDaemon gives the daemon's own part of a status, and the last reports that it has heard.
+// If a daemon is expected, it waits for it to start.
 func (a Address) AskDaemon(expected bool) (status Status, remembered []Report, err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*greetingLimit)
 	defer cancel()
@@ -86,7 +86,6 @@ func (a Address) AskDaemon(expected bool) (status Status, remembered []Report, e
 		answer, err := askReport(conn)
 		switch {
 		case answer.Status != nil:
-			answer.Status.FillServers()
 			return *answer.Status, answer.Reports, nil
 		case os.IsTimeout(err):
 			return status, nil, Silence{PID: int(conn.Peer.Pid)}
@@ -100,8 +99,5 @@ func (a Address) AskDaemon(expected bool) (status Status, remembered []Report, e
 func askReport(daemon *Conn) (Message, error) {
 	defer daemon.Close()
 	_ = daemon.SetDeadline(time.Now().Add(reportLimit))
-	if daemon.Hello.Servers {
-		return daemon.Call(Message{Op: OpReport})
-	}
-	return daemon.Call(Message{Op: OpStatus})
+	return daemon.Call(Message{Op: OpReport})
 }

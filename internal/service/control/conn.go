@@ -26,8 +26,6 @@ const maxFiles = 8
 type Conn struct {
 	// Peer is the other end's process as the kernel saw it connect or listen.
 	Peer unix.Ucred
-	// Hello is what the other end said, on a connection that was dialled.
-	Hello Hello
 
 	socket  *net.UnixConn
 	sending sync.Mutex

@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"stagefs/internal/base/proc"
@@ -15,8 +16,22 @@ import (
 // ErrNoAnswer means that no trusted process answered at an address.
 var ErrNoAnswer = errors.New("nothing answers")
 
-// ErrOldDaemon is for a request that a daemon of the first release does not know; see [Hello].
-var ErrOldDaemon = errors.New("a daemon of an older release has the cache directory")
+// OtherRelease is the error for a process that speaks another [Protocol].
+type OtherRelease struct {
+	PID     int    // zero in another PID namespace
+	Version string // empty for a keeper
+}
+
+func (o OtherRelease) Error() string {
+	details := []string{"another release of stagefs"}
+	if o.Version != "" {
+		details = append(details, "version "+o.Version)
+	}
+	if o.PID != 0 {
+		details = append(details, fmt.Sprint("process ", o.PID))
+	}
+	return strings.Join(details, ", ")
+}
 
 // Silence is ErrNoAnswer from a trusted process that listens and does not greet.
 type Silence struct {
@@ -147,11 +162,8 @@ func (c *Conn) readHello(ctx context.Context) error {
 	case err != nil || message.Hello == nil:
 		return ErrNoAnswer
 	case message.Hello.Protocol != Protocol:
-		return Refusal(fmt.Sprintf("the running daemon (process %d) is stagefs %s, which speaks protocol %d, not %d. "+
-			"Wait for its mounts to end, or choose another --cache-dir",
-			c.Peer.Pid, message.Hello.Version, message.Hello.Protocol, Protocol))
+		return OtherRelease{PID: int(c.Peer.Pid), Version: message.Hello.Version}
 	}
-	c.Hello = *message.Hello
 	return nil
 }
 

@@ -2,29 +2,24 @@ package control
 
 import "time"
 
-// Protocol is the version of these messages. Adding a field does not change it.
-const Protocol = 1
+// Protocol numbers all that processes say to each other: these messages, and those of the ledger
+// and the relay. Processes with different numbers refuse each other, so raise it in each release
+// that changes a message. Only the form of [Hello] never changes.
+const Protocol = 2
 
 // Op says what a message asks or tells.
 type Op string
 
-// Requests on a cache's address and on a mount's.
-const (
-	// OpStatus is answered with Status, which has every mount of the cache. On a mount's address,
-	// Paths may name one path in the mount, which fills in Status.Path, and Only leaves out
-	// the other mounts.
-	OpStatus Op = "status"
-	// OpReport is answered from what the process knows by itself: with Reports, and by a daemon
-	// also with a Status that has no mounts. It is the one request on [Address.Mounts].
-	OpReport Op = "report"
-	// OpClean drops every entry that is not in use, and is answered with Tally.
-	OpClean Op = "clean"
-)
+// OpReport may be sent to a cache's address or a mount's, and is the one request on [Address.Mounts].
+// It is answered from what the process knows by itself: with Reports, and by a daemon also with
+// a Status that has no mounts.
+const OpReport Op = "report"
 
 // Requests on a cache's address.
 const (
 	// OpJoin comes from a keeper, with the Cache and Mount of an Attach and no descriptors. The
-	// answer is that of OpAttach. The daemon lives for as long as the connection stays open.
+	// answer has Cache (the limits in force, to start a successor with), Warnings, and the daemon's
+	// lifeline, as for OpAttach. The daemon lives for as long as the connection stays open.
 	OpJoin Op = "join"
 	// OpContents is answered with a Status that has no mounts. It has Path if Paths names one
 	// absolute path of an origin, and otherwise Origins. OpEvict takes such paths here too.
@@ -33,24 +28,25 @@ const (
 	// speaks the protocol of package cache or package relay.
 	OpLedger Op = "ledger"
 	OpRelay  Op = "relay"
-	// OpHandOver makes the daemon exit, as SIGTERM does. There is no answer:
-	// the connection closes when it is gone.
-	OpHandOver Op = "hand-over"
+	// OpClean drops every entry that is not in use, and is answered with Tally.
+	OpClean Op = "clean"
 )
 
 // What a keeper sends to its server.
 const (
 	// OpConnect brings a new connection, on the socket that the server was started with.
 	OpConnect Op = "connect"
-	// OpAttach hands over a mount, on such a connection; see Attach. Keepers of the first release
-	// send it to the daemon. The answer has one descriptor: a pipe that ends when the process
-	// dies, even if a thread of it is stuck. A daemon adds Cache (the limits in force, to start a
-	// successor with) and Warnings. The connection then stays open.
+	// OpAttach hands over a mount, on such a connection; see Attach. The answer has one descriptor,
+	// the lifeline: a pipe that ends when the process dies, even if a thread of it is stuck. The
+	// connection then stays open.
 	OpAttach Op = "attach"
 )
 
 // Requests on a mount's address. Paths are relative to the mount's root, which is ".".
 const (
+	// OpStatus is answered with Status, which has every mount of the cache. Paths may name one path
+	// in the mount, which fills in Status.Path, and Only leaves out the other mounts.
+	OpStatus Op = "status"
 	// OpSettle is answered once the saves of closed files have reached the origin.
 	OpSettle Op = "settle"
 	// OpSignalled says that the job has got a signal, which may cut short the saves that are open.
@@ -112,9 +108,6 @@ type Message struct {
 type Hello struct {
 	Protocol int    `json:"protocol"`
 	Version  string `json:"version"`
-	// Servers says that each job has a server. Without it, a daemon is of the first release: it
-	// serves every mount itself, and knows no OpJoin, OpLedger, OpRelay or OpReport.
-	Servers bool `json:"servers,omitempty"`
 }
 
 // Report is one mount's figures.

@@ -44,14 +44,14 @@ func (c *Conn) FromOwner() bool { return c.Peer.Uid == 0 || c.FromSameUser() }
 const requestLimit = 10 * time.Second
 
 // Greet sends the Hello of that version of stagefs, and reads the caller's request.
-func (c *Conn) Greet(version string) (request Message, fds []int, err error) {
+func (c *Conn) Greet(version string) (Message, error) {
 	_ = c.SetDeadline(time.Now().Add(requestLimit))
 	defer func() { _ = c.SetDeadline(time.Time{}) }()
-	hello := Hello{Protocol: Protocol, Version: version, Servers: true}
+	hello := Hello{Protocol: Protocol, Version: version}
 	if err := c.Send(Message{Op: OpHello, Hello: &hello}); err != nil {
-		return Message{}, nil, err
+		return Message{}, err
 	}
-	return c.ReceiveFDs()
+	return c.Answer()
 }
 
 // Refuse answers with OpFailed.

@@ -1,7 +1,5 @@
 package control
 
-import "cmp"
-
 // Status is one cache's state. `stagefs status --json` prints it, so its keys are promised.
 type Status struct {
 	Daemon DaemonStatus  `json:"daemon"`
@@ -10,13 +8,6 @@ type Status struct {
 	Path   *PathStatus   `json:"path,omitempty"`
 	// Origins is what is cached of each origin. It is filled in only while nothing is mounted.
 	Origins []PathStatus `json:"origins,omitempty"`
-}
-
-// FillServers names the daemon as the server of each mount that has none, as in the first release.
-func (s *Status) FillServers() {
-	for i := range s.Mounts {
-		s.Mounts[i].ServerPID = cmp.Or(s.Mounts[i].ServerPID, s.Daemon.PID)
-	}
 }
 
 // DaemonStatus describes the process. PID is zero if there is none.

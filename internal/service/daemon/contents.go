@@ -11,7 +11,6 @@ import (
 	"stagefs/internal/base/await"
 	"stagefs/internal/service/cachedir"
 	"stagefs/internal/service/control"
-	"stagefs/internal/service/server"
 )
 
 // isRecord tells the stored listing of a static directory from the copy of a file.
@@ -83,5 +82,5 @@ func (d *daemon) evict(paths []control.Path) *control.Tally {
 			}
 		}
 	}
-	return server.TallyOf(d.cache.Evict(files))
+	return tallyOf(d.cache.Evict(files))
 }

@@ -8,14 +8,12 @@ import (
 	"time"
 
 	"stagefs/cache"
-	"stagefs/fs"
 	"stagefs/internal/base/await"
 	"stagefs/internal/base/logs"
 	"stagefs/internal/service/cachedir"
 	"stagefs/internal/service/control"
 	"stagefs/internal/service/process"
 	"stagefs/internal/service/relay"
-	"stagefs/internal/service/server"
 )
 
 const (
@@ -38,9 +36,6 @@ type daemon struct {
 	users    *process.Users // the open connections
 	handOver chan struct{}
 	noting   sync.Mutex // one change to the list of origins at a time
-
-	oldMounts     *server.Host // serves the mounts of keepers of the first release
-	prepareToHost func()
 }
 
 // Run owns a cache directory until its last mount ends, or it is told to hand over.
@@ -76,18 +71,17 @@ func Run(spec control.CacheSpec, version string) error {
 func newDaemon(spec control.CacheSpec, version string, lock *lock) *daemon {
 	d := &daemon{
 		spec: spec, version: version, lock: lock, logs: logs.NewBook(cachedir.LogPath(string(spec.Dir))),
-		users: process.NewUsers(), handOver: make(chan struct{}, 1), prepareToHost: sync.OnceFunc(fs.Prepare),
+		users: process.NewUsers(), handOver: make(chan struct{}, 1),
 	}
 	d.cache = cache.Open(cache.Options{
 		Dir: string(spec.Dir), Limit: (*cache.Size)(spec.Size), MinFree: cache.Size(spec.MinFree),
 		Log: slog.New(d.logs), Claim: lock.acquire,
 	})
-	d.oldMounts = &server.Host{Cache: spec, Version: version, Lifeline: lock.lifeline, Users: d.users, Logs: d.logs, Ledger: d.cache}
 	return d
 }
 
 // drain does most of the saving while calls are still answered, and then takes no new ones.
 func (d *daemon) drain() {
 	await.AtMost(time.Second, d.cache.Save)
-	d.oldMounts.Pause()
+	d.users.Close()
 }

@@ -2,6 +2,5 @@
 // and eviction happens in one place. It also relays notices between the cache's servers.
 //
 // It lives in whichever job started it, and may be stopped or killed with that job. So it touches
-// no origin and no FUSE connection, and no mount depends on it for more than speed. The exception
-// is a mount whose keeper is older than servers, which the daemon serves as a server would.
+// no origin and no FUSE connection, and no mount depends on it for more than speed.
 package daemon

@@ -27,13 +27,6 @@ func (d *daemon) join(keeper *control.Conn, request control.Attach) {
 	}
 }
 
-// hostOldMount serves a mount whose keeper knows nothing of servers, as after a live upgrade.
-func (d *daemon) hostOldMount(keeper *control.Conn, request control.Message, fds []int) {
-	d.users.Started()
-	d.prepareToHost() // The origin's open files arrive only after this request.
-	d.oldMounts.Attach(keeper, request, fds, func() control.Message { return d.welcome(*request.Attach) })
-}
-
 // welcome tells a keeper the limits in force, which it gives to the next daemon.
 func (d *daemon) welcome(request control.Attach) control.Message {
 	go d.noteOrigin(request.Mount)

@@ -7,10 +7,10 @@ import (
 	"runtime"
 	"time"
 
+	"stagefs/cache"
 	"stagefs/internal/base/await"
 	"stagefs/internal/base/proc"
 	"stagefs/internal/service/control"
-	"stagefs/internal/service/server"
 )
 
 // serve answers one call on the cache's address.
@@ -23,23 +23,16 @@ func (d *daemon) serve(conn *control.Conn) {
 		return
 	}
 	defer d.users.Leave()
-	request, fds, err := conn.Greet(d.version)
+	request, err := conn.Greet(d.version)
 	if err != nil {
 		return
 	}
 	// Root may look into a user's cache, but a mount uses only its own user's.
 	ownMount := conn.FromSameUser()
-	bringsMount := request.Op == control.OpAttach || request.Op == control.OpJoin
-	if bringsMount && d.spec.Visit { // Its keeper tries again, and starts a daemon with the mount's limits.
-		control.CloseFDs(fds)
+	if request.Op == control.OpJoin && d.spec.Visit { // Its keeper tries again, and starts a daemon with the mount's limits.
 		d.askToHandOver()
 		return
 	}
-	if request.Op == control.OpAttach && ownMount {
-		d.hostOldMount(conn, request, fds)
-		return
-	}
-	control.CloseFDs(fds)
 	switch op := request.Op; {
 	case op == control.OpJoin && ownMount && request.Attach != nil:
 		d.join(conn, *request.Attach)
@@ -49,23 +42,15 @@ func (d *daemon) serve(conn *control.Conn) {
 		d.hub.Serve(conn.Socket())
 	case op == control.OpReport:
 		_ = conn.Send(control.Message{Op: control.OpDone, Status: d.ownStatus(), Reports: d.hub.Reports()})
-	case op == control.OpStatus:
-		status := d.ownStatus()
-		collected, _ := d.spec.Address.Collect()
-		status.Mounts = collected.Mounts
-		_ = conn.Send(control.Message{Op: control.OpDone, Status: status})
 	case op == control.OpClean:
 		d.users.Started()
-		_ = conn.Send(control.Message{Op: control.OpDone, Tally: server.TallyOf(d.cache.Clean())})
+		_ = conn.Send(control.Message{Op: control.OpDone, Tally: tallyOf(d.cache.Clean())})
 	case op == control.OpContents:
 		d.users.Started()
 		_ = conn.Send(control.Message{Op: control.OpDone, Status: d.contents(request.Paths)})
 	case op == control.OpEvict:
 		d.users.Started()
 		_ = conn.Send(control.Message{Op: control.OpDone, Tally: d.evict(request.Paths)})
-	case op == control.OpHandOver:
-		d.askToHandOver()
-		select {} // The connection's end tells the caller that the daemon is gone.
 	default:
 		conn.Refuse(fmt.Errorf("the daemon does not know the request %q", op))
 	}
@@ -84,7 +69,23 @@ func (d *daemon) ownStatus() *control.Status {
 		Daemon: control.DaemonStatus{
 			PID: os.Getpid(), Version: d.version, Goroutines: runtime.NumGoroutine(), Descriptors: len(proc.OwnDescriptors()),
 		},
-		Cache:  server.LedgerStatus(d.spec.Dir, d.cache.Stats()),
+		Cache:  d.cacheStatus(),
 		Mounts: []control.MountStatus{},
 	}
+}
+
+func (d *daemon) cacheStatus() control.CacheStatus {
+	stats := d.cache.Stats()
+	status := control.CacheStatus{
+		Dir: d.spec.Dir, LimitBytes: stats.Limit, UsedBytes: stats.Used, ReservedBytes: stats.Reserved,
+		ScratchBytes: stats.Scratch, Files: stats.Files, Fills: stats.Fills, Evictions: stats.Evictions,
+	}
+	if stats.Fault != nil {
+		status.Fault = stats.Fault.Error()
+	}
+	return status
+}
+
+func tallyOf(evicted cache.Evicted) *control.Tally {
+	return &control.Tally{Files: evicted.Files, Bytes: evicted.Bytes, Skipped: evicted.InUse}
 }

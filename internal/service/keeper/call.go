@@ -50,6 +50,8 @@ func Talk(m mounts.Info, talk func(*control.Conn) error) error {
 		}
 		silence, _ := errors.AsType[control.Silence](err)
 		switch {
+		case errors.As(err, new(control.OtherRelease)):
+			return fmt.Errorf("the mount on %s is served by %w. Use that release's program, or unmount it and mount it again", m.Point, err)
 		case silence.Stopped:
 			return fmt.Errorf("cannot reach the server of %s: %w. Resume its job", m.Point, err)
 		case err == nil || errors.As(err, new(control.Refusal)):

@@ -2,6 +2,7 @@ package keeper
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -41,13 +42,19 @@ type child struct {
 	dead   chan struct{} // closed when a server's lifeline ends
 }
 
+// childArgument is what a child gets on its command line.
+type childArgument struct {
+	Protocol int               `json:"protocol"`
+	Cache    control.CacheSpec `json:"cache"`
+}
+
 var children struct {
 	sync.Mutex
 	started []*child
 }
 
 // runningChild returns this process's live child of that kind, and starts one if there is none.
-func runningChild(command string, spec control.CacheSpec, ownProgram bool) (*child, error) {
+func runningChild(command string, spec control.CacheSpec) (*child, error) {
 	children.Lock()
 	defer children.Unlock()
 	children.started = slices.DeleteFunc(children.started, (*child).isDead)
@@ -56,12 +63,12 @@ func runningChild(command string, spec control.CacheSpec, ownProgram bool) (*chi
 			return c, nil
 		}
 	}
-	argument, err := json.Marshal(spec)
+	argument, err := json.Marshal(childArgument{Protocol: control.Protocol, Cache: spec})
 	if err != nil {
 		return nil, err
 	}
 	c := &child{command: command, cache: spec.Address, exited: make(chan struct{})}
-	program := process.Command{Name: command, Argument: string(argument), Running: ownProgram}
+	program := process.Command{Name: command, Argument: string(argument)}
 	start := c.startDaemon
 	if command == ServerCommand {
 		start = c.startServer
@@ -126,13 +133,16 @@ func (c *child) awaitDeath(deadline time.Time) {
 // RunChild is the main function of a server's or a daemon's process. run gets the descriptor
 // that the keeper started it with.
 func RunChild(argument string, run func(spec control.CacheSpec, parent *os.File) error) error {
-	var spec control.CacheSpec
-	if err := json.Unmarshal([]byte(argument), &spec); err != nil {
+	var given childArgument
+	if err := json.Unmarshal([]byte(argument), &given); err != nil {
 		return fmt.Errorf("only stagefs itself runs this command: %w", err)
 	}
+	if given.Protocol != control.Protocol {
+		return errors.New("only a keeper of the same release of stagefs runs this command")
+	}
 	parent := process.EnterBackground()
-	go cachedir.LogCrashes(string(spec.Dir))
-	return run(spec, parent)
+	go cachedir.LogCrashes(string(given.Cache.Dir))
+	return run(given.Cache, parent)
 }
 
 // HandOver waits for this process's server to end, and then ends any daemon that this process

@@ -5,8 +5,8 @@
 // asks it to hold. It reads none of them. When its server dies it starts another, and passes
 // them all on, so that the kernel never sees the gap. The keepers of one process share a server.
 //
-// A keeper also sees to it that its cache has a daemon. If that daemon is older than servers, the
-// keeper gives it the mount to serve, and turns to a server of its own once a newer daemon runs.
+// A keeper also sees to it that its cache has a daemon. It starts servers and daemons from its
+// own running program, so all of a mount's processes are of one release.
 //
 // A keeper is either a process of its own ([Detach]) or a part of one that has other work:
 // [Prepare], mount, [Keeper.Serve], and at last unmount, [Keeper.End], [Keeper.Close] and [HandOver].

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"slices"
 	"sync"
 	"time"
 
@@ -51,10 +50,9 @@ type Keeper struct {
 	closing sync.Once
 
 	// Until done is closed, these belong to the goroutine that runs keep.
-	held      map[string]*os.File
-	hasServer bool // so no daemon may serve the mount any more
-	ended     bool // the server has let go of the mount
-	last      control.MountStatus
+	held  map[string]*os.File
+	ended bool // the server has let go of the mount
+	last  control.MountStatus
 
 	inForce  control.CacheSpec // what the next daemon is started with
 	watching sync.WaitGroup    // keepDaemon
@@ -88,7 +86,7 @@ func (k *Keeper) Serve(connection mounts.Connection) (warnings []string, err err
 	if err != nil {
 		return nil, err
 	}
-	warnings = slices.Concat(k.warnings, first.warnings)
+	warnings = k.warnings
 	k.done = make(chan struct{})
 	go k.keep(first)
 	if k.socket != nil {

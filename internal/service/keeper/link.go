@@ -21,17 +21,16 @@ const (
 	drainLimit = 500 * time.Millisecond
 )
 
-// link is the connection to the process that serves the mount.
+// link is the connection to the mount's server.
 type link struct {
 	conn     *control.Conn
 	lifeline *os.File
-	warnings []string
 	inUse    chan struct{}
 	lost     chan struct{} // closed once every message has been read
 }
 
 // attach offers the mount over a connection, which it takes over. It gives neither a link nor an
-// error if the mount turns out to have ended. dead, if known, tells of the other end's death.
+// error if the mount turns out to have ended. dead tells of the other end's death.
 func (k *Keeper) attach(ctx context.Context, conn *control.Conn, resume bool, dead <-chan struct{}) (l *link, err error) {
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	answered := make(chan struct{})
@@ -57,19 +56,16 @@ func (k *Keeper) attach(ctx context.Context, conn *control.Conn, resume bool, de
 		case message.Op == control.OpFailed:
 			return nil, final{control.Refusal(message.Error)}
 		case message.Op == control.OpDone:
-			return k.newLink(conn, message, files), nil
+			return newLink(conn, files), nil
 		}
 		k.obey(message, files)
 	}
 	return nil, nil
 }
 
-func (k *Keeper) newLink(conn *control.Conn, answer control.Message, files []*os.File) *link {
-	if answer.Cache != nil {
-		k.inForce = *answer.Cache
-	}
+func newLink(conn *control.Conn, files []*os.File) *link {
 	_ = conn.SetDeadline(time.Time{})
-	l := &link{conn: conn, warnings: answer.Warnings, inUse: make(chan struct{}, 1), lost: make(chan struct{})}
+	l := &link{conn: conn, inUse: make(chan struct{}, 1), lost: make(chan struct{})}
 	if len(files) > 0 {
 		l.lifeline = files[0]
 	}

@@ -2,7 +2,6 @@ package keeper
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -20,7 +19,7 @@ type membership struct {
 	warnings []string
 }
 
-// join takes over a connection to a daemon, and sends OpJoin. The daemon must not be of the first release.
+// join takes over a connection to a daemon, and sends OpJoin.
 func (k *Keeper) join(ctx context.Context, conn *control.Conn, resume bool) (*membership, error) {
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	request := control.Attach{Cache: k.options.Cache, Mount: k.options.Mount, Resume: resume}
@@ -83,9 +82,6 @@ func (k *Keeper) tryToRejoin(s *search) (*membership, error) {
 	conn, err := s.next(k.ctx)
 	if err != nil {
 		return nil, err
-	}
-	if !conn.Hello.Servers {
-		return nil, errors.Join(control.ErrOldDaemon, conn.Close())
 	}
 	return k.join(k.ctx, conn, true)
 }

@@ -9,85 +9,52 @@ import (
 	"stagefs/internal/service/control"
 )
 
-// oldKeepersLead lets the keepers of the first release replace their daemon before we do. Ours
-// would raise the cache's format, and unless they have been upgraded, their next could not use it.
-const oldKeepersLead = 500 * time.Millisecond
-
-// placement is the search for a process to serve the mount, at the start or after a death.
-type placement struct {
-	*Keeper
-	resume     bool
-	daemon     *search
-	ownProgram bool // the installed program has failed as a server, so start the one that is running
-}
-
-func (k *Keeper) newPlacement(resume bool) *placement {
-	p := &placement{Keeper: k, resume: resume}
-	if !k.hasServer {
-		p.daemon = newSearch(k.inForce)
-		if resume {
-			p.daemon.nextStart = time.Now().Add(oldKeepersLead)
-		}
+// meetDaemon joins the cache's daemon and starts keepDaemon. If no daemon answers, the mount goes
+// ahead with a warning, since that costs it only speed.
+func (k *Keeper) meetDaemon() error {
+	ctx, cancel := context.WithTimeout(k.ctx, daemonLimit)
+	defer cancel()
+	m, err := k.joinFirst(ctx)
+	other, besideOther := errors.AsType[OtherDaemonError](err)
+	switch {
+	case err == nil:
+		k.warnings = append(k.warnings, m.warnings...)
+	case errors.Is(err, control.ErrNoAnswer):
+		k.warnings = append(k.warnings, fmt.Sprintf("%v. Reads go to the origin until it is back", err))
+	case besideOther && k.options.Mount.SoftScratch:
+		k.warnings = append(k.warnings, other.Warning())
+	default:
+		return err
 	}
-	return p
+	k.keepDaemon(m)
+	return nil
 }
 
-// try offers the mount once. It gives neither a link nor an error if the mount turns out to have ended.
-//
-// A mount that has never had a server goes to a daemon of the first release if there is one, since
-// that daemon shares its cache with nobody. A mount that has had one cannot go back, because such
-// a daemon might not understand its journal.
-func (p *placement) try(ctx context.Context) (*link, error) {
-	if !p.hasServer {
-		old, err := p.meetDaemon(ctx)
+// joinFirst tries again if a daemon hangs up, as one does that is just ending.
+func (k *Keeper) joinFirst(ctx context.Context) (*membership, error) {
+	for s := newSearch(k.inForce); ; s.pause(ctx) {
+		conn, err := s.next(ctx)
 		if err != nil {
 			return nil, err
 		}
-		if old != nil {
-			_ = old.SetDeadline(time.Now().Add(attachLimit))
-			return p.attach(ctx, old, p.resume, nil)
+		m, err := k.join(ctx, conn, false)
+		if err == nil || ctx.Err() != nil {
+			return m, err
 		}
-		p.hasServer = true
 	}
-	l, err := p.attachToServer(ctx, p.resume, p.ownProgram)
-	p.ownProgram = p.ownProgram || errors.As(err, new(final))
-	return l, err
-}
-
-// meetDaemon returns a connection if the cache's daemon is of the first release. Otherwise it
-// starts keepDaemon, even if no daemon answers: that costs the mount only speed.
-func (p *placement) meetDaemon(ctx context.Context) (old *control.Conn, err error) {
-	ctx, cancel := context.WithTimeout(ctx, daemonLimit)
-	defer cancel()
-	conn, err := p.daemon.next(ctx)
-	switch {
-	case errors.Is(err, control.ErrNoAnswer):
-		p.warnings = append(p.warnings, fmt.Sprintf("%v. Reads go to the origin until it is back", err))
-		p.keepDaemon(nil)
-		return nil, nil
-	case err != nil:
-		return nil, final{err}
-	case !conn.Hello.Servers:
-		return conn, nil
-	}
-	m, err := p.join(ctx, conn, p.resume)
-	if err != nil {
-		return nil, err
-	}
-	p.warnings = append(p.warnings, m.warnings...)
-	p.keepDaemon(m)
-	return nil, nil
 }
 
 // attachFirst gives up at the first refusal, since the user is still there to hear it.
 func (k *Keeper) attachFirst() (*link, error) {
+	// The server starts while the daemon is found or started. A failure shows again when it is needed.
+	_, _ = runningChild(ServerCommand, k.options.Cache)
+	if err := k.meetDaemon(); err != nil {
+		return nil, err
+	}
 	ctx, cancel := context.WithTimeout(k.ctx, attachLimit)
 	defer cancel()
-	// The server starts while the daemon is found or started. A failure shows again when it is needed.
-	_, _ = runningChild(ServerCommand, k.options.Cache, false)
-	p := k.newPlacement(false)
 	for pace := newBackoff(); ; pace.pause(ctx) {
-		l, err := p.try(ctx)
+		l, err := k.attachToServer(ctx, false)
 		switch {
 		case l != nil:
 			return l, nil
@@ -114,9 +81,8 @@ func (k *Keeper) keep(l *link) {
 
 // resume tries for as long as the keeper and the mount live. The job's calls wait meanwhile.
 func (k *Keeper) resume() *link {
-	p := k.newPlacement(true)
 	for pace := newBackoff(); k.ctx.Err() == nil && !k.ended; pace.pause(k.ctx) {
-		l, err := p.try(k.ctx)
+		l, err := k.attachToServer(k.ctx, true)
 		if err == nil {
 			return l
 		}

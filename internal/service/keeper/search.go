@@ -34,13 +34,30 @@ func (c *child) startDaemon(command process.Command, spec control.CacheSpec) err
 	return nil
 }
 
+// OtherDaemonError means that a daemon of another release has the cache directory. A soft scratch
+// can be had beside it, and no other mount.
+type OtherDaemonError struct {
+	Dir    string
+	Daemon control.OtherRelease
+}
+
+const otherDaemonFix = "Wait for that release's jobs and mounts to end, or choose another --cache-dir"
+
+func (e OtherDaemonError) Error() string {
+	return fmt.Sprintf("the cache directory %s is in use by %v. %s", e.Dir, e.Daemon, otherDaemonFix)
+}
+
+// Warning is for a job that goes on without the cache.
+func (e OtherDaemonError) Warning() string {
+	return fmt.Sprintf("this job runs uncached, and any scratch is soft: %v", e)
+}
+
 // search finds a cache's daemon, and starts one whenever there is none.
 type search struct {
 	backoff
-	spec       control.CacheSpec
-	child      *child
-	nextStart  time.Time
-	ownProgram bool // the installed program has failed, so start the one that is running
+	spec      control.CacheSpec
+	child     *child
+	nextStart time.Time
 }
 
 func newSearch(spec control.CacheSpec) *search { return &search{backoff: newBackoff(), spec: spec} }
@@ -53,6 +70,9 @@ func (s *search) next(ctx context.Context) (*control.Conn, error) {
 		look, cancel := context.WithTimeout(ctx, s.interval(2, 50*time.Millisecond))
 		conn, err := s.spec.Address.Dial(look, uint32(os.Geteuid()))
 		cancel()
+		if other, ok := errors.AsType[control.OtherRelease](err); ok {
+			return nil, OtherDaemonError{Dir: string(s.spec.Dir), Daemon: other}
+		}
 		if !errors.Is(err, control.ErrNoAnswer) {
 			return conn, err
 		}
@@ -62,7 +82,6 @@ func (s *search) next(ctx context.Context) (*control.Conn, error) {
 		}
 		if silence.PID == 0 {
 			if err := s.startIfDue(); err != nil {
-				s.ownProgram = true
 				return nil, err
 			}
 		}
@@ -84,7 +103,7 @@ func (s *search) startIfDue() (err error) {
 	}
 	if time.Now().After(s.nextStart) { // Keepers that race each start one, and all but one of those exit.
 		s.nextStart = time.Now().Add(jitter(s.interval(2, 10*time.Millisecond)))
-		s.child, err = runningChild(DaemonCommand, s.spec, s.ownProgram)
+		s.child, err = runningChild(DaemonCommand, s.spec)
 	}
 	return err
 }

@@ -58,8 +58,8 @@ func (f final) Unwrap() error { return f.error }
 
 // attachToServer makes one try at giving the mount to this process's server. It waits for as
 // long as that server lives: a second offer to one that was only slow would be served twice.
-func (k *Keeper) attachToServer(ctx context.Context, resume, ownProgram bool) (*link, error) {
-	server, err := runningChild(ServerCommand, k.options.Cache, ownProgram)
+func (k *Keeper) attachToServer(ctx context.Context, resume bool) (*link, error) {
+	server, err := runningChild(ServerCommand, k.options.Cache)
 	if err != nil {
 		return nil, final{err}
 	}

@@ -98,7 +98,7 @@ func endingWith(m mounts.Info) (pids []int) {
 	if len(status.Mounts) == 1 {
 		return []int{server, status.Daemon.PID}
 	}
-	if served == 1 && server != status.Daemon.PID {
+	if served == 1 {
 		return []int{server}
 	}
 	return nil

@@ -4,8 +4,6 @@ import (
 	"os"
 	"os/signal"
 	"runtime/debug"
-	"slices"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -22,21 +20,12 @@ func EnterBackground() *os.File {
 	proc.SetName("stagefs")
 	debug.SetMaxThreads(maxThreads)
 	unix.CloseOnExec(parentFD)
-	discard(slices.DeleteFunc(proc.OwnDescriptors(), func(fd int) bool { return fd <= parentFD || !isInherited(fd) }))
-	return os.NewFile(parentFD, "descriptor from the parent")
-}
-
-// discard returns once the descriptors have left the table. That is the first thing close
-// does. The rest of it may wait for a hung origin, whose files an older keeper passes on.
-func discard(fds []int) {
-	for _, fd := range fds {
-		go func() { _ = unix.Close(fd) }()
-	}
-	for _, fd := range fds {
-		for isInherited(fd) {
-			time.Sleep(50 * time.Microsecond)
+	for _, fd := range proc.OwnDescriptors() {
+		if fd > parentFD && isInherited(fd) {
+			_ = unix.Close(fd)
 		}
 	}
+	return os.NewFile(parentFD, "descriptor from the parent")
 }
 
 // isInherited relies on all that Go opens being close-on-exec.

@@ -23,9 +23,6 @@ type Command struct {
 	Name, Argument string
 	Env            []string // beyond the few variables that every such process gets
 	Parent         *os.File // what [EnterBackground] returns in the new process
-	// Running asks for the very file that is running. Otherwise the installed program is
-	// preferred, so that an upgrade takes effect.
-	Running bool
 }
 
 // starter forks from a Thread, so that no child gets a copy of an origin's descriptor. Closing
@@ -55,33 +52,19 @@ func PrepareToStart() error {
 	return nil
 }
 
-// Start starts the command. The caller must wait for the process.
+// Start starts the command from the very file that is running, even if an upgrade has replaced
+// that file since. The caller must wait for the process.
 func (c Command) Start() (*os.Process, error) {
 	s, err := theStarter()
 	if err != nil {
 		return nil, err
 	}
-	if installed, ok := installedProgram(); ok && !c.Running {
-		if child, err := s.start(installed, c); err == nil {
-			return child, nil
-		}
-	}
-	return s.start(proc.OwnProgram, c)
-}
-
-// installedProgram leaves out a program that could only be read through a server.
-func installedProgram() (path string, ok bool) {
-	path, err := os.Executable()
-	if err != nil {
-		return "", false
-	}
-	table, err := mounts.Read()
-	return path, err != nil || !table.Holder(path).IsStagefs()
+	return s.start(c)
 }
 
 var starting sync.Mutex // one descriptor is in the starter's socket at a time
 
-func (s *starter) start(program string, c Command) (*os.Process, error) {
+func (s *starter) start(c Command) (*os.Process, error) {
 	starting.Lock()
 	defer starting.Unlock()
 	defer runtime.KeepAlive(c.Parent)
@@ -90,7 +73,7 @@ func (s *starter) start(program string, c Command) (*os.Process, error) {
 	}
 	var pid int
 	err := s.thread.Do(func() (err error) {
-		pid, err = s.fork(program, c)
+		pid, err = s.fork(c)
 		return err
 	})
 	if err != nil {
@@ -100,7 +83,7 @@ func (s *starter) start(program string, c Command) (*os.Process, error) {
 }
 
 // fork runs on the starter's thread.
-func (s *starter) fork(program string, c Command) (pid int, err error) {
+func (s *starter) fork(c Command) (pid int, err error) {
 	parent, err := mounts.ReceiveDescriptor(s.theirs)
 	if err != nil {
 		return 0, err
@@ -111,7 +94,7 @@ func (s *starter) fork(program string, c Command) (pid int, err error) {
 		return 0, err
 	}
 	defer unix.Close(null)
-	return syscall.ForkExec(program, []string{"stagefs", c.Name, c.Argument}, &syscall.ProcAttr{
+	return syscall.ForkExec(proc.OwnProgram, []string{"stagefs", c.Name, c.Argument}, &syscall.ProcAttr{
 		Dir:   "/",
 		Env:   append(inheritedVariables(), c.Env...),
 		Files: []uintptr{uintptr(null), uintptr(null), uintptr(null), parentFD: uintptr(parent)},

@@ -17,9 +17,8 @@ import (
 	"stagefs/internal/service/relay"
 )
 
-// Attach serves the mount of an OpAttach until it ends. Once the mount is usable it sends the
-// keeper what answer returns. The process must have called [fs.Prepare].
-func (h *Host) Attach(keeper *control.Conn, request control.Message, fds []int, answer func() control.Message) {
+// attach serves the mount of an OpAttach until it ends. It calls attached once the mount is usable.
+func (h *host) attach(keeper *control.Conn, request control.Message, fds []int, attached func()) {
 	attach := request.Attach
 	if attach == nil || len(fds) < control.FileMountDir {
 		control.CloseFDs(fds)
@@ -41,7 +40,10 @@ func (h *Host) Attach(keeper *control.Conn, request control.Message, fds []int, 
 	if attach.Resume {
 		m.log.Info("a new server has taken over", "pid", os.Getpid())
 	}
-	m.serve(func() { _ = keeper.Send(answer(), h.Lifeline) })
+	m.serve(func() {
+		attached()
+		_ = keeper.Send(control.Message{Op: control.OpDone}, h.lifeline)
+	})
 }
 
 func receiveHeld(keeper *control.Conn, count int) (map[string]int, error) {
@@ -60,20 +62,18 @@ func receiveHeld(keeper *control.Conn, count int) (map[string]int, error) {
 	return held, nil
 }
 
-func (h *Host) newMount(keeper *control.Conn, attach *control.Attach, fds []int) *mount {
+func (h *host) newMount(keeper *control.Conn, attach *control.Attach, fds []int) *mount {
 	spec := attach.Mount
-	m := &mount{host: h, spec: spec, keeper: keeper, cache: h.Ledger, ended: make(chan struct{})}
-	m.log, m.closeLog = h.Logs.Open(string(spec.LogFile), spec.LogLevel)
+	m := &mount{host: h, spec: spec, keeper: keeper, ended: make(chan struct{})}
+	m.log, m.closeLog = h.logs.Open(string(spec.LogFile), spec.LogLevel)
 	m.log = m.log.With("mount", string(spec.Point))
 	if len(fds) > control.FileMountDir {
 		m.dir = os.NewFile(uintptr(fds[control.FileMountDir]), "the mount's directory")
 	}
 	m.notes = newNotes(m.dir, m.log)
-	if m.cache == nil {
-		m.cache = cache.Connect(cache.Remote{
-			Dir: string(h.Cache.Dir), ID: spec.ID, Resumed: attach.Resume, Log: m.log, Dial: h.dialer(control.OpLedger),
-		})
-	}
+	m.cache = cache.Connect(cache.Remote{
+		Dir: string(h.cache.Dir), ID: spec.ID, Resumed: attach.Resume, Log: m.log, Dial: h.dialer(control.OpLedger),
+	})
 	return m
 }
 
@@ -110,16 +110,17 @@ func (m *mount) start(fds []int, held map[string]int, resume bool) (err error) {
 	return err
 }
 
-// newGroup makes a group of this mount alone. All others are reached through the relay.
-func (m *mount) newGroup(resume bool) *fs.Group {
-	group := &fs.Group{}
-	config := relay.Config{Resumed: resume, Dial: m.host.dialer(control.OpRelay), Deliver: group.Deliver, Report: m.report}
+// newGroup connects the mount with the cache's others. No notice arrives before the mount is served.
+func (m *mount) newGroup(resume bool) fs.Group {
+	var shown string
 	if m.spec.Scratch == nil {
-		config.Origin = string(m.spec.Origin)
+		shown = string(m.spec.Origin)
 	}
-	m.relay = relay.NewMember(config)
-	group.Relay = m.relay
-	return group
+	m.relay = relay.NewMember(relay.Config{
+		Origin: shown, Resumed: resume, Dial: m.host.dialer(control.OpRelay), Report: m.report,
+		Deliver: func(notice fs.Notice) { m.fs.Deliver(notice) },
+	})
+	return fs.Group{Origin: shown, Relay: m.relay}
 }
 
 func (m *mount) reserveScratch(resume bool) (*cache.Scratch, error) {
@@ -130,7 +131,7 @@ func (m *mount) reserveScratch(resume bool) (*cache.Scratch, error) {
 	}
 	ballast, err := m.openBallast()
 	if err != nil && !resume { // A job that is running goes on without a ballast.
-		return nil, fmt.Errorf("cannot reserve scratch in %s: %w. Choose another disk with --cache-dir", m.host.Cache.Dir, err)
+		return nil, fmt.Errorf("cannot reserve scratch in %s: %w. Choose another disk with --cache-dir", m.host.cache.Dir, err)
 	}
 	return m.cache.Scratch(ballast, cache.Size(*m.spec.Scratch), resume)
 }

@@ -4,6 +4,4 @@
 // It is disposable. All that a mount needs in order to go on is held by its keeper, so the
 // server may be killed at any moment. On SIGTERM it only makes that cheaper, by finishing the
 // requests in hand.
-//
-// [Run] is the process. A daemon uses [Host] for the mounts whose keepers are older than servers.
 package server

@@ -23,7 +23,7 @@ const letGoLimit = 300 * time.Millisecond
 
 // mount is one attached mount, and its [fs.Keeper].
 type mount struct {
-	host     *Host
+	host     *host
 	spec     control.MountSpec
 	keeper   *control.Conn
 	dir      *os.File // the mount's own directory in the cache; nil if that disk was failing
@@ -46,7 +46,7 @@ type mount struct {
 // serve returns once the mount has ended, even if its keeper is killed before that.
 func (m *mount) serve(ready func()) {
 	m.host.add(m)
-	defer m.listen(m.host.Cache.Address.Mounts(), m.serveReport)()
+	defer m.listen(m.host.cache.Address.Mounts(), m.serveReport)()
 	if m.spec.Device != "" {
 		defer m.listen(control.MountAddress(m.spec.Device), m.serveCommand)()
 	}
@@ -67,7 +67,7 @@ func (m *mount) serve(ready func()) {
 	<-m.ended
 	err := m.keeper.Send(control.Message{Op: control.OpEnded, Mount: &m.last})
 	if err != nil {
-		cachedir.Sweep(string(m.host.Cache.Dir)) // There is no keeper to remove the mount's directory.
+		cachedir.Sweep(string(m.host.cache.Dir)) // There is no keeper to remove the mount's directory.
 	}
 }
 
@@ -144,11 +144,7 @@ func (m *mount) release() {
 	m.closeLog()
 }
 
-func (m *mount) disconnectCache() {
-	if m.cache != m.host.Ledger {
-		await.AtMost(saveLimit, m.cache.Close)
-	}
-}
+func (m *mount) disconnectCache() { await.AtMost(saveLimit, m.cache.Close) }
 
 // Hold passes a descriptor to the keeper. Once sent, it is safe in the socket.
 func (m *mount) Hold(key string, fd int) {

@@ -6,7 +6,6 @@ import (
 	"path/filepath"
 	"time"
 
-	"stagefs/cache"
 	"stagefs/internal/service/control"
 )
 
@@ -19,8 +18,7 @@ func (m *mount) readRequest(conn *control.Conn, allowed bool) (request control.M
 		conn.Refuse(errors.New("this mount belongs to another user"))
 		return request, false
 	}
-	request, fds, err := conn.Greet(m.host.Version)
-	control.CloseFDs(fds)
+	request, err := conn.Greet(m.host.version)
 	return request, err == nil
 }
 
@@ -65,8 +63,6 @@ func (m *mount) serveCommand(conn *control.Conn) {
 	case guest:
 		conn.Refuse(fmt.Errorf("only root may %s here, because root made this mount. Use stagefs evict for your own files", op))
 		return
-	case op == control.OpClean:
-		done.Tally = TallyOf(m.cache.Clean())
 	case op == control.OpEnd:
 		m.endFor(conn, request.Force)
 		return
@@ -77,10 +73,10 @@ func (m *mount) serveCommand(conn *control.Conn) {
 	_ = conn.Send(done)
 }
 
-// TallyOf adds up what evictions did, for an answer.
-func TallyOf(evictions ...cache.Evicted) *control.Tally {
+func (m *mount) evict(paths []control.Path) *control.Tally {
 	var sum control.Tally
-	for _, evicted := range evictions {
+	for _, path := range paths {
+		evicted := m.fs.Evict(string(path))
 		sum.Files += evicted.Files
 		sum.Bytes += evicted.Bytes
 		sum.Skipped += evicted.InUse
@@ -88,17 +84,9 @@ func TallyOf(evictions ...cache.Evicted) *control.Tally {
 	return &sum
 }
 
-func (m *mount) evict(paths []control.Path) *control.Tally {
-	var evictions []cache.Evicted
-	for _, path := range paths {
-		evictions = append(evictions, m.fs.Evict(string(path)))
-	}
-	return TallyOf(evictions...)
-}
-
 func (m *mount) endFor(conn *control.Conn, force bool) {
-	if m.host.Users.Enter() { // The answer must get out before the process ends.
-		defer m.host.Users.Leave()
+	if m.host.users.Enter() { // The answer must get out before the process ends.
+		defer m.host.users.Leave()
 	}
 	ended := m.endIfUnused(force)
 	if !ended {

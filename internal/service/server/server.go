@@ -30,46 +30,46 @@ func Run(spec control.CacheSpec, version string, parent *os.File) error {
 	fs.Prepare()
 	defer process.StartProfile(fmt.Sprint(".server.", os.Getpid()))()
 
-	host := &Host{
-		Cache: spec, Version: version, Lifeline: lifeline, Users: process.NewUsers(),
-		Logs: logs.NewBook(cachedir.LogPath(string(spec.Dir))),
+	h := &host{
+		cache: spec, version: version, lifeline: lifeline, users: process.NewUsers(),
+		logs: logs.NewBook(cachedir.LogPath(string(spec.Dir))),
 	}
-	defer host.Logs.Close()
+	defer h.logs.Close()
 	loaded := make(chan struct{})
 	go process.KeepHeapSmall(loaded)
-	go host.acceptKeepers(keepers, sync.OnceFunc(func() { close(loaded) }))
+	go h.acceptKeepers(keepers, sync.OnceFunc(func() { close(loaded) }))
 
 	select {
-	case <-host.Users.None():
+	case <-h.users.None():
 	case <-handOver:
-		host.Pause()
+		h.pause()
 	}
 	return nil
 }
 
 // acceptKeepers takes a connection for each mount. Mounts outlive the parent's socket.
-func (h *Host) acceptKeepers(parent *control.Conn, attached func()) {
-	defer h.Users.Started()
+func (h *host) acceptKeepers(parent *control.Conn, attached func()) {
+	defer h.users.Started()
 	for {
 		_, files, err := parent.Receive()
 		if err != nil {
 			return
 		}
 		for _, file := range files {
-			if !h.Users.Enter() {
+			if !h.users.Enter() {
 				_ = file.Close()
 				continue
 			}
 			go func() {
-				defer h.Users.Leave()
+				defer h.users.Leave()
 				h.serveKeeper(file, attached)
 			}()
 		}
-		h.Users.Started()
+		h.users.Started()
 	}
 }
 
-func (h *Host) serveKeeper(socket *os.File, attached func()) {
+func (h *host) serveKeeper(socket *os.File, attached func()) {
 	conn, err := control.FileConn(socket)
 	if err != nil {
 		return
@@ -79,8 +79,5 @@ func (h *Host) serveKeeper(socket *os.File, attached func()) {
 	if err != nil {
 		return
 	}
-	h.Attach(conn, request, fds, func() control.Message {
-		attached()
-		return control.Message{Op: control.OpDone}
-	})
+	h.attach(conn, request, fds, attached)
 }

@@ -7,16 +7,16 @@ import (
 )
 
 // joinPeers returns a mount's peers, or nil. All mounts of a server belong to one job, and so to one
-// member. A daemon hosts the mounts of many jobs, and shares none.
+// member.
 func (m *mount) joinPeers() fs.Peers {
 	h := m.host
-	if m.spec.Share == nil || h.Ledger != nil {
+	if m.spec.Share == nil {
 		return nil
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.member == nil {
-		log, _ := h.Logs.Open(string(m.spec.LogFile), m.spec.LogLevel) // It stays open as long as the process.
+		log, _ := h.logs.Open(string(m.spec.LogFile), m.spec.LogLevel) // It stays open as long as the process.
 		h.member = share.New(*m.spec.Share, log)
 	}
 	m.shared = h.member.Origin(string(m.spec.Origin), string(m.spec.Share.Only))

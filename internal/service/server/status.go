@@ -4,36 +4,23 @@ import (
 	"os"
 	"path/filepath"
 
-	"stagefs/cache"
 	"stagefs/internal/service/control"
 )
-
-// LedgerStatus describes a cache.
-func LedgerStatus(dir control.Path, stats cache.Stats) control.CacheStatus {
-	status := control.CacheStatus{
-		Dir: dir, LimitBytes: stats.Limit, UsedBytes: stats.Used, ReservedBytes: stats.Reserved,
-		ScratchBytes: stats.Scratch, Files: stats.Files, Fills: stats.Fills, Evictions: stats.Evictions,
-	}
-	if stats.Fault != nil {
-		status.Fault = stats.Fault.Error()
-	}
-	return status
-}
 
 // cacheStatus describes the cache with all its mounts or only this one, and any path in this one.
 func (m *mount) cacheStatus(only bool, paths []control.Path) *control.Status {
 	var status control.Status
 	var err error
 	if only {
-		status, _, err = m.host.Cache.Address.AskDaemon(true)
+		status, _, err = m.host.cache.Address.AskDaemon(true)
 	} else {
-		status, err = m.host.Cache.Address.Collect()
+		status, err = m.host.cache.Address.Collect()
 	}
 	if only || len(status.Mounts) == 0 {
 		status.Mounts = []control.MountStatus{m.status()}
 	}
 	if err != nil {
-		status.LackDaemon(m.host.Cache.Dir, err)
+		status.LackDaemon(m.host.cache.Dir, err)
 	} else if len(paths) > 0 { // Only the daemon knows what is cached.
 		status.Path = m.pathStatus(string(paths[0]))
 	}
