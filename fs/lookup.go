@@ -38,6 +38,7 @@ func (l *lookups) Lookup(_ <-chan struct{}, in *fuse.InHeader, name string, out 
 func (l *lookups) replyTo(c caller, at dentry, out *fuse.EntryOut) lookupResult {
 	return func(n *node, asked bool) {
 		l.observer.lookedUpLocked(c, at, n, asked)
+		l.paths.lookedUpLocked(at, n)
 		if n != nil {
 			l.attributes.fillEntryLocked(n, out)
 		}

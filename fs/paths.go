@@ -91,16 +91,16 @@ func (p paths) toNodeLocked(n *node) (origin.Path, bool) {
 
 // fromWorkDirLocked is the way to a path at or below dir. It starts at a working directory that has lost its name, if there is one.
 func (p paths) fromWorkDirLocked(dir *node, name string) origin.Path {
-	moved := p.workDirs.around(dir, func(above *node) bool { return !above.Is(inode.Named) })
+	moved := p.movedWorkDirLocked(dir)
 	if moved == nil {
 		return origin.At(name)
 	}
-	oldName, _ := p.ofLocked(moved)
+	oldName, _ := p.ofLocked(moved.node)
 	below, isBelow := strings.CutPrefix(name, oldName+"/")
 	if !isBelow {
 		below = "."
 	}
-	return origin.At(name).Below(p.workDirs.of(moved), below)
+	return origin.At(name).Below(moved.file, below)
 }
 
 // locator tells an origin file where its node is now.
@@ -134,7 +134,8 @@ func (p paths) withNode(c caller, n *node, work func(origin.Path) error) error {
 // maxRetries bounds the tries of a call whose directory may have moved away and back each time.
 const maxRetries = 32
 
-// retryAfterRenames repeats work if it failed because a rename through the mount overtook it.
+// retryAfterRenames repeats work if it failed because a rename through the mount overtook it, or
+// because its working directory has been renamed elsewhere.
 func (p paths) retryAfterRenames(c caller, under *node, locateLocked func() (origin.Path, bool), work func(origin.Path) error) error {
 	var path origin.Path
 	var exists bool
@@ -150,6 +151,9 @@ func (p paths) retryAfterRenames(c caller, under *node, locateLocked func() (ori
 		if !origin.Missing(err) {
 			return err
 		}
+		if errors.Is(err, origin.ErrMoved) {
+			p.retireMovedWorkDir(c, under)
+		}
 		waitErr := p.await(c, func() bool {
 			locate()
 			return !under.UnderRename()
@@ -158,13 +162,9 @@ func (p paths) retryAfterRenames(c caller, under *node, locateLocked func() (ori
 			return waitErr
 		}
 		mayHaveMovedBack := moves != movesBefore && tries <= maxRetries
-		if path.String() != tried.String() || mayHaveMovedBack {
-			continue
+		if path.SameWay(tried) && !mayHaveMovedBack {
+			return err
 		}
-		if errors.Is(err, origin.ErrMoved) {
-			p.retireMovedWorkDir(c, under)
-		}
-		return err
 	}
 	return syscall.ENOENT
 }

@@ -16,19 +16,21 @@ const maxWorkDirs = 64
 // in its directory when another node renames that. Without one, it gets ESTALE. Its methods run inside a step.
 type workDirs struct {
 	lock *step.Lock
-	held []workDir // in the order in which they were entered
+	held []*workDir // in the order in which they were entered
 }
 
 type workDir struct {
 	node *node
 	file *origin.File
+	// nameTrusted is until when the kernel may walk an absolute path to the node without asking us.
+	nameTrusted inode.Instant
 }
 
-// of returns a directory's descriptor, or nil.
-func (all *workDirs) of(dir *node) *origin.File {
+// of returns a directory's entry, or nil.
+func (all *workDirs) of(dir *node) *workDir {
 	for _, held := range all.held {
 		if held.node == dir {
-			return held.file
+			return held
 		}
 	}
 	return nil
@@ -36,17 +38,17 @@ func (all *workDirs) of(dir *node) *origin.File {
 
 // add takes over a descriptor. When there are too many, the earliest stay, since a job starts in
 // one of those, and so do the latest.
-func (all *workDirs) add(dir *node, file *origin.File) {
-	all.dropWhere(func(other *node) bool { return other == dir })
+func (all *workDirs) add(dir *workDir) {
+	all.dropWhere(func(other *node) bool { return other == dir.node })
 	if len(all.held) == maxWorkDirs {
 		middle := all.held[maxWorkDirs/2].node
 		all.dropWhere(func(other *node) bool { return other == middle })
 	}
-	all.held = append(all.held, workDir{dir, file})
+	all.held = append(all.held, dir)
 }
 
 func (all *workDirs) dropWhere(match func(dir *node) bool) {
-	all.held = slices.DeleteFunc(all.held, func(held workDir) bool {
+	all.held = slices.DeleteFunc(all.held, func(held *workDir) bool {
 		if !match(held.node) {
 			return false
 		}
@@ -61,13 +63,13 @@ func (all *workDirs) tidy() {
 }
 
 // around returns the nearest held directory at or above dir that matches, or nil.
-func (all *workDirs) around(dir *node, match func(*node) bool) *node {
+func (all *workDirs) around(dir *node, match func(*workDir) bool) *workDir {
 	if len(all.held) == 0 {
 		return nil
 	}
 	for above := range dir.Ancestry() {
-		if match(above) && all.of(above) != nil {
-			return above
+		if held := all.of(above); held != nil && match(held) {
+			return held
 		}
 	}
 	return nil
@@ -83,29 +85,61 @@ func (p paths) enter(c caller, dir *node) {
 	_ = p.withNode(c, dir, func(path origin.Path) error {
 		file, err := p.origin.HoldDirectory(c.allowStale(true).Caller, path)
 		if err == nil {
-			p.lock.Do(func() { p.workDirs.add(dir, file) })
+			p.lock.Do(func() { p.workDirs.add(&workDir{dir, file, p.nameTrustedUntil()}) })
 		}
 		return err
 	})
 }
 
+// nameTrustedUntil is when the kernel will have to ask again for a directory's name that it gets now.
+func (p paths) nameTrustedUntil() inode.Instant {
+	const walkTime = directoryTTL / 2 // from passing the name to asking for the next
+	now := p.nodes.Now()
+	return now + max(directoryTTL, p.nodes.Remaining(now)) + walkTime
+}
+
+// lookedUpLocked notes that the kernel is being told that a name leads to n, or with nil nowhere.
+func (p paths) lookedUpLocked(at dentry, n *node) {
+	for _, held := range p.workDirs.held {
+		if held.node == n {
+			held.nameTrusted = p.nameTrustedUntil()
+		} else if held.node.Dentry() == at {
+			held.nameTrusted = 0
+		}
+	}
+}
+
+// movedWorkDirLocked returns the working directory at or above dir that is to be reached by its
+// descriptor, or nil. While the kernel trusts the old name, a request may have come by that name,
+// and must not change the old directory. It gets ESTALE, and the kernel walks its path anew.
+func (p paths) movedWorkDirLocked(dir *node) *workDir {
+	return p.workDirs.around(dir, func(held *workDir) bool {
+		return !held.node.Is(inode.Named) && (p.config.ReadOnly || p.nodes.Now() > held.nameTrusted)
+	})
+}
+
 // retireMovedWorkDir is for a call that has found that the directory at or above a node has moved.
-// If a working directory there has, it loses its name and is reached by its descriptor from now on.
-// The call itself fails with ESTALE, so the kernel resolves the program's path once more: an
-// absolute one then leads to whatever has the name now, and a relative one to the old directory.
+// If a working directory there has, it loses its name.
 func (p paths) retireMovedWorkDir(c caller, under *node) {
-	var dir *node
+	var held *workDir
 	var path origin.Path
+	var ok bool
 	p.lock.Do(func() {
-		dir = p.workDirs.around(under, func(above *node) bool { return above.Is(inode.Named) })
-		if dir != nil {
-			path, _ = p.toNodeLocked(dir)
+		held = p.workDirs.around(under, func(held *workDir) bool { return held.node.Is(inode.Named) })
+		if held != nil {
+			path, ok = p.toNodeLocked(held.node)
 		}
 	})
-	if path == (origin.Path{}) {
+	if !ok {
 		return
 	}
-	if _, err := p.origin.Stat(c.Caller, origin.Target{Path: path}); errors.Is(err, origin.ErrMoved) {
-		p.lock.Do(func() { p.invalidateLocked(dir) })
+	if _, err := p.origin.Stat(c.Caller, origin.Target{Path: path}); !errors.Is(err, origin.ErrMoved) {
+		return
 	}
+	p.lock.Do(func() {
+		// A rename through the mount may be what has moved it.
+		if now, _ := p.toNodeLocked(held.node); now == path && !held.node.UnderRename() {
+			p.invalidateLocked(held.node)
+		}
+	})
 }

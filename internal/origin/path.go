@@ -54,6 +54,9 @@ func (p Path) Beside(name string) Path {
 	return p
 }
 
+// SameWay reports whether two paths start at the same place and go by the same names.
+func (p Path) SameWay(other Path) bool { return p.name == other.name && p.base == other.base }
+
 func (p Path) key() fileKey { return fileKey{path: p.name} }
 
 // fromStart runs f with the directory where the way starts, and the rest of the way.
