@@ -68,7 +68,9 @@ func (a *actor) perform(c call) (value string, err error) {
 	offset, length := int64(c.Offset*a.BlockSize), int64(c.Length*a.BlockSize)
 	switch c.Op {
 	case opStart:
-		err = unix.Chdir(a.Root)
+		if err = unix.Chdir(a.Root + firstDirectory); errors.Is(err, unix.ENOENT) {
+			err = unix.Chdir(a.Root)
+		}
 	case opFork:
 		err = a.fork()
 	case opOpen:

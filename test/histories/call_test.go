@@ -17,9 +17,9 @@ const (
 type operation string
 
 const (
-	opStart     operation = "start"
-	opFork      operation = "fork" // the child inherits every descriptor
-	opExit      operation = "exit" // with status 0, and its descriptors still open
+	opStart     operation = "start" // in /run, or in / while there is no /run
+	opFork      operation = "fork"  // the child inherits every descriptor
+	opExit      operation = "exit"  // with status 0, and its descriptors still open
 	opKill      operation = "kill"
 	opRest      operation = "rest" // every file becomes old enough to be cached
 	opOpen      operation = "open"

@@ -1,6 +1,7 @@
 package histories
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"path"
@@ -53,7 +54,8 @@ func (w *world) apply(e event, choose chooser) result {
 	case opRest:
 		return succeeded
 	case opStart:
-		w.processes[e.Process] = &process{node: e.Node, cwd: w.directories["/"]}
+		cwd := cmp.Or(w.directories[firstDirectory], w.directories["/"])
+		w.processes[e.Process] = &process{node: e.Node, cwd: cwd}
 		return succeeded
 	}
 	p := w.caller()

@@ -28,14 +28,17 @@ var (
 	plainNames      = []string{"out.log", "next.tmp"}
 )
 
-// usualWeights says how often each call is tried. Those that need a descriptor are often not possible.
+// usualWeights says how often each operation is tried.
 var usualWeights = map[operation]int{
-	opStart: 6, opFork: 3, opExit: 1, opKill: 3,
-	opOpen: 20, opDup: 3, opClose: 14,
-	opWrite: 24, opPwrite: 16, opFtruncate: 4, opFsync: 10, opPread: 40, opFlock: 10, opFcntl: 8,
+	opStart: 4, opFork: 3, opExit: 1, opKill: 3,
+	opOpen: 14, opDup: 2, opClose: 10,
+	opWrite: 10, opPwrite: 8, opFtruncate: 2, opFsync: 4, opPread: 8, opFlock: 5, opFcntl: 4,
 	opCat: 4, opStat: 2, opTruncate: 1, opRename: 3, opRemove: 1,
-	opList: 1, opChdir: 2, opMkdir: 2, opMoveDir: 2,
+	opList: 1, opChdir: 2, opMkdir: 4, opMoveDir: 1,
 }
+
+// No history leaves these out.
+var essentials = []operation{opStart, opOpen, opWrite, opClose, opMkdir}
 
 // A generator draws calls that make sense on the bare origin. Each history favours a few operations, modes
 // and names and leaves out others, which reaches rare states sooner than one even mixture does.
@@ -44,6 +47,7 @@ type generator struct {
 	operations []operation
 	modes      []openMode
 	names      []string
+	hasPollers bool // processes keep rested files open, and read them often
 	world      *world
 	calls      []call
 }
@@ -62,16 +66,12 @@ func generate(seed uint64, steps int) history {
 	g.world = newWorld(h.planted)
 	for process := range nodeCount + 1 {
 		g.add(call{Op: opStart, Process: process, Node: process % nodeCount})
-		g.add(call{Op: opChdir, Process: process, Path: firstDirectory})
 	}
-	rests := g.oneIn(3)
-	for len(g.calls) < steps {
-		if rests && len(g.calls) >= steps/2 {
-			g.add(call{Op: opRest})
-			rests = false
-		}
-		g.add(g.draw())
+	if g.oneIn(3) {
+		g.addCalls(steps / 2)
+		g.add(call{Op: opRest})
 	}
+	g.addCalls(steps)
 	for process := range processCount {
 		g.add(call{Op: pick(g, opExit, opKill), Process: process})
 	}
@@ -81,19 +81,22 @@ func generate(seed uint64, steps int) history {
 }
 
 func (g *generator) chooseMixture() {
+	g.hasPollers = g.oneIn(2)
 	for _, op := range slices.Sorted(maps.Keys(usualWeights)) {
 		factor := pick(g, 0, 1, 1, 2)
-		if op == opStart || op == opOpen || op == opWrite || op == opClose {
+		switch {
+		case slices.Contains(essentials, op):
 			factor = max(factor, 1)
+		case op == opPread && g.hasPollers:
+			factor = 3
 		}
 		g.operations = append(g.operations, slices.Repeat([]operation{op}, factor*usualWeights[op])...)
 	}
-	g.modes = []openMode{"r", "w"}
+	g.modes = []openMode{"r", pick[openMode](g, "w", "w", "w+", "r+")}
 	for range 3 {
-		g.modes = append(g.modes, pick[openMode](g, "r", "r", "r+", "r+", "w", "w+", "a", "x", "c+"))
+		g.modes = append(g.modes, pick[openMode](g, "r+", "r+", "w", "w+", "a", "a", "x", "c+"))
 	}
-	g.names = []string{pick(g, checkpointNames...)}
-	for range 1 + g.IntN(3) {
+	for range 1 + g.IntN(4) {
 		g.names = append(g.names, pick(g, slices.Concat(checkpointNames, plainNames)...))
 	}
 }
@@ -101,23 +104,53 @@ func (g *generator) chooseMixture() {
 func (g *generator) plant() tree {
 	planted := tree{}
 	for i, name := range g.names {
-		if !g.oneIn(3) {
+		if !g.oneIn(4) {
 			planted[path.Join(firstDirectory, name)] = strings.Repeat(string(rune('A'+i)), 1+g.IntN(6))
 		}
 	}
 	return planted
 }
 
-// add keeps a call if it can be made.
-func (g *generator) add(c call) {
-	if g.world.admits(c) {
-		g.world.apply(event{call: c}, takeNoLiberty)
-		g.calls = append(g.calls, c)
+// add keeps a call if it can be made. It keeps few that fail, since those change nothing.
+func (g *generator) add(c call) (kept bool) {
+	if !g.world.admits(c) {
+		return false
+	}
+	got := g.world.apply(event{call: c}, takeNoLiberty)
+	if got.Errno != 0 && got != refused && !g.oneIn(20) {
+		return false
+	}
+	g.calls = append(g.calls, c)
+	return true
+}
+
+// addCalls fills the history up to that length. The files have just rested, and only until the first
+// write can a reader get a cached one, so readers often come first.
+func (g *generator) addCalls(length int) {
+	for process := range processCount {
+		if g.hasPollers && !g.oneIn(3) {
+			reader := call{Op: opOpen, Process: process, Slot: g.IntN(slotCount), Path: g.filePath(), Mode: "r"}
+			g.add(reader)
+			g.add(call{Op: opPread, Process: process, Slot: reader.Slot, Length: pick(g, 1, maxBlock)})
+		}
+	}
+	for len(g.calls) < length {
+		g.addOne(pick(g, g.operations...))
 	}
 }
 
-func (g *generator) draw() call {
-	c := call{Op: pick(g, g.operations...), Process: g.IntN(processCount), Slot: g.IntN(slotCount)}
+// addOne tries several sets of arguments, since few processes have the descriptor that an operation needs.
+func (g *generator) addOne(op operation) {
+	const tries = 8
+	for range tries {
+		if g.add(g.draw(op)) {
+			return
+		}
+	}
+}
+
+func (g *generator) draw(op operation) call {
+	c := call{Op: op, Process: g.IntN(processCount), Slot: g.IntN(slotCount)}
 	letter := string(rune('a' + len(g.calls)%26))
 	switch c.Op {
 	case opStart:

@@ -126,7 +126,6 @@ func TestOnlyARestedVersionMayBeReadLateAndNeverMixed(t *testing.T) {
 func TestAProcessMayNotFollowItsDirectorysName(t *testing.T) {
 	s := newScript(t, tree{})
 	create := call{Op: opOpen, Path: "out.log", Mode: "w"}
-	s.accepts(call{Op: opChdir, Path: "/run"}, succeeded)
 	s.accepts(call{Op: opMoveDir, Process: 1, Path: "/run", NewPath: "/old"}, succeeded)
 	s.accepts(call{Op: opMkdir, Process: 1, Path: "/run"}, succeeded)
 	s.rejects(create, notFound)
