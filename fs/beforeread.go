@@ -26,7 +26,7 @@ const (
 // readChecks is what the looks before an open file's reads have found.
 type readChecks struct {
 	run     int           // how many have come in quick succession
-	began inode.Instant // when the first of those came
+	began   inode.Instant // when the first of those came
 	nextDue inode.Instant // when the last answer ran out
 	nudge   uint32        // what was last added to the mtime, in nanoseconds
 }

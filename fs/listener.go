@@ -3,13 +3,8 @@ package fs
 import (
 	"cmp"
 
-	"golang.org/x/sys/unix"
-
-	"stagefs/cache"
 	"stagefs/fs/internal/inode"
 	"stagefs/fs/internal/invalidate"
-	"stagefs/fs/internal/served"
-	"stagefs/internal/origin"
 )
 
 // listener applies what the cache's other mounts tell this one.
@@ -119,28 +114,4 @@ func (co *core) expireTree(path string, visitLocked func(*node)) {
 	})
 	co.kernel.Many(known, names, invalidate.Fully)
 	co.forgetMissingNames()
-}
-
-// Unchanged and Distrust make this the [settle.Files] of its mount.
-
-func (l *listener) Unchanged(path string, as *origin.Identity, version cache.Version, ranges []served.Fingerprint) bool {
-	c := callerAs(as)
-	path, _ = l.paths.relative(path)
-	opened, err := l.origin.Open(c.Caller, origin.Target{Path: origin.At(path)}, unix.O_RDONLY, origin.Mode{})
-	if err != nil {
-		return origin.Missing(err) // No later open can take the copy for that file's.
-	}
-	defer opened.File.Close()
-	if versionOf(opened.Attr) != version { // The same holds.
-		return true
-	}
-	same, _ := stillHas(c, opened.File, ranges)
-	return same
-}
-
-func (l *listener) Distrust(path string) {
-	l.config.Cache.Forget(path)
-	notice := Notice{Kind: FileChanged, Path: path}
-	l.hear(notice)
-	l.config.Group.tellOthers(notice)
 }

@@ -52,7 +52,7 @@ func TestACallerThatWaitsForTheOriginCanBeKilled(t *testing.T) {
 			n.Put(fmt.Sprint(i, "/known"), 100)
 		}
 		n.Must(os.Truncate(n.BackingPath("8/known"), 32*node.MiB))
-		n.Mount()
+		n.Mount(shortTTL)
 		n.Sh(n.Mnt, "for i in $(seq 0 $1); do head -c1 $i/known; done", fmt.Sprint(len(scripts)-1))
 
 		n.Network(away)
@@ -124,7 +124,7 @@ func TestManyHungReadersBlockNoCachedReadAndTakeFewThreads(t *testing.T) {
 		n.WithoutRaceDetector()
 		const readers = 1000
 		cached, cold := n.Dataset("warm", 4, 2*node.MiB), n.Dataset("cold", readers, 10)
-		n.Mount()
+		n.Mount(shortTTL)
 		n.Warm(cached...)
 		_, err := os.Stat(n.Path("cold"))
 		n.Must(err)
@@ -153,7 +153,7 @@ func TestHungReadAheadBlocksNoCachedRead(t *testing.T) {
 		for _, name := range cold {
 			n.Must(os.Truncate(n.BackingPath(name), 16*node.MiB))
 		}
-		n.Mount()
+		n.Mount(shortTTL)
 		n.Warm(cached...)
 		var files []*os.File
 		for _, name := range cold {
@@ -196,7 +196,7 @@ func TestAHungMountLeavesAnotherOfTheSameDaemonRunning(t *testing.T) {
 func TestUnmountWorksDuringAnOutage(t *testing.T) {
 	inEachOutage(t, outages, func(_ *testing.T, n *node.Node, away node.Net) {
 		n.Put("file", 100)
-		n.Mount()
+		n.Mount(shortTTL)
 		n.Warm("file")
 		n.Network(away)
 		n.Check("file")

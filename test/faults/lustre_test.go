@@ -37,7 +37,7 @@ func TestATargetThatIsAwayIsOneOutageThatLeavesOtherFilesFresh(t *testing.T) {
 				}
 				n.Put("ost1-warm", 100)
 				n.Put("healthy", 100)
-				n.Mount().Warm("ost1-warm", "healthy")
+				n.Mount(shortTTL).Warm("ost1-warm", "healthy")
 				n.Network(away)
 				var readers []*call
 				for _, name := range cold {
@@ -69,7 +69,7 @@ func TestAnOutageIsFoundWhateverStatfsSays(t *testing.T) {
 	}
 	inEachOutage(t, kinds, func(t *testing.T, n *node.Node, away node.Net) {
 		names := n.Dataset("train", 20, 100)
-		n.Mount().Warm(names...)
+		n.Mount(shortTTL).Warm(names...)
 		n.Network(away)
 		n.Check(names...)
 		awaitOrigin(n, control.OriginDown)

@@ -15,6 +15,9 @@ import (
 	"stagefs/test/node"
 )
 
+// shortTTL lets a mount serve what is cached during an outage, and has run out whenever a test looks.
+const shortTTL = "--ttl=1ms"
+
 func TestWhatIsCachedIsServedDuringAnOutage(t *testing.T) {
 	kinds := slices.Clone(outages)
 	for _, errno := range []unix.Errno{unix.ETIMEDOUT, unix.ESHUTDOWN, unix.EHOSTUNREACH} {
@@ -25,7 +28,7 @@ func TestWhatIsCachedIsServedDuringAnOutage(t *testing.T) {
 		n.Put("a/b/empty", 0)
 		names := append(n.Dataset("a/b/small", 30, 100), "a/b/large", "a/b/empty")
 		n.Must(os.Symlink("large", n.BackingPath("a/b/link")))
-		n.Mount()
+		n.Mount(shortTTL)
 		const survey = "ls -R .; stat -c '%n %s %Y' a/b/*; cmp a/b/link a/b/large"
 		before := n.Sh(n.Mnt, survey)
 		n.Warm(names...)
@@ -34,6 +37,34 @@ func TestWhatIsCachedIsServedDuringAnOutage(t *testing.T) {
 		n.Must(begin(n, func() error { return n.Verify(names...) }).wait()) // One wait for each file would take too long.
 		expectBytes(n, survey, []byte(n.Sh(n.Mnt, survey)), []byte(before))
 		awaitOrigin(n, control.OriginDown)
+	})
+}
+
+func TestByDefaultOnlyOpenFilesAreServedDuringAnOutage(t *testing.T) {
+	inEachOutage(t, outages, func(_ *testing.T, n *node.Node, away node.Net) {
+		held := n.Put("held", 2*node.MiB)
+		n.Put("state", 100)
+		n.Mount().Warm("held", "state")
+		n.CheckLists(n.Mnt, "held", "state")
+		reader := n.Open(n.Path("held"), os.O_RDONLY)
+
+		n.Network(away)
+		n.Put("state", 200)
+		n.Put("new", 1)
+		var listed []os.DirEntry
+		var info os.FileInfo
+		calls := []*call{
+			begin(n, func() error { return n.Verify("state") }),
+			begin(n, func() (err error) { info, err = os.Stat(n.Path("state")); return err }),
+			begin(n, func() (err error) { listed, err = os.ReadDir(n.Mnt); return err }),
+		}
+		awaitOrigin(n, control.OriginDown)
+		expectContent(n, reader, held)
+		endOutage(n)
+		for _, c := range calls {
+			n.Must(c.wait())
+		}
+		expect(n, info.Size() == 200 && len(listed) == 3, "stat gave %d bytes, and the listing %v", info.Size(), listed)
 	})
 }
 
@@ -121,7 +152,7 @@ func TestASaveThatTimedOutKeepsTheOldCheckpoint(t *testing.T) {
 func TestAnOutageShowsInStatusAndLogsItsStartItsFirstStaleAnswerAndItsEnd(t *testing.T) {
 	inEachOutage(t, outages, func(_ *testing.T, n *node.Node, away node.Net) {
 		names := n.Dataset("train", 20, 100)
-		n.Mount()
+		n.Mount(shortTTL)
 		n.Warm(names...)
 		before := len(n.Log())
 
@@ -145,7 +176,7 @@ func TestWhatChangedDuringAnOutageShowsAfterIt(t *testing.T) {
 	inEachOutage(t, outages, func(_ *testing.T, n *node.Node, away node.Net) {
 		n.Put("kept", 100)
 		n.Put("removed", 100)
-		n.Mount()
+		n.Mount(shortTTL)
 		n.CheckLists(n.Mnt, "kept", "removed")
 		n.Warm("kept", "removed")
 		n.Network(away)

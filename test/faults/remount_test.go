@@ -17,7 +17,7 @@ func TestARemountedOriginIsOpenedAgain(t *testing.T) {
 		n.Put("warm", 2*node.MiB)
 		n.Put("cold", 2*node.MiB)
 		begun := n.Put("begun", 32*node.MiB)
-		n.Mount()
+		n.Mount(shortTTL)
 		n.Warm("warm")
 		n.CheckLists(n.Mnt, "begun", "cold", "warm")
 		reader := n.Open(n.Path("begun"), os.O_RDONLY)

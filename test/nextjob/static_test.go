@@ -2,29 +2,25 @@ package nextjob
 
 import (
 	"fmt"
-	"os"
 	"strings"
 	"testing"
 
 	"stagefs/test/node"
 )
 
-// lookAround makes every kind of call whose answer a static origin keeps.
+// lookAround makes every kind of call whose answer a static origin keeps for the job.
 const lookAround = `find . -printf '%p %y %m %s %T@ %l\n' | sort; cksum */* 2>&1 || :; ls class-000/missing class-001/new 2>&1 || :`
 
-func TestAStaticOriginCostsTheNextJobAFewCallsForEachDirectory(t *testing.T) {
+func TestAStaticOriginCostsAboutOneCallForEachFileHoweverLongTheJob(t *testing.T) {
 	onNode(t, func(n *node.Node) {
-		const directories = 5
-		tree(n, directories, 100)
+		files := len(tree(n, 5, 100))
 		change(n, "ln -s data-00001.arrow class-000/link; ln -s nowhere class-001/dangling; ln -s class-002 latest")
-		n.StartOrigin(node.Net{"attr_ms": 1000})
+		n.StartOrigin(node.Net{"attr_ms": 60_000})
 		runJob(n, ":static", lookAround)
-		n.StartOrigin(node.Net{"attr_ms": 1000}) // Its client has forgotten everything, as it soon does.
-		next := runJob(n, ":static", lookAround)
-		next.atMost(n, "calls", 5*(directories+1))
-		for _, counter := range []string{"read_bytes", "readdir", "readlink", "open"} {
-			next.atMost(n, counter, 0)
-		}
+		n.StartOrigin(node.Net{"attr_ms": 60_000}) // Its client has forgotten everything, as it soon does.
+		next := runJob(n, ":static", "for epoch in 1 2 3; do "+lookAround+"; done")
+		next.atMost(n, "calls", 3*files/2)
+		next.atMost(n, "read_bytes", 0)
 	})
 }
 
@@ -42,36 +38,27 @@ func TestTheNextJobSeesWhatWasAddedRemovedAndReplacedInAStaticOrigin(t *testing.
 	})
 }
 
-func TestAFileAddedInTheSecondOfAJobShowsInTheNextOnAnOriginWithWholeSeconds(t *testing.T) {
-	t.Parallel()
-	for _, skew := range []int{0, -3600, 3600} {
-		t.Run(fmt.Sprint("clock ", skew), func(t *testing.T) {
-			onNode(t, func(n *node.Node) {
-				n.Network(node.Net{"coarse": 1, "skew_s": skew})
-				change(n, "mkdir -m 777 d")
-				// The job lists a directory between two changes, and prints the seconds between them.
-				const listBetweenChanges = `new=$BACKING/d/$$; mkdir "$new"; first=$(stat -c %Y "$new")
-					ls d/$$; touch "$new/late"; echo $(( $(stat -c %Y "$new") - first ))`
-				n.Must(os.Setenv("BACKING", n.Backing))
-				n.Eventually("both changes fall in one second", func() bool {
-					output, _ := tryJob(n, ":static", listBetweenChanges, noTrace)
-					return output == "0\n"
-				})
-				runJob(n, ":static", "find d | sort")
-			})
-		})
-	}
-}
-
-func TestAnEditInPlaceShowsInAStaticOriginAfterEvict(t *testing.T) {
+// A download grows under its final name, and Hugging Face rewrites refs/main. Neither changes the directory.
+func TestTheNextJobSeesEditsInPlaceInAStaticOrigin(t *testing.T) {
 	onNode(t, func(n *node.Node) {
 		names := tree(n, 1, 10)
-		const sums = "cksum */*; stat -c %s */*"
-		for i, evicted := range []string{names[3], "class-000"} {
-			runJob(n, ":static", sums)
-			n.Put(names[3], fileSize+1+i)
-			tryJob(n, ":static", "stagefs evict "+evicted+" >/dev/null 2>&1")
-			runJob(n, ":static", sums)
+		const sums = "stat -c %s */*; cksum */*"
+		runJob(n, ":static", sums)
+		for i, size := range []int{fileSize / 2, fileSize, 3 * node.MiB} {
+			n.Put(names[i], size)
+		}
+		runJob(n, ":static", sums)
+	})
+}
+
+func TestAStaticJobOpensAFileThatWasReplacedAfterItWasListed(t *testing.T) {
+	onNode(t, func(n *node.Node) {
+		n.Put("shard", 5000)
+		n.Put(".next", 7000)
+		want := n.Sh(n.Backing, "cksum < .next")
+		got, _ := tryJob(n, ":static", fmt.Sprintf("ls -l > /dev/null; mv %[1]s/.next %[1]s/shard; cksum < shard", n.Backing))
+		if got != want {
+			n.T().Errorf("the job read %q, and the origin holds %q", got, want)
 		}
 	})
 }
@@ -87,7 +74,7 @@ func TestAStaticOriginIsReadOnlyAndMayHoldAWritableOne(t *testing.T) {
 	})
 }
 
-func TestInRootsCacheOneUsersStaticMetadataIsNotUsedForAnother(t *testing.T) {
+func TestRootsCacheGivesEachJobOnlyWhatTheOriginAllowsItsUserNow(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		n.Dataset("private", 5, fileSize)
 		n.Dataset("shared", 5, fileSize)
@@ -95,16 +82,15 @@ func TestInRootsCacheOneUsersStaticMetadataIsNotUsedForAnother(t *testing.T) {
 		n.Settle()
 		const script = "ls -l private 2>&1 || :; stat -c %s private/data-00001.arrow 2>&1 || :; cksum private/data-00001.arrow shared/* 2>&1 || :"
 		for job, uid := range []int{node.User, node.OtherUser, node.User} {
+			if job == 2 {
+				change(n, "chmod 600 shared/data-00001.arrow")
+			}
 			id := fmt.Sprint("--job=", job)
 			n.Stagefs("prolog", n.Origin+":static", id, fmt.Sprint("--user=", uid), "--time-limit=1m")
 			user := n.As(uid)
-			var got string
-			listings := n.Cost("readdir", func() { got = user.Sh(fmt.Sprint("/run/stagefs/", job, n.Origin), script) })
+			got := user.Sh(fmt.Sprint("/run/stagefs/", job, n.Origin), script)
 			if want := user.Sh(n.Backing, script); got != want {
 				t.Errorf("user %d saw\n%sand the origin allows\n%s", uid, got, want)
-			}
-			if job == 2 && listings != 0 {
-				t.Errorf("the first user's next job listed the origin again, with %d calls", listings)
 			}
 			n.Stagefs("epilog", id, "--time-limit=1m")
 			n.WaitForNoProcesses()

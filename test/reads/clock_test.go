@@ -40,7 +40,7 @@ func rewriteUnseen(n *node.Node, prefix string) (name string) {
 }
 
 func TestARewriteWithinOneSecondShowsWhateverTheOriginsClockSays(t *testing.T) {
-	eachClock(t, []int{-86400, -10, 10}, func(_ *testing.T, n *node.Node, flags ...string) {
+	eachClock(t, []int{-12 * 3600, -10, 10}, func(_ *testing.T, n *node.Node, flags ...string) {
 		name := rewriteUnseen(n.Mount(flags...), "state")
 		n.Eventually("the rewrite shows", func() bool { return n.Verify(name) == nil })
 
@@ -58,5 +58,26 @@ func TestTheNextJobFetchesNothingWhenTheOriginsClockIsAhead(t *testing.T) {
 		time.Sleep(3 * time.Second)
 		n.Warm(names...)
 		n.Remount(flags...).CheckWarm(names...)
+	})
+}
+
+func TestOneFileFromTheFutureDoesNotHideALaterRewrite(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		n.Put("early", 100)
+		n.Network(node.Net{"coarse": 1, "skew_s": 3600})
+		n.Mount().Check("early")
+		n.Network(node.Net{"skew_s": -10})
+		name := rewriteUnseen(n, "state")
+		n.Eventually("the rewrite shows", func() bool { return n.Verify(name) == nil })
+	})
+}
+
+func TestAFileThatHasLongRestedIsReadOnceFromAnOriginWithWholeSeconds(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		n.Put("model", 8*MiB)
+		n.Network(node.Net{"coarse": 1, "skew_s": -86400})
+		if fetched := n.Fetched(func() { n.Mount().Check("model"); n.Unmount() }); fetched != 8*MiB {
+			n.T().Errorf("%d bytes were fetched", fetched)
+		}
 	})
 }

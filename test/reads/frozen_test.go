@@ -5,7 +5,6 @@ import (
 	"io"
 	"os"
 	"testing"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -26,7 +25,6 @@ func TestAFileThatIsOpenOrMappedOutlivesItsRemovalElsewhere(t *testing.T) {
 		if weights[0] != data[0] || head[0] != data[0] {
 			t.Fatal("the first byte is wrong")
 		}
-		time.Sleep(4 * time.Second) // Longer than an origin descriptor is kept for a file that nobody uses.
 		n.Sh(n.Backing, "rm mapped open")
 
 		// Passing the mapping to write(2) gives EFAULT where touching it would give SIGBUS.

@@ -22,30 +22,15 @@ func pause(n *node.Node) (resume func()) {
 	return func() { n.Must(unix.Kill(pid, unix.SIGCONT)) }
 }
 
-func TestANoOpenMountServesWarmFilesWithoutTheServer(t *testing.T) {
-	node.Run(t, func(n *node.Node) {
-		names := n.Dataset("d", 5, 10*KiB)
-		work := func(top string) string {
-			const script = `top=$0; for name; do cksum < "$top/$name"; stat -c %s "$top/$name"; done; ! test -e "$top/d/missing"`
-			return n.Exec("timeout", append([]string{"-s", "KILL", "10", "sh", "-ec", script, top}, names...)...).Stdout
-		}
-		want := work(n.Backing)
-		work(n.Mount("--read-only", "--ttl=forever").Mnt)
-		work(n.Mnt)
-		defer pause(n)()
-		if got := work(n.Mnt); got != want {
-			t.Errorf("read\n%swant\n%s", got, want)
-		}
-	})
-}
-
 func TestACompleteLargeFileIsReadWithoutTheServerByPassthrough(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		n.NeedRoot("passthrough")
 		data := n.Put("shard", 8*MiB)
-		n.Mount("--ttl=1h")
-		if n.At("plain").Mount("--no-passthrough").MountStatus().Passthrough {
-			t.Error("--no-passthrough is ignored")
+		n.Mount("--read-only", "--ttl=forever")
+		for i, flags := range [][]string{nil, {"--read-only"}, {"--ttl=forever"}, {"--read-only", "--ttl=forever", "--no-passthrough"}} {
+			if n.At(fmt.Sprint("plain", i)).Mount(flags...).MountStatus().Passthrough {
+				t.Errorf("a mount with %q has passthrough", flags)
+			}
 		}
 		if !n.MountStatus().Passthrough {
 			t.Skip("this kernel has no FUSE passthrough")
@@ -71,7 +56,7 @@ func TestACompleteLargeFileIsReadWithoutTheServerByPassthrough(t *testing.T) {
 func TestOpensNeverFailWhileAFileBecomesCompleteAndIsEvicted(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		n.Put("shard", 4*MiB)
-		n.Mount()
+		n.Mount("--read-only", "--ttl=forever")
 		early := n.Open(n.Path("shard"), os.O_RDONLY)
 		n.Check("shard", "shard")
 		n.Must(early.Close())

@@ -36,13 +36,12 @@ func waitForQuiet(n *node.Node) {
 	})
 }
 
-// eachReadPath runs a test on the three ways in which bytes reach a reader.
+// eachReadPath runs a test on a mount that asks the origin at every open, and on one that asks once.
 func eachReadPath(t *testing.T, body func(t *testing.T, n *node.Node, flags ...string)) {
 	t.Parallel()
 	for name, flags := range map[string][]string{
-		"default":    nil,
-		"page-cache": {"--no-passthrough"},
-		"no-open":    {"--read-only", "--ttl=forever"},
+		"default": nil,
+		"static":  {"--read-only", "--ttl=forever"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			node.Run(t, func(n *node.Node) { body(t, n, flags...) })

@@ -131,7 +131,7 @@ func TestCachedBytesAreNotServedOnceTheOriginDeniesThem(t *testing.T) {
 		}
 		denied("at once")
 		user.Remount("--read-only", "--ttl=forever")
-		denied("on a no-open mount")
+		denied("in a new mount that asks only once")
 	})
 }
 

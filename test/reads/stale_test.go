@@ -41,7 +41,7 @@ func TestASlowOriginThatIsUpNeverGivesAnOldAnswer(t *testing.T) {
 func TestAnswersGivenWhileTheOriginIsDownAreCountedAndTheFirstIsLogged(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		names := n.Dataset("train", 3, 10*KiB)
-		n.Mount("--ttl=0s").Warm(names...)
+		n.Mount("--ttl=1ms").Warm(names...)
 		n.Network(node.Net{"errno": int(unix.ENOTCONN)})
 		n.Check(names...)
 		n.Check(names...)

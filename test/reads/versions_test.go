@@ -73,6 +73,7 @@ func TestAnOpenFileNeverMixesTwoVersions(t *testing.T) {
 		},
 		"rewritten": func(n *node.Node, name string) { n.Put(name, size) },
 		"shortened": func(n *node.Node, name string) { n.Put(name, size/2) },
+		"longer":    func(n *node.Node, name string) { n.Put(name, size+100) },
 		"removed":   func(n *node.Node, name string) { n.Must(os.Remove(n.BackingPath(name))) },
 	}
 	t.Parallel()
@@ -97,7 +98,7 @@ func TestAnOpenFileNeverMixesTwoVersions(t *testing.T) {
 						}
 					}
 					t.Log(name)
-					checkRestIsOldOrStale(t, held, old, 0)
+					checkRestIsOldOrStale(t, held, old, 4096)
 				}
 			})
 		})

@@ -44,10 +44,10 @@ func TestMountsOfOneDaemonSeeEachOthersChangesAtOnceWhateverTheTTL(t *testing.T)
 	})
 }
 
-func TestANoOpenMountSeesChangesMadeThroughItsDaemon(t *testing.T) {
+func TestAStaticMountSeesChangesMadeThroughItsDaemon(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		putSamples(n)
-		checkChangesShow(t, n.Mount(), n.At("no-open").Mount("--read-only", "--ttl=forever"))
+		checkChangesShow(t, n.Mount(), n.At("static").Mount("--read-only", "--ttl=forever"))
 	})
 }
 
@@ -145,7 +145,7 @@ func increment(file *os.File) error {
 	return errors.Join(readErr, parseErr, writeErr, flock(file, unix.LOCK_UN))
 }
 
-func TestALockShowsAReaderTheFileAsItIsNowOrSaysThatItCannot(t *testing.T) {
+func TestALockShowsAReaderTheFileAsItIsNow(t *testing.T) {
 	node.RunRoomyAndFull(t, func(t *testing.T, n *node.Node) {
 		sizes := map[string]int{"small": 100, "large": 4 * MiB}
 		for name, size := range sizes {
@@ -159,9 +159,7 @@ func TestALockShowsAReaderTheFileAsItIsNowOrSaysThatItCannot(t *testing.T) {
 			n.Must(err)
 			want := n.Put(name, size+1)
 			err = flock(reader, unix.LOCK_SH)
-			if name == "large" && n.HasRoom() && n.MountStatus().Passthrough {
-				n.Fails("locking an outdated passthrough handle", err, unix.ESTALE)
-			} else if got, readErr := io.ReadAll(io.NewSectionReader(reader, 0, 1<<30)); string(got) != string(want) {
+			if got, readErr := io.ReadAll(io.NewSectionReader(reader, 0, 1<<30)); string(got) != string(want) {
 				t.Errorf("%s: after the lock (%v) the reader got %d bytes that are not the new ones (%v)", name, err, len(got), readErr)
 			}
 			n.Check(name)

@@ -3,6 +3,7 @@ package writes
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"os"
 	"testing"
 	"time"
@@ -114,6 +115,30 @@ func TestALiveReaderSeesAnotherNodesWritesWithoutAnyCall(t *testing.T) {
 					_, err := reader.ReadAt(got, 0)
 					return err == nil && got[0] == byte(count) && bytes.HasSuffix(got, added)
 				})
+			}
+		}
+	})
+}
+
+// Whole seconds hide most of these writes from the file's attributes.
+func TestAReadGivesAnotherNodesSyncedWriteAtOnce(t *testing.T) {
+	node.RunRoomyAndFull(t, func(t *testing.T, n *node.Node) {
+		other := n.At("other") // It shares the origin's client, whose own pages whole seconds would leave old.
+		other.Cache += "2"
+		other.Mount()
+		n.Mount()
+		for coarse := range 2 {
+			n.Network(node.Net{"coarse": coarse})
+			name := fmt.Sprint("field", coarse)
+			writer := create(other, name)
+			mustWriteAt(n, writer, make([]byte, 8192), 0)
+			reader := n.Open(n.Path(name), os.O_RDONLY)
+			for step := range byte(50) {
+				mustWriteAt(n, writer, []byte{step}, 5000)
+				n.Must(writer.Sync())
+				if got := mustReadAt(n, reader, 1, 5000)[0]; got != step {
+					t.Fatalf("%s: step %d read the byte of step %d", name, step, got)
+				}
 			}
 		}
 	})
