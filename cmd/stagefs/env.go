@@ -19,7 +19,8 @@ func newEnvCommand() *cobra.Command {
 		Short: "Print the variables that give a job its prolog's mounts",
 		Long: `Print 'export' lines for STAGEFS_ROOT, for TMPDIR if the job has scratch, and for the bind
 lists of Apptainer and Singularity. For a job that had no prolog STAGEFS_ROOT is empty, so
-"$STAGEFS_ROOT/path/of/origin" still leads to the data.
+"$STAGEFS_ROOT/path/of/origin" still leads to the data. Further lines take back what was
+inherited from another job.
 
 The lines are quoted for a shell. Slurm's TaskProlog takes them unquoted, which
 --task-prolog gives.`,
@@ -28,7 +29,7 @@ The lines are quoted for a shell. Slurm's TaskProlog takes them unquoted, which
 		Args: argumentCount(0, 0),
 		Run: func(cmd *cobra.Command, _ []string) {
 			// SLURM_SCRIPT_CONTEXT cannot choose the form: Slurm leaves it set in the task, whose shell would read bare lines.
-			lines, warnings := hooks.Env(job.Complete(os.Getenv), taskProlog, os.Getenv)
+			lines, warnings := hooks.Env(job.Complete(os.Getenv), taskProlog, os.Environ())
 			warn(cmd, warnings...)
 			for _, line := range lines {
 				fmt.Fprintln(cmd.OutOrStdout(), line)

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	"stagefs/internal/cli/job"
 )
 
 // Exit codes. `run` passes on its command's instead.
@@ -34,7 +36,7 @@ func (e exitError) Error() string {
 func (e exitError) Unwrap() error { return e.err }
 
 func main() {
-	err := newRoot().Execute()
+	err := execute()
 	if err == nil {
 		return
 	}
@@ -46,6 +48,13 @@ func main() {
 		fmt.Fprintln(os.Stderr, "stagefs:", strings.TrimSpace(err.Error()))
 	}
 	os.Exit(exit.code)
+}
+
+func execute() error {
+	if job.IsWrapper(os.Args[0]) {
+		return job.Wrap(os.Args)
+	}
+	return newRoot().Execute()
 }
 
 // warn prints things that went wrong without stopping the command.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"stagefs/internal/base/proc"
 	"stagefs/internal/cli/advice"
 	"stagefs/internal/cli/config"
 	"stagefs/internal/service/keeper"
@@ -17,9 +18,9 @@ import (
 func init() { register(newMountCommand) }
 
 // originForms ends the help of each command that takes an origin.
-const originForms = `ORIGIN:ro is read-only. ORIGIN:static is read-only too, and is for environments, datasets and
-models whose files are added, removed and replaced, but never edited in place. Its listings
-and attributes stay in the cache, so a later job checks each directory once, and no file.`
+const originForms = `ORIGIN:ro is read-only. ORIGIN:static is read-only with --ttl forever: each name is checked once
+in the life of the mount. It is for environments, datasets and models that do not change
+while a job runs.`
 
 func newMountCommand() *cobra.Command {
 	var foreground bool
@@ -55,6 +56,7 @@ func mount(cmd *cobra.Command, origin config.Origin, point string, foreground bo
 	}
 	warn(cmd, advice.LocalOrigin(origin.Path)...)
 	options := keeper.Options{Cache: settings.Cache(), Mount: settings.Mount(origin, point)}
+	options.Mount.OneUser = proc.MapsOneUser()
 
 	var device *os.File
 	if fd, ok := descriptorNamedBy(point); ok {
@@ -62,7 +64,9 @@ func mount(cmd *cobra.Command, origin config.Origin, point string, foreground bo
 		if err != nil {
 			return err
 		}
-		options.Mount.Point, options.Mount.OwnIDs, options.Mount.OneUser = "", true, true
+		options.Mount.Point = ""
+		options.Mount.OneUser = true
+		options.Mount.OwnIDs = !options.Mount.ReadOnly
 	}
 	if foreground || device != nil {
 		return keeper.Foreground(options, device, func(warnings []string) { warn(cmd, warnings...) })

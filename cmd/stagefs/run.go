@@ -24,7 +24,7 @@ func newRunCommand() *cobra.Command {
 		Short: "Cache directories in place for one command, without root",
 		Long: `Run a command with each ORIGIN cached at its own path, and with --scratch as its TMPDIR.
 Apptainer and Singularity containers that it starts see both. When it ends, so do the
-processes it left, the mounts and the scratch.
+processes it left, the mounts and the scratch. Processes that are still writing get 30 s.
 
 An ORIGIN may also be one file, such as a SIF image, with :ro. With --stage-out, files that the
 command writes in $STAGEFS_OUT are copied to DIR while it runs and when it ends.
@@ -37,7 +37,8 @@ With no FUSE the command runs uncached, after a warning.
 
 The exit status is the command's: 128+N if signal N killed it, 127 if it was not found,
 126 if it could not be run. If the command was never tried, it is 1 or 2. It is also 1 if the
-command succeeded and some of its outputs could not be staged out.`,
+command succeeded but data was lost: a write or a save failed unseen, a process that was still
+writing had to be ended, or some outputs could not be staged out.`,
 		Example: `  stagefs run /lustre/datasets:ro -- python train.py
   stagefs run /lustre/datasets:ro --scratch 80G -- apptainer exec train.sif python train.py
   stagefs run ~/envs/torch:static /lustre/datasets:static -- ~/envs/torch/bin/python train.py
@@ -63,6 +64,7 @@ func runJob(cmd *cobra.Command, args []string, request job.Request) error {
 	if dash < 0 || dash == len(args) {
 		return usageError(cmd, errors.New("no command. It goes after two dashes: stagefs run ORIGIN -- COMMAND"))
 	}
+	job.ForgetOtherJobs()
 	settings, err := loadSettings(cmd)
 	if err != nil {
 		return err

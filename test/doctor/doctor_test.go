@@ -83,7 +83,7 @@ func TestItAgreesWithARealMountOnPassthroughAndLeavesItsDaemonAlone(t *testing.T
 	node.Run(t, func(n *node.Node) {
 		n.Put("shard", 8*node.MiB)
 		for _, as := range []*node.Node{n, n.As(node.User)} {
-			as.Mount()
+			as.Mount("--read-only", "--ttl=forever")
 			as.Exec("cksum", n.Path("shard"), n.Path("shard"))
 			pid, level := as.Status().Daemon.PID, "note"
 			if as.MountStatus().Passthrough {
@@ -116,6 +116,15 @@ func TestAHelperThatIsNotSetuidCostsOnlyMount(t *testing.T) {
 		user := n.As(node.User)
 		cover(n, "/usr/bin/fusermount3", string(n.Read("/usr/bin/fusermount3")), 0o755)
 		says(n, doctor(user), 0, "warn fusermount3.*setuid", "ok user namespaces", "ok takeover")
+	})
+}
+
+func TestItTriesThePlacesOfRunWhereAppArmorConfinesTheHelper(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		n.ConfineHelper()
+		says(n, doctor(n.As(node.User)), 0, "ok fusermount3", "ok takeover")
+		n.CheckLists("/run/stagefs-run")
+		n.CheckLists("/tmp")
 	})
 }
 

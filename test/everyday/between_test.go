@@ -145,14 +145,6 @@ func TestTheSummaryOfARemovalGivesNoAdviceAboutPaths(t *testing.T) {
 	})
 }
 
-func TestAWriterThatRunHadToEndIsNamed(t *testing.T) {
-	withPlainUser(t, func(n *node.Node) {
-		expectPhrases(n, summaryOf(n, n.Origin, "exec 3>late.log; sleep 600 &"), "left behind", n.Origin+"/late.log", "`wait`")
-		if summary := summaryOf(n, n.Origin, "exec 3<late.log; sleep 600 &"); strings.Contains(summary, "left behind") {
-			t.Errorf("a reader is named: %s", summary)
-		}
-	})
-}
 
 func TestStatusShowsEachMountsJobAndProcess(t *testing.T) {
 	withPlainUser(t, func(n *node.Node) {

@@ -118,6 +118,8 @@ func TestSetuidSingularityGetsTheRootFormBoundToTheUsualPaths(t *testing.T) {
 			"cat /proc/self/uid_map; grep fuse.stagefs /proc/self/mounts; exit 0\n"), 0o755))
 		n.Must(os.WriteFile(starter, nil, 0o755))
 		n.Must(os.Setenv("PATH", filepath.Dir(program)+":"+os.Getenv("PATH")))
+		n.Must(os.Mkdir("/run/stagefs-run", 0o755)) // Root is let in only where no cleaner goes.
+		n.Must(os.Chown("/run/stagefs-run", node.User, node.User))
 		fuseConf := filepath.Join(n.Root, "fuse.conf")
 		n.Must(os.WriteFile(fuseConf, []byte("user_allow_other\n"), 0o644))
 		n.Must(unix.Mount(fuseConf, "/etc/fuse.conf", "", unix.MS_BIND, ""))

@@ -1,7 +1,6 @@
 package jobs
 
 import (
-	"strings"
 	"testing"
 
 	"stagefs/test/node"
@@ -39,21 +38,5 @@ func TestAMistypedModeFlagOrCommandGetsItsSpelling(t *testing.T) {
 		equal(n, "status", result.Code, 2)
 		mentions(n, result.Stderr, "the nearest is --scratch")
 		equal(n, "version", n.Stagefs("version").Stdout, n.Stagefs("--version").Stdout)
-	})
-}
-
-func TestAnACLOnAWritableOriginIsWarnedOfOnlyInAUserNamespace(t *testing.T) {
-	onNode(t, func(n *node.Node) {
-		n.Need("setfacl")
-		warns := func(words ...string) bool {
-			return strings.Contains(n.Stagefs(script(n, "true", words...)...).Stderr, "has an ACL")
-		}
-		equal(n, "with no ACL", warns(n.Origin), false)
-		for _, entry := range []string{"user:1:rwx", "default:user:1:rwx"} {
-			n.Sh(n.Backing, `setfacl -b .; setfacl -m "$1" .`, entry)
-			equal(n, entry, warns(n.Origin), true)
-		}
-		equal(n, "read-only", warns(n.Origin+":ro"), false)
-		equal(n, "with no namespace", warns(n.Origin, "--no-namespace"), false)
 	})
 }

@@ -62,7 +62,7 @@ func TestEnvMovesItsBindOfTheWorkingDirectoryAfterACd(t *testing.T) {
 // installSetuid puts on PATH a stand-in for a setuid runtime, which prints what it was given.
 func (s site) installSetuid(name string) {
 	program, starter := s.UserDir("prefix/bin")+"/"+name, s.UserDir("prefix/libexec/"+name+"/bin")+"/starter-suid"
-	const script = "#!/bin/sh\necho \"root=$STAGEFS_ROOT; scratch=$TMPDIR\"; grep fuse.stagefs /proc/self/mounts; exit 0\n"
+	const script = "#!/bin/sh\necho \"root=$STAGEFS_ROOT; scratch=$(readlink -f $TMPDIR)\"; grep fuse.stagefs /proc/self/mounts; exit 0\n"
 	s.Must(os.WriteFile(program, []byte(script), 0o755))
 	s.Must(os.WriteFile(starter, nil, 0o755))
 	s.Must(os.Chmod(starter, 0o755|os.ModeSetuid))
@@ -98,19 +98,39 @@ func TestASetuidRuntimeStartsWithScratchUnderAStockFuseConf(t *testing.T) {
 func TestMountsThatLetRootInAreKeptFromCleaners(t *testing.T) {
 	onSite(t, func(s site) {
 		s.setFuseConf("user_allow_other\n")
-		const where = `dirname "$STAGEFS_ROOT"`
-		s.is(site{s.As(0)}.run(where, s.Origin, "--no-namespace", "--cache-dir="+s.Disk+"/root").Stdout, "/run\n")
+		const where = `dirname "$(dirname "$STAGEFS_ROOT")"; grep -c "$STAGEFS_ROOT.*allow_other" /proc/self/mounts || true`
+		s.is(site{s.As(0)}.run(where, s.Origin, "--no-namespace", "--cache-dir="+s.Disk+"/root").Stdout, "/run\n0\n")
 
-		s.omits(s.run(where, s.Origin+":ro", "--no-namespace", "--allow-other").Stderr, "warning")
-		s.says(s.run(where, s.Origin, "--no-namespace", "--allow-other").Stderr, "cleaner", "/run/stagefs-run")
+		readOnly := s.run(where, s.Origin+":ro", "--no-namespace", "--allow-other")
+		s.is(readOnly.Stdout, "/tmp\n1\n")
+		s.omits(readOnly.Stderr, "warning")
+		writable := s.run(where, s.Origin, "--no-namespace", "--allow-other")
+		s.is(writable.Stdout, "/tmp\n0\n")
+		s.says(writable.Stderr, "root is kept out", "/run/stagefs-run")
 		for _, place := range []string{"/run/user/2", "/run/stagefs-run"} {
 			s.Must(os.MkdirAll(place, 0o755))
 			s.Must(os.Chown(place, node.User, node.User))
 			result := s.run(where, s.Origin, "--no-namespace", "--allow-other")
-			s.is(result.Stdout, place+"\n")
+			s.is(result.Stdout, place+"\n1\n")
 			s.omits(result.Stderr, "warning")
 			s.CheckLists(place)
 		}
+	})
+}
+
+func TestASetuidRuntimeThatAScriptStartsGetsOnlyBindsThatRootCanEnter(t *testing.T) {
+	onSite(t, func(s site) {
+		s.installSetuid("apptainer")
+		const binds = `echo "$APPTAINER_BINDPATH,"; cat /proc/self/uid_map; grep -c "fuse.stagefs.*allow_other" /proc/self/mounts || true`
+		s.setFuseConf("")
+		closed := s.run(binds, s.Origin, "--scratch=4M", "--no-namespace").Stdout
+		s.says(closed, ","+s.Origin+",")
+		s.omits(closed, s.Origin+":")
+		s.omits(s.run(binds, "--scratch=4M").Stdout, "4294967295") // In a user namespace it has no privilege.
+
+		s.Must(os.WriteFile(s.Root+"/fuse.conf", []byte("user_allow_other\n"), 0o644))
+		s.says(s.run(binds, s.Origin+":ro", "--scratch=4M", "--no-namespace").Stdout, s.Origin+":"+s.Origin+",", "\n2\n")
+		s.says(s.run(binds, "--scratch=4M").Stdout, "4294967295\n1\n")
 	})
 }
 

@@ -83,6 +83,21 @@ func TestRunMakesItsOwnMountWhereThePrologsWouldNotDo(t *testing.T) {
 	})
 }
 
+func TestRunBorrowsNoMountThatTrustsItsNamesForLongerThanWasAsked(t *testing.T) {
+	onSite(t, func(s site) {
+		s.putShard()
+		s.hook("prolog", "1", s.Origin+":static")
+		s.setenv("SLURM_JOB_ID=1")
+		const read = `cat "$STAGEFS_ROOT$1/train/shard"`
+		s.says(s.run(read, s.Origin+":static").Stderr, "the cluster made")
+		s.says(s.run(read).Stderr, "the cluster made")
+		s.PutBytes("train/shard", []byte("edit\n"))
+		for _, words := range [][]string{{s.Origin + ":ro"}, {s.Origin + ":ro", "--no-namespace"}, {"--ttl=1m"}} {
+			s.is(s.run(read, words...).Stdout, "edit\n")
+		}
+	})
+}
+
 func TestABorrowedMountComesBackAfterAnOutageDetachesIt(t *testing.T) {
 	onSite(t, func(s site) {
 		s.putShard()
@@ -112,7 +127,7 @@ func TestATaskOfAHeterogeneousJobFindsItsComponentsMounts(t *testing.T) {
 		s.setenv("SLURM_JOB_ID=10", "SLURM_JOB_ID_HET_GROUP_0=10", "SLURM_JOB_ID_HET_GROUP_1=11")
 		s.setenv("TMPDIR=/run/stagefs/10/.scratch", "APPTAINER_BINDPATH=/run/stagefs/10,/run/stagefs/10"+s.Origin+":"+s.Origin)
 		s.is(s.Stagefs("env").Stdout, want)
-		s.is(s.Stagefs("env", "--job=12").Stdout, "export STAGEFS_ROOT=\n")
+		s.is(s.Stagefs("env", "--job=12").Stdout, "export STAGEFS_ROOT=\nexport APPTAINER_BINDPATH=\nexport TMPDIR=/tmp\n")
 	})
 }
 

@@ -89,24 +89,6 @@ func holdsNetworkMount(path string) bool {
 	})
 }
 
-// HiddenACL warns of a writable origin whose top directory has a POSIX ACL. It is for a job in a
-// user namespace, where the kernel hides ACLs and shows their mask as the group's rights.
-func HiddenACL(path string) (warnings []string) {
-	has, _ := errand.Run(lookLimit, nil, func() (bool, error) {
-		return hasXattr(path, "system.posix_acl_default") || hasXattr(path, "system.posix_acl_access"), nil
-	})
-	if !has {
-		return nil
-	}
-	return []string{fmt.Sprintf("%q has an ACL, which the job's user namespace hides. Programs that copy a file's mode, "+
-		"such as cp -a and sed -i, can then widen its group's rights. --no-namespace or :ro avoids that", path)}
-}
-
-func hasXattr(path, name string) bool {
-	size, err := unix.Getxattr(path, name, nil)
-	return err == nil && size > 0
-}
-
 // modeSpellings maps what people type after an origin's colon to the mode that they mean.
 var modeSpellings = map[string]string{
 	"ro": "ro", "r": "ro", "readonly": "ro", "read-only": "ro", "r0": "ro",

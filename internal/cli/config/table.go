@@ -66,7 +66,7 @@ var table = []setting{
 		one(parseLocks, func(s *Settings, v bool) { s.LocalLocks = v })},
 	{"allow-other", Mounting, kindSwitch, "", "let root in, as setuid Singularity needs; in root's own mount, every user",
 		one(parseSwitch, func(s *Settings, v bool) { s.AllowOther = v })},
-	{"no-passthrough", Mounting, kindSwitch, "", "never let the kernel read cache files directly",
+	{"no-passthrough", Mounting, kindSwitch, "", "never let the kernel read cache files directly, as it does for root's :static mounts",
 		one(parseSwitch, func(s *Settings, v bool) { s.NoPassthrough = v })},
 	{"log-file", Mounting, kindPath, "", "log to `FILE` (default stagefs.log in the cache directory)",
 		one(parsePath, func(s *Settings, v string) { s.LogFile = v })},

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"stagefs/internal/base/proc"
+	"stagefs/internal/cli/job/layout"
 	"stagefs/internal/cli/job/supervisor"
 	"stagefs/internal/service/mounts"
 )
@@ -64,7 +65,8 @@ func examineDevice() finding {
 }
 
 func judgeHelper(trial error) finding {
-	const topic, lost = "fusermount3", "`stagefs mount` and `run --no-namespace` do not work for you"
+	const topic, lost = "fusermount3", "`stagefs mount` and `run --no-namespace` do not work for you, " +
+		"and `run` shows other users' files in a writable origin as yours"
 	helper, missing := mounts.Helper()
 	switch {
 	case trial == nil && os.Geteuid() == 0 && missing != nil:
@@ -133,17 +135,13 @@ func UsersMayAllowOther() bool {
 
 // probeMount mounts, answers the kernel's INIT, and tries passthrough on that connection.
 func probeMount(r Request) ([]finding, error) {
-	point, err := trialDirectory(r)
+	root, device, err := mountWhereRunWould()
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = os.Remove(point) }()
-	device, _, err := mounts.Mount(point, mounts.Options{Source: point})
-	if err != nil {
-		return nil, cmp.Or(errors.Unwrap(err), err) // The trial directory's name would only confuse.
-	}
+	defer root.Remove()
 	defer device.Close()
-	defer func() { _ = mounts.Unmount(point, true) }()
+	defer func() { _ = mounts.Unmount(root.Path+trialName, true) }()
 	server, err := fuse.NewServer(fuse.NewDefaultRawFileSystem(), fmt.Sprint("/dev/fd/", device.Fd()),
 		&fuse.MountOptions{Logger: log.New(io.Discard, "", 0)})
 	if err != nil {
@@ -152,12 +150,40 @@ func probeMount(r Request) ([]finding, error) {
 	return []finding{tryPassthrough(server, r)}, nil
 }
 
+// trialName is the trial's mount point in its root directory.
+const trialName = "/trial"
+
+// mountWhereRunWould tries the places of `run` in turn, since AppArmor allows only some of them.
+func mountWhereRunWould() (*layout.Root, *os.File, error) {
+	var refusal error
+	for places := layout.Places(layout.ToUser); ; {
+		root, err := layout.MakeRoot(places, func(string) bool { return false })
+		if err != nil {
+			return nil, nil, cmp.Or(refusal, err)
+		}
+		var device *os.File
+		point, err := layout.MakePoint(root.Path, trialName)
+		if err == nil {
+			device, _, err = mounts.Mount(point, mounts.Options{Source: point})
+		}
+		if err == nil {
+			return root, device, nil
+		}
+		root.Remove()
+		refusal = cmp.Or(errors.Unwrap(err), err) // The trial directory's name would only confuse.
+		if !mounts.HelperRefused(err) {
+			return nil, nil, refusal
+		}
+		places = root.Later
+	}
+}
+
 func tryPassthrough(server *fuse.Server, r Request) finding {
 	const topic, instead = "passthrough", ". Warm reads use the page cache, which is slower mainly for mapped files"
 	kernel := server.KernelSettings()
 	if kernel.Flags64()&fuse.CAP_PASSTHROUGH == 0 {
 		return finding{note, topic, fmt.Sprintf("the kernel (FUSE %d.%d) does not offer it%s", kernel.Major, kernel.Minor, instead),
-			"it takes Linux 6.9 with CONFIG_FUSE_PASSTHROUGH, and a mount made by root"}
+			"it takes Linux 6.9 with CONFIG_FUSE_PASSTHROUGH, and a :static mount made by root"}
 	}
 	place := nearestDirectory(string(r.Cache.Dir))
 	backing, err := namelessFile(place)
@@ -169,9 +195,9 @@ func tryPassthrough(server *fuse.Server, r Request) finding {
 	_, errno := server.RegisterBackingFd(&fuse.BackingMap{Fd: int32(backing.Fd())})
 	switch errno {
 	case 0:
-		return finding{good, topic, "it works, so large cached files are read at the local disk's speed", ""}
+		return finding{good, topic, "it works, so root's :static mounts read large cached files at the local disk's speed", ""}
 	case unix.EPERM:
-		return finding{note, topic, "the kernel offers it to root only" + instead, "have an admin mount for jobs with `stagefs prolog`"}
+		return finding{note, topic, "the kernel offers it to root only" + instead, "have an admin mount :static origins for jobs with `stagefs prolog`"}
 	default:
 		return finding{note, topic, fmt.Sprintf("the kernel refuses it for files in %s (%v)%s", place, errno, instead),
 			"choose a plain file system, not an overlay, with --cache-dir"}

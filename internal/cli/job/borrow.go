@@ -76,19 +76,17 @@ func (p *plan) acceptsLoan(offered control.MountSpec, origin config.Origin) bool
 	if p.share != nil && origin.ReadOnly {
 		return false // A prolog's mount has no peers.
 	}
-	if p.lender.implied {
-		return true
-	}
 	wanted := p.Settings.Mount(origin, "")
 	freshEnough := offered.TTL <= wanted.TTL
+	if p.lender.implied { // The job has asked for no mode, so the admins' TTL holds unless it sets one.
+		return freshEnough || p.Settings.TTL == nil
+	}
 	failsInTime := wanted.Timeout == 0 || wanted.Timeout == offered.Timeout
 	readsAlike := failsInTime && wanted.LocalLocks == offered.LocalLocks && (offered.NoPassthrough || !wanted.NoPassthrough)
 	if origin.ReadOnly {
-		// Without a --ttl, the TTL that the admins chose for the prolog is accepted.
-		return readsAlike && (freshEnough || p.Settings.TTL == nil)
+		return readsAlike && freshEnough
 	}
-	plainlyWritable := origin == config.Origin{Path: origin.Path}
-	return readsAlike && freshEnough && plainlyWritable && !offered.ReadOnly && slices.Equal(wanted.Atomic, offered.Atomic)
+	return readsAlike && freshEnough && !offered.ReadOnly && slices.Equal(wanted.Atomic, offered.Atomic)
 }
 
 // borrow shows the prolog's mount of origin in the stage, if there is one that will do.
@@ -124,25 +122,31 @@ func (p *plan) borrowBelow(s *stage, outer config.Origin) {
 	}
 }
 
-// borrowUnderRoot links to the prolog's mount, if it can. A link cannot make it read-only.
-func (p *plan) borrowUnderRoot(s *stage, origin config.Origin) bool {
+// findLoanUnderRoot is findLoan for a link, which cannot make a mount read-only.
+func (p *plan) findLoanUnderRoot(origin config.Origin) (source string, ok bool) {
 	source, readOnly, ok := p.findLoan(origin)
-	if !ok || readOnly != origin.ReadOnly {
+	return source, ok && readOnly == origin.ReadOnly
+}
+
+// borrowUnderRoot links to the prolog's mount, if it can.
+func (p *plan) borrowUnderRoot(s *stage, origin config.Origin) bool {
+	source, ok := p.findLoanUnderRoot(origin)
+	if !ok {
 		return false
 	}
 	if err := p.needRoot(s); err != nil {
 		return false
 	}
-	if err := layout.Link(s.root.path, origin.Path, source); err != nil {
+	if err := layout.Link(s.root.Path, origin.Path, source); err != nil {
 		return false
 	}
-	s.borrowed = append(s.borrowed, borrowed{origin: origin.Path, source: source, point: s.root.path + origin.Path})
+	s.borrowed = append(s.borrowed, borrowed{origin: origin.Path, source: source, point: s.root.Path + origin.Path})
 	return true
 }
 
-// borrowScratch uses the prolog's scratch if it is large enough. With no --scratch, a TMPDIR that
+// borrowsScratch tells whether the prolog's scratch will do. With no --scratch, a TMPDIR that
 // is set already stays.
-func (p *plan) borrowScratch(s *stage) bool {
+func (p *plan) borrowsScratch() bool {
 	offered, wanted := p.lender.Scratch, p.Settings.Scratch
 	switch {
 	case offered == nil, wanted == nil && os.Getenv("TMPDIR") != "":
@@ -154,7 +158,6 @@ func (p *plan) borrowScratch(s *stage) bool {
 	case wanted != nil && (wanted.Bytes > offered.Scratch.Bytes || wanted.Percent > offered.Scratch.Percent):
 		return false
 	}
-	s.scratch = p.lender.Root + layout.ScratchName
 	return true
 }
 

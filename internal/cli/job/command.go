@@ -3,50 +3,61 @@ package job
 import (
 	"os"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/cli/advice"
+	"stagefs/internal/cli/job/environ"
+	"stagefs/internal/cli/job/hooks"
 	"stagefs/internal/cli/job/layout"
 	"stagefs/internal/cli/job/supervisor"
+	"stagefs/internal/service/mounts"
 )
+
+// ForgetOtherJobs clears this process's variables of what stagefs set for another job or node.
+// It comes before the settings are read, which may use them.
+func ForgetOtherJobs() {
+	hooks.WithoutOtherJobs(environ.Environ(os.Environ()).Here()).Install()
+}
 
 // command is the job's command with the variables and working directory that suit the stage.
 func (p *plan) command(s *stage) supervisor.Command {
-	view := layout.View{Origins: p.outermostNames(), Scratch: s.scratch, Outer: p.lender.Root}
-	if s.isolation == supervisor.Shared && s.cachesAny() {
-		view.Root = s.root.path
-	}
-	if view.Root != "" && !containersLeaveOutWorkingDir(p.Command) {
-		view.Dir = layout.FindWorkingDir(os.Getenv)
-	}
+	view := p.view(s)
 	variables, warnings := view.Variables(os.Getenv)
+	p.warn(warnings...)
 	if s.isolation == supervisor.UserNamespace {
 		variables = append(variables, rankDefaults()...)
 	}
-	p.warn(warnings...)
+	command := supervisor.Command{Args: p.Command, Scratch: s.scratch}
 	if s.outputs != nil {
 		variables = append(variables, s.outputs.variables()...)
+		command.Outputs = s.outputs.path
 	}
-	p.warnOfACLs(s)
-	command := supervisor.Command{Args: p.Command, Env: os.Environ()}
-	for _, variable := range variables {
-		prefix := variable.Name + "="
-		command.Env = slices.DeleteFunc(command.Env, func(pair string) bool { return strings.HasPrefix(pair, prefix) })
-		command.Env = append(command.Env, prefix+variable.Value)
-	}
+	variables = append(variables, p.addWrappers(s, p.wrapperNames(s, view))...)
+	command.Env = environ.Environ(os.Environ()).ForJob(variables, s.supervisor.PID())
 	if dir, err := unix.Getwd(); err == nil && s.covers(dir) {
 		command.Dir = dir
 	}
 	return command
 }
 
-func (p *plan) warnOfACLs(s *stage) {
-	for _, m := range s.mounts {
-		writableOrigin := m.spec.Scratch == nil && !m.spec.ReadOnly
-		if writableOrigin && s.isolation == supervisor.UserNamespace {
-			p.warn(advice.HiddenACL(string(m.spec.Origin))...)
-		}
+// view is what the job's containers are given: the origins that were named, and the scratch.
+func (p *plan) view(s *stage) layout.View {
+	named := func(name string) bool { return !slices.Contains(p.automatic, name) }
+	view := layout.View{Origins: p.outermost(named), Partial: len(p.automatic) > 0, Scratch: s.scratch, Outer: p.lender.Root}
+	if s.isolation != supervisor.Shared || !s.cachesAny() {
+		return view
 	}
+	view.Root = s.root.Path
+	if !containersLeaveOutWorkingDir(p.Command) {
+		view.Dir = layout.FindWorkingDir(os.Getenv)
+	}
+	view.Closed = func(path string) bool {
+		path = view.Root + path
+		if !s.covers(path) { // Another name of an origin, or a single file, is a link to its mount.
+			path, _ = os.Readlink(path)
+		}
+		closed := func(m mount) bool { return !m.spec.AllowOther && mounts.Within(path, string(m.spec.Point)) }
+		return slices.ContainsFunc(s.mounts, closed) && p.possibleSetuid() != ""
+	}
+	return view
 }

@@ -19,7 +19,7 @@ func commandWords(command []string) []string {
 func containersLeaveOutWorkingDir(command []string) bool {
 	words, found := commandWords(command), false
 	for i, word := range words {
-		if !slices.Contains([]string{"apptainer", "singularity"}, filepath.Base(word)) {
+		if !slices.Contains(containerRuntimes, filepath.Base(word)) {
 			continue
 		}
 		if !leavesOutWorkingDir(words[i+1:]) {

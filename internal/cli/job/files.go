@@ -43,14 +43,14 @@ func isRegular(path string) bool {
 // addFiles comes after the directories, whose mounts would hide a bind.
 func (p *plan) addFiles(s *stage) error {
 	for i, file := range layout.Stack(p.files) {
-		if s.isolation == supervisor.Shared && s.root != nil && s.covers(s.root.path+file.Path) {
+		if s.isolation == supervisor.Shared && s.root != nil && s.covers(s.root.Path+file.Path) {
 			continue // As for a directory inside another origin, one mount serves both.
 		}
 		if p.borrow(s, file) {
 			continue
 		}
 		err := p.addFile(s, file, fmt.Sprint("/.file-", i))
-		if _, refused := errors.AsType[namespaceRefusal](err); refused && !s.cachesAny() {
+		if isMountRefusal(err) && s.isolation != supervisor.Shared && !s.cachesAny() {
 			return err
 		}
 		s.noteUncached(file.Path, err)
@@ -59,15 +59,14 @@ func (p *plan) addFiles(s *stage) error {
 }
 
 func (p *plan) addFile(s *stage, file config.Origin, name string) error {
-	point, err := p.pointUnderRoot(s, name)
-	if err != nil {
-		return err
-	}
 	directory := file
 	directory.Path = filepath.Dir(file.Path)
-	spec := p.Settings.Mount(directory, point)
-	spec.Share = p.shareOfFile(file.Path)
-	if err := s.mount(spec); err != nil {
+	point, err := p.mountUnderRoot(s, name, func(point string) error {
+		spec := p.Settings.Mount(directory, point)
+		spec.Share = p.shareOfFile(file.Path)
+		return s.mount(spec)
+	})
+	if err != nil {
 		return err
 	}
 	cached := filepath.Join(point, filepath.Base(file.Path))

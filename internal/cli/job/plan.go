@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -33,6 +34,10 @@ type plan struct {
 
 	lender lender
 	setuid string // the setuid container runtime that a plain user's command starts, if any
+	// These two search PATH, which may be slow, so they are called only where the answer matters.
+	launchers      func() []string
+	possibleSetuid func() string
+	warned         []string // by the stages that have been tried
 }
 
 func makePlan(request Request) (*plan, error) {
@@ -42,6 +47,11 @@ func makePlan(request Request) (*plan, error) {
 	p := &plan{Request: request, names: map[string]string{}}
 	if os.Geteuid() != 0 {
 		p.setuid = setuidRuntime(p.Command)
+	}
+	p.possibleSetuid = sync.OnceValue(p.findPossibleSetuid)
+	p.launchers = sync.OnceValue(findLaunchers)
+	if p.Settings.Scratch != nil || p.Settings.NoNamespace {
+		go p.launchers() // It searches while the mounts are made.
 	}
 	table, err := mounts.Read()
 	if err != nil {
@@ -152,10 +162,15 @@ func (p *plan) checkCacheDir() error {
 }
 
 // outermostNames lists, sorted, the origins' paths that do not lie inside another origin's.
-func (p *plan) outermostNames() (names []string) {
+func (p *plan) outermostNames() []string { return p.outermost(func(string) bool { return true }) }
+
+// outermost is outermostNames for some of the paths.
+func (p *plan) outermost(among func(name string) bool) (names []string) {
 	var all []config.Origin
 	for name := range p.names {
-		all = append(all, config.Origin{Path: name})
+		if among(name) {
+			all = append(all, config.Origin{Path: name})
+		}
 	}
 	for _, origin := range layout.Stack(all) {
 		names = append(names, origin.Path)

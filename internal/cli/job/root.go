@@ -1,107 +1,71 @@
 package job
 
 import (
-	"context"
-	"crypto/rand"
-	"errors"
-	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
-	"syscall"
-	"time"
 
 	"stagefs/internal/cli/job/layout"
+	"stagefs/internal/cli/job/supervisor"
+	"stagefs/internal/service/mounts"
 )
 
-// cleanedPlaces are where cleaners delete old files. Through a mount that lets root in, they would
-// delete the origin's.
-var cleanedPlaces = []string{"/tmp", "/var/tmp", "/dev/shm"}
-
-// packagedPlace is made for all users by the packages' tmpfiles.d entry.
-const packagedPlace = "/run/stagefs-run"
-
-// rootPlaces are where a job's root directory may go, best first. They are short, because programs
-// put sockets in TMPDIR. Only mount points are kept there, so a tmpfs will do.
-func rootPlaces(letsRootIn bool) []string {
-	places := []string{packagedPlace}
-	if letsRootIn {
-		// The user's own directory comes last, because logind removes it when they log out.
-		places = append(places, "/run", "/run/lock", fmt.Sprint("/run/user/", os.Geteuid()))
+// needRoot gives the stage a root directory, unless it has one.
+func (p *plan) needRoot(s *stage) (err error) {
+	if s.root != nil {
+		return nil
 	}
-	return append(places, cleanedPlaces...)
-}
-
-const (
-	rootPrefix = "stagefs-job."
-	sweepLimit = 2 * time.Second
-)
-
-// root is a job's root directory. It is locked for as long as the job's run lives.
-type root struct {
-	path    string
-	lock    *os.File
-	cleaned bool // it is in one of the cleanedPlaces
-}
-
-func makeRoot(places []string, unfit func(place string) bool) (*root, error) {
-	err := errors.New("each is inside an origin")
-	for _, place := range places {
-		cleaned := slices.Contains(cleanedPlaces, place)
-		place, failed := filepath.EvalSymlinks(place)
-		if failed != nil || unfit(place) {
-			continue
-		}
-		for range 3 { // Another job's sweep may take a directory before it is locked.
-			r := &root{path: filepath.Join(place, rootPrefix+rand.Text()[:6]), cleaned: cleaned}
-			err = os.Mkdir(r.path, 0o700)
-			if err != nil {
-				continue
-			}
-			r.lock, err = layout.TryLock(r.path)
-			if err == nil {
-				return r, nil
-			}
-			_ = os.Remove(r.path)
-		}
+	s.root, err = layout.MakeRoot(layout.Places(p.exposure(s)), p.inOrigin)
+	if err != nil {
+		return err
 	}
-	return nil, fmt.Errorf("cannot make a directory for mount points in any of %v: %w", places, err)
+	return s.supervisor.Adopt(s.root.Outer)
 }
 
-// remove also takes down any mount that a killed supervisor has left.
-func (r *root) remove() {
-	ctx, cancel := context.WithTimeout(context.Background(), sweepLimit)
-	defer cancel()
-	_ = layout.Clear(ctx, r.path)
-	_ = r.lock.Close()
+func (p *plan) inOrigin(path string) bool {
+	return slices.ContainsFunc(p.outermostNames(), func(name string) bool { return mounts.Within(path, name) })
 }
 
-// sweepRoots removes the root directories of this user's jobs that were killed whole.
-func sweepRoots() {
-	for _, place := range rootPlaces(true) {
-		place, err := filepath.EvalSymlinks(place)
+func (p *plan) exposure(s *stage) layout.Exposure {
+	switch {
+	case os.Geteuid() == 0, s.isolation == supervisor.Shared && p.Settings.AllowOther:
+		return layout.ToRoot
+	case s.isolation == supervisor.Shared && p.hasOrigins():
+		return layout.ToUser
+	default:
+		return layout.ToNobody
+	}
+}
+
+func (p *plan) pointUnderRoot(s *stage, name string) (string, error) {
+	if err := p.needRoot(s); err != nil {
+		return "", err
+	}
+	return layout.MakePoint(s.root.Path, name)
+}
+
+// mountUnderRoot has mount work on a new mount point of that name in the root directory. AppArmor
+// lets fusermount3 mount in some places only, so a root that holds nothing yet moves on after a refusal.
+func (p *plan) mountUnderRoot(s *stage, name string, mount func(point string) error) (point string, err error) {
+	for {
+		point, err = p.pointUnderRoot(s, name)
 		if err != nil {
-			continue
+			return "", err
 		}
-		paths, _ := filepath.Glob(filepath.Join(place, rootPrefix+"??????"))
-		for _, path := range paths {
-			if !isOwnDirectory(path) {
-				continue
-			}
-			lock, err := layout.TryLock(path)
-			if err == nil {
-				(&root{path: path, lock: lock}).remove()
-			}
+		err = mount(point)
+		holdsSomething := len(s.mounts)+len(s.borrowed)+len(s.spares) > 0
+		if !mounts.HelperRefused(err) || holdsSomething || !p.moveRoot(s) {
+			return point, err
 		}
 	}
 }
 
-func isOwnDirectory(path string) bool {
-	var stat syscall.Stat_t
-	if err := syscall.Lstat(path, &stat); err != nil {
+// moveRoot replaces the stage's root directory by one in the next place, if there is one.
+func (p *plan) moveRoot(s *stage) bool {
+	next, err := layout.MakeRoot(s.root.Later, p.inOrigin)
+	if err != nil {
 		return false
 	}
-	isDirectory := stat.Mode&syscall.S_IFMT == syscall.S_IFDIR
-	closedToOthers := stat.Mode&0o077 == 0
-	return isDirectory && closedToOthers && int(stat.Uid) == os.Geteuid()
+	s.root.Remove()
+	s.root = next
+	return s.supervisor.Adopt(next.Outer) == nil
 }

@@ -13,6 +13,7 @@ import (
 
 	"stagefs/internal/cli/config"
 	"stagefs/internal/cli/doctor"
+	"stagefs/internal/cli/job/layout"
 	"stagefs/internal/cli/job/supervisor"
 	"stagefs/internal/cli/report"
 )
@@ -46,12 +47,13 @@ func Run(request Request) (status int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	swept := inBackground(sweepRoots)
+	swept := inBackground(layout.SweepRoots)
 
 	signals := catchSignals(witness())
 	command := p.command(s)
 	stopPrefetch := p.startPrefetch(s)
 	signals.waitFor(func() { status, err = s.supervisor.Launch(command) })
+	s.dismissMounter()
 	started := err == nil
 	if started {
 		signals.forward(s, func() { status, err = s.supervisor.Wait() })

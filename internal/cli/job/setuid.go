@@ -7,7 +7,28 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"stagefs/internal/cli/doctor"
 )
+
+var containerRuntimes = []string{"apptainer", "singularity"}
+
+// findPossibleSetuid names the setuid runtime that the command starts, or else one that a script could.
+func (p *plan) findPossibleSetuid() string {
+	if p.setuid != "" || os.Geteuid() == 0 {
+		return p.setuid
+	}
+	return setuidRuntime(containerRuntimes)
+}
+
+// admitSetuidRuntime lets root into the mounts of a stage with no namespace, since such a runtime
+// makes its binds as root.
+func (p *plan) admitSetuidRuntime() {
+	mounting := p.hasOrigins() || p.Settings.Scratch != nil
+	if p.setuid != "" || mounting && doctor.UsersMayAllowOther() && p.possibleSetuid() != "" {
+		p.Settings.AllowOther = true
+	}
+}
 
 // setuidRuntime returns "apptainer" or "singularity" if the command line names that container
 // runtime, and it is installed setuid. `sh -c` scripts are looked into.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"stagefs/internal/cli/config"
@@ -11,74 +12,112 @@ import (
 	"stagefs/internal/cli/job/layout"
 	"stagefs/internal/cli/job/supervisor"
 	"stagefs/internal/service/control"
-	"stagefs/internal/service/mounts"
 )
+
+// errNothingInPlace means that no origin could be cached, so a user namespace would only cost.
+var errNothingInPlace = errors.New("no origin is cached")
 
 // setUp makes the best stage that this node allows.
 func (p *plan) setUp(inherited supervisor.Descriptors) (*stage, error) {
-	var obstacle string // why the origins are not mounted in place
-	if isolation := p.isolation(); isolation != supervisor.Shared {
-		s, err := p.attempt(isolation, inherited)
-		refused, ok := errors.AsType[namespaceRefusal](err)
-		if !ok {
-			return s, err
-		}
-		obstacle = refused.Error()
+	isolation := p.isolation()
+	if isolation == supervisor.Shared {
+		return p.setUpShared(inherited)
 	}
-	if p.setuid != "" {
-		p.Settings.AllowOther = true // It makes its binds as root.
+	s, obstacle := p.attempt(isolation, inherited)
+	if errors.Is(obstacle, errNothingInPlace) {
+		p.wanted, p.files = nil, nil
+		return p.setUp(inherited)
+	}
+	if !isMountRefusal(obstacle) {
+		return s, obstacle
 	}
 	s, err := p.attempt(supervisor.Shared, inherited)
-	if err == nil && obstacle != "" && s.cachesAny() {
+	if err == nil && s.cachesAny() {
 		p.warn(fmt.Sprintf("cannot mount in place (%s). Only paths that start with $STAGEFS_ROOT are cached, "+
 			"and the usual paths in containers. --no-namespace asks for this form with no warning", obstacle))
 	}
 	return s, err
 }
 
-func (p *plan) isolation() supervisor.Isolation {
-	if len(p.wanted) == 0 && len(p.files) == 0 && p.Settings.Scratch == nil {
-		return supervisor.Shared
+// setUpShared makes a stage with no namespace, unless the scratch can be mounted only in one.
+func (p *plan) setUpShared(inherited supervisor.Descriptors) (*stage, error) {
+	s, err := p.attempt(supervisor.Shared, inherited)
+	if !isMountRefusal(err) || p.Settings.NoNamespace || p.hasOrigins() {
+		return s, err
 	}
-	// In a user namespace a setuid runtime works without its privilege. Apptainer loses nothing
-	// by that, but Singularity may have to unpack the image.
-	keepsPrivilege := p.setuid == "singularity" && doctor.UsersMayAllowOther()
+	s, inNamespace := p.attempt(supervisor.UserNamespace, inherited)
+	if isMountRefusal(inNamespace) {
+		return nil, err
+	}
+	return s, inNamespace
+}
+
+func (p *plan) hasOrigins() bool { return len(p.wanted)+len(p.files) > 0 }
+
+func (p *plan) isolation() supervisor.Isolation {
 	switch {
-	case p.Settings.NoNamespace, keepsPrivilege:
+	case p.Settings.NoNamespace, !p.hasOrigins() && p.Settings.Scratch == nil:
 		return supervisor.Shared
 	case os.Geteuid() == 0:
 		return supervisor.MountNamespace
+	case !p.hasOrigins() && !p.scratchNeedsNamespace():
+		return supervisor.Shared
+	// In a user namespace a setuid runtime works without its privilege. Apptainer loses nothing
+	// by that, but Singularity may have to unpack the image.
+	case p.setuid == "singularity" && doctor.UsersMayAllowOther():
+		return supervisor.Shared
 	default:
 		return supervisor.UserNamespace
 	}
 }
 
-// attempt makes one form of stage, or leaves nothing. It gives a namespaceRefusal if the
-// namespace cannot be had or cannot be mounted in.
+// attempt makes one form of stage, or leaves nothing. It gives a mountRefusal if the stage's
+// namespace cannot be had, or if something that it needs cannot be mounted.
 func (p *plan) attempt(isolation supervisor.Isolation, inherited supervisor.Descriptors) (*stage, error) {
 	s := &stage{isolation: isolation, cache: p.Settings.Cache()}
-	var err error
-	s.supervisor, err = supervisor.Start(isolation, inherited)
-	if err != nil {
+	sshFiles := func() []supervisor.File { return nil }
+	if isolation == supervisor.UserNamespace {
+		sshFiles = findSSHFiles()
+	}
+	if err := p.startSupervisor(s, inherited); err != nil {
+		if s.root != nil {
+			s.root.Remove()
+		}
+		s.dismissMounter()
 		if isolation != supervisor.Shared {
-			return nil, namespaceRefusal{fmt.Errorf("no namespace can be made: %w", err)}
+			return nil, mountRefusal{fmt.Errorf("no namespace can be made: %w", err)}
 		}
 		return nil, fmt.Errorf("cannot start the job's supervisor: %w", err)
 	}
-	if err := p.populate(s); err != nil {
+	err := p.populate(s)
+	if err == nil {
+		p.copySSHFiles(s, sshFiles())
+	}
+	if err == nil || errors.Is(err, errNothingInPlace) {
+		p.warnOnce(s.warnings)
+	}
+	if err != nil {
 		s.tearDown()
 		return nil, err
-	}
-	for i, warning := range s.warnings {
-		if !slices.Contains(s.warnings[:i], warning) { // Each mount hears the same about the cache.
-			p.warn(warning)
-		}
 	}
 	return s, nil
 }
 
+// warnOnce leaves out repeats, since each mount hears the same about the cache.
+func (p *plan) warnOnce(warnings []string) {
+	for _, warning := range warnings {
+		if !slices.Contains(p.warned, warning) {
+			p.warned = append(p.warned, warning)
+			p.warn(warning)
+		}
+	}
+}
+
 // populate gives a stage its scratch, its origins and its $STAGEFS_OUT.
 func (p *plan) populate(s *stage) error {
+	if s.isolation == supervisor.Shared {
+		p.admitSetuidRuntime()
+	}
 	if err := p.addScratch(s); err != nil {
 		return err
 	}
@@ -86,6 +125,10 @@ func (p *plan) populate(s *stage) error {
 		p.addUnderRoot(s)
 	} else if err := p.addInPlace(s); err != nil {
 		return err
+	}
+	s.discardSpares()
+	if s.isolation == supervisor.UserNamespace && p.hasOrigins() && !s.cachesAny() {
+		return errNothingInPlace
 	}
 	return p.addOutputs(s)
 }
@@ -98,7 +141,7 @@ func (p *plan) addInPlace(s *stage) error {
 		err := s.mount(p.originSpec(origin, origin.Path))
 		// Once a mount has been made, the namespace is not what is wrong with one that --auto found.
 		dispensable := len(s.mounts)+len(s.borrowed) > 0 && slices.Contains(p.automatic, origin.Path)
-		if _, refused := errors.AsType[namespaceRefusal](err); refused && !dispensable {
+		if isMountRefusal(err) && !dispensable {
 			return err
 		}
 		s.noteUncached(origin.Path, err)
@@ -110,26 +153,51 @@ func (p *plan) addInPlace(s *stage) error {
 func (p *plan) addUnderRoot(s *stage) {
 	origins, warnings := layout.Flatten(p.wanted)
 	s.warnings = append(s.warnings, warnings...)
+	// Our own mounts come first, because the root directory cannot move once it has links.
+	var lent []config.Origin
 	for _, origin := range origins {
-		if p.borrowUnderRoot(s, origin) {
-			continue
+		if _, ok := p.findLoanUnderRoot(origin); ok {
+			lent = append(lent, origin)
+		} else {
+			p.addOriginUnderRoot(s, origin)
 		}
-		point, err := p.pointUnderRoot(s, origin.Path)
+	}
+	for _, origin := range lent {
+		if !p.borrowUnderRoot(s, origin) {
+			p.addOriginUnderRoot(s, origin)
+		}
+	}
+	_ = p.addFiles(s)  // Only a namespace gives up after a refusal.
+	if s.cachesAny() { // Otherwise $STAGEFS_ROOT will be empty.
+		p.linkUnmountedNames(s)
+	}
+}
+
+// addOriginUnderRoot mounts an origin, and keeps root out of one that a cleaner could empty.
+// Root lists every directory, whatever its mode.
+func (p *plan) addOriginUnderRoot(s *stage, origin config.Origin) {
+	_, err := p.mountUnderRoot(s, origin.Path, func(point string) error {
+		spec := p.originSpec(origin, point)
+		if spec.ReadOnly || !s.root.Cleaned || p.exposure(s) != layout.ToRoot {
+			return s.mount(spec)
+		}
+		danger := fmt.Sprintf("a cleaner of %s could delete its files. Add :ro, or ask the admins to make %s with mode 1777",
+			filepath.Dir(s.root.Outer), layout.PackagedPlace)
+		if os.Geteuid() == 0 {
+			return errors.New(danger)
+		}
+		if !doctor.UsersMayAllowOther() {
+			return errors.New("root cannot be let in without user_allow_other in /etc/fuse.conf")
+		}
+		spec.AllowOther = false
+		err := s.mount(spec)
 		if err == nil {
-			err = s.mount(p.originSpec(origin, point))
+			s.warnings = append(s.warnings, fmt.Sprintf("root is kept out of the mount of %q, so setuid containers read it uncached. "+
+				"Otherwise %s", origin.Path, danger))
 		}
-		s.noteUncached(origin.Path, err)
-	}
-	_ = p.addFiles(s) // Only a namespace can be refused.
-	if !s.cachesAny() {
-		return // $STAGEFS_ROOT will be empty.
-	}
-	writable := slices.ContainsFunc(s.mounts, func(m mount) bool { return m.spec.Scratch == nil && !m.spec.ReadOnly })
-	if writable && s.root.cleaned && p.letsRootIn(s) {
-		s.warnings = append(s.warnings, fmt.Sprintf("root can enter the mounts in %s, so a cleaner of temporary files could delete the "+
-			"origin's. Add :ro to the origins, or ask the admins to make %s with mode 1777", s.root.path, packagedPlace))
-	}
-	p.linkUnmountedNames(s)
+		return err
+	})
+	s.noteUncached(origin.Path, err)
 }
 
 // linkUnmountedNames makes each of the origins' names lead somewhere under the root directory. One
@@ -137,15 +205,15 @@ func (p *plan) addUnderRoot(s *stage) {
 func (p *plan) linkUnmountedNames(s *stage) {
 	for _, name := range p.outermostNames() {
 		target := p.names[name]
-		if s.covers(s.root.path + name) {
+		if s.covers(s.root.Path + name) {
 			continue
 		}
 		if cached, isFile := s.cachedFile(target); isFile {
 			target = cached
-		} else if s.covers(s.root.path + target) {
-			target = s.root.path + target
+		} else if s.covers(s.root.Path + target) {
+			target = s.root.Path + target
 		}
-		if err := layout.Link(s.root.path, name, target); err != nil {
+		if err := layout.Link(s.root.Path, name, target); err != nil {
 			s.warnings = append(s.warnings, fmt.Sprintf("$STAGEFS_ROOT does not lead to %q: %v", name, err))
 		}
 	}
@@ -162,30 +230,4 @@ func (p *plan) originSpec(origin config.Origin, point string) control.MountSpec 
 		spec.WriteTrace = isFirstTask()
 	}
 	return spec
-}
-
-func (p *plan) pointUnderRoot(s *stage, path string) (string, error) {
-	if err := p.needRoot(s); err != nil {
-		return "", err
-	}
-	return layout.MakePoint(s.root.path, path)
-}
-
-// needRoot gives the stage a root directory, unless it has one.
-func (p *plan) needRoot(s *stage) (err error) {
-	if s.root != nil {
-		return nil
-	}
-	s.root, err = makeRoot(rootPlaces(p.letsRootIn(s)), func(place string) bool {
-		return slices.ContainsFunc(p.outermostNames(), func(name string) bool { return mounts.Within(place, name) })
-	})
-	if err != nil {
-		return err
-	}
-	return s.supervisor.Adopt(s.root.path)
-}
-
-// letsRootIn tells whether root's processes outside the job can enter the stage's mounts.
-func (p *plan) letsRootIn(s *stage) bool {
-	return s.isolation == supervisor.Shared && (p.Settings.AllowOther || os.Geteuid() == 0)
 }

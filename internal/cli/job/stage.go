@@ -1,12 +1,14 @@
 package job
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
 
 	"stagefs/internal/base/proc"
+	"stagefs/internal/cli/job/layout"
 	"stagefs/internal/cli/job/supervisor"
 	"stagefs/internal/cli/report"
 	"stagefs/internal/service/control"
@@ -19,7 +21,9 @@ type stage struct {
 	supervisor *supervisor.Supervisor
 	isolation  supervisor.Isolation
 	cache      control.CacheSpec
-	root       *root  // nil until something needs it
+	root       *layout.Root           // nil until something needs it
+	mounter    *supervisor.Supervisor // of the spares, while the job starts
+	spares     []spare
 	scratch    string // the job's TMPDIR
 	mounts     []mount
 	borrowed   []borrowed
@@ -42,25 +46,37 @@ type mount struct {
 	missedSignal *atomic.Bool
 }
 
-// namespaceRefusal means that the node does not let us mount in a namespace. Ubuntu's AppArmor
-// lets the namespace be made, and refuses only then.
-type namespaceRefusal struct{ error }
+// mountRefusal means that the node does not let us mount in the stage's way, though it may in another.
+// Ubuntu's AppArmor lets a namespace be made, and refuses only a mount in it.
+type mountRefusal struct{ error }
+
+func (r mountRefusal) Unwrap() error { return r.error }
+
+func isMountRefusal(err error) bool { return errors.As(err, new(mountRefusal)) }
 
 func (s *stage) mount(spec control.MountSpec) error {
-	spec.OwnIDs = ownIDs(s.isolation)
-	spec.OneUser = spec.OwnIDs
-	spec.KeepPrevious = spec.Scratch == nil && !spec.ReadOnly
+	spec.OneUser = s.isolation == supervisor.UserNamespace || proc.MapsOneUser()
+	if s.isolation == supervisor.UserNamespace {
+		spec.AllowOther = false // Nobody else is in there, and fusermount3 may not allow it.
+	}
+	writableOrigin := spec.Scratch == nil && !spec.ReadOnly
+	takesSpare := writableOrigin && len(s.spares) > 0
+	// The kernel refuses to change a file whose owner is not mapped where the mount was made.
+	spec.OwnIDs = spec.OneUser && !spec.ReadOnly && !takesSpare
+	spec.KeepPrevious = writableOrigin
 	k, err := keeper.Prepare(keeper.Options{Cache: s.cache, Mount: spec})
 	if err != nil {
 		return err
 	}
-	connection, err := s.supervisor.Mount(string(spec.Point), k.MountOptions())
+	var connection mounts.Connection
+	if takesSpare {
+		connection, err = s.takeSpare(string(spec.Point))
+	} else {
+		connection, err = s.supervisor.Mount(string(spec.Point), k.MountOptions())
+	}
 	if err != nil {
 		k.Close()
-		if s.isolation != supervisor.Shared {
-			return namespaceRefusal{err}
-		}
-		return err
+		return mountRefusal{err}
 	}
 	warnings, err := k.Serve(connection)
 	if err != nil {
@@ -73,14 +89,10 @@ func (s *stage) mount(spec control.MountSpec) error {
 	return nil
 }
 
-// ownIDs tells whether a mount's users are in a namespace that maps one user alone: the
-// supervisor's, or one that we were started in.
-func ownIDs(isolation supervisor.Isolation) bool {
-	return isolation == supervisor.UserNamespace || proc.MapsOneUser()
-}
-
 func (s *stage) noteUncached(origin string, cause error) {
-	if cause != nil {
+	if other, ok := errors.AsType[keeper.OtherDaemonError](cause); ok {
+		s.warnings = append(s.warnings, other.Warning()) // It is the same for every mount, and is printed once.
+	} else if cause != nil {
 		s.warnings = append(s.warnings, fmt.Sprintf("%q is read uncached: %v", origin, cause))
 	}
 }
@@ -102,6 +114,7 @@ func (s *stage) tearDown() []report.Outcome {
 		s.notices.Wait()
 		s.eachMount(func(i int, m mount) { unsettled[i] = m.settle(s.ending) })
 	}
+	s.discardSpares()
 	s.supervisor.Finish()
 	outcomes := make([]report.Outcome, len(s.mounts))
 	s.eachMount(func(i int, m mount) {
@@ -110,8 +123,9 @@ func (s *stage) tearDown() []report.Outcome {
 		m.keeper.Close()
 	})
 	if s.root != nil {
-		s.root.remove()
+		s.root.Remove()
 	}
+	s.dismissMounter()
 	keeper.HandOver()
 	return outcomes
 }

@@ -74,16 +74,19 @@ func unmountWithHelper(point string, lazy bool) error {
 	}
 	err := runHelper(nil, mode, "--", point)
 	// Its exit status is 1 whatever the cause. For the mount's owner, only a busy mount is likely.
-	if !lazy && errors.As(err, new(complaint)) {
+	if !lazy && HelperRefused(err) {
 		return fmt.Errorf("%w: %w", unix.EBUSY, err)
 	}
 	return err
 }
 
-// complaint is what the helper said as it failed.
-type complaint string
+// Complaint is what the helper said as it failed.
+type Complaint string
 
-func (c complaint) Error() string { return string(c) }
+func (c Complaint) Error() string { return string(c) }
+
+// HelperRefused tells whether fusermount3 ran and would not mount. It may do so in another place.
+func HelperRefused(err error) bool { return errors.As(err, new(Complaint)) }
 
 func runHelper(files []*os.File, arguments ...string) error {
 	helper, err := Helper()
@@ -99,7 +102,7 @@ func runHelper(files []*os.File, arguments ...string) error {
 		return nil
 	}
 	if said := strings.TrimSpace(string(output)); said != "" {
-		return complaint(said)
+		return Complaint(said)
 	}
 	return fmt.Errorf("%s: %w", helper, err)
 }

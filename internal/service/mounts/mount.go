@@ -39,6 +39,14 @@ type Connection struct {
 	Number string   // the mount's "major:minor"; empty when another program made the mount
 }
 
+// Close ends a connection that no keeper has taken over.
+func (c Connection) Close() {
+	_ = c.Device.Close()
+	if c.Clone != nil {
+		_ = c.Clone.Close()
+	}
+}
+
 // Mount makes a mount that nobody serves yet, and returns its device and "major:minor".
 // It calls mount(2) where that is allowed, and fusermount3 otherwise.
 func Mount(point string, o Options) (device *os.File, number string, err error) {

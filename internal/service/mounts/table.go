@@ -22,6 +22,8 @@ type Info struct {
 	Source string // for stagefs, the cache directory
 	Device string // "major:minor"
 	Owner  uint32 // for FUSE, the user who mounted it
+	// AllowsOther says that a FUSE mount lets other users in, and so root.
+	AllowsOther bool
 
 	id, parent int
 }
@@ -71,7 +73,8 @@ func newTable(lines []*mountinfo.Info) Table {
 		m := Info{
 			Point: line.Mountpoint, Root: line.Root, Type: line.FSType, Source: line.Source,
 			Device: fmt.Sprint(line.Major, ":", line.Minor), Owner: owner(line.VFSOptions),
-			id: line.ID, parent: line.Parent,
+			AllowsOther: slices.Contains(strings.Split(line.VFSOptions, ","), "allow_other"),
+			id:          line.ID, parent: line.Parent,
 		}
 		if m.parent == m.id || !listed[m.parent] {
 			m.parent = outside

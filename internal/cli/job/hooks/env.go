@@ -4,34 +4,37 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
 
+	"stagefs/internal/cli/job/environ"
 	"stagefs/internal/cli/job/layout"
 )
 
 // Env returns the `export` lines that give a job what its prolog made. They are quoted for a
 // shell, or with taskProlog left bare, as Slurm reads them.
-func Env(job Job, taskProlog bool, getenv func(string) string) (lines, warnings []string) {
-	view, warnings := job.onThisNode(getenv).view()
-	view.Dir = layout.FindWorkingDir(getenv)
-	inherited := withoutJob(job, getenv)
-	variables, more := view.Variables(func(name string) string {
-		if value, changed := inherited[name]; changed {
-			return value
-		}
-		return getenv(name)
-	})
+func Env(job Job, taskProlog bool, inherited environ.Environ) (lines, warnings []string) {
+	// srun and sbatch carry variables here from other nodes and jobs, whose prologs made other things.
+	clean := withoutRoots(inherited.Here(), func(string) bool { return true })
+	view, warnings := job.onThisNode(clean.Get).view()
+	view.Dir = layout.FindWorkingDir(clean.Get)
+	variables, more := view.Variables(clean.Get)
 	warnings = append(warnings, more...)
-	for _, name := range layout.JobVariables {
-		value, changed := inherited[name]
-		if changed && !slices.ContainsFunc(variables, func(v layout.Variable) bool { return v.Name == name }) {
-			variables = append(variables, layout.Variable{Name: name, Value: value})
+	isOurs := func(name string) bool {
+		return slices.ContainsFunc(variables, func(v layout.Variable) bool { return v.Name == name })
+	}
+	restored, unset := clean.Changes(inherited)
+	restored = slices.DeleteFunc(restored, func(v layout.Variable) bool { return isOurs(v.Name) })
+	for _, name := range unset {
+		if !isOurs(name) && shellName.MatchString(name) {
+			lines = append(lines, "unset "+name)
 		}
 	}
-	for _, v := range variables {
+	for _, v := range slices.Concat(variables, restored) {
 		switch {
+		case !shellName.MatchString(v.Name): // No shell could have set it, and it would not stay text in a line.
 		case !taskProlog && v.Value != "":
 			lines = append(lines, "export "+v.Name+"="+layout.Quote(v.Value))
 		case strings.Contains(v.Value, "\n"):
@@ -42,6 +45,8 @@ func Env(job Job, taskProlog bool, getenv func(string) string) (lines, warnings 
 	}
 	return lines, warnings
 }
+
+var shellName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 
 // view leaves out what this user cannot reach: one missing bind stops every container.
 func (j Job) view() (view layout.View, warnings []string) {
@@ -92,20 +97,25 @@ func (j Job) view() (view layout.View, warnings []string) {
 	return view, warnings
 }
 
-// withoutJob returns new values for the variables that name one of the job's root directories
-// already. srun carries them here from another node, whose prolog may have made more than ours.
-func withoutJob(job Job, getenv func(string) string) map[string]string {
-	changed := map[string]string{}
+// WithoutOtherJobs takes out of the variables what Env set for another job, or on another node.
+func WithoutOtherJobs(env environ.Environ) environ.Environ {
+	own, unknown := Job{}.Complete(env.Get).onThisNode(env.Get).root()
+	return withoutRoots(env, func(root string) bool {
+		_, missing := readManifest(root)
+		return missing != nil || unknown == nil && root != own
+	})
+}
+
+var mentionedRoot = regexp.MustCompile(regexp.QuoteMeta(jobsDir) + `/[A-Za-z0-9][A-Za-z0-9._+@\[\]-]*`)
+
+// withoutRoots takes out of the variables what Env set for the root directories that are foreign.
+func withoutRoots(env environ.Environ, foreign func(root string) bool) environ.Environ {
 	for _, name := range layout.JobVariables {
-		value := getenv(name)
-		for _, component := range job.components(getenv) {
-			if root, err := component.root(); err == nil {
-				value = layout.Without(root, name, value)
+		for _, root := range mentionedRoot.FindAllString(env.Get(name), -1) {
+			if value := layout.Without(root, name, env.Get(name)); value != env.Get(name) && foreign(root) {
+				env = env.With(name, value)
 			}
 		}
-		if value != getenv(name) {
-			changed[name] = value
-		}
 	}
-	return changed
+	return env
 }

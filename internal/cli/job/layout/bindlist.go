@@ -16,9 +16,9 @@ import (
 
 type bind struct{ source, target string }
 
-// fitsBindPath tells whether BINDPATH can carry a path. Its parser splits at three characters,
+// FitsBindPath tells whether BINDPATH can carry a path. Its parser splits at three characters,
 // trims spaces, and has escapes that work for a source only.
-func fitsBindPath(path string) bool {
+func FitsBindPath(path string) bool {
 	last, _ := utf8.DecodeLastRuneInString(path)
 	return !strings.ContainsAny(path, ",:^") && last != '\\' && !unicode.IsSpace(last)
 }
@@ -75,7 +75,7 @@ func (v View) extend(getenv func(string) string, name string, binds []bind, add 
 		return nil
 	}
 	names := []string{"APPTAINER_" + name, "SINGULARITY_" + name}
-	separator := separatorOf(name)
+	separator := SeparatorOf(name)
 	for i, name := range names {
 		var entries []string
 		other := names[1-i]
@@ -126,7 +126,8 @@ func sourceOf(entry string) string {
 	return strings.TrimPrefix(fields[1], "src=")
 }
 
-func separatorOf(list string) string {
+// SeparatorOf gives what stands between the entries of the bind list of that name.
+func SeparatorOf(list string) string {
 	if strings.HasSuffix(list, "MOUNT") {
 		return "\n"
 	}
@@ -142,7 +143,7 @@ func Without(root, name, value string) string {
 		return value
 	}
 	var kept []string
-	for entry := range strings.SplitSeq(value, separatorOf(name)) {
+	for entry := range strings.SplitSeq(value, SeparatorOf(name)) {
 		source := sourceOf(entry)
 		dir, marked := strings.CutSuffix(source, ownMark)
 		isWorkingDir := marked && entry == source+":"+dir
@@ -156,5 +157,5 @@ func Without(root, name, value string) string {
 			kept = append(kept, strings.TrimPrefix(entry, root))
 		}
 	}
-	return strings.Join(kept, separatorOf(name))
+	return strings.Join(kept, SeparatorOf(name))
 }

@@ -98,7 +98,7 @@ func Prune(path string) error {
 		}
 		err = unix.Unlink(path)
 	case errors.Is(err, unix.ENOTEMPTY), errors.Is(err, unix.EEXIST):
-		entries, _ := os.ReadDir(path)
+		entries := listOwn(path)
 		var failures []error
 		for _, entry := range entries {
 			failures = append(failures, Prune(filepath.Join(path, entry.Name())))
@@ -112,6 +112,16 @@ func Prune(path string) error {
 		return fmt.Errorf("remove %q: %w", path, err)
 	}
 	return nil
+}
+
+// listOwn lists a directory of ours, even an unlistable one, which it leaves as it was.
+func listOwn(path string) []os.DirEntry {
+	entries, err := os.ReadDir(path)
+	if errors.Is(err, fs.ErrPermission) && os.Chmod(path, 0o700) == nil {
+		entries, _ = os.ReadDir(path)
+		_ = os.Chmod(path, unlistable)
+	}
+	return entries
 }
 
 // Lock opens a root directory and takes its flock, waiting until ctx ends. It gives

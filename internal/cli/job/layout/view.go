@@ -10,7 +10,11 @@ import (
 type View struct {
 	Root    string   // empty when the origins are at their own paths
 	Origins []string // their usual paths
-	Scratch string   // empty for none
+	// Partial says that there are more origins, which containers must not be given.
+	Partial bool
+	// Closed picks the paths under Root that a runtime cannot bind. It may be nil.
+	Closed  func(path string) bool
+	Scratch string // empty for none
 	Dir     WorkingDir
 	// Outer is the root directory of a prolog that ran for the same job. Its binds of these
 	// origins give way to this view's.
@@ -19,6 +23,9 @@ type View struct {
 
 // Variable is one environment variable.
 type Variable struct{ Name, Value string }
+
+// RootVariable is the prefix of the cached paths.
+const RootVariable = "STAGEFS_ROOT"
 
 // The last two are for containers started with --cleanenv.
 var scratchVariables = []string{"TMPDIR", "APPTAINERENV_TMPDIR", "SINGULARITYENV_TMPDIR"}
@@ -29,7 +36,7 @@ var JobVariables = append([]string{"APPTAINER_BINDPATH", "SINGULARITY_BINDPATH",
 
 // Variables returns what to set for the job. Bind lists start from what getenv has.
 func (v View) Variables(getenv func(string) string) (variables []Variable, warnings []string) {
-	variables = []Variable{{"STAGEFS_ROOT", v.Root}}
+	variables = []Variable{{RootVariable, v.Root}}
 	if v.Scratch != "" {
 		for _, name := range scratchVariables {
 			variables = append(variables, Variable{name, v.Scratch})
@@ -41,7 +48,7 @@ func (v View) Variables(getenv func(string) string) (variables []Variable, warni
 		case !utf8.ValidString(both) || strings.ContainsAny(both, "\r\n"):
 			warnings = append(warnings, fmt.Sprintf("%q is left out of the containers' bind lists, which cannot hold its name; "+
 				"name a directory above it instead", b.target))
-		case fitsBindPath(b.source) && fitsBindPath(b.target):
+		case FitsBindPath(b.source) && FitsBindPath(b.target):
 			plain = append(plain, b)
 		default:
 			quoted = append(quoted, b)
@@ -53,18 +60,38 @@ func (v View) Variables(getenv func(string) string) (variables []Variable, warni
 
 func (v View) binds(home string) []bind {
 	binds, inner := v.workingDirBinds(home)
-	if v.Root != "" {
+	whole := v.Root != "" && !v.Partial
+	if whole {
 		binds = append(binds, bind{v.Root, v.Root}) // A path with $STAGEFS_ROOT in it works inside too.
 	}
-	if v.Root != "" && v.Outer != "" {
+	if whole && v.Outer != "" {
 		binds = append(binds, bind{v.Outer, v.Outer}) // The root may have links into it.
 	}
 	for _, path := range v.Origins {
-		binds = append(binds, bind{v.Root + path, path})
+		binds = append(binds, bind{v.source(path), path})
+		if v.Root != "" && !whole {
+			binds = append(binds, bind{v.source(path), v.Root + path})
+		}
 	}
 	binds = append(binds, inner...)
 	if v.Scratch != "" {
 		binds = append(binds, bind{v.Scratch, v.Scratch})
 	}
 	return binds
+}
+
+// source is where a runtime finds a path of an origin.
+func (v View) source(path string) string {
+	if v.Closed != nil && v.Closed(path) {
+		return path
+	}
+	return v.Root + path
+}
+
+// UsualPaths takes root off the paths of origins in a text. Our own hidden names there stay.
+func UsualPaths(root, text string) string {
+	if root == "" {
+		return text
+	}
+	return strings.NewReplacer(root+"/.", root+"/.", root+"/", "/").Replace(text)
 }

@@ -21,8 +21,8 @@ import (
 // the runtime, and lets [Without] tell that bind from one of the user's.
 const ownMark = "/."
 
-// neverBound are the working directories that the runtimes leave out by themselves.
-var neverBound = []string{"/", "/bin", "/etc", "/lib", "/lib64", "/mnt", "/opt", "/sbin", "/tmp", "/usr", "/var", "/var/tmp"}
+// NeverBound are the working directories that the runtimes leave out by themselves.
+var NeverBound = []string{"/", "/bin", "/etc", "/lib", "/lib64", "/mnt", "/opt", "/sbin", "/tmp", "/usr", "/var", "/var/tmp"}
 
 // WorkingDir names the directory that a container would be started in. The zero value is none.
 type WorkingDir struct {
@@ -70,8 +70,8 @@ func (v View) workingDirBinds(home string) (before, after []bind) {
 		switch {
 		case slices.Contains(v.Origins, name):
 		case cached >= 0:
-			after = append(after, bind{v.Root + names[cached], name})
-		case holdsOrigin && name != home && !slices.Contains(neverBound, name): // The home directory is bound first.
+			after = append(after, bind{v.source(names[cached]), name})
+		case holdsOrigin && name != home && !slices.Contains(NeverBound, name): // The home directory is bound first.
 			before = append(before, bind{name + ownMark, name})
 		}
 	}

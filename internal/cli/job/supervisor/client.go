@@ -39,6 +39,16 @@ type Supervisor struct {
 // Start starts a supervisor, which will pass the inherited descriptors on to the command.
 // This process becomes a subreaper, to inherit the job's processes if the supervisor dies.
 func Start(isolation Isolation, inherited Descriptors) (*Supervisor, error) {
+	return startProcess(isolation, isolation.Attributes(), inherited)
+}
+
+// StartMounter starts a supervisor that only mounts, in no new namespace. It has a session of its
+// own, so that it can clean up after a SIGKILL to our process group.
+func StartMounter() (*Supervisor, error) {
+	return startProcess(Shared, &syscall.SysProcAttr{Setsid: true}, nil)
+}
+
+func startProcess(isolation Isolation, attributes *syscall.SysProcAttr, inherited Descriptors) (*Supervisor, error) {
 	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
@@ -52,7 +62,7 @@ func Start(isolation Isolation, inherited Descriptors) (*Supervisor, error) {
 	var pid int
 	passed := append(Descriptors{pair[1]}, inherited...)
 	passed.lend(func() {
-		pid, err = syscall.ForkExec(proc.OwnProgram, args, &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}, Sys: isolation.Attributes()})
+		pid, err = syscall.ForkExec(proc.OwnProgram, args, &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}, Sys: attributes})
 	})
 	_ = unix.Close(pair[1])
 	if err != nil {
@@ -114,6 +124,12 @@ func (s *Supervisor) Bind(source, point string) error {
 	return err
 }
 
+// Move takes a mount that was bound at source to point. From then on it is as one made by Mount.
+func (s *Supervisor) Move(source, point string) error {
+	_, err := s.call(request{Move: &bindRequest{Source: source, Point: point}})
+	return err
+}
+
 // Unmount takes back a Mount.
 func (s *Supervisor) Unmount(point string) error {
 	_, err := s.call(request{Unmount: point})
@@ -148,9 +164,12 @@ func (s *Supervisor) Wait() (status int, err error) {
 // takeOver ends the job's processes in a dead supervisor's place.
 func (s *Supervisor) takeOver() (status int) {
 	s.reap() // Its children are ours only once it has fully exited.
-	_ = endProcesses(adoptedProcesses)
+	_ = signalUntilGone(adoptedProcesses, map[int]bool{})
 	return SignalStatus(unix.SIGKILL) // The kernel sent that to the command when its parent died.
 }
+
+// PID is the supervisor's process id.
+func (s *Supervisor) PID() int { return s.pid }
 
 // Died tells whether Launch or Wait found the supervisor dead.
 func (s *Supervisor) Died() bool { return s.pid == 0 }
@@ -182,6 +201,9 @@ func (s *Supervisor) receive() (reply, error) {
 	var answer reply
 	if s.link.decoder.Decode(&answer) != nil {
 		return reply{}, ErrGone
+	}
+	if answer.Refused {
+		return answer, mounts.Complaint(answer.Error)
 	}
 	if answer.Error != "" {
 		return answer, errors.New(answer.Error)

@@ -9,6 +9,8 @@
 // job control work as they would without us, and then leaves that group itself, so that it
 // can clean up even after a SIGKILL to the whole group.
 //
+// While a job starts, a second supervisor may make mounts outside the namespaces ([StartMounter]).
+//
 // The witness stays in the group and does nothing but receive signals. A signal that reached
 // it as well as run was sent to the whole job, so the command has it and needs no second one.
 //

@@ -28,6 +28,7 @@ func exitStatus(status unix.WaitStatus) int {
 }
 
 func (s *server) launch(command Command) (status int, err error) {
+	s.launched = command
 	s.anchors.watch()
 	if command.Dir != "" {
 		// Failing leaves us in the same directory of the origin, which costs speed only.
@@ -61,9 +62,11 @@ func (s *server) launch(command Command) (status int, err error) {
 func start(command Command) (pid int, err error) {
 	path := command.Args[0]
 	if !strings.Contains(path, "/") {
-		if _, set := os.LookupEnv("PATH"); !set {
-			_ = os.Setenv("PATH", "/bin:/usr/bin")
+		search, set := command.Env.Lookup("PATH")
+		if !set {
+			search = "/bin:/usr/bin"
 		}
+		_ = os.Setenv("PATH", search)
 		path, err = exec.LookPath(path)
 		if err != nil && !errors.Is(err, exec.ErrDot) {
 			return 0, err

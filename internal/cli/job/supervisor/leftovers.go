@@ -1,11 +1,13 @@
 package supervisor
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
-	"strings"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -15,34 +17,93 @@ import (
 )
 
 const (
-	termGrace = 2 * time.Second // from SIGTERM to SIGKILL
-	killGrace = 8 * time.Second // from SIGKILL to giving up
+	writersLimit = 30 * time.Second // for leftovers that are still writing
+	// hurriedLimit takes its place in a job that was told to stop, and will soon be killed.
+	hurriedLimit = 5 * time.Second
+	termGrace    = 2 * time.Second // from SIGTERM to SIGKILL
+	killGrace    = 8 * time.Second // from SIGKILL to giving up
+	longestPause = 50 * time.Millisecond
 )
 
-// endProcesses signals the processes that find returns until there are none. The error is for
-// the user, and also names those that were writing through a mount.
-func endProcesses(find func() []int) error {
-	return errors.Join(nameWriters(find()), signalUntilGone(find))
+// stops tells whether a signal asks a job to end.
+func stops(number syscall.Signal) bool {
+	return slices.Contains([]syscall.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM}, number)
 }
 
-func nameWriters(pids []int) error {
-	const named = 3
-	var writers []string
-	for _, pid := range pids {
-		if writer, ok := proc.WriterOn(pid, "fuse.stagefs"); ok && len(writers) < named {
-			writers = append(writers, fmt.Sprintf("%q with %q", writer.Name, writer.File))
+// endJob ends what the command has left, and returns the job's exit status.
+func (s *server) endJob(status int) (int, error) {
+	var cutShort error
+	asked := map[int]bool{}
+	if writers := s.awaitWriters(asked); writers != "" {
+		cutShort = fmt.Errorf("processes that the command left behind were ended while they were still writing: %s. "+
+			"Those files may be incomplete. End the script with `wait`, or stop those processes in it", writers)
+		status = cmp.Or(status, 1)
+	}
+	return status, errors.Join(cutShort, signalUntilGone(allDescendants, asked))
+}
+
+// awaitWriters waits for the leftovers that are still writing, and asks the others to end. It
+// describes the writers that a signal has killed, or that must be ended unfinished.
+func (s *server) awaitWriters(asked map[int]bool) (cutShort string) {
+	left := allDescendants()
+	if len(left) == 0 {
+		return ""
+	}
+	limit := writersLimit
+	if s.stopping {
+		limit = hurriedLimit
+	}
+	late := time.After(limit)
+	watch := newWriterWatch(s.launched)
+	unfinished := leftovers{}
+	for pause := time.Millisecond; ; pause = min(2*pause, longestPause) {
+		spared := watch.spare(lookAt(left))
+		for _, pid := range left {
+			if _, isSpared := spared[pid]; !isSpared && !asked[pid] {
+				asked[pid] = true
+				askToEnd(pid)
+			}
+		}
+		maps.DeleteFunc(spared, func(pid int, _ proc.Activity) bool { return asked[pid] })
+		if len(spared) == 0 {
+			return watch.describe(unfinished)
+		}
+		goOn := s.pause(pause, late)
+		var killed []int
+		left, killed = reapDescendants()
+		// A signal to the whole job reaches the leftovers directly, and may kill them before we hear of it.
+		if !goOn || slices.ContainsFunc(killed, func(pid int) bool { _, wasSpared := spared[pid]; return wasSpared }) {
+			maps.Copy(unfinished, spared)
+		}
+		if !goOn {
+			return watch.describe(unfinished)
 		}
 	}
-	if len(writers) == 0 {
-		return nil
-	}
-	return fmt.Errorf("processes that the command left behind were ended while they had files open for writing: %s. "+
-		"Those files may be incomplete. End the script with `wait`", strings.Join(writers, ", "))
 }
 
-func signalUntilGone(find func() []int) error {
-	began, asked := time.Now(), map[int]bool{}
-	for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
+// pause waits between two looks at the leftovers. It returns false if they can be waited for no longer.
+func (s *server) pause(length time.Duration, late <-chan time.Time) (goOn bool) {
+	select {
+	case <-time.After(length):
+		return true
+	case <-late:
+		return false
+	case r, runLives := <-s.requests:
+		// Run sends nothing but signals while it waits.
+		return runLives && (r.Signal == nil || !stops(r.Signal.Number))
+	}
+}
+
+func askToEnd(pid int) {
+	_ = unix.Kill(pid, unix.SIGTERM)
+	_ = unix.Kill(pid, unix.SIGCONT)
+}
+
+// signalUntilGone signals the processes that find returns until there are none. Those in asked
+// have had their SIGTERM.
+func signalUntilGone(find func() []int, asked map[int]bool) error {
+	began := time.Now()
+	for pause := time.Millisecond; ; pause = min(2*pause, longestPause) {
 		left, waited := find(), time.Since(began)
 		if len(left) == 0 {
 			return nil
@@ -55,26 +116,36 @@ func signalUntilGone(find func() []int) error {
 				_ = unix.Kill(pid, unix.SIGKILL)
 			} else if !asked[pid] {
 				asked[pid] = true
-				_ = unix.Kill(pid, unix.SIGTERM)
-				_ = unix.Kill(pid, unix.SIGCONT)
+				askToEnd(pid)
 			}
 		}
 		time.Sleep(pause)
 	}
 }
 
-// allDescendants reaps the children that have exited, and returns what is left below us.
-func allDescendants() []int {
+// reapDescendants reaps the children that have exited. It returns what is left below us, parents
+// first, and the children that a signal has ended.
+func reapDescendants() (left, killed []int) {
 	for {
-		pid, err := unix.Wait4(-1, nil, unix.WNOHANG, nil)
+		var status unix.WaitStatus
+		pid, err := unix.Wait4(-1, &status, unix.WNOHANG, nil)
 		if errors.Is(err, unix.ECHILD) {
-			return nil // The usual end of a job, with no look at /proc.
+			return nil, killed // The usual end of a job, with no look at /proc.
 		}
 		if pid == 0 {
 			tree := proc.ReadTree()
-			return tree.WithDescendants(tree[os.Getpid()])
+			return tree.WithDescendants(tree[os.Getpid()]), killed
+		}
+		// A shell passes on the death of its child as an exit status. SIGPIPE is how a pipeline ends early.
+		if code := exitStatus(status); pid > 0 && code > SignalStatus(0) && code != SignalStatus(unix.SIGPIPE) {
+			killed = append(killed, pid)
 		}
 	}
+}
+
+func allDescendants() []int {
+	left, _ := reapDescendants()
+	return left
 }
 
 // adoptedProcesses is allDescendants for run, which has children of its own: the witness, the

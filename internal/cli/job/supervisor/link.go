@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"stagefs/internal/cli/job/environ"
 	"stagefs/internal/service/mounts"
 )
 
@@ -19,7 +20,9 @@ type request struct {
 	Adopt   string // a root directory to remove if run dies
 	Mount   *mountRequest
 	Bind    *bindRequest
+	Move    *bindRequest
 	Borrow  *borrowRequest
+	Copies  *copiesRequest
 	Unmount string
 	Launch  *Command
 	Signal  *signalRequest
@@ -41,14 +44,17 @@ type signalRequest struct {
 // Command is what the supervisor starts.
 type Command struct {
 	Args []string
-	Env  []string
+	Env  environ.Environ
 	Dir  string // entered anew once the mounts are up; empty to stay
+	// Scratch is a directory whose files end with the job, but for those in Outputs. Either may be empty.
+	Scratch, Outputs string
 }
 
 type reply struct {
-	Error  string
-	Device string // "major:minor" of a new mount, whose device and any clone of it come with the reply
-	Status int    // an exit status
+	Error   string
+	Refused bool   // the error is fusermount3's refusal
+	Device  string // "major:minor" of a new mount, whose device and any clone of it come with the reply
+	Status  int    // an exit status
 }
 
 // link is one end of the socket between run and its supervisor. It speaks gob, because

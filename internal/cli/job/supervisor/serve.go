@@ -23,13 +23,16 @@ const orphanPatience = 30 * time.Second
 
 type server struct {
 	link      *link
+	requests  <-chan request // closed when run dies
 	isolation Isolation
 	root      string
 	points    []string // mounted, oldest first
 	binds     []string
 	anchors   anchors
-	command   int // its process id until it is reaped
-	group     int // the process group that it started in
+	launched  Command
+	stopping  bool // the job has had a signal that asks it to end
+	command   int  // its process id until it is reaped
+	group     int  // the process group that it started in
 }
 
 // Main is the whole supervisor process.
@@ -74,6 +77,7 @@ func (s *server) serve() {
 	children := make(chan os.Signal, 1)
 	signal.Notify(children, unix.SIGCHLD)
 	requests := make(chan request)
+	s.requests = requests
 	go func() {
 		defer close(requests)
 		for {
@@ -113,6 +117,11 @@ func (s *server) obey(r request) {
 	case r.Bind != nil:
 		s.binds = append(s.binds, r.Bind.Point)
 		s.answer(reply{}, mounts.Bind(r.Bind.Source, r.Bind.Point))
+	case r.Move != nil:
+		s.answer(reply{}, s.move(*r.Move))
+	case r.Copies != nil:
+		s.binds = append(s.binds, r.Copies.Workplace)
+		s.answer(reply{}, coverWithCopies(*r.Copies))
 	case r.Borrow != nil:
 		s.answer(reply{}, s.borrow(*r.Borrow))
 	case r.Unmount != "":
@@ -122,6 +131,7 @@ func (s *server) obey(r request) {
 		status, err := s.launch(*r.Launch)
 		s.answer(reply{Status: status}, err)
 	case r.Signal != nil && s.command != 0:
+		s.stopping = s.stopping || stops(r.Signal.Number)
 		group, _ := unix.Getpgid(s.command)
 		hasItAlready := r.Signal.Witnessed && group == s.group
 		if !hasItAlready {
@@ -134,6 +144,7 @@ func (s *server) obey(r request) {
 func (s *server) answer(r reply, err error) {
 	if err != nil {
 		r.Error = err.Error()
+		r.Refused = mounts.HelperRefused(err)
 	}
 	_ = s.link.encoder.Encode(r)
 }
@@ -160,6 +171,20 @@ func (s *server) mount(r mountRequest) {
 	s.answer(reply{Device: number}, nil)
 }
 
+func (s *server) move(r bindRequest) error {
+	table, err := mounts.Read()
+	if err != nil {
+		return err
+	}
+	inode := inodeOf(r.Point)
+	if err := unix.Mount(r.Source, r.Point, "", unix.MS_MOVE, ""); err != nil {
+		return fmt.Errorf("cannot mount on %s: %w", r.Point, err)
+	}
+	s.points = append(s.points, r.Point)
+	s.anchors.add(anchor{point: r.Point, device: table.Holder(r.Source).Device, inode: inode})
+	return nil
+}
+
 // reapChildren collects orphans as they exit, and ends the job when the command does.
 func (s *server) reapChildren() {
 	for s.command != 0 {
@@ -173,7 +198,8 @@ func (s *server) reapChildren() {
 		}
 		if pid == s.command {
 			s.command = 0
-			s.answer(reply{Status: exitStatus(status)}, endProcesses(allDescendants))
+			code, err := s.endJob(exitStatus(status))
+			s.answer(reply{Status: code}, err)
 		}
 	}
 }
@@ -189,7 +215,7 @@ func (s *server) unmountAll() {
 
 // cleanUpAlone does run's share of the ending too. There is nobody left to report to.
 func (s *server) cleanUpAlone() {
-	_ = endProcesses(allDescendants)
+	_ = signalUntilGone(allDescendants, map[int]bool{})
 	s.anchors.release()
 	_ = os.Chdir("/")
 	ctx, cancel := context.WithTimeout(context.Background(), orphanPatience)
