@@ -37,9 +37,9 @@ job() {
 	[ "$sum" = "$right" ] || { echo "wrong bytes: $label" >&2; exit 1; }
 }
 
-# staged MODE runs the job under stagefs. The two flags only keep the demo within its own directory.
+# staged runs the job under stagefs. The two flags only keep the demo within its own directory.
 staged() {
-	stagefs run "$dir/origin:$1" --quiet --cache-dir "$dir/cache" --trace-dir "$dir/traces" -- sh -c "$reader" "$dir/origin"
+	stagefs run "$dir/origin:ro" --quiet --cache-dir "$dir/cache" --trace-dir "$dir/traces" -- sh -c "$reader" "$dir/origin"
 }
 
 mkdir -p "$dir/backing/shards" "$dir/origin"
@@ -57,9 +57,7 @@ sleep 2.2 # Files changed in the last two seconds are not cached.
 echo "A job reads 64 MiB of shards and 1,000 small files from a simulated origin"
 echo "(1 ms a call, 50 MB/s a stream, 200 MB/s in all):"
 job "without stagefs" sh -c "$reader" "$dir/origin"
-job "stagefs, first job" staged ro
-job "stagefs, next job" staged ro
-staged static >/dev/null # This job records the directories.
-job "stagefs :static, next job" staged static
+job "stagefs, first job" staged
+job "stagefs, next job" staged
 job "from the local disk" sh -c "$reader" "$dir/backing"
 flock "$dir/cache" true # The daemon has this lock until it has ended.

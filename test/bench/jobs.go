@@ -39,7 +39,6 @@ const (
 	firstJob    way = "stagefs, first job"
 	tracedJob   way = "stagefs, new node with a trace"
 	nextJob     way = "stagefs, next job"
-	staticJob   way = "stagefs :static, next job"
 	onLocalDisk way = "Local disk"
 )
 
@@ -49,7 +48,7 @@ var ways = []struct {
 	colour string
 }{
 	{onOrigin, "#8c959f"}, {rcloneFirst, "#d4a72c"}, {rcloneNext, "#d4a72c"}, {fromImage, "#a475f9"}, {firstJob, "#54aeff"},
-	{tracedJob, "#54aeff"}, {nextJob, "#0969da"}, {staticJob, "#0969da"}, {onLocalDisk, "#57606a"},
+	{tracedJob, "#54aeff"}, {nextJob, "#0969da"}, {onLocalDisk, "#57606a"},
 }
 
 type figure string
@@ -96,7 +95,7 @@ func (b *bench) importJob() job {
 		targets: []jobTarget{
 			{jobTime, firstJob, onOrigin, 0.55}, {jobBytes, firstJob, onOrigin, 2},
 			{jobTime, tracedJob, onLocalDisk, 1.6}, {jobBytes, tracedJob, onOrigin, 1.5},
-			{jobTime, nextJob, onLocalDisk, 1.4}, {jobTime, staticJob, onLocalDisk, 1.25}, {jobCalls, staticJob, onOrigin, 0.05},
+			{jobTime, nextJob, onLocalDisk, 1.4},
 		},
 	}
 }
@@ -107,7 +106,6 @@ func (b *bench) smallFilesJob() job {
 		command: func(top string) []string { return []string{"workload", "small", top} },
 		targets: []jobTarget{
 			{jobTime, firstJob, onOrigin, 0.3}, {jobTime, nextJob, onOrigin, 0.2},
-			{jobTime, staticJob, onOrigin, 0.1}, {jobCalls, staticJob, onOrigin, 0.01},
 		},
 	}
 }
@@ -126,7 +124,7 @@ func (b *bench) walkJob() job {
 	return job{
 		title:   "du of " + count(len(dirs)) + " directories",
 		command: func(top string) []string { return []string{"du", "-s", top + "/tree"} },
-		targets: []jobTarget{{jobTime, firstJob, onOrigin, 0.6}, {jobTime, staticJob, onOrigin, 0.25}},
+		targets: []jobTarget{{jobTime, firstJob, onOrigin, 0.6}},
 	}
 }
 
@@ -141,10 +139,8 @@ func (b *bench) bindPythonEnv() (unbind func()) {
 func (b *bench) measureJob(j job) map[way]cost {
 	run := func(as *node.Node, command ...string) { as.Exec(command[0], command[1:]...) }
 	direct := func(top string) func() { return func() { run(b.user, j.command(top)...) } }
-	through := func(mode string) func() {
-		return func() {
-			run(b.user, slices.Concat([]string{"stagefs", "run", "--quiet", b.Origin + mode, "--"}, j.command(b.Origin))...)
-		}
+	through := func() {
+		run(b.user, slices.Concat([]string{"stagefs", "run", "--quiet", b.Origin + ":ro", "--"}, j.command(b.Origin))...)
 	}
 	nothing := func() {}
 	newUser := func() {
@@ -156,13 +152,11 @@ func (b *bench) measureJob(j job) map[way]cost {
 	direct(b.Backing)() // The origin's server and the local disk both have the files in memory from here on.
 	costs[onLocalDisk] = b.timeJob(nothing, direct(b.Backing))
 	costs[onOrigin] = b.timeJob(nothing, direct(b.Origin))
-	costs[firstJob] = b.timeJob(newUser, through(":ro"))
+	costs[firstJob] = b.timeJob(newUser, through)
 	if j.imports {
-		costs[tracedJob] = b.timeJob(b.emptyCache, through(":ro"))
+		costs[tracedJob] = b.timeJob(b.emptyCache, through)
 	}
-	costs[nextJob] = b.timeJob(nothing, through(":ro"))
-	through(":static")()
-	costs[staticJob] = b.timeJob(nothing, through(":static"))
+	costs[nextJob] = b.timeJob(nothing, through)
 	b.emptyCache()
 
 	if b.rcloneName() != "" {

@@ -85,14 +85,13 @@ func (b *bench) measureFullCache(paths []string, used int64) (f scaleFigures) {
 	return f
 }
 
-// timeStaticJob times a whole job that reads one file, after another job has seen them all.
+// timeStaticJob times a whole job that reads one file of a full cache.
 func (b *bench) timeStaticJob(pathInMount string) float64 {
 	run := func(command ...string) float64 {
 		defer b.WaitForNoProcesses()
 		flags := []string{"run", b.Origin + ":static", "--quiet", "--cache-size=90%", "--trace-dir=none", "--"}
 		return timed(func() { b.Stagefs(append(flags, command...)...) })
 	}
-	run("du", "-s", b.Origin+"/train")
 	return repeat(func() float64 { return run("cat", b.Origin+strings.TrimPrefix(pathInMount, b.Mnt)) })
 }
 

@@ -25,16 +25,15 @@ var speedTargets = []struct {
 	rows, subjects, reference string
 	most                      float64
 }{
-	{"cold stream,cold mmap", "root,user", "link", 1.5},
-	{"cold small", "root,user", "origin", 0.6},
-	{"cold write", "root,user", "origin", 1.2},
-	{"disk stream,warm stream,warm random,warm mmap", "root", "local", 1.25},
+	{"cold stream,cold mmap", "passthrough,user", "link", 1.5},
+	{"cold small", "passthrough,user", "origin", 0.6},
+	{"cold write", "user", "origin", 1.2},
+	{"disk stream,warm stream,warm random,warm mmap", "passthrough", "local", 1.25},
 	{"disk stream", "user", "local", 2.5},
 	{"warm stream", "user", "local", 2},
 	{"warm random", "user", "local", 1.4},
-	{"warm small", "root,user", "local", 5.5},
-	{"warm small", "no-open", "local", 1.5},
-	{"warm walk", "root,user", "local", 1.6},
+	{"warm small", "passthrough,user", "local", 5.5},
+	{"warm walk", "passthrough,user", "local", 1.6},
 	{"cold stream,cold mmap,cold small", "user", "rclone", 0.6},
 	{"disk stream,disk small", "user", "rclone", 0.3},
 	{"warm stream,warm random,warm mmap,warm small,warm walk", "user", "rclone", 0.1},
@@ -58,8 +57,7 @@ func speed(b *bench) {
 	if rclone != "" {
 		s.measure(b, "rclone", b.rclone("off"), coldRows[:3]) // Its close returns before the data is on the origin.
 	}
-	s.measure(b, "no-open", b.stagefs(b.user, "--read-only", "--ttl=forever"), nil)
-	s.measure(b, "root", b.stagefs(b.Node, "--ttl=1h"), coldRows)
+	s.measure(b, "passthrough", b.stagefs(b.Node, "--read-only", "--ttl=forever"), coldRows[:3])
 	s.measure(b, "user", b.stagefs(b.user, "--ttl=1h"), coldRows)
 
 	s.tabulate(b, rclone)
@@ -108,7 +106,7 @@ func (s speeds) text(c cell) string {
 }
 
 func (s speeds) tabulate(b *bench, rclone string) {
-	subjects := []string{"link", "origin", "local", "root", "user", "no-open"}
+	subjects := []string{"link", "origin", "local", "passthrough", "user"}
 	b.row(append([]string{"Work"}, subjects...)...)
 	if rclone != "" {
 		subjects, b.figures[0] = append(subjects, "rclone"), append(b.figures[0], rclone)
