@@ -5,7 +5,6 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
-	"stagefs/fs/internal/atomicsave"
 	"stagefs/fs/internal/filelock"
 	"stagefs/fs/internal/inode"
 	"stagefs/fs/internal/journal"
@@ -52,7 +51,7 @@ func assemble(config Config) (*Mount, handler) {
 
 	// The state of open files, and what keeps it in step with the origin.
 	closes := &pendingCloses{core: co}
-	backups := &backups{core: co, all: atomicsave.NewBackups(co.records)}
+	backups := newBackups(co)
 	listener := &listener{core: co, closes: closes}
 	files := &openFiles{
 		core: co, handles: newHandleTable(co), saves: newSaveTable(co), space: originSpace{backups},
@@ -71,8 +70,11 @@ func assemble(config Config) (*Mount, handler) {
 	inFlight := &inFlight{co, map[proc.Thread]struct{}{}, map[uint64]*outcome{}}
 	passthrough := &passthrough{core: co, files: files}
 	neighbours := &neighbours{co, backups, listener}
-	temps := &tempFiles{co, files.saves, closes}
-	saver := &saver{co, config.Atomic, files, files.saves, temps, backups, neighbours, retries}
+	temps := &tempFiles{core: co, saves: files.saves, closes: closes}
+	saver := &saver{
+		core: co, patterns: config.Atomic, files: files, saves: files.saves,
+		temps: temps, backups: backups, neighbours: neighbours, retries: retries,
+	}
 
 	// The parts that answer requests.
 	h := handler{unsupported: unsupported{defaults{fuse.NewDefaultRawFileSystem()}}}
@@ -84,7 +86,7 @@ func assemble(config Config) (*Mount, handler) {
 	h.reads = &reads{co, files, versions, observer}
 	h.writes = &writes{co, files, versions, h.attributes, saver, neighbours}
 	h.names = &names{co, files, h.attributes, saver, temps, backups, neighbours, closes, inFlight}
-	h.locking = &locking{core: co, files: files, versions: versions, neighbours: neighbours, closes: closes}
+	h.locking = &locking{core: co, files: files, versions: versions, neighbours: neighbours, closes: closes, saver: saver}
 
 	// These close the two circles: notices from other mounts, and the prefetch that requests start.
 	listener.files, listener.names = files, h.names

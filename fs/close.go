@@ -32,10 +32,13 @@ func (w *writes) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
 			}
 			err = w.saver.confirm(r.caller, writer, level)
 		}
+		if err == nil && writer != nil {
+			err = w.saver.synced(r.caller, r.node)
+		}
 		if err == nil {
 			w.versions.afterSync(r.caller, r.node)
 		}
-		return err
+		return w.saver.told(r.node, err)
 	})
 }
 

@@ -22,8 +22,8 @@ type Keeper interface {
 	// Hold keeps a duplicate of fd under key, until Drop.
 	Hold(key string, fd int)
 	Drop(key string)
-	// NoteSave records a temporary file's absolute path, for removal after a crash.
-	NoteSave(key, path string, as *origin.Identity)
+	// NoteSave records how to clear up after a save if everything is killed, until ForgetSave.
+	NoteSave(key string, note SaveNote)
 	ForgetSave(key string)
 }
 

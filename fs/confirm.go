@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"syscall"
 
+	"stagefs/fs/internal/inode"
 	"stagefs/internal/origin"
 )
 
@@ -26,8 +27,9 @@ type confirmation struct{ err error }
 func (all *openFiles) confirm(c caller, h *handle, level assurance) error {
 	var earlier *confirmation
 	mine := &confirmation{}
-	var unflushed, inherited bool
+	var unflushed, inherited, unsynced bool
 	var reached int64
+	var changedAt inode.Instant
 	err := all.await(c, func() bool {
 		if h.confirming != nil {
 			earlier = h.confirming
@@ -39,6 +41,7 @@ func (all *openFiles) confirm(c caller, h *handle, level assurance) error {
 		unflushed, inherited, reached = h.unflushed, h.inherited, h.reached
 		h.unflushed = false
 		h.confirming = mine
+		unsynced, changedAt = h.node.Is(inode.Unsynced), h.node.AsOf()
 		return true
 	})
 	if err != nil {
@@ -48,6 +51,8 @@ func (all *openFiles) confirm(c caller, h *handle, level assurance) error {
 	case level == flushOnly && !unflushed:
 	case level == flushOnly && !inherited:
 		err = h.origin.Flush(c.Caller)
+	case unsynced:
+		err = h.origin.SyncWrites(c.Caller, level != syncAll)
 	default:
 		err = h.origin.Sync(c.Caller, level != syncAll)
 	}
@@ -58,6 +63,9 @@ func (all *openFiles) confirm(c caller, h *handle, level assurance) error {
 		mine.err = cmp.Or(err, mine.err)
 		h.confirming = nil
 		all.lock.Wake()
+		if writtenMeanwhile := h.node.AsOf() != changedAt; err == nil && level != flushOnly && !writtenMeanwhile {
+			all.nodes.Clear(h.node, inode.Unsynced)
+		}
 		if errors.Is(err, syscall.EINTR) {
 			h.unflushed = true
 			return

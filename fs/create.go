@@ -18,7 +18,12 @@ func (w *writerOpens) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, 
 	return w.create(in, name, out, func(r request, mode origin.Mode) (origin.Opened, *atomicsave.Save, error) {
 		at := dentry{Parent: r.node, Name: name}
 		if w.saver.starts(name, in.Flags) {
-			return w.saver.beginCreating(r, at, in.Flags, mode)
+			temp, save, err := w.saver.beginCreating(r, at, in.Flags, mode)
+			if save != nil || err != nil {
+				return temp, save, err
+			}
+		} else {
+			w.saver.publishForeign(r.caller, at)
 		}
 		if in.Flags&unix.O_EXCL != 0 {
 			defer w.inFlight.trackCreation(&r)()
@@ -58,7 +63,6 @@ func (w *writerOpens) create(in *fuse.CreateIn, name string, out *fuse.CreateOut
 				return syscall.ESTALE
 			}
 			h := &handle{id: r.id, flags: in.Flags | unix.O_CREAT, as: r.As}
-			h.created = save == nil && opened.Attr.Size == 0 && name != "" && w.saver.patterns.Match(name)
 			w.giveToKeeper(r.caller, h, opened)
 			w.lock.Do(func() {
 				h.node = w.nodeOfNewFileLocked(dentry{Parent: r.node, Name: name}, opened.Attr)

@@ -15,7 +15,7 @@ type handle struct {
 	node    *node
 	flags   uint32
 	as      *origin.Identity
-	created bool // it made a file with an --atomic name, which goes if a write fails
+	created bool
 
 	// Only for a writer.
 	origin     *origin.File
@@ -25,6 +25,8 @@ type handle struct {
 	confirming *confirmation // the flush or sync in progress
 	inherited  bool          // from an earlier server, and not synced since
 	reached    int64         // the end of what it has written since it was last flushed
+	writing    int           // how many of its writes are in progress
+	leftOver   bool          // its save was published by a close, and nothing has been written through it since
 	appending  uint64        // the request whose append may have taken place
 }
 
@@ -48,7 +50,7 @@ type handleRecord struct {
 	flags                            uint32
 	backing                          int32
 	reached                          int64
-	hasIdentity, created, direct     bool
+	hasIdentity, leftOver, direct    bool
 	identity                         origin.Identity
 }
 
@@ -63,7 +65,7 @@ func (r *handleRecord) fields(f *journal.Fields) {
 	journal.Number(f, &r.identity.UID)
 	journal.Number(f, &r.identity.GID)
 	journal.List(f, &r.identity.Groups, journal.Number)
-	f.Flag(&r.created)
+	f.Flag(&r.leftOver)
 	f.Flag(&r.direct)
 }
 
@@ -104,7 +106,7 @@ func (t *handleTable) update(h *handle, change func()) {
 	backing := h.node.Open.backing
 	r := handleRecord{
 		id: h.id, node: h.node.ID(), appending: h.appending, reached: h.reached, flags: h.flags,
-		backing: backing.id, backingFile: backing.file, created: h.created, direct: h.direct,
+		backing: backing.id, backingFile: backing.file, leftOver: h.leftOver, direct: h.direct,
 	}
 	if h.as != nil && h.as != t.user {
 		r.hasIdentity = true

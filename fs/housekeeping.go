@@ -27,7 +27,7 @@ func (m *Mount) keepHouse() {
 		if busy.CompareAndSwap(false, true) {
 			m.background(func() {
 				defer busy.Store(false)
-				m.backups.removeWhere(atomicsave.Backup.Expired)
+				m.backups.judge(func(backup atomicsave.Backup) atomicsave.Fate { return backup.WhileRunning(time.Now()) })
 			})
 		}
 		m.lock.Do(func() { m.lock.After(m.records.Compact()) })

@@ -32,6 +32,7 @@ type locking struct {
 	versions   *versions
 	neighbours *neighbours
 	closes     *pendingCloses
+	saver      *saver
 	waiters    atomic.Int64
 }
 
@@ -50,6 +51,9 @@ func rangeOf(in *fuse.FileLock) unix.Flock_t {
 
 // open returns the lock of a request's owner.
 func (l *locking) open(r request, in *fuse.LkIn) (*filelock.Lock, error) {
+	if err := l.saver.beforeLock(r.caller, r.node); err != nil {
+		return nil, err
+	}
 	var base *origin.File
 	l.lock.Do(func() {
 		if h := l.files.handles.byID[in.Fh]; h != nil {

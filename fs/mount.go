@@ -83,11 +83,11 @@ func (m *Mount) Unmounted() <-chan struct{} { return m.device.Gone() }
 // the origin is down. The kernel reports a last close only after it has returned.
 func (m *Mount) Settle(limit time.Duration) { m.closes.await(limit) }
 
-// JobSignalled says that the job has got a signal, which may cut short the saves that are open.
-func (m *Mount) JobSignalled() { m.saver.jobSignalled() }
+// JobSignalled says that the job got a signal at that time, which may have cut saves short.
+func (m *Mount) JobSignalled(at time.Time) { m.saver.jobSignalled(at) }
 
-// JobSucceeded says that the job has ended well, so the files that its saves replaced can go.
-func (m *Mount) JobSucceeded() { m.backups.succeed() }
+// JobEnded says how the job ended at that time, which decides whether the files that its saves replaced stay.
+func (m *Mount) JobEnded(at time.Time, succeeded bool) { m.backups.endJob(at, succeeded) }
 
 // Pause stops serving, for another server to take over. Requests that are still unanswered
 // after a short wait, such as waits for a lock, are left for it.

@@ -69,7 +69,7 @@ func (ns *names) Link(_ <-chan struct{}, in *fuse.LinkIn, name string, out *fuse
 		}
 		err := ns.withNameLock(r.caller, n, func() error {
 			// A second name would show a pending save to everyone.
-			if err := ns.saver.publish(r.caller, n); err != nil {
+			if err := ns.saver.publishNow(r.caller, n); err != nil {
 				return err
 			}
 			return ns.saver.checkSource(r.caller, n, at)

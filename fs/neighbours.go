@@ -44,7 +44,7 @@ func (ns *neighbours) nameChangedLocked(at dentry) {
 	if !ok || !ns.policy.Shared() {
 		return
 	}
-	ns.backups.all.Forget(path) // If it was a backup, the program has taken it over.
+	ns.backups.takenOverLocked(at)
 	ns.lock.After(func() {
 		ns.config.Cache.Forget(ns.paths.absolute(path))
 		ns.tell(Notice{Kind: NameChanged, Path: ns.paths.absolute(path)})

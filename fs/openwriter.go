@@ -2,6 +2,7 @@ package fs
 
 import (
 	"errors"
+	"slices"
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -25,8 +26,6 @@ type writerOpens struct {
 	inFlight   *inFlight
 }
 
-var errBusy = errors.New("the file has other writers or locks")
-
 // open opens an existing file for writing, or to truncate it.
 func (w *writerOpens) open(r request, flags uint32, out *fuse.OpenOut) error {
 	if w.files.reopen(r, out) != nil {
@@ -34,44 +33,65 @@ func (w *writerOpens) open(r request, flags uint32, out *fuse.OpenOut) error {
 	}
 	n, truncating := r.node, flags&unix.O_TRUNC != 0
 	lastTry := w.retries.isLastTry(r)
-	var saving bool
-	w.lock.Do(func() { saving = pendingSaveLocked(n) != nil })
-	if saving && truncating {
-		w.closes.await(endPatience) // The last save may only be waiting for its RELEASE.
+	var atomic, inUse bool
+	w.lock.Do(func() {
+		atomic = w.saver.patterns.Match(n.Dentry().Name) && !n.Is(inode.Removed)
+		inUse = w.isInUseLocked(n)
+	})
+	if atomic && inUse && truncating {
+		w.closes.await(endPatience) // The last writer or lock may only be waiting for its RELEASE.
 	}
-	deadline := w.nodes.Now() + retryWindow
-	for {
-		err := w.withNameLock(r.caller, n, func() (err error) {
-			var busy bool
-			w.lock.Do(func() { busy = truncating && w.busyOutsideSaveLocked(n) })
-			switch {
-			case busy && !lastTry: // The save gets a node of its own, and these handles keep the file that they have.
-				w.lock.Do(func() { err = w.retries.refuseLocked(r) })
-				w.files.pinSource(r.caller, n)
-				return err
-			case busy && w.nodes.Now() < deadline:
-				return errBusy
-			}
-			return w.openWithNameLock(r, flags, lastTry, out)
-		})
-		if !errors.Is(err, errBusy) {
-			return err
+	return w.withNameLock(r.caller, n, func() (err error) {
+		switch {
+		case !atomic:
+		case !truncating:
+			err = w.shareFile(r.caller, n)
+		case !lastTry:
+			err = w.leaveLeftOvers(r)
 		}
-		// Most likely a rival's save has just been published, and its handle is about to go.
-		err = w.await(r.caller, func() bool { return !w.busyOutsideSaveLocked(n) || w.nodes.Now() >= deadline })
 		if err != nil {
 			return err
 		}
-	}
+		return w.openWithNameLock(r, flags, lastTry, out)
+	})
 }
 
-// busyOutsideSaveLocked reports whether a file that would be saved atomically has writers or locks.
-func (w *writerOpens) busyOutsideSaveLocked(n *node) bool {
-	f := n.Open
-	if f == nil || f.save != nil || f.isNewLocked() || len(f.writers) == 0 && !w.files.locks.AnyLocked(n.ID()) {
-		return false
+func (w *writerOpens) isInUseLocked(n *node) bool {
+	return n.Open != nil && len(n.Open.writers) > 0 || w.files.locks.AnyLocked(n.ID())
+}
+
+// shareFile ends any save of a file that is about to get a writer which does not truncate it.
+func (w *writerOpens) shareFile(c caller, n *node) error {
+	var at dentry
+	var inUse bool
+	w.lock.Do(func() { at, inUse = n.Dentry(), w.isInUseLocked(n) })
+	if !inUse {
+		w.saver.publishForeign(c, at)
+		return nil
 	}
-	return !n.Is(inode.Removed) && n.Attr().Nlink <= 1 && w.saver.patterns.Match(n.Dentry().Name)
+	// If that save fails, this open gets the old file.
+	if err := w.saver.publish(c, n); errors.Is(err, syscall.EINTR) {
+		return err
+	}
+	return nil
+}
+
+// leaveLeftOvers has a save begin on a new node if its file's only writers are left over from the last
+// save, as a worker's are that was forked during it. They keep the file that they have.
+func (w *writerOpens) leaveLeftOvers(r request) (err error) {
+	n := r.node
+	w.lock.Do(func() {
+		if !w.isInUseLocked(n) || w.files.locks.AnyLocked(n.ID()) || n.Attr().Nlink > 1 {
+			return
+		}
+		if !slices.ContainsFunc(n.Open.writers, func(h *handle) bool { return !h.leftOver }) {
+			err = w.retries.refuseLocked(r)
+		}
+	})
+	if err != nil {
+		w.files.pinSource(r.caller, n)
+	}
+	return err
 }
 
 // writerTarget is what a writer is to open on the origin.
@@ -90,7 +110,7 @@ func (w *writerOpens) targetLocked(h *handle) writerTarget {
 	case save != nil:
 		target.at.Name = save.TempName
 	default:
-		target.newSave = w.saver.starts(target.at.Name, h.flags) && !n.Open.isNewLocked()
+		target.newSave = w.saver.starts(target.at.Name, h.flags)
 	}
 	return target
 }
@@ -204,6 +224,9 @@ func (all *openFiles) truncatedLocked(n *node, size int64) {
 	all.space.shrunkLocked()
 	if size == 0 { // Whatever went wrong with its old content no longer matters.
 		all.nodes.Clear(n, inode.WriteFailed|inode.PagesLost)
+	}
+	if size == 0 && (n.Open == nil || n.Open.save == nil) {
+		all.counts.clearLossLocked(n.Dentry())
 	}
 	if n.Open == nil {
 		return

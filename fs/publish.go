@@ -4,7 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -14,19 +16,59 @@ import (
 	"stagefs/internal/origin"
 )
 
+// lockProbeLimit is how long a save waits to hear of locks. A broken lock service must not hang it.
+const lockProbeLimit = 2 * time.Second
+
 var (
-	errTorn       = errors.New("a write was lost when the server was killed")
-	errOverlapped = errors.New("it has gaps, and another mount was saving the same name. " +
-		"Ranks that share a file must open it without O_TRUNC")
+	errTorn        = errors.New("a write was lost when the server was killed")
+	errOtherWriter = errors.New("another program wrote to the same name meanwhile, and the two files cannot be merged. " +
+		"Writers that share a file should all open it without O_TRUNC")
+	errNotSynced    = errors.New("the file cannot be opened to be synced")
+	errSharerFailed = errors.New("another mount was saving the same name, and its save failed")
 )
 
-// publish puts a node's save, if it has one, in its place, or else discards it. The caller holds the name lock.
-func (s *saver) publish(c caller, n *node) error {
+// publication is a save as it stood when publishing began.
+type publication struct {
+	save    atomicsave.Save
+	node    *node
+	at      dentry
+	temp    tempFile
+	mode    uint32
+	writers []*handle
+	forLock bool // the handles must end up on the file that others are locking
+}
+
+// publish puts a node's save, if it has one, in its place, or else discards it. From then on the file
+// is written in place. The caller holds the name lock.
+func (s *saver) publish(c caller, n *node) error { return s.end(c, n, false) }
+
+// publishNow is publish for a call whose program hears of a failure.
+func (s *saver) publishNow(c caller, n *node) error { return s.told(n, s.publish(c, n)) }
+
+// beforeLock ends a node's save, since a lock on its temporary file would exclude nobody.
+func (s *saver) beforeLock(c caller, n *node) error {
+	var err error
+	if s.pending(n) != nil {
+		err = s.withNameLock(c, n, func() error { return s.end(c, n, true) })
+	}
+	s.lock.Do(func() {
+		if err == nil && n.Open != nil {
+			err = n.Open.save.Failure()
+		}
+	})
+	return s.told(n, err)
+}
+
+func (s *saver) end(c caller, n *node, forLock bool) error {
 	var p publication
 	s.lock.Do(func() {
 		if save := pendingSaveLocked(n); save != nil {
-			p = publication{save: *save, node: n, at: n.Dentry(), ino: n.Attr().Ino, writers: openedWritersLocked(n)}
+			p = publication{
+				save: *save, node: n, at: n.Dentry(), temp: tempFileLocked(n, save), mode: uint32(n.Attr().Mode) & 0o777,
+				writers: openedWritersLocked(n), forLock: forLock,
+			}
 			save.MayBeRenamed = true
+			c.As = n.Open.as
 		}
 	})
 	if p.node == nil {
@@ -35,59 +77,128 @@ func (s *saver) publish(c caller, n *node) error {
 	// A close whose caller or server was dying may have left its rename running. Finding that out
 	// takes two more calls to the origin, so a first try does without.
 	c.Repeat = c.Repeat || p.save.MayBeRenamed
-	if err := s.replace(c, p); err != nil {
-		if !errors.Is(err, syscall.EINTR) { // What a dying closer wrote is whole, so RELEASE tries again.
-			s.discard(c, n, errnoOf(err), causeOf(err))
-		}
-		return err
+	err := s.place(c, p)
+	if errors.Is(err, origin.ErrMoved) { // A working directory that has moved is reached by its descriptor from now on.
+		err = s.place(c, p)
 	}
-	s.lock.Do(func() {
-		if save := pendingSaveLocked(n); save != nil && save.Interrupted {
-			s.backups.keepLocked(p.at)
-		}
-		s.endLocked(n)
-		s.nodes.MarkChanged(n)
-		s.nodes.Clear(n, inode.Unsynced)
-		if rival := p.at.Child(); rival != nil && rival != n && pendingSaveLocked(rival) == nil {
-			s.nodes.Retire(rival)
-			s.dropNameLocked(p.at, invalidate.Briefly)
-		}
-		s.neighbours.nameChangedLocked(p.at)
-	})
-	return nil
+	switch {
+	case err == nil:
+		s.temps.removePartial(c, p.at, &p.save)
+	case errors.Is(err, syscall.EINTR): // What a dying closer wrote is whole, so RELEASE tries again.
+	default:
+		s.discard(c, n, err, causeOf(err))
+	}
+	return err
 }
 
-// publication is a save as it stood when publishing began.
-type publication struct {
-	save    atomicsave.Save
-	node    *node
-	at      dentry
-	ino     uint64
-	writers []*handle
-}
-
-// replace syncs a save's temporary file, and renames it into place.
-func (s *saver) replace(c caller, p publication) error {
+// place gives a save's bytes their name: by a rename if that loses nothing, and else by a copy.
+func (s *saver) place(c caller, p publication) error {
 	if p.save.State() == atomicsave.Torn {
 		return errTorn
 	}
 	if err := s.syncWriters(c, p.writers); err != nil {
 		return err
 	}
-	if p.save.MayBeOnePart() {
-		if err := s.temps.failIfOverlapped(c, p.at, &p.save, p.ino); err != nil {
+	// This spares a new file the look at its name. Whatever the error is, the long way meets it too.
+	if !p.save.Replaces() && !p.save.Emptied && !c.Repeat {
+		err := s.temps.rename(c, p.temp, p.at, unix.RENAME_NOREPLACE)
+		if err == nil {
+			s.lock.Do(func() { s.publishedLocked(p) })
+		}
+		if err == nil || errors.Is(err, syscall.EINTR) {
 			return err
 		}
 	}
-	if p.save.Replaces && !p.save.BackedUp {
-		made := s.backups.make(c, p.at)
-		s.lock.Do(func() { s.saves.update(p.node, func(save *atomicsave.Save) { save.BackedUp = made }) })
+	for mayRename := !p.save.Emptied; ; mayRename = false {
+		now, locked, err := s.inspect(c, p.at)
+		if err != nil {
+			return err
+		}
+		if now.Ino == p.temp.ino { // An earlier try has published it, or another writer has.
+			s.lock.Do(func() { s.publishedLocked(p) })
+			return nil
+		}
+		isShared := now.IsRegular() && (p.forLock || locked || p.save.MergeWith(now, p.forLock) != atomicsave.Replace)
+		if isShared || !mayRename {
+			s.reportInPlace(p.node, "it is locked, another program has written to it, or the origin cannot rename it")
+			return s.copyIntoPlace(c, p, now)
+		}
+		if done, err := s.replace(c, p, now); done {
+			return err
+		}
 	}
-	err := s.temps.rename(c, p.at.Beside(p.save.TempName), p.at, p.ino, p.save.MayBeOnePart())
-	if err != nil && !errors.Is(err, syscall.EINTR) {
-		s.backups.removeOf(p.at)
+}
+
+// inspect returns the file that has a name on the origin, or zero, and whether anyone has it locked.
+func (s *saver) inspect(c caller, at dentry) (attr origin.Attr, locked bool, err error) {
+	opened, err := s.paths.open(c, at, unix.O_RDONLY, origin.Mode{})
+	if errors.Is(err, syscall.EINTR) || errors.Is(err, origin.ErrMoved) {
+		return attr, false, err
 	}
-	return err
+	if err != nil && !errors.Is(err, syscall.ENOENT) { // It may be unreadable, or a symbolic link.
+		attr, err = s.paths.stat(c, at)
+	}
+	if errors.Is(err, syscall.ENOENT) {
+		return origin.Attr{}, false, nil
+	}
+	if opened.File == nil {
+		return attr, false, err
+	}
+	defer opened.File.Close()
+	var found atomic.Bool
+	if s.policy.OriginLocks {
+		s.waitAtMost(lockProbeLimit, func() { found.Store(opened.File.IsLocked(c.Caller)) })
+	}
+	return opened.Attr, found.Load(), nil
+}
+
+// replace renames a save over the old file. It is not done if the save has to be copied instead.
+func (s *saver) replace(c caller, p publication, old origin.Attr) (done bool, err error) {
+	if old.IsRegular() && !p.save.BackedUp {
+		p.save.BackedUp = s.backups.make(c, p.at, old, &p.save)
+		s.lock.Do(func() { s.saves.update(p.node, func(save *atomicsave.Save) { save.BackedUp = p.save.BackedUp }) })
+	}
+	err = s.temps.rename(c, p.temp, p.at, 0)
+	lostItsName := errors.Is(err, syscall.ENOENT)
+	if lostItsName {
+		if now, statErr := s.paths.stat(c, p.at); statErr == nil && now.Ino == p.temp.ino { // Another writer was quicker.
+			err = nil
+		}
+	}
+	if err == nil {
+		s.lock.Do(func() { s.publishedLocked(p) })
+	}
+	if err == nil || errors.Is(err, syscall.EINTR) {
+		return true, err
+	}
+	if p.save.BackedUp {
+		s.backups.undo(p.at)
+		s.lock.Do(func() { s.saves.update(p.node, func(save *atomicsave.Save) { save.BackedUp = false }) })
+	}
+	refused, forGood := refusesRename(err)
+	if forGood {
+		s.cannotRename.Store(true)
+	}
+	if lostItsName && p.save.Interrupted { // The signal that killed the other writer may have cut this one short.
+		return true, errSharerFailed
+	}
+	return !lostItsName && !refused, err
+}
+
+// publishedLocked books that a save's node has become the file at its name.
+func (s *saver) publishedLocked(p publication) {
+	n := p.node
+	if save := pendingSaveLocked(n); save != nil {
+		s.backups.publishedLocked(p.at, save)
+	}
+	s.endLocked(n)
+	s.nodes.MarkChanged(n)
+	if rival := p.at.Child(); rival != nil && rival != n && pendingSaveLocked(rival) == nil {
+		s.nodes.Retire(rival)
+		s.dropNameLocked(p.at, invalidate.Briefly)
+	}
+	s.counts.clearLossLocked(p.at)
+	s.neighbours.nameChangedLocked(p.at)
 }
 
 // openedWritersLocked returns a node's writers, without those that are still being opened.
@@ -111,85 +222,55 @@ func (s *saver) syncWriters(c caller, writers []*handle) error {
 func (s *saver) endLocked(n *node) {
 	if save := pendingSaveLocked(n); save != nil {
 		s.saves.end(n)
-		s.lock.After(func() { s.config.Keeper.ForgetSave(save.TempName) })
+		s.lock.After(func() { s.config.Keeper.ForgetSave(save.NoteKey) })
 	}
 }
 
 // lockAndDiscard is discard for a caller that does not hold the name lock.
-func (s *saver) lockAndDiscard(c caller, n *node, errno syscall.Errno, cause string) {
+func (s *saver) lockAndDiscard(c caller, n *node, failure error, cause string) {
 	err := s.withNameLock(c, n, func() error {
-		s.discard(c, n, errno, cause)
+		s.discard(c, n, failure, cause)
 		return nil
 	})
 	if err != nil { // Even a caller that cannot wait for the lock must not leave the save to be published.
-		s.discard(c, n, errno, cause)
+		s.discard(c, n, failure, cause)
 	}
 }
 
-// discard ends a save, so that its name leads to the old file again. Its handles get errno.
-func (s *saver) discard(c caller, n *node, errno syscall.Errno, cause string) {
+// discard ends a save, so that its name leads to the old file again. Its handles get the failure's errno.
+// It counts as a loss that no program has heard of, until [saver.told] says otherwise.
+func (s *saver) discard(c caller, n *node, failure error, cause string) {
 	s.files.pinSource(c.allowStale(true), n)
-	path := s.paths.describe(n)
-	var temp dentry
-	var replaces bool
+	var temp tempFile
+	var at dentry
+	var keepsOld, keepsBytes bool
 	s.lock.Do(func() {
 		s.saves.update(n, func(save *atomicsave.Save) {
-			temp, replaces = n.Dentry().Beside(save.TempName), save.Replaces
-			save.Fail(errno)
+			at, temp = n.Dentry(), tempFileLocked(n, save)
+			c.As = n.Open.as
+			keepsOld = save.Replaces() && !save.Emptied
+			keepsBytes = save.Size() > 0 && (save.IsOnlyCopy(errnoOf(failure)) || errors.Is(failure, errOtherWriter))
+			save.Fail(errnoOf(failure))
 		})
-		if temp.Parent != nil {
-			s.nodes.MarkNamesChanged(temp.Parent)
-			s.withdrawLocked(n)
+		if at.Parent == nil {
+			return
 		}
+		s.counts.noteLossLocked(at)
+		s.nodes.MarkNamesChanged(at.Parent)
+		s.dropNameLocked(at, invalidate.Briefly) // The next lookup has to ask the origin.
+		s.nodes.Set(n, inode.Removed)
+		s.nodes.Retire(n)
+		s.lock.Wake()
 	})
-	if temp.Parent != nil {
-		s.counts.reportDiscardedSave(path, cause, replaces)
+	switch {
+	case at.Parent == nil:
+	case keepsBytes:
+		s.counts.reportFailedSave(s.pathOf(at), cause, keepsOld, s.pathOf(at.Beside(atomicsave.PartialName(at.Name))))
+		s.temps.keep(c.As, temp)
+	default:
+		s.counts.reportFailedSave(s.pathOf(at), cause, keepsOld, "")
 		s.temps.remove(c.As, temp)
 	}
-}
-
-// withdrawLocked takes a failed file's node off its name, so that the next lookup asks the origin.
-func (s *saver) withdrawLocked(n *node) {
-	s.dropNameLocked(n.Dentry(), invalidate.Briefly)
-	s.nodes.Set(n, inode.Removed)
-	s.nodes.Retire(n)
-}
-
-// removeNewFile removes a file with an --atomic name that was made without a save, after a write to
-// it has failed. Its handles get the error from then on, as a discarded save's do.
-func (s *saver) removeNewFile(c caller, n *node, cause error) (removed bool) {
-	c = callerAs(c.As) // The writer may be dying.
-	path := s.paths.describe(n)
-	_ = s.withNameLock(c.allowStale(true), n, func() error {
-		var at dentry
-		var attr origin.Attr
-		var named bool
-		s.lock.Do(func() { at, attr, named = n.Dentry(), n.Attr(), n.Is(inode.Named) })
-		if !named || !s.patterns.Match(at.Name) {
-			return nil
-		}
-		s.files.pinSource(c.allowStale(true), n)
-		s.lock.Do(func() {
-			if n.Open != nil {
-				s.saves.begin(n, atomicsave.Failed(errnoOf(cause)))
-			}
-		})
-		s.temps.closes.cleanUp(func() {
-			if there, err := s.paths.stat(c, at); err == nil && there.SameFile(attr) {
-				_ = s.paths.remove(c, at)
-			}
-			s.lock.Do(func() {
-				s.withdrawLocked(n)
-				s.neighbours.nameChangedLocked(at)
-			})
-		})
-		removed = true
-		return nil
-	})
-	if removed {
-		s.counts.reportDiscardedSave(path, causeOf(cause), false)
-	}
-	return removed
 }
 
 // checkSource comes before a file gets an --atomic name by a rename or a link. Programs such as
@@ -200,7 +281,7 @@ func (s *saver) checkSource(c caller, n *node, to dentry) error {
 		return nil
 	}
 	err := s.syncSource(c, n)
-	if errors.Is(err, syscall.EINTR) {
+	if errors.Is(err, syscall.EINTR) || errors.Is(err, errNotSynced) { // Nothing is lost, so a later try may succeed.
 		return err
 	}
 	var replaces bool
@@ -215,9 +296,9 @@ func (s *saver) checkSource(c caller, n *node, to dentry) error {
 	})
 	if err != nil {
 		cause := fmt.Sprintf("a write to %q, which was to take its name, failed: %s", s.paths.describe(n), causeOf(err))
-		s.counts.reportDiscardedSave(path, cause, replaces)
+		s.counts.reportFailedSave(path, cause, replaces, "")
 	}
-	return err
+	return s.told(n, err)
 }
 
 // syncSource syncs what has been written to a file through this mount, whether or not it is still open.
@@ -240,9 +321,19 @@ func (s *saver) syncSource(c caller, n *node) error {
 		opened, err = s.origin.Open(c.Caller, origin.Target{Path: path}, unix.O_RDONLY, origin.Mode{})
 		return err
 	})
-	if err != nil { // It may be unreadable, and the rename will find out if it is gone.
+	if errors.Is(err, syscall.EACCES) {
+		err = s.paths.withNode(c, n, func(path origin.Path) (err error) {
+			opened, err = s.origin.Open(c.Caller, origin.Target{Path: path}, unix.O_WRONLY, origin.Mode{})
+			return err
+		})
+	}
+	// Its close has succeeded, which has to do if its mode allows no open. The rename finds out if it is gone.
+	if errors.Is(err, syscall.EACCES) || origin.Missing(err) {
 		return nil
 	}
+	if err != nil {
+		return fmt.Errorf("%w: %w", errNotSynced, err)
+	}
 	defer opened.File.Close()
-	return opened.File.Sync(c.Caller, false)
+	return opened.File.SyncWrites(c.Caller, false)
 }

@@ -55,17 +55,20 @@ func (ns *names) remove(c caller, at dentry, flags int) error {
 		return err
 	}
 	defer unlock()
-	save := ns.saver.pending(n)
+	temp, saving := ns.saver.tempFileOf(n)
 	err = ns.paths.withDentry(c, at, func(path origin.Path) error {
 		return ns.takeName(c, n, path, func() error { return ns.origin.Remove(c.Caller, path, flags) })
 	})
-	onlyASave := save != nil && errors.Is(err, syscall.ENOENT)
+	onlyASave := saving && errors.Is(err, syscall.ENOENT)
 	if err != nil && !onlyASave {
 		ns.doubt(at, err)
 		return err
 	}
-	if save != nil {
-		ns.temps.remove(c.As, at.Beside(save.TempName))
+	if saving {
+		ns.temps.remove(c.As, temp)
+	}
+	if flags&unix.AT_REMOVEDIR == 0 {
+		ns.backups.nameGone(c, at)
 	}
 	ns.lock.Do(func() {
 		ns.removedLocked(n, at)
@@ -79,11 +82,7 @@ func (ns *names) takeName(c caller, n *node, path origin.Path, work func() error
 	// Those who have the file open, in any mount, must be able to go on reading it.
 	ns.files.pinSource(c, n)
 	ns.neighbours.tell(Notice{Kind: AboutToRemove, Path: ns.paths.absolute(path.String())})
-	err := work()
-	if errors.Is(err, syscall.ENOTEMPTY) && ns.backups.clearEmpty(c, path.String()) {
-		err = work()
-	}
-	return err
+	return work()
 }
 
 // doubt has a name looked up again, whatever the TTL, if the origin's error says that we were wrong.

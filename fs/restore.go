@@ -11,7 +11,7 @@ import (
 // restore opens the journal, and takes up what earlier servers knew and held.
 func (m *Mount) restore() error {
 	nodes := inode.NewJournalled(m.nodes)
-	err := m.records.Open(m.config.Journal, nodes, m.files.handles, m.files.saves, m.inFlight, m.backups.all, m.counts)
+	err := m.records.Open(m.config.Journal, nodes, m.files.handles, m.files.saves, m.inFlight, m.backups, m.counts)
 	if err != nil {
 		return err
 	}
@@ -54,7 +54,7 @@ func (m *Mount) restoreHandlesLocked() {
 }
 
 func (m *Mount) restoreHandleLocked(n *node, r handleRecord) {
-	h := &handle{id: r.id, node: n, flags: r.flags, as: m.config.User, created: r.created, appending: r.appending, reached: r.reached}
+	h := &handle{id: r.id, node: n, flags: r.flags, as: m.config.User, leftOver: r.leftOver, appending: r.appending, reached: r.reached}
 	if r.hasIdentity {
 		h.as = &r.identity
 	}

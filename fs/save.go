@@ -2,13 +2,19 @@ package fs
 
 import (
 	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"stagefs/cache"
 	"stagefs/fs/internal/atomicsave"
+	"stagefs/fs/internal/inode"
 	"stagefs/internal/base/proc"
+	"stagefs/internal/origin"
 )
 
 // saver tells saves what happens to their files, and carries out their verdicts; see package atomicsave.
@@ -21,6 +27,8 @@ type saver struct {
 	backups    *backups
 	neighbours *neighbours
 	retries    *retries
+
+	cannotRename atomic.Bool // the origin has said so, and no save is begun any more
 }
 
 func (s *saver) pending(n *node) (save *atomicsave.Save) {
@@ -28,8 +36,18 @@ func (s *saver) pending(n *node) (save *atomicsave.Save) {
 	return save
 }
 
-// wrote books a write of the range from off to end, in case the node is a save.
-func (s *saver) wrote(c caller, n *node, off, end int64) {
+// tempFileOf returns the temporary file of a node's pending save, if it has one.
+func (s *saver) tempFileOf(n *node) (temp tempFile, saving bool) {
+	s.lock.Do(func() {
+		if save := pendingSaveLocked(n); save != nil {
+			temp, saving = tempFileLocked(n, save), true
+		}
+	})
+	return temp, saving
+}
+
+// wrote books who has written to a node, in case it is a save.
+func (s *saver) wrote(c caller, n *node) {
 	var save *atomicsave.Save
 	var knownThread bool
 	s.lock.Do(func() {
@@ -42,20 +60,46 @@ func (s *saver) wrote(c caller, n *node, off, end int64) {
 	var process proc.Thread
 	if c.thread == 0 { // A mapping is written back when its process dies, perhaps long after close.
 		if signal := save.Opener().KilledBy(); signal != 0 {
-			s.lockAndDiscard(c, n, syscall.EIO, killedBy(signal))
+			s.writerKilled(c, n, signal)
 			return
 		}
 	} else if !knownThread {
 		process = c.thread.Process()
 	}
 	s.lock.Do(func() {
-		s.saves.update(n, func(save *atomicsave.Save) { save.Wrote(c.thread, process, off, end) })
+		s.saves.update(n, func(save *atomicsave.Save) { save.WrittenBy(c.thread, process) })
 	})
+}
+
+// writerKilled discards a save. Whoever started the writer hears of the kill, but another opener does not.
+func (s *saver) writerKilled(c caller, n *node, signal unix.Signal) {
+	s.lockAndDiscard(c, n, syscall.EIO, "the writer was killed by "+unix.SignalName(signal))
+	s.lock.Do(func() {
+		if n.Open == nil || len(n.Open.writers) <= 1 {
+			s.counts.clearLossLocked(n.Dentry())
+		}
+	})
+}
+
+// told is for the error, if any, of a call whose result programs check, as they do not that of close.
+func (s *saver) told(n *node, err error) error {
+	if err != nil {
+		s.lock.Do(func() { s.counts.clearLossLocked(n.Dentry()) })
+	}
+	return err
 }
 
 // confirm is the handles' confirm, for a caller that does not hold the name lock. It books a failure.
 func (s *saver) confirm(c caller, h *handle, level assurance) error {
+	var wroteInPlace bool
+	s.lock.Do(func() {
+		n := h.node
+		wroteInPlace = h.unflushed && n.Open != nil && n.Open.save == nil && !n.Is(inode.Removed) && s.patterns.Match(n.Dentry().Name)
+	})
 	err := s.files.confirm(c, h, level)
+	if err == nil && wroteInPlace && s.wasReplacedUnder(c, h) {
+		err = errReplaced
+	}
 	if errors.Is(err, syscall.EINTR) { // The writes may be whole, and RELEASE asks again.
 		s.fail(c, h.node, err)
 	} else if err != nil {
@@ -64,41 +108,93 @@ func (s *saver) confirm(c caller, h *handle, level assurance) error {
 	return err
 }
 
+var errReplaced = fmt.Errorf("another node replaced the file while it was open for writing: %w", syscall.ESTALE)
+
+// wasReplacedUnder reports whether a handle has written to a file after another node took its last
+// name. That node's save cannot see this descriptor, and would on the origin have truncated its file.
+func (s *saver) wasReplacedUnder(c caller, h *handle) bool {
+	var at dentry
+	var known origin.Attr
+	s.lock.Do(func() { at, known = h.node.Dentry(), h.node.Attr() })
+	c = c.allowStale(true)
+	now, err := s.paths.stat(c, at)
+	if err != nil || now.SameFile(known) {
+		return false
+	}
+	own, err := s.origin.Stat(c.Caller, origin.Target{File: h.origin})
+	if err != nil || !own.SameFile(known) {
+		return err == nil || origin.Missing(err) || errors.Is(err, syscall.ESTALE)
+	}
+	// Of two programs that each write the whole file, one may win.
+	overwritten := h.flags&(unix.O_TRUNC|unix.O_APPEND) == unix.O_TRUNC && own.Size <= now.Size
+	if own.Mtime < now.Mtime || overwritten {
+		return false
+	}
+	if own.Nlink != 1 {
+		return own.Nlink == 0
+	}
+	backup, err := s.paths.stat(c, backupOf(at))
+	return err == nil && backup.SameFile(own)
+}
+
+// synced follows a good fsync. The program now counts on its bytes, so they get their name unless
+// that would cost an older version.
+func (s *saver) synced(c caller, n *node) error {
+	var isNew bool
+	s.lock.Do(func() {
+		s.saves.update(n, func(save *atomicsave.Save) {
+			isNew = !save.HasOlderVersion()
+			if !save.Synced {
+				save.Synced = true
+				s.temps.noteLocked(n, save)
+			}
+		})
+	})
+	if !isNew {
+		return nil
+	}
+	return s.withNameLock(c, n, func() error { return s.publish(c, n) })
+}
+
 // writeLost is writeFailed for an error that came after the write had returned.
 func (s *saver) writeLost(c caller, n *node, err error) {
 	if isOutOfSpace(err) {
-		s.backups.removeAll()
+		s.backups.makeRoom()
 	}
-	if !s.writeFailed(c, n, err) {
+	var isSave bool
+	s.lock.Do(func() {
+		isSave = n.Open != nil && n.Open.save != nil
+		if !isSave && !n.Is(inode.WriteFailed|inode.Removed) {
+			s.counts.noteLossLocked(n.Dentry())
+		}
+	})
+	s.writeFailed(c, n, err)
+	if !isSave {
 		s.counts.reportLostWrite(s.paths.describe(n), causeOf(err))
 	}
 }
 
-// writeFailed keeps a file with a hole in it from passing for a checkpoint. It reports whether the
-// file is gone, and the log has been told.
-func (s *saver) writeFailed(c caller, n *node, err error) (reported bool) {
-	var created bool
-	s.lock.Do(func() {
-		s.nodes.FailWrite(n, errnoOf(err))
-		reported = n.Open != nil && n.Open.save != nil
-		created = n.Open.isNewLocked()
-	})
-	if created {
-		return s.removeNewFile(c, n, err)
+// writeFailed keeps a file with a hole in it from passing for a checkpoint.
+func (s *saver) writeFailed(c caller, n *node, err error) {
+	s.lock.Do(func() { s.nodes.FailWrite(n, errnoOf(err)) })
+	if s.pending(n) != nil && !errors.Is(err, syscall.EINTR) {
+		s.lockAndDiscard(c, n, err, causeOf(err))
+	} else {
+		s.fail(c, n, err)
 	}
-	s.fail(c, n, err)
-	return reported
 }
 
-// fail discards a node's save, if it has one, for that error.
+// fail discards a node's save, if it has one, for an error that its program is about to get.
 func (s *saver) fail(c caller, n *node, err error) {
-	switch {
-	case s.pending(n) == nil:
-	case errors.Is(err, syscall.EINTR):
-		s.lockAndDiscard(c, n, syscall.EIO, "the writer was killed")
-	default:
-		s.lockAndDiscard(c, n, errnoOf(err), causeOf(err))
+	if s.pending(n) == nil {
+		return
 	}
+	if errors.Is(err, syscall.EINTR) {
+		s.lockAndDiscard(c, n, syscall.EIO, "the writer was killed")
+	} else {
+		s.lockAndDiscard(c, n, err, causeOf(err))
+	}
+	_ = s.told(n, err)
 }
 
 // closedByKill reports whether a save is being closed by a process that is dying of a signal.
@@ -115,7 +211,7 @@ func (s *saver) closedByKill(c caller, n *node) bool {
 		s.saves.update(n, func(save *atomicsave.Save) { verdict = save.ClosedByKill(process) })
 	})
 	if verdict == atomicsave.Discard {
-		s.lockAndDiscard(c, n, syscall.EIO, killedBy(signal))
+		s.writerKilled(c, n, signal)
 	}
 	return true
 }
@@ -123,32 +219,51 @@ func (s *saver) closedByKill(c caller, n *node) bool {
 // closed is the close of one descriptor of a handle. It may publish the handle's save.
 func (s *saver) closed(c caller, h *handle) (err error) {
 	n := h.node
-	var save *atomicsave.Save
+	var holders []proc.Thread
 	var file proc.File
+	var onlyHandle bool
 	s.lock.Do(func() {
-		save = pendingSaveLocked(n)
+		save := pendingSaveLocked(n)
 		if save == nil {
 			err = n.Open.save.Failure()
 			return
 		}
+		holders = save.Processes()
+		onlyHandle = len(n.Open.writers) == 1
 		file = proc.File{
 			Mount: s.config.Number, Name: n.Dentry().Name,
 			Inode: s.inodeNumberLocked(n), OldInode: save.OldInode, OldIsOpen: s.oldFileHasWriterLocked(n),
 		}
 	})
-	if save == nil || c.thread.CanWrite(file) {
+	// /proc does not show which open a descriptor comes from, so with two opens any close may be a last one.
+	if holders == nil || onlyHandle && c.thread.CanWrite(file) {
 		return err
 	}
 	process := c.thread.Process()
 	return s.withNameLock(c, n, func() error {
 		verdict := atomicsave.Wait
 		s.lock.Do(func() {
-			s.saves.update(n, func(save *atomicsave.Save) { verdict = save.ClosedBy(process, len(n.Open.writers) == 1) })
+			err = n.Open.save.Failure()
+			onlyHandle = len(n.Open.writers) == 1
+			s.saves.update(n, func(save *atomicsave.Save) { verdict = save.ClosedBy(process, onlyHandle) })
 		})
-		if verdict == atomicsave.Publish {
-			return s.publish(c, n)
+		if err != nil || verdict != atomicsave.Publish && (!onlyHandle || isHeldBesides(process, holders, file)) {
+			return err
 		}
-		return nil
+		err = s.publish(c, n)
+		if err == nil && onlyHandle {
+			s.lock.Do(func() { s.files.handles.update(h, func() { h.leftOver = true }) })
+		}
+		return err
+	})
+}
+
+// isHeldBesides reports whether a process other than the closer may still write to a file. It looks
+// at those that are known to have had the file, and at their descendants. One that it misses only
+// goes on in place, as it would on the origin.
+func isHeldBesides(closer proc.Thread, known []proc.Thread, file proc.File) bool {
+	return slices.ContainsFunc(proc.Family(append(known, closer)), func(process proc.Thread) bool {
+		return process != closer && process.MayHold(file)
 	})
 }
 
@@ -204,14 +319,14 @@ func (s *saver) mountEnded(unmounted bool) {
 	})
 }
 
-// jobSignalled marks the saves that a signal may be cutting short.
-func (s *saver) jobSignalled() {
+// jobSignalled marks the saves that a signal at that time may have cut short.
+func (s *saver) jobSignalled(at time.Time) {
 	s.lock.Do(func() {
 		for n := range s.saves.pending() {
-			s.saves.update(n, func(save *atomicsave.Save) { save.Interrupted = true })
+			s.saves.update(n, func(save *atomicsave.Save) { save.Signalled(at) })
 		}
-		s.backups.all.Signalled()
 	})
+	s.backups.judge(func(backup atomicsave.Backup) atomicsave.Fate { return backup.AfterSignal(at) })
 }
 
 func isOutOfSpace(err error) bool {
@@ -228,8 +343,4 @@ func causeOf(err error) string {
 		return "the origin has no space left"
 	}
 	return err.Error()
-}
-
-func killedBy(signal unix.Signal) string {
-	return "the writer was killed by " + unix.SignalName(signal)
 }

@@ -32,7 +32,7 @@ func (s originSpace) forName(work func() error) error {
 	if !isOutOfSpace(err) {
 		return err
 	}
-	madeRoom := s.backups.removeAll()
+	madeRoom := s.backups.makeRoom()
 	if !madeRoom || errors.Is(err, origin.ErrEarlierWrite) { // A retry would hide the loss of that write.
 		return err
 	}

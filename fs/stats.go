@@ -22,6 +22,7 @@ type Stats struct {
 	StaleAnswers int64    // given past the TTL, because the origin was down
 	LostWrites   int64    // errors that came after the write had returned
 	WriteErrors  []string // the last few of those, each with its file and cause
+	DamagedFiles int64    // files that have lost data, of which no call but close has told
 	Kept         []Kept
 
 	Waited      time.Duration // for which some program was waiting for the origin
@@ -54,6 +55,7 @@ func (m *Mount) Stats() Stats {
 		s.SaveErrors = slices.Clone(c.saveErrors)
 		s.WriteErrors = slices.Clone(c.writeErrors)
 		s.LinkTargets = slices.Clone(c.linkTargets)
+		s.DamagedFiles = int64(len(c.losses))
 		s.Kept = m.backups.keptLocked()
 	})
 	return s

@@ -1,6 +1,7 @@
 package fs
 
 import (
+	"cmp"
 	"errors"
 	"syscall"
 
@@ -24,36 +25,56 @@ type writes struct {
 }
 
 // begin returns the handle of a request that changes a file's data, and makes the request act as
-// whoever opened it: pages of a mapping are written back in nobody's name.
+// whoever opened it: pages of a mapping are written back in nobody's name. endLocked follows a success.
 func (w *writes) begin(r *request, fh uint64) (h *handle, err error) {
-	w.lock.Do(func() {
+	waitErr := w.await(r.caller, func() bool {
 		h = w.files.handles.byID[fh]
 		if h == nil || h.origin == nil {
 			err = syscall.EBADF
-			return
+			return true
 		}
-		n, f := h.node, h.node.Open
+		if save := pendingSaveLocked(h.node); save != nil && save.Copying {
+			return false
+		}
 		r.As = h.as
-		err = f.save.Failure()
-		if err == nil && w.files.locks.LostLocked(n.ID(), fh) {
-			err = syscall.EIO
-		}
-		if err != nil {
-			return
-		}
-		w.nodes.MarkChanged(n)
-		w.nodes.Set(n, inode.Unsynced)
-		if !f.written {
-			f.written = true
-			w.neighbours.fileChangedLocked(n)
-		}
+		err = w.beginLocked(h)
+		return true
 	})
-	return h, err
+	return h, cmp.Or(waitErr, err)
 }
 
-// endLocked books the end of a change to a file's data, which has made the file at least that long.
-func (w *writes) endLocked(h *handle, end int64) {
+func (w *writes) beginLocked(h *handle) error {
+	n, f := h.node, h.node.Open
+	if err := f.save.Failure(); err != nil {
+		return err
+	}
+	if w.files.locks.LostLocked(n.ID(), h.id) {
+		return syscall.EIO
+	}
+	h.writing++
+	if h.leftOver {
+		w.files.handles.update(h, func() { h.leftOver = false })
+	}
+	w.nodes.MarkChanged(n)
+	w.nodes.Set(n, inode.Unsynced)
+	if !f.written {
+		f.written = true
+		w.neighbours.fileChangedLocked(n)
+	}
+	return nil
+}
+
+// endLocked books the end of a change to a file's data, which has written the range from off to end.
+func (w *writes) endLocked(h *handle, off, end int64) {
 	n := h.node
+	h.writing--
+	if save := pendingSaveLocked(n); save != nil {
+		save.Wrote(off, end) // The journal hears of it with the writer's name.
+		if save.Copying {
+			w.lock.Wake()
+		}
+	}
+	w.nodes.Set(n, inode.Unsynced) // A sync may have begun meanwhile.
 	w.nodes.MarkChanged(n)
 	w.neighbours.tellOfFileLocked(n)
 	if f := n.Open; f != nil {
@@ -72,12 +93,15 @@ func (w *writes) endLocked(h *handle, end int64) {
 func (w *writes) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
 	var written int
 	code := w.serveChange(&in.InHeader, func(r request) error {
+		fromMapping := in.WriteFlags&fuse.WRITE_CACHE != 0
 		h, err := w.begin(&r, in.Fh)
+		if err != nil && !fromMapping {
+			return w.saver.told(r.node, err)
+		}
 		if err != nil {
 			return err
 		}
 		off := int64(in.Offset)
-		fromMapping := in.WriteFlags&fuse.WRITE_CACHE != 0
 		// Nobody else writes to a scratch, so there the kernel knows where the end is.
 		appending := in.Flags&unix.O_APPEND != 0 && !fromMapping && w.policy.Shared()
 		err = w.files.space.forData(r.caller, h, off, int64(len(data)), func() (err error) {
@@ -96,7 +120,7 @@ func (w *writes) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32
 			if err != nil {
 				off, written = 0, 0
 			}
-			w.endLocked(h, off+int64(written))
+			w.endLocked(h, off, off+int64(written))
 			if f := h.node.Open; h.direct && f != nil && f.pages.mayExist {
 				w.lock.After(func() { w.kernel.PagesFrom(h.node.ID(), off, invalidate.ForReads) })
 			}
@@ -106,16 +130,17 @@ func (w *writes) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32
 		})
 		switch {
 		case err == nil:
-			w.saver.wrote(r.caller, h.node, off, off+int64(written))
+			w.saver.wrote(r.caller, h.node)
 		case fromMapping:
 			w.lock.Do(func() { w.nodes.Set(h.node, inode.PagesLost) })
 			w.saver.writeLost(r.caller, h.node, err)
+			return err
 		case errors.Is(err, origin.ErrEarlierWrite):
 			w.saver.writeLost(r.caller, h.node, err)
 		default:
 			w.saver.writeFailed(r.caller, h.node, err)
 		}
-		return err
+		return w.saver.told(h.node, err)
 	})
 	return uint32(written), code
 }
@@ -172,12 +197,12 @@ func (w *writes) Fallocate(_ <-chan struct{}, in *fuse.FallocateIn) fuse.Status 
 		err = w.files.space.forData(r.caller, h, off, needed, func() error { return h.origin.Allocate(r.Caller, in.Mode, off, size) })
 		// An error does not fail a save: it loses no data, and programs go on without the preallocation.
 		w.lock.Do(func() {
-			w.endLocked(h, 0)
+			w.endLocked(h, 0, 0)
 			if err == nil && in.Mode&unix.FALLOC_FL_KEEP_SIZE == 0 {
-				w.files.saves.update(h.node, func(save *atomicsave.Save) { save.Allocated(off + size) })
+				w.files.saves.update(h.node, func(save *atomicsave.Save) { save.Wrote(off+size, off+size) })
 			}
 		})
-		w.saver.wrote(r.caller, h.node, 0, 0)
+		w.saver.wrote(r.caller, h.node)
 		return err
 	})
 }

@@ -87,7 +87,7 @@ func call[T any](o *Origin, c Caller, op operation[T]) (T, error) {
 			if !descriptor.Shed() && time.Since(w.start) > patience {
 				return none, err
 			}
-		case op.effect == syncs && !errors.Is(err, syscall.ENOTCONN):
+		case op.effect == syncs && (op.unconfirmed() || !errors.Is(err, syscall.ENOTCONN)):
 			return none, err
 		case op.unconfirmed != nil && op.unconfirmed() && w.mayReportEarlierWrite(err):
 			return none, fmt.Errorf("%w: %w", ErrEarlierWrite, err)
@@ -267,9 +267,10 @@ func (w *waiter) originIsAtFault() bool {
 
 // mayReportEarlierWrite reports whether a write's error could be about an earlier write. Old NFS
 // clients hand a background write's error to the next write, and then forget it, so a retry would
-// succeed and leave a hole. On other origins, errors that an outage explains are safe to retry.
+// succeed and leave a hole. GlusterFS does the same with ENOTCONN. Elsewhere, errors that an outage
+// explains are safe to retry.
 func (w *waiter) mayReportEarlierWrite(err error) bool {
-	if w.origin.config.Type == unix.NFS_SUPER_MAGIC {
+	if w.origin.config.Type == unix.NFS_SUPER_MAGIC || errors.Is(err, syscall.ENOTCONN) {
 		return true
 	}
 	return doubtful(err) && !w.originIsAtFault()

@@ -70,3 +70,23 @@ func (f *File) Lost() bool {
 	defer f.mu.Unlock()
 	return f.remount != f.origin.remount.Load()
 }
+
+// IsLocked reports whether anyone, on any node, is found to hold a lock on the file. The only test for a
+// flock is to take one for an instant.
+func (f *File) IsLocked(c Caller) bool {
+	locked, _ := ask(f.origin, c, reads, Target{File: f}, func(fd int) (bool, error) {
+		whole := unix.Flock_t{Type: unix.F_WRLCK}
+		if unix.FcntlFlock(uintptr(fd), unix.F_OFD_GETLK, &whole) == nil && whole.Type != unix.F_UNLCK {
+			return true, nil
+		}
+		if f.origin.config.Type == unix.NFS_SUPER_MAGIC { // There a flock is a record lock.
+			return false, nil
+		}
+		err := unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB)
+		if err == nil {
+			_ = unix.Flock(fd, unix.LOCK_UN)
+		}
+		return errors.Is(err, unix.EWOULDBLOCK), nil
+	})
+	return locked
+}

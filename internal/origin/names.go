@@ -85,8 +85,51 @@ func (o *Origin) Remove(c Caller, path Path, flags int) error {
 	})
 }
 
+// RemoveFile unlinks a name, which is ENOENT unless it leads to that inode.
+func (o *Origin) RemoveFile(c Caller, path Path, ino uint64) error {
+	return do(o, c, changes, func(root int, _ bool) error {
+		return path.inParent(root, func(dir int, name string) error {
+			if err := leadsTo(dir, name, ino); err != nil {
+				return err
+			}
+			return unix.Unlinkat(dir, name, 0)
+		})
+	})
+}
+
+// leadsTo is ENOENT unless a name has that inode. It asks the origin for no more than a lookup.
+func leadsTo(dir int, name string, ino uint64) error {
+	var st unix.Statx_t
+	err := unix.Statx(dir, name, unix.AT_SYMLINK_NOFOLLOW|unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &st)
+	if errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EPERM) { // Before Linux 4.11, or under a seccomp filter.
+		var attr Attr
+		attr, err = statAt(dir, name)
+		st.Ino = attr.Ino
+	}
+	if err == nil && st.Ino != ino {
+		return unix.ENOENT
+	}
+	return err
+}
+
 // Rename is renameat2. The inode number of the file that moves tells a repeat whether it has.
 func (o *Origin) Rename(c Caller, from, to Path, flags uint, ino uint64) error {
+	return o.move(c, from, to, ino, func(fromDir int, fromName string, toDir int, toName string) error {
+		return rename(fromDir, fromName, toDir, toName, flags)
+	})
+}
+
+// RenameFile is Rename, but ENOENT unless the old name leads to that inode.
+func (o *Origin) RenameFile(c Caller, from, to Path, flags uint, ino uint64) error {
+	return o.move(c, from, to, ino, func(fromDir int, fromName string, toDir int, toName string) error {
+		if err := leadsTo(fromDir, fromName, ino); err != nil {
+			return err
+		}
+		return rename(fromDir, fromName, toDir, toName, flags)
+	})
+}
+
+func (o *Origin) move(c Caller, from, to Path, ino uint64, try func(fromDir int, fromName string, toDir int, toName string) error) error {
 	return do(o, c, changes, func(root int, again bool) error {
 		return from.inParent(root, func(fromDir int, fromName string) error {
 			return to.inParent(root, func(toDir int, toName string) error {
@@ -102,7 +145,7 @@ func (o *Origin) Rename(c Caller, from, to Path, flags uint, ino uint64) error {
 						return nil
 					}
 				}
-				err := rename(fromDir, fromName, toDir, toName, flags)
+				err := try(fromDir, fromName, toDir, toName)
 				if err != nil && again && arrived() {
 					return nil
 				}

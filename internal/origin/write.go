@@ -3,6 +3,7 @@ package origin
 import (
 	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 )
@@ -59,9 +60,9 @@ func (f *File) Write(c Caller, data []byte, off int64) (int, error) {
 	return f.write(c, data, false, func(fd int, data []byte) (int, error) { return unix.Pwrite(fd, data, off) })
 }
 
-// Flush reports the errors that close would, and leaves the file open.
+// Flush reports the errors that close would, and leaves the file open. Any error is final.
 func (f *File) Flush(c Caller) error {
-	return f.confirm(c, func(fd int) error {
+	return f.confirm(c, false, func(fd int) error {
 		duplicate, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
 		if err != nil {
 			return unix.Fsync(fd)
@@ -70,16 +71,34 @@ func (f *File) Flush(c Caller) error {
 	})
 }
 
-// Sync is fsync, or fdatasync.
-func (f *File) Sync(c Caller, dataOnly bool) error {
-	if dataOnly {
-		return f.confirm(c, unix.Fdatasync)
-	}
-	return f.confirm(c, unix.Fsync)
+// SyncWrites is fsync, or fdatasync. Any error is final, since GlusterFS reports a lost write once,
+// as ENOTCONN, and lets a second try succeed.
+func (f *File) SyncWrites(c Caller, dataOnly bool) error {
+	return f.confirm(c, false, syncCall(dataOnly))
 }
 
-func (f *File) confirm(c Caller, sync func(fd int) error) error {
-	err := do(f.origin, c, syncs, func(root int, _ bool) error { return f.with(root, sync) })
+// Sync is SyncWrites for a file that has not been written since its last sync. It waits out an outage.
+func (f *File) Sync(c Caller, dataOnly bool) error { return f.confirm(c, true, syncCall(dataOnly)) }
+
+func syncCall(dataOnly bool) func(fd int) error {
+	if dataOnly {
+		return unix.Fdatasync
+	}
+	return unix.Fsync
+}
+
+func (f *File) confirm(c Caller, clean bool, sync func(fd int) error) error {
+	var reached atomic.Bool // A failure to open the file again says nothing about its writes.
+	_, err := call(f.origin, c, operation[struct{}]{
+		effect:      syncs,
+		unconfirmed: func() bool { return !clean && reached.Load() },
+		run: func(root int, _ bool) (struct{}, error) {
+			return struct{}{}, f.with(root, func(fd int) error {
+				reached.Store(true)
+				return sync(fd)
+			})
+		},
+	})
 	hasNoFsync := errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EINVAL)
 	if err != nil && !hasNoFsync {
 		return err
@@ -100,4 +119,46 @@ func (f *File) Allocate(c Caller, mode uint32, off, size int64) error {
 	return do(f.origin, c, changes, func(root int, _ bool) error {
 		return f.with(root, func(fd int) error { return unix.Fallocate(fd, mode, off, size) })
 	})
+}
+
+// CopyFrom writes that many of the source's first bytes to the same place in the file, or with a negative length all.
+func (f *File) CopyFrom(c Caller, source *File, length int64) error {
+	const atOnce = 1 << 20
+	for off := int64(0); off != length; {
+		from, size := off, int64(atOnce)
+		if length > 0 {
+			size = min(size, length-off)
+		}
+		data, err := ask(f.origin, c, reads, Target{File: source}, func(fd int) ([]byte, error) {
+			data := make([]byte, size)
+			n, err := unix.Pread(fd, data, from)
+			return data[:max(n, 0)], err
+		})
+		if err != nil || len(data) == 0 {
+			return err
+		}
+		n, err := f.Write(c, data, off)
+		if err != nil {
+			return err
+		}
+		if n == 0 {
+			return unix.EIO
+		}
+		off += int64(n)
+	}
+	return nil
+}
+
+// Become makes the file share another's descriptor from now on. Nobody may be writing to it meanwhile.
+func (f *File) Become(other *File) {
+	fd := other.current()
+	f.mu.Lock()
+	f.ino = other.ino
+	f.dirty = false
+	f.mu.Unlock()
+	if fd == nil { // The origin has been remounted, so it is opened again by its name.
+		f.Rest()
+		return
+	}
+	letGo(f.keep(fd))
 }

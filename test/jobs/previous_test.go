@@ -105,14 +105,76 @@ func TestOnlyTheFileThatTheLastSaveReplacedIsKept(t *testing.T) {
 	})
 }
 
-func TestAPreviousFileThatAnEarlierJobKeptIsNeverOverwritten(t *testing.T) {
+func TestTheLastGoodCheckpointOutlivesTwoJobsThatAreCutShortAndGoesWithAGoodOne(t *testing.T) {
 	withOldModel(t, func(n *node.Node) {
-		n.Try("stagefs", inOrigin(n, "save half model.pt; exit 1")...)
-		mentions(n, n.Try("stagefs", inOrigin(n, "save third model.pt; exit 1")...).Stderr, previousName+".2")
+		for _, text := range []string{"half", "third"} {
+			mentions(n, n.Try("stagefs", inOrigin(n, "save "+text+" model.pt; exit 1")...).Stderr, previousName)
+			n.CheckLists(n.Backing, previousName, modelName)
+			n.CheckHolds(n.BackingPath(previousName), "old")
+		}
+		n.Sh(n.Backing, "cp model.pt $1.2; cp model.pt $1.3", previousName)
 		n.Stagefs(inOrigin(n, "save whole model.pt")...)
-		n.CheckLists(n.Backing, previousName, previousName+".2", modelName)
-		n.CheckHolds(n.BackingPath(previousName), "old")
-		n.CheckHolds(n.BackingPath(previousName+".2"), "half")
+		n.CheckLists(n.Backing, modelName)
+	})
+}
+
+func TestACheckpointThatAJobResumedFromBecomesThePreviousFile(t *testing.T) {
+	withOldModel(t, func(n *node.Node) {
+		n.Try("stagefs", inOrigin(n, "save good model.pt; exit 99")...)
+		n.Try("stagefs", inOrigin(n, "cat model.pt; save ha model.pt; exit 1")...)
+		n.CheckLists(n.Backing, previousName, modelName)
+		n.CheckHolds(n.BackingPath(previousName), "good")
+	})
+}
+
+func TestAPreviousFileThatAnEarlierJobKeptGoesWithItsName(t *testing.T) {
+	onNode(t, func(n *node.Node) {
+		n.Sh(n.Backing, "mkdir tree; for name in removed moved overwritten; do echo half > $name.pt; echo $name > .$name.pt.previous; done; "+
+			"cp removed.pt .removed.pt.previous tree; echo older > tree/.removed.pt.previous.2")
+		n.Stagefs(inOrigin(n, "set -e; rm removed.pt; rm -r tree; mv moved.pt best.pt; echo new > next; mv next overwritten.pt")...)
+		n.CheckLists(n.Backing, ".best.pt.previous", "best.pt", "overwritten.pt")
+		n.CheckHolds(n.BackingPath(".best.pt.previous"), "moved\n")
+	})
+}
+
+func TestASaveThatWasClosedWellBeforeASignalOrAFailureKeepsNoPreviousFile(t *testing.T) {
+	for name, ending := range map[string]func(*job){
+		"signal":  func(j *job) { _ = unix.Kill(j.pid(), unix.SIGTERM) },
+		"failure": func(j *job) { j.send("\n") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			withOldModel(t, func(n *node.Node) {
+				j := start(n, inOrigin(n, "save new model.pt; sleep 2.2; echo later; read _; exit 1")...).await("later")
+				ending(j)
+				equal(n, "the job failed", j.wait() != 0, true)
+				equal(n, "the summary names it", strings.Contains(j.output.String(), previousName), false)
+				n.CheckLists(n.Backing, modelName)
+			})
+		})
+	}
+}
+
+func TestAGoodJobWhoseServerIsHeldUpAtItsEndKeepsNoPreviousFile(t *testing.T) {
+	withOldModel(t, func(n *node.Node) {
+		j := start(n, inOrigin(n, "save new model.pt; cd /; echo saved; read _", "--quiet")...).await("saved")
+		resume := n.Suspend(node.Running("server")...)
+		j.send("\n")
+		time.Sleep(time.Second) // Nothing shows that run has tried the server.
+		resume()
+		equal(n, "status", j.wait(), 0)
+		equal(n, "it is told of one", strings.Contains(j.output.String(), previousName), false)
+		n.CheckLists(n.Backing, modelName)
+	})
+}
+
+func TestAJobLeavesAloneThePreviousFileInADirectoryThatTookItsOwnsName(t *testing.T) {
+	onNode(t, func(n *node.Node) {
+		n.Sh(n.Backing, "mkdir run; printf old > run/model.pt")
+		j := start(n, inOrigin(n, "cd run; save new model.pt; echo saved; read _")...).await("saved")
+		n.Sh(n.Origin, "mv run run.old; mkdir run; printf theirs > run/$1", previousName)
+		equal(n, "status", j.send("\n").wait(), 0)
+		n.CheckHolds(n.BackingPath("run/"+previousName), "theirs")
+		n.CheckLists(n.BackingPath("run.old"), modelName)
 	})
 }
 

@@ -50,13 +50,45 @@ func TestTheSummarySaysWhatToChange(t *testing.T) {
 	})
 }
 
-func TestALateWriteErrorThatTheProgramIgnoresIsPrintedEvenWithQuiet(t *testing.T) {
+func TestALateWriteErrorThatTheProgramIgnoresFailsTheJobAndIsPrintedEvenWithQuiet(t *testing.T) {
 	onNode(t, func(n *node.Node) {
 		n.Network(node.Net{"write_errno": int(unix.EDQUOT), "late": 1})
 		for _, quiet := range []string{"--quiet=false", "--quiet"} {
-			summary := n.Stagefs(inOrigin(n, "echo lost > results.csv || :", quiet)...).Stderr
-			mentions(n, summary, "failed after the program had been told of success", "results.csv", "quota")
+			result := n.Try("stagefs", inOrigin(n, "echo lost > results.csv || :", quiet)...)
+			mentions(n, result.Stderr, "failed after the program had been told of success", "results.csv", "quota", "counts as failed")
+			equal(n, "status", result.Code, 1)
 		}
+	})
+}
+
+func TestAJobFailsOnlyForALossThatItMayNotHaveHeardOfAndHasNotMadeGood(t *testing.T) {
+	onNode(t, func(n *node.Node) {
+		for _, c := range []struct {
+			work         string
+			late, status int
+		}{
+			{"echo too long > model.pt", 1, 1},
+			{"echo too long > model.pt; echo ok > other.pt", 1, 1},
+			{"echo too long > next; mv next result; echo ok > next", 1, 1},
+			{"echo too long > model.pt; echo ok > model.pt", 1, 0},
+			{"echo too long > model.pt; echo ok > next; mv next model.pt", 1, 0},
+			{"echo too long > result; echo ok > result", 1, 0},
+			{"echo too long > model.pt", 0, 0},
+			{"echo too long | dd of=model.pt conv=fsync", 1, 0},
+			{"echo too long | dd of=result conv=fsync", 1, 0},
+		} {
+			n.Network(node.Net{"write_errno": int(unix.EDQUOT), "fail_at": 4, "late": c.late})
+			result := n.Try("stagefs", inOrigin(n, "set +e; "+c.work+"; exit 0")...)
+			equal(n, "the status after "+c.work, result.Code, c.status)
+		}
+	})
+}
+
+func TestTheSummaryNamesWhatAKilledSaveWrote(t *testing.T) {
+	onNode(t, func(n *node.Node) {
+		const killed = `sh -c 'exec > trials.pkl; echo record; kill -KILL $$' || :`
+		mentions(n, n.Stagefs(inOrigin(n, killed, "--quiet")...).Stderr, n.Origin+"/.trials.pkl.partial")
+		n.CheckHolds(n.BackingPath(".trials.pkl.partial"), "record\n")
 	})
 }
 

@@ -15,6 +15,7 @@ import (
 )
 
 // saveAndEnd is a threaded program that writes "new" to args[0], leaves it open, and ends as args[1] says.
+// With "sync" after that, it syncs first.
 func saveAndEnd(args []string) error {
 	fd, err := unix.Open(args[0], unix.O_WRONLY|unix.O_CREAT|unix.O_TRUNC, 0o644)
 	if err != nil {
@@ -22,6 +23,11 @@ func saveAndEnd(args []string) error {
 	}
 	if _, err := unix.Write(fd, []byte("new")); err != nil {
 		return err
+	}
+	if slices.Contains(args[2:], "sync") {
+		if err := unix.Fsync(fd); err != nil {
+			return err
+		}
 	}
 	switch args[1] {
 	case "exit":
@@ -140,8 +146,85 @@ func TestAKilledWriterKeepsTheOldCheckpoint(t *testing.T) {
 				n.CheckHolds(n.BackingPath(checkpoint), "old")
 			}
 		}
-		n.Finish(n.Child("save", n.Path("first.pt"), "SIGKILL"))
 		checkKept(t, n, "killed")
+	})
+}
+
+func TestAKilledSaveThatWasSyncedOrHadNoOldFileStaysUntilTheNextGoodOne(t *testing.T) {
+	withCheckpoint(t, func(t *testing.T, n *node.Node) {
+		for range 3 {
+			n.Finish(n.Child("save", n.Path(checkpoint), "SIGKILL", "sync"))
+			n.Finish(n.Child("save", n.Path("first.pt"), "SIGKILL"))
+		}
+		n.Eventually("no temporary file is left", func() bool { return len(n.List(n.Backing)) == 3 })
+		n.CheckLists(n.Mnt, ".first.pt.partial", ".model.pt.partial", checkpoint)
+		n.CheckHolds(n.Path(checkpoint), "old")
+		reported := strings.Join(n.MountStatus().SaveErrors, "\n")
+		for _, partial := range []string{".first.pt.partial", ".model.pt.partial"} {
+			n.CheckHolds(n.Path(partial), "new")
+			if !strings.Contains(reported, partial) || !strings.Contains(n.Log(), partial) {
+				t.Errorf("%s is not named in both the log and %q", partial, reported)
+			}
+		}
+		n.Remount().Sh(n.Mnt, "printf whole | tee model.pt > first.pt")
+		checkOnly(n, "first.pt", checkpoint)
+	})
+}
+
+func TestAFailedSaveKeepsTheBytesThatWereSynced(t *testing.T) {
+	withCheckpoint(t, func(_ *testing.T, n *node.Node) {
+		for _, name := range []string{checkpoint, "first.pt"} {
+			n.Network(node.Net{"write_errno": int(unix.EDQUOT), "fail_at": 6})
+			file := create(n, name)
+			n.Write(file, "synced")
+			n.Must(file.Sync())
+			_, err := file.WriteString("refused")
+			n.Fails("a write to "+name, err, unix.EDQUOT)
+			_ = file.Close() // The write has reported the failure.
+		}
+		checkOnly(n, ".model.pt.partial", "first.pt", checkpoint)
+		n.CheckHolds(n.BackingPath(checkpoint), "old")
+		n.CheckHolds(n.BackingPath(".model.pt.partial"), "synced")
+		n.CheckHolds(n.BackingPath("first.pt"), "synced")
+	})
+}
+
+func TestTheNextMountKeepsWhatACrashedNodeHadSyncedOrHadNoOldFileFor(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		n.PutBytes(checkpoint, []byte("old"))
+		synced, first := create(n.Mount(), checkpoint), create(n, "first.pt")
+		create(n, "empty.pt")
+		n.Write(synced, "synced")
+		n.Must(synced.Sync())
+		n.Write(first, "only copy")
+		n.KillAll(node.Processes())
+		n.WaitForNoProcesses()
+		n.Mount()
+		checkOnly(n, ".first.pt.partial", ".model.pt.partial", checkpoint)
+		n.CheckHolds(n.BackingPath(checkpoint), "old")
+		n.CheckHolds(n.BackingPath(".model.pt.partial"), "synced")
+		n.CheckHolds(n.BackingPath(".first.pt.partial"), "only copy")
+		if log := n.Log(); !strings.Contains(log, ".first.pt.partial") || !strings.Contains(log, ".model.pt.partial") {
+			t.Errorf("the log says:\n%s", log)
+		}
+	})
+}
+
+func TestASaveOnAnotherNodeTakesOverACrashedOnesTemporaryFile(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		n.PutBytes(checkpoint, []byte("old"))
+		dead := create(n.Mount(), checkpoint)
+		n.Write(dead, "a long half")
+		n.KillAll(node.Processes())
+		n.WaitForNoProcesses()
+		_ = dead.Close() // Its mount is dead.
+		live := create(n.Neighbour().Mount(), checkpoint)
+		n.Write(live, "whole")
+		n.CheckHolds(n.BackingPath(checkpoint), "old")
+		n.Mount() // Its sweep cannot tell that the file has changed hands.
+		n.Must(live.Close())
+		n.CheckHolds(n.BackingPath(checkpoint), "whole")
+		checkOnly(n, checkpoint)
 	})
 }
 
@@ -210,7 +293,7 @@ func TestACrashedNodesTemporaryFileGoesAtItsNextMountAndALiveOneStays(t *testing
 	})
 }
 
-func TestAListingRemovesATemporaryFileThatIsADayOld(t *testing.T) {
+func TestAListingMakesAPartialFileOfASaveThatIsADayOld(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		n.Write(create(n.Neighbour().Mount(), checkpoint), "half")
 		n.Sh(n.Backing, "touch -d '25 hours ago' .stagefs-*") // As cp -p does to a live save.
@@ -220,8 +303,10 @@ func TestAListingRemovesATemporaryFileThatIsADayOld(t *testing.T) {
 			t.Fatalf("the origin holds %q, not the live temporary file", got)
 		}
 		n.Network(node.Net{"skew_s": -25 * 3600})
+		n.PutBytes(".stagefs-copy.tmp", []byte("stage-out's"))
 		n.Mount().List(n.Mnt)
-		n.Eventually("the temporary file goes", func() bool { return len(n.List(n.Backing)) == 0 })
+		n.Eventually("only the partial file is left", func() bool { return slices.Equal(n.List(n.Backing), []string{".model.pt.partial"}) })
+		n.CheckHolds(n.BackingPath(".model.pt.partial"), "half")
 	})
 }
 

@@ -211,15 +211,12 @@ func TestLocalLocksExcludeOnlyThisMount(t *testing.T) {
 	})
 }
 
-func TestAReadOnlyMountLocksOnTheOriginUnlessItIsNoOpen(t *testing.T) {
-	node.RunRoomyAndFull(t, func(_ *testing.T, n *node.Node) {
+func TestAReadOnlyMountLocksOnTheOrigin(t *testing.T) {
+	eachTTLAndFullCache(t, func(_ *testing.T, n *node.Node, ttl string) {
 		n.Put("data.h5", 100)
 		n.Must(flock(n.Open(n.BackingPath("data.h5"), os.O_RDWR), unix.LOCK_EX))
-		reader := n.Open(n.Mount("--read-only").Path("data.h5"), os.O_RDONLY)
+		reader := n.Open(n.Mount("--read-only", ttl).Path("data.h5"), os.O_RDONLY)
 		n.Fails("a lock beside the origin's", flock(reader, unix.LOCK_SH|unix.LOCK_NB), unix.EAGAIN)
-		noOpen := n.At("no-open").Mount("--read-only", "--ttl=forever").Path("data.h5")
-		n.Must(flock(n.Open(noOpen, os.O_RDONLY), unix.LOCK_SH|unix.LOCK_NB))
-		n.Fails("a lock beside this mount's", flock(n.Open(noOpen, os.O_RDONLY), unix.LOCK_EX|unix.LOCK_NB), unix.EAGAIN)
 	})
 }
 

@@ -107,15 +107,55 @@ func TestARenameOntoACheckpointFirstSyncsItsSource(t *testing.T) {
 	})
 }
 
-func TestANewCheckpointMadeWithoutTruncationIsRemovedIfAWriteFails(t *testing.T) {
+func TestAFailedAppendLeavesTheEarlierRecords(t *testing.T) {
 	withCheckpoint(t, func(_ *testing.T, n *node.Node) {
 		for late, name := range []string{"early.ckpt", "late.ckpt"} {
 			n.Network(node.Net{"write_errno": int(unix.EDQUOT), "fail_at": 4, "late": late})
-			file := n.Open(n.Path(name), os.O_WRONLY|os.O_CREATE)
+			file := n.Open(n.Path(name), os.O_WRONLY|os.O_CREATE|os.O_APPEND)
 			n.Write(file, "fits")
 			_, err := file.WriteString("does not")
 			n.Fails("writing "+name, errors.Join(err, file.Close()), unix.EDQUOT)
+			n.CheckHolds(n.Path(name), "fits")
 		}
-		checkOnly(n, checkpoint)
+		checkOnly(n, "early.ckpt", "late.ckpt", checkpoint)
+	})
+}
+
+// GlusterFS reports a lost write once, as ENOTCONN, and the same call then succeeds.
+func TestAWriteThatIsLostInAnOutageIsAnErrorOfTheCallThatHearsOfIt(t *testing.T) {
+	nextWrite := func(file *os.File) error {
+		_, err := file.WriteString("next")
+		return err
+	}
+	withCheckpoint(t, func(_ *testing.T, n *node.Node) {
+		for call, report := range map[string]func(*os.File) error{"fsync": (*os.File).Sync, "close": (*os.File).Close, "write": nextWrite} {
+			for _, name := range []string{"result", checkpoint} {
+				file := create(n, name)
+				n.Network(node.Net{"write_errno": int(unix.ENOTCONN), "late": 1})
+				n.Write(file, "lost")
+				if call == "write" {
+					n.Network(node.Net{"late": 0})
+				}
+				n.Fails(call+" of "+name, report(file), unix.ENOTCONN)
+				_ = file.Close()
+				n.Network(node.Net{"write_errno": 0})
+			}
+			n.CheckHolds(n.BackingPath(checkpoint), "old")
+		}
+	})
+}
+
+func TestARenameOntoACheckpointFailsIfItsSourceCannotBeOpenedToBeSynced(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		n.PutBytes(checkpoint, []byte("old"))
+		n.Mount()
+		n.Must(os.WriteFile(n.Path("next.tmp"), []byte("new"), 0o644))
+		n.Eventually("the file is released", func() bool { return n.MountStatus().OpenFiles == 0 })
+		n.Network(node.Net{"open_errno": int(unix.ENOMEM)})
+		n.Fails("the rename", os.Rename(n.Path("next.tmp"), n.Path(checkpoint)), unix.ENOMEM)
+		n.CheckHolds(n.BackingPath(checkpoint), "old")
+		n.Network(node.Net{"open_errno": 0})
+		n.Must(os.Rename(n.Path("next.tmp"), n.Path(checkpoint)))
+		n.CheckHolds(n.BackingPath(checkpoint), "new")
 	})
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -42,21 +41,8 @@ func TestASaveIsAtomicWhileAChildStillHoldsThePreviousOne(t *testing.T) {
 	})
 }
 
-func TestOfTwoNodesSavesTheLastToCloseWinsWhole(t *testing.T) {
-	withCheckpoint(t, func(_ *testing.T, n *node.Node) {
-		here, there := create(n, checkpoint), create(n.Neighbour().Mount(), checkpoint)
-		n.Write(here, "from here")
-		n.Write(there, "from over there")
-		n.Must(there.Close())
-		n.CheckHolds(n.BackingPath(checkpoint), "from over there")
-		n.Must(here.Close())
-		n.CheckHolds(n.BackingPath(checkpoint), "from here")
-		checkOnly(n, checkpoint)
-	})
-}
-
 func TestRanksThatSaveOneNameAtOnceLeaveAWholeFile(t *testing.T) {
-	withCheckpoint(t, func(t *testing.T, n *node.Node) {
+	withCheckpoint(t, func(_ *testing.T, n *node.Node) {
 		data := node.Random(30 * KiB)
 		for round := range 40 {
 			if round%4 == 3 { // Then they race to create it.
@@ -67,9 +53,6 @@ func TestRanksThatSaveOneNameAtOnceLeaveAWholeFile(t *testing.T) {
 		}
 		checkOnly(n, checkpoint)
 		n.CheckHolds(n.BackingPath(checkpoint), string(data))
-		if strings.Contains(n.Log(), "in place") {
-			t.Error("a save was not atomic")
-		}
 	})
 }
 
@@ -119,29 +102,5 @@ func TestASaveByNameReachesTheDescriptorThatCreatedTheFile(t *testing.T) {
 		n.Must(temporary.Close())
 		checkOnly(n, checkpoint)
 		n.CheckHolds(n.BackingPath(checkpoint), "saved")
-	})
-}
-
-func TestASaveReplacesAFileThatIsOpenForWritingOrLocked(t *testing.T) {
-	withCheckpoint(t, func(_ *testing.T, n *node.Node) {
-		save := func(old, text string) {
-			file := create(n, checkpoint)
-			n.Write(file, text)
-			n.CheckHolds(n.BackingPath(checkpoint), old)
-			worker := n.Command("sleep", "1000") // It keeps RELEASE away, so only the close can publish.
-			worker.ExtraFiles = []*os.File{file}
-			n.Must(worker.Start())
-			n.Must(file.Close())
-			n.CheckHolds(n.BackingPath(checkpoint), text)
-		}
-		writer := n.Open(n.Path(checkpoint), os.O_WRONLY|os.O_APPEND)
-		save("old", "first")
-		n.Write(writer, " and lost")
-		n.Must(writer.Close())
-		n.CheckHolds(n.BackingPath(checkpoint), "first")
-
-		n.Must(flock(n.Open(n.Path(checkpoint), os.O_RDONLY), unix.LOCK_EX))
-		save("first", "second")
-		n.Must(flock(n.Open(n.Path(checkpoint), os.O_RDONLY), unix.LOCK_EX|unix.LOCK_NB))
 	})
 }

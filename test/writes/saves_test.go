@@ -109,10 +109,71 @@ func TestShellRedirectsAreSaved(t *testing.T) {
 		} {
 			n.Sh(n.Mnt, script, checkpoint)
 			n.CheckHolds(n.Path(checkpoint), want)
-			waitUntilHolds(n, n.BackingPath(checkpoint), want)
+			n.CheckHolds(n.BackingPath(checkpoint), want)
 		}
 		checkOnly(n, checkpoint)
 	})
+}
+
+func TestARedirectIsOnTheOriginWhenTheShellGoesOn(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		n.Need("bash")
+		n.Mount().Network(node.Net{"rtt_us": 2000})
+		const script = `for command in '{ /bin/echo $i; }' '/bin/echo $i' '(/bin/echo $i)' '{ echo $i | cat; }' '{ /bin/echo $i & wait; }'; do
+			i=$((i + 1)); eval "$command > $0/$i.pkl"; read line < "$1/$i.pkl"; printf %s "$line"; rm "$1/$i.pkl"
+		done; : > "$0/empty.pkl"; test -e "$1/empty.pkl"; rm "$1/empty.pkl"`
+		for _, shell := range []string{"sh", "bash"} {
+			if got := n.Exec(shell, "-ec", script, n.Mnt, n.Backing).Stdout; got != "12345" {
+				t.Errorf("after %s's redirects, another node read %q", shell, got)
+			}
+		}
+	})
+}
+
+func TestARedirectWaitsForAChildThatStillHasIt(t *testing.T) {
+	withCheckpoint(t, func(t *testing.T, n *node.Node) {
+		const script = `mkfifo "$1/go"; { { read _ < "$1/go"; echo late; } & } > model.pt; cat "$2"; echo > "$1/go"; wait; cat "$2"`
+		if got := n.Sh(n.Mnt, script, n.UserDir("pipes"), n.BackingPath(checkpoint)); got != "oldlate\n" {
+			t.Errorf("before and after the child's end, the origin held %q", got)
+		}
+	})
+}
+
+func TestFsyncPublishesAFileThatHasNoOlderVersion(t *testing.T) {
+	withCheckpoint(t, func(_ *testing.T, n *node.Node) {
+		n.Must(os.WriteFile(n.BackingPath("empty.pkl"), nil, 0o644))
+		for _, name := range []string{"new.pkl", "empty.pkl"} {
+			file := create(n, name)
+			n.Write(file, "synced")
+			n.Must(file.Sync())
+			n.CheckHolds(n.BackingPath(name), "synced")
+			n.Write(file, " and more")
+			n.CheckHolds(n.BackingPath(name), "synced and more")
+			n.Must(file.Close())
+		}
+		checkOnly(n, "empty.pkl", checkpoint, "new.pkl")
+	})
+}
+
+func TestSavesAreWrittenInPlaceOnAnOriginThatCannotRename(t *testing.T) {
+	for _, errno := range []unix.Errno{unix.ENOSYS, unix.EPERM, unix.EXDEV, unix.EOPNOTSUPP, unix.EEXIST} {
+		t.Run(unix.ErrnoName(errno), func(t *testing.T) {
+			node.Run(t, func(n *node.Node) {
+				n.PutBytes(checkpoint, node.Random(4*MiB))
+				n.Network(node.Net{"rename_errno": int(errno)})
+				for _, name := range []string{checkpoint, "new.pt"} {
+					n.Mount()
+					for _, data := range [][]byte{node.Random(3*MiB + 1), []byte("second")} {
+						n.Must(os.WriteFile(n.Path(name), data, 0o644))
+						n.CheckHolds(n.BackingPath(name), string(data))
+						n.CheckHolds(n.Path(name), string(data))
+					}
+					n.Unmount()
+				}
+				n.CheckLists(n.Backing, checkpoint, "new.pt")
+			})
+		})
+	}
 }
 
 func TestASaverMaySeekReadBackTruncateAndMap(t *testing.T) {
@@ -277,6 +338,29 @@ func TestASaveByAnOutsiderLeavesTheFileToItsGroup(t *testing.T) {
 		if got := n.Sh(n.Backing, "stat -c '%a %g' model.pt; cat model.pt"); got != "666 1\nnew" {
 			t.Errorf("the mode, group and bytes are %q", got)
 		}
+	})
+}
+
+func TestASaveLeavesAColleaguesFileToItsOwner(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		user := n.As(node.User)
+		n.Sh(n.Backing, "echo old > model.pt; chown 1:$1 model.pt; chmod 660 model.pt; chmod 777 .", fmt.Sprint(node.User))
+		user.Origin = n.Backing // There the kernel decides who may give a file away.
+		user.Mount().Sh(n.Mnt, "printf new > model.pt")
+		if got := n.Sh(n.Backing, "stat -c '%u %a' model.pt; cat model.pt; ls -A"); got != "1 660\nnewmodel.pt\n" {
+			t.Errorf("the owner, mode, bytes and names are %q", got)
+		}
+	})
+}
+
+func TestASaveLeavesAloneAnotherUsersFileAtItsTemporaryName(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		const temporary = ".stagefs-save-model.pt.tmp"
+		user := n.As(node.User)
+		n.Sh(n.Backing, "printf theirs > $1; chown 1:1 $1; chmod 666 $1; chmod 1777 .", temporary)
+		user.Mount().Sh(n.Mnt, "printf mine > model.pt")
+		n.CheckHolds(n.BackingPath(checkpoint), "mine")
+		n.CheckHolds(n.BackingPath(temporary), "theirs")
 	})
 }
 

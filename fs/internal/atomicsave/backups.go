@@ -1,184 +1,102 @@
 package atomicsave
 
 import (
-	"cmp"
-	"slices"
-	"strings"
 	"time"
 
 	"stagefs/fs/internal/journal"
 )
 
 const (
-	// probation is how long a backup waits to see whether the job fails.
-	probation = time.Minute
-	// signalLag allows for a signal that reaches the program before the news of it reaches us.
+	// signalLag allows for a signal that reaches the program before it reaches `run`.
 	signalLag = 500 * time.Millisecond
+	// quickEnd is how soon a job ends whose program has given up a save and has nothing to clear up.
+	quickEnd = 2 * time.Second
+	// probation is how long such a job may take if it has, as one with many ranks does.
+	probation = time.Minute
 )
 
 // Backup is a second name for the file that a save replaced. An interrupted program closes its
 // half-written file like a whole one, so only the job's outcome tells whether the old one is needed.
 type Backup struct {
-	Path   string // relative to the mount's root
-	Target string // the file that was saved
-	Kept   bool   // it stays for good
-	made   time.Time
-	going  bool // the origin has been asked to remove it
+	Dir  uint64 // the id of the directory's node
+	Name string // of the file that was saved
+
+	Kept      bool // the save may have been cut short, so it outlasts the job
+	Inherited bool // it is the file that an earlier save replaced, since that one was in doubt too
+	Shrank    bool // the save is shorter than the file that it replaced
+
+	began, closed int64 // the save's times, in nanoseconds since 1970; closed is zero until it is published
 }
 
-// Backups are a mount's backups. It is not safe for concurrent use. Its changes journal themselves.
-type Backups struct {
-	log    *journal.Log
-	byPath map[string]Backup
+// Fate is what is to become of a backup.
+type Fate uint8
+
+const (
+	// Undecided waits for the job's outcome.
+	Undecided Fate = iota
+	// Keep leaves it for the user.
+	Keep
+	// Remove is for a save that was whole.
+	Remove
+)
+
+// NewBackup is the backup of a save that is being published.
+func NewBackup(dir uint64, name string, save *Save) Backup {
+	return Backup{Dir: dir, Name: name, Shrank: save.size < save.old.size, began: save.began}
 }
 
-// NewBackups starts without any.
-func NewBackups(log *journal.Log) *Backups { return &Backups{log: log, byPath: map[string]Backup{}} }
-
-// Add notes a new backup.
-func (all *Backups) Add(b Backup) {
-	b.made = time.Now()
-	all.put(b)
+// Published notes that the save has taken the old file's place.
+func (b *Backup) Published(save *Save, at time.Time) {
+	b.closed = at.UnixNano()
+	b.Kept = save.Interrupted
 }
 
-func (all *Backups) put(b Backup) {
-	all.byPath[b.Path] = b
-	all.log.Record(journal.Backup, b.fields)
-}
-
-// Forget notes that a backup is gone.
-func (all *Backups) Forget(path string) {
-	if _, known := all.byPath[path]; known {
-		delete(all.byPath, path)
-		all.log.Record(journal.BackupGone, func(f *journal.Fields) { f.Text(&path) })
+// sinceClose is negative for a time at which the save was not closed yet.
+func (b Backup) sinceClose(at time.Time) time.Duration {
+	if b.closed == 0 {
+		return -1
 	}
+	return time.Duration(at.UnixNano() - b.closed)
 }
 
-// Keep keeps a backup for good.
-func (all *Backups) Keep(path string) {
-	b := all.byPath[path]
-	b.Kept = true
-	all.put(b)
-}
-
-// Signalled keeps the backups of saves that have only just closed.
-func (all *Backups) Signalled() {
-	for _, path := range all.Provisional(func(b Backup) bool { return time.Since(b.made) < signalLag }) {
-		all.Keep(path)
+// AfterSignal judges a backup by a signal that the job got at that time.
+func (b Backup) AfterSignal(at time.Time) Fate {
+	switch since := b.sinceClose(at); {
+	case at.UnixNano() < b.began: // The program saved because of the signal.
+		return Undecided
+	case since < signalLag:
+		return Keep
+	case since < quickEnd:
+		return Undecided
 	}
+	return Remove
 }
 
-// SetGoing notes that a backup's removal has begun, or that it has failed.
-func (all *Backups) SetGoing(path string, going bool) {
-	if b, known := all.byPath[path]; known {
-		b.going = going
-		all.byPath[path] = b
+// AfterFailure judges a backup by the failure of the job at that time. A save that was given up is
+// nearly always shorter than the one before, so only such a save is doubted for long.
+func (b Backup) AfterFailure(at time.Time) Fate {
+	since := b.sinceClose(at)
+	if since < quickEnd || b.Shrank && since < probation {
+		return Keep
 	}
+	return Remove
 }
 
-// KeepAll keeps the backups for good, because the job has not ended well. It leaves out those that
-// are being removed, or the user would be told to restore a file that is gone.
-func (all *Backups) KeepAll() {
-	for _, path := range all.Provisional(func(b Backup) bool { return !b.going }) {
-		all.Keep(path)
+// WhileRunning judges a backup of a job that is still running at that time.
+func (b Backup) WhileRunning(at time.Time) Fate {
+	if b.sinceClose(at) > probation {
+		return Remove
 	}
+	return Undecided
 }
 
-// Renamed follows a directory's rename.
-func (all *Backups) Renamed(from, to string) { all.putBelow(to, from, all.takeBelow(from)) }
-
-// Exchanged follows a rename that swaps two names, either of which may be a directory.
-func (all *Backups) Exchanged(one, other string) {
-	belowOther := all.takeBelow(other)
-	all.Renamed(one, other)
-	all.putBelow(one, other, belowOther)
-}
-
-// takeBelow forgets the backups below a directory, and returns them.
-func (all *Backups) takeBelow(dir string) (taken []Backup) {
-	for _, b := range all.byPath {
-		if strings.HasPrefix(b.Path, dir+"/") {
-			all.Forget(b.Path)
-			taken = append(taken, b)
-		}
+// Fields writes or reads the backup in the journal.
+func (b *Backup) Fields(f *journal.Fields) {
+	journal.Number(f, &b.Dir)
+	f.Text(&b.Name)
+	for _, flag := range [...]*bool{&b.Kept, &b.Inherited, &b.Shrank} {
+		f.Flag(flag)
 	}
-	return taken
-}
-
-// putBelow adds backups that were below oldDir, at the same places below dir.
-func (all *Backups) putBelow(dir, oldDir string, backups []Backup) {
-	for _, b := range backups {
-		b.Path = dir + strings.TrimPrefix(b.Path, oldDir)
-		b.Target = dir + strings.TrimPrefix(b.Target, oldDir)
-		all.put(b)
-	}
-}
-
-// IsProvisional reports whether a path is a backup that may yet be removed.
-func (all *Backups) IsProvisional(path string) bool {
-	b, known := all.byPath[path]
-	return known && !b.Kept
-}
-
-// Len counts the backups.
-func (all *Backups) Len() int { return len(all.byPath) }
-
-// Provisional lists the paths of the backups that match, and are not kept for good.
-func (all *Backups) Provisional(match func(Backup) bool) (paths []string) {
-	for _, b := range all.byPath {
-		if !b.Kept && match(b) {
-			paths = append(paths, b.Path)
-		}
-	}
-	return paths
-}
-
-// ProvisionalOf lists the provisional backups of one file.
-func (all *Backups) ProvisionalOf(target string) (paths []string) {
-	for number := 1; number <= MaxBackups; number++ {
-		if path := BackupPath(target, number); all.IsProvisional(path) {
-			paths = append(paths, path)
-		}
-	}
-	return paths
-}
-
-// Expired reports whether the job has outlived the backup's probation.
-func (b Backup) Expired() bool { return time.Since(b.made) > probation }
-
-// Kept lists the backups that stay for good, by path.
-func (all *Backups) Kept() (kept []Backup) {
-	for _, b := range all.byPath {
-		if b.Kept {
-			kept = append(kept, b)
-		}
-	}
-	slices.SortFunc(kept, func(a, b Backup) int { return cmp.Compare(a.Path, b.Path) })
-	return kept
-}
-
-func (b *Backup) fields(f *journal.Fields) {
-	f.Text(&b.Path)
-	f.Text(&b.Target)
-	f.Flag(&b.Kept)
-}
-
-// Replay applies a record, if it is about a backup. The probation starts again.
-func (all *Backups) Replay(kind journal.Kind, f *journal.Fields) {
-	b := Backup{made: time.Now().Add(-signalLag)}
-	switch kind {
-	case journal.Backup:
-		b.fields(f)
-		all.byPath[b.Path] = b
-	case journal.BackupGone:
-		f.Text(&b.Path)
-		delete(all.byPath, b.Path)
-	}
-}
-
-// Snapshot records every backup anew.
-func (all *Backups) Snapshot() {
-	for _, b := range all.byPath {
-		all.log.Record(journal.Backup, b.fields)
-	}
+	journal.Number(f, &b.began)
+	journal.Number(f, &b.closed)
 }

@@ -1,47 +1,33 @@
 package atomicsave
 
 import (
-	"slices"
 	"testing"
-
-	"stagefs/fs/internal/journal"
+	"time"
 )
 
-func TestBackupsFollowBothDirectoriesOfAnExchange(t *testing.T) {
-	all := NewBackups(journal.NewLog(func(err error) { t.Error(err) }))
-	for _, target := range []string{"a/same.pt", "a/one.pt", "b/same.pt", "b/deep/other.pt", "ab/stays.pt"} {
-		all.Add(Backup{Path: BackupPath(target, 1), Target: target})
-	}
-	all.Exchanged("a", "b")
-	all.KeepAll()
-	var targets []string
-	for _, b := range all.Kept() {
-		targets = append(targets, b.Target)
-		if b.Path != BackupPath(b.Target, 1) {
-			t.Errorf("the backup of %s is at %s", b.Target, b.Path)
+func TestABackupStaysOnlyIfItsSaveMayHaveBeenCutShort(t *testing.T) {
+	closed := time.Unix(1000, 0)
+	for story, c := range map[string]struct {
+		judge  func(Backup, time.Time) Fate
+		after  time.Duration
+		shrank bool
+		want   Fate
+	}{
+		"a signal made the program save":              {Backup.AfterSignal, -11 * time.Second, true, Undecided},
+		"a signal came during the save":               {Backup.AfterSignal, -5 * time.Second, false, Keep},
+		"a signal reached the program a moment early": {Backup.AfterSignal, 100 * time.Millisecond, false, Keep},
+		"a signal came well after the save":           {Backup.AfterSignal, 3 * time.Second, true, Remove},
+		"the job failed at once":                      {Backup.AfterFailure, time.Second, false, Keep},
+		"the job failed well after the save":          {Backup.AfterFailure, 3 * time.Second, false, Remove},
+		"the job was slow to fail after a short save": {Backup.AfterFailure, 30 * time.Second, true, Keep},
+		"the job failed long after a short save":      {Backup.AfterFailure, 2 * time.Minute, true, Remove},
+		"the job has run on for a while":              {Backup.WhileRunning, 30 * time.Second, false, Undecided},
+		"the job has run on for long":                 {Backup.WhileRunning, 2 * time.Minute, true, Remove},
+	} {
+		backup := Backup{Shrank: c.shrank, began: closed.Add(-10 * time.Second).UnixNano()}
+		backup.Published(&Save{}, closed)
+		if got := c.judge(backup, closed.Add(c.after)); got != c.want {
+			t.Errorf("when %s, the backup's fate is %d, not %d", story, got, c.want)
 		}
-	}
-	if want := []string{"a/same.pt", "a/deep/other.pt", "ab/stays.pt", "b/one.pt", "b/same.pt"}; !slices.Equal(targets, want) {
-		t.Errorf("the backups are of %v, not %v", targets, want)
-	}
-}
-
-func TestAFailedJobKeepsNoBackupThatIsBeingRemoved(t *testing.T) {
-	all := NewBackups(journal.NewLog(func(err error) { t.Error(err) }))
-	for _, path := range []string{"going", "removal failed", "untouched"} {
-		all.Add(Backup{Path: path})
-	}
-	all.SetGoing("going", true)
-	all.SetGoing("removal failed", true)
-	all.SetGoing("removal failed", false)
-	all.SetGoing("unknown", false)
-
-	all.KeepAll()
-	var kept []string
-	for _, b := range all.Kept() {
-		kept = append(kept, b.Path)
-	}
-	if want := []string{"removal failed", "untouched"}; !slices.Equal(kept, want) {
-		t.Errorf("it keeps %q, want %q", kept, want)
 	}
 }

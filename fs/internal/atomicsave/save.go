@@ -4,11 +4,15 @@
 // A save starts when a file with an --atomic name is opened with O_TRUNC. Its bytes go to a
 // temporary file, which is either published by a rename or discarded. FUSE does not say which
 // close is the last, so the save follows which processes write it and how they close it.
+//
+// Only a plain save stays hidden until its close. A lock or another writer ends it early, and the
+// file is written in place from then on.
 package atomicsave
 
 import (
 	"slices"
 	"syscall"
+	"time"
 
 	"stagefs/fs/internal/journal"
 	"stagefs/internal/base/proc"
@@ -27,7 +31,7 @@ const (
 	Suspect
 	// Torn means that a write was lost on its way to us. The save can only be discarded.
 	Torn
-	// Discarded means that the temporary file is gone, and every further call fails.
+	// Discarded means that the name keeps its old file, and every further call fails.
 	Discarded
 )
 
@@ -39,7 +43,7 @@ const (
 	Wait Verdict = iota
 	// Publish syncs the temporary file and renames it into place.
 	Publish
-	// Discard removes the temporary file, so that the old file stays.
+	// Discard gives the save up, so that the old file stays.
 	Discard
 )
 
@@ -49,15 +53,24 @@ const maxWriters = 64
 // Save is one all-or-nothing write. It is not safe for concurrent use.
 type Save struct {
 	TempName string
-	Replaces bool   // there is an old file
+	NoteKey  string // names the note by which a sweep finds the temporary file
 	OldInode uint64 // what the kernel goes on showing until it is asked for the attributes
+	// OldWasRead says that the job has read the old file, and so has most likely resumed from it.
+	OldWasRead bool
+	// Synced says that the program has been told that some of its bytes are safe.
+	Synced bool
 	// Interrupted says that the job got a signal while the save was open.
 	Interrupted bool
 	// BackedUp says that the old file has its second name already.
 	BackedUp bool
+	// Emptied says that the old file has been truncated, for the save to be copied into it.
+	Emptied bool
 	// MayBeRenamed says that an earlier try to publish may have made the rename, or may still be
 	// making it. It is not in the journal, because it holds for every save that a server inherits.
 	MayBeRenamed bool
+	// Copying says that writes have to wait, since the handles are moving to another file. It is not
+	// in the journal, because a later server starts the copy again.
+	Copying bool
 
 	state      State
 	failure    syscall.Errno // in Discarded
@@ -65,28 +78,38 @@ type Save struct {
 	writers    []proc.Thread // the last few processes that wrote
 	lastThread proc.Thread   // the last thread that did
 	mapped     bool          // pages of a mapping were written, which names no process
-	coverage   coverage
-	start      start
+
+	size    int64
+	written int64 // every byte before this has been written
+
+	began   int64 // on this node's clock, in nanoseconds since 1970
+	created int64 // the same instant on the origin's
+	old     oldFile
 }
 
-// start is how the origin looked when a save began. It shows later whether another save overlapped.
-type start struct {
-	known    bool
-	time     int64 // on the origin's clock
-	oldInode uint64
-	oldMtime int64
+// oldFile is what had the name when the save began.
+type oldFile struct {
+	exists      bool
+	ino         uint64
+	size, mtime int64
 }
 
-// New starts a save. temp describes its new temporary file, and old the file to replace, if any.
-func New(tempName string, opener proc.Thread, temp, old origin.Attr) *Save {
+// New starts a save. temp describes its empty temporary file, and old the file to replace, if any.
+func New(tempName, noteKey string, opener proc.Thread, temp, old origin.Attr) *Save {
 	return &Save{
-		TempName: tempName, Replaces: old.IsRegular(), opener: opener,
-		start: start{known: true, time: temp.Ctime, oldInode: old.Ino, oldMtime: old.Mtime},
+		TempName: tempName, NoteKey: noteKey, opener: opener, began: time.Now().UnixNano(), created: temp.Ctime,
+		old: oldFile{exists: old.IsRegular(), ino: old.Ino, size: old.Size, mtime: old.Mtime},
 	}
 }
 
-// Failed is what stands for a new file that was removed because a write to it failed.
-func Failed(errno syscall.Errno) *Save { return &Save{state: Discarded, failure: errno} }
+// Replaces reports whether the name had a file when the save began.
+func (s *Save) Replaces() bool { return s.old.exists }
+
+// HasOlderVersion reports whether the save protects anything. An empty file is no version.
+func (s *Save) HasOlderVersion() bool { return s.old.size > 0 }
+
+// Size is the length that this mount has given the file.
+func (s *Save) Size() int64 { return s.size }
 
 // State is how the save stands.
 func (s *Save) State() State { return s.state }
@@ -105,13 +128,15 @@ func (s *Save) Failure() error {
 // Opener is the process that began the save.
 func (s *Save) Opener() proc.Thread { return s.opener }
 
+// Processes are those that are known to have had the file.
+func (s *Save) Processes() []proc.Thread { return append(slices.Clone(s.writers), s.opener) }
+
 // KnowsThread reports whether that thread wrote last, so that its process need not be looked up.
 func (s *Save) KnowsThread(thread proc.Thread) bool { return s.lastThread == thread }
 
-// Wrote is a write of the range from off to end. The thread is zero for pages of a mapping, and
-// the process is zero if it is known already.
-func (s *Save) Wrote(thread, process proc.Thread, off, end int64) {
-	s.coverage.add(off, end)
+// WrittenBy says who made a write. The thread is zero for pages of a mapping, and the process is
+// zero if it is known already.
+func (s *Save) WrittenBy(thread, process proc.Thread) {
 	s.lastThread = thread
 	if process != 0 && !slices.Contains(s.writers, process) {
 		oldest := max(0, len(s.writers)+1-maxWriters)
@@ -124,17 +149,22 @@ func (s *Save) Wrote(thread, process proc.Thread, off, end int64) {
 	}
 }
 
-// Resized is a truncation to that size.
-func (s *Save) Resized(size int64) { s.coverage.resize(size) }
-
-// Allocated is a preallocation that makes the file at least that long.
-func (s *Save) Allocated(end int64) { s.coverage.size = max(s.coverage.size, end) }
-
-// Moved is a rename to another --atomic name, which may have a file.
-func (s *Save) Moved(ontoFile bool) {
-	s.Replaces = s.Replaces || ontoFile
-	s.start.known = false
+// Wrote is a write of the range from off to end. An empty range is a preallocation up to there.
+func (s *Save) Wrote(off, end int64) {
+	s.size = max(s.size, end)
+	if off <= s.written {
+		s.written = max(s.written, end)
+	}
 }
+
+// Resized is a truncation to that size.
+func (s *Save) Resized(size int64) {
+	s.size = size
+	s.written = min(s.written, size)
+}
+
+// Signalled is a signal that the job got at that time.
+func (s *Save) Signalled(at time.Time) { s.Interrupted = s.Interrupted || s.began <= at.UnixNano() }
 
 // WriteLost is a write that failed before it reached us. Its writer may close as if all were well.
 func (s *Save) WriteLost() { s.state = Torn }
@@ -151,14 +181,15 @@ func (s *Save) ClosedByKill(process proc.Thread) Verdict {
 	return Wait
 }
 
-// ClosedBy is the close of a process's last descriptor and mapping of the file. Only the opener's
-// close can publish, and only if it wrote: a shell closes a redirect before its child has finished.
+// ClosedBy is the close of a process's last descriptor and mapping of the file. It publishes if
+// that process has made the file: it opened and wrote it, or it wrote it beside another opener.
+// Otherwise the save waits for its last holder, as a shell closes a redirect before its child has finished.
 func (s *Save) ClosedBy(process proc.Thread, onlyHandle bool) Verdict {
 	if s.state != Torn {
 		s.state = Closed
 	}
 	wrote := s.mapped || slices.Contains(s.writers, process)
-	if process == s.opener && wrote && onlyHandle {
+	if wrote && (process == s.opener || !onlyHandle) {
 		return Publish
 	}
 	return Wait
@@ -187,48 +218,58 @@ func (s *Save) Fail(errno syscall.Errno) {
 	s.failure = errno
 }
 
-// MayBeOnePart reports whether the file has ranges that nobody wrote, as it would if ranks on
-// several nodes were each writing a part of it. It must then not be published beside a rival.
-func (s *Save) MayBeOnePart() bool { return s.start.known && s.coverage.hasGaps() }
-
-// WasOvertaken reports whether the name, which now has that file or none, was saved to meanwhile.
-func (s *Save) WasOvertaken(now origin.Attr) bool {
-	return now.Ino != s.start.oldInode || now.Mtime != s.start.oldMtime
+// IsOnlyCopy reports whether the bytes of a save that has failed with that error have to stay. They
+// do if the program was told that they are safe, or if the origin has no other version. But a full
+// quota is not left full for bytes that nobody was promised.
+func (s *Save) IsOnlyCopy(errno syscall.Errno) bool {
+	outOfSpace := errno == syscall.EDQUOT || errno == syscall.ENOSPC
+	return s.Synced || s.Emptied || !s.HasOlderVersion() && !outOfSpace
 }
 
-// Overlaps reports whether another mount's temporary file has had a writer since this save began.
-func (s *Save) Overlaps(rival origin.Attr) bool {
-	return rival.Ctime >= s.start.time-int64(3*Heartbeat)
-}
+// Merge says how a save's bytes go together with the file that has its name.
+type Merge uint8
 
-// Fields writes or reads the save in the journal. Releases take over each other's mounts, so the
-// state is kept as the flags that the first release had.
-func (s *Save) Fields(f *journal.Fields) {
-	closed, suspect, torn := s.state == Closed, s.state == Suspect, s.state == Torn
-	var unused bool
-	f.Text(&s.TempName)
-	for _, flag := range [...]*bool{&s.Replaces, &unused, &closed, &suspect} {
-		f.Flag(flag)
+const (
+	// Replace is for a name that nobody else has written since the save began.
+	Replace Merge = iota
+	// Overlay writes the save over the start of another writer's file, which gives what the origin would have.
+	Overlay
+	// Conflict means that the other writer's bytes cannot be told from those that the save's truncation
+	// should have removed, or the save's own from its gaps.
+	Conflict
+)
+
+// MergeWith judges the file that has the save's name now, which is zero if there is none. forLock
+// says that the program goes on writing under a lock.
+func (s *Save) MergeWith(now origin.Attr, forLock bool) Merge {
+	sameFile := s.old.exists && now.Ino == s.old.ino
+	unchanged := sameFile && now.Size == s.old.size && now.Mtime == s.old.mtime
+	olderThanSave := now.Mtime < s.created
+	if !now.IsRegular() || unchanged || olderThanSave || s.Emptied {
+		return Replace
 	}
-	journal.Number(f, &s.OldInode)
+	coversAll := s.written >= now.Size
+	coversOldBytes := sameFile && s.written == s.size && s.written >= s.old.size
+	if coversAll || coversOldBytes || forLock && s.size == 0 {
+		return Overlay
+	}
+	return Conflict
+}
+
+// Fields writes or reads the save in the journal.
+func (s *Save) Fields(f *journal.Fields) {
+	f.Text(&s.TempName)
+	f.Text(&s.NoteKey)
+	journal.Number(f, &s.state)
 	journal.Number(f, &s.failure)
 	journal.Number(f, &s.opener)
 	journal.List(f, &s.writers, journal.Number)
-	for _, flag := range [...]*bool{&torn, &s.mapped, &s.Interrupted, &s.BackedUp, &s.start.known} {
+	journal.Number(f, &s.OldInode)
+	journal.Number(f, &s.old.ino)
+	for _, flag := range [...]*bool{&s.OldWasRead, &s.Synced, &s.Interrupted, &s.BackedUp, &s.Emptied, &s.mapped, &s.old.exists} {
 		f.Flag(flag)
 	}
-	journal.Number(f, &s.start.oldInode)
-	for _, number := range [...]*int64{&s.start.time, &s.start.oldMtime, &s.coverage.prefix, &s.coverage.size} {
+	for _, number := range [...]*int64{&s.size, &s.written, &s.began, &s.created, &s.old.size, &s.old.mtime} {
 		journal.Number(f, number)
-	}
-	switch {
-	case s.failure != 0:
-		s.state = Discarded
-	case torn:
-		s.state = Torn
-	case suspect:
-		s.state = Suspect
-	case closed:
-		s.state = Closed
 	}
 }

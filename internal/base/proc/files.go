@@ -47,6 +47,18 @@ func (t Thread) CanWrite(file File) bool {
 	return true
 }
 
+// MayHold is CanWrite for a process that may have ended. One that is dying of a signal still counts,
+// since its close is yet to show that it was killed.
+func (t Thread) MayHold(file File) bool {
+	switch t.phase() {
+	case unseen:
+		return false
+	case exiting:
+		return StateOf(int(t)) == Lingering && t.KilledBy() != 0
+	}
+	return t.CanWrite(file)
+}
+
 func (t Thread) hasWriter(file File) bool {
 	process, err := t.open()
 	if err != nil {

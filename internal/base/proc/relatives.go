@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 )
 
 // State says whether a process can be expected to answer.
@@ -78,4 +79,41 @@ func (t Tree) WithDescendants(pids []int) []int {
 		all = append(all, t[all[i]]...)
 	}
 	return all
+}
+
+// Family returns the processes and all that descend from them. It looks at no others if the kernel lists children.
+func Family(processes []Thread) (family []Thread) {
+	childrenOf := listedChildren
+	if !kernelListsChildren() {
+		tree := ReadTree()
+		childrenOf = func(pid int) []int { return tree[pid] }
+	}
+	seen := map[Thread]bool{0: true}
+	for queue := slices.Clone(processes); len(queue) > 0; queue = queue[1:] {
+		process := queue[0]
+		if seen[process] {
+			continue
+		}
+		seen[process] = true
+		family = append(family, process)
+		for _, child := range childrenOf(int(process)) {
+			queue = append(queue, Thread(child))
+		}
+	}
+	return family
+}
+
+var kernelListsChildren = sync.OnceValue(func() bool {
+	_, err := os.Stat("/proc/thread-self/children")
+	return err == nil
+})
+
+func listedChildren(pid int) (children []int) {
+	process := Thread(pid)
+	for _, task := range numbersIn(process.file("task")) {
+		for child := range strings.FieldsSeq(process.read("task/" + strconv.Itoa(task) + "/children")) {
+			children = append(children, int(number(child, 10)))
+		}
+	}
+	return children
 }

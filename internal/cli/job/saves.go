@@ -1,21 +1,16 @@
 package job
 
 import (
+	"cmp"
 	"slices"
-	"sync"
 	"syscall"
 	"time"
 
-	"stagefs/internal/base/await"
 	"stagefs/internal/cli/job/supervisor"
 	"stagefs/internal/cli/report"
 )
 
-// signalLimit is how long a slow mount can hold a signal back from the command.
-const signalLimit = 100 * time.Millisecond
-
-// signalled tells the mounts of a signal that may make a program abandon a save. They should
-// hear of it before the command does, whose handler may start a new save.
+// signalled tells the mounts of a signal that may make a program abandon a save.
 func (s *stage) signalled(number syscall.Signal) {
 	if !supervisor.Interrupts(number) {
 		return
@@ -24,36 +19,35 @@ func (s *stage) signalled(number syscall.Signal) {
 	if s.outputs != nil {
 		s.outputs.signalled(number)
 	}
-	var told sync.WaitGroup
+	at := time.Now()
 	for _, m := range s.mounts {
 		if m.spec.KeepPrevious {
-			told.Go(m.signalled)
+			s.notices.Go(func() { m.signalled(at) })
 		}
 	}
-	s.notices.Go(told.Wait)
-	await.AtMost(signalLimit, told.Wait)
 }
 
-func (m mount) signalled() {
-	if err := m.keeper.JobSignalled(); err != nil {
+func (m mount) signalled(at time.Time) {
+	if err := m.keeper.JobSignalled(at); err != nil {
 		m.missedSignal.Store(true)
 	}
 }
 
-// settle waits for the mount's saves, and then lets the files that they replaced go if all went well.
+// settle waits for the mount's saves, and then tells it how the job ended.
 func (m mount) settle(ending report.Ending) error {
 	if err := m.keeper.Settle(); err != nil {
 		return err
 	}
-	if m.spec.KeepPrevious && ending.Succeeded && !m.missedSignal.Load() {
-		_ = m.keeper.JobSucceeded() // After a failure the replaced files stay, and the summary names them.
+	if m.spec.KeepPrevious {
+		// A mount that does not hear of it keeps the replaced files, and the summary names them.
+		_ = m.keeper.JobEnded(cmp.Or(ending.At, time.Now()), ending.Succeeded && !m.missedSignal.Load())
 	}
 	return nil
 }
 
-// exitStatusAfterSaves turns a success into 1 if a mount has lost data.
+// exitStatusAfterSaves turns a success into 1 if data was lost, and the command may not have heard of it.
 func exitStatusAfterSaves(status int, outcomes []report.Outcome) int {
-	lostData := func(o report.Outcome) bool { return o.LostWrites > 0 || o.SavesDiscarded > 0 }
+	lostData := func(o report.Outcome) bool { return o.DamagedFiles > 0 || o.MayHaveUnsavedFiles() }
 	if status == 0 && slices.ContainsFunc(outcomes, lostData) {
 		return 1
 	}

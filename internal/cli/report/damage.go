@@ -18,15 +18,28 @@ func Damage(outcomes []Outcome) (lines []string) {
 	return lines
 }
 
+// MayHaveUnsavedFiles reports whether the job ended before its closed files were known to be on the origin.
+func (o Outcome) MayHaveUnsavedFiles() bool {
+	return o.Unsettled != nil && o.WrittenBytes > 0 && o.Spec.Scratch == nil
+}
+
 func (o Outcome) writeLines() (lines []string) {
+	if o.SavesDiscarded > 0 {
+		lines = append(lines, Count(o.SavesDiscarded, "failed save")+" discarded, leaving the old contents. --atomic names the files that are saved so")
+	}
+	for _, failure := range o.SaveErrors {
+		lines = append(lines, PrintableMessage(failure))
+	}
 	if o.LostWrites > 0 {
 		lines = append(lines, Count(o.LostWrites, "write")+" failed after the program had been told of success. Check these files:")
 	}
 	for _, failure := range o.WriteErrors {
 		lines = append(lines, PrintableMessage(failure))
 	}
-	mayHaveSaves := o.WrittenBytes > 0 && o.Spec.Scratch == nil
-	if o.Unsettled != nil && mayHaveSaves {
+	if o.DamagedFiles > 0 && o.Ending.Succeeded {
+		lines = append(lines, "the job counts as failed, because the command may not have noticed that it lost data in "+Count(o.DamagedFiles, "file"))
+	}
+	if o.MayHaveUnsavedFiles() {
 		lines = append(lines, fmt.Sprintf("the last files written may not have been saved: %v", o.Unsettled))
 	}
 	return lines
@@ -42,7 +55,7 @@ func (e Ending) doubt() string {
 	case e.Succeeded:
 		return "the end of the save could not be confirmed"
 	default:
-		return "the job failed within a minute of saving it"
+		return "the job failed soon after saving it"
 	}
 }
 

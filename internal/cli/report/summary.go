@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"stagefs/internal/service/control"
 )
@@ -18,6 +19,7 @@ const (
 
 // Ending is how a job's command ended.
 type Ending struct {
+	At        time.Time
 	Succeeded bool // it exited with 0
 	Signalled bool // it got a signal that could make a program abandon a save
 }
@@ -96,12 +98,6 @@ func (o Outcome) advice() (lines []string) {
 	if o.BypassBytes > 0 {
 		lines = append(lines, Size(o.BypassBytes)+" was read without being cached, for want of room. "+
 			"Raise --cache-size, lower --min-free, or choose a larger disk with --cache-dir")
-	}
-	if o.SavesDiscarded > 0 {
-		lines = append(lines, Count(o.SavesDiscarded, "failed save")+" discarded, leaving the old contents. --atomic names the files that are saved so")
-	}
-	for _, failure := range o.SaveErrors {
-		lines = append(lines, PrintableMessage(failure))
 	}
 	lines = append(lines, o.linkAdvice()...)
 	if o.Outages > 0 {

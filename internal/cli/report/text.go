@@ -127,10 +127,9 @@ func (p *page) server(m control.MountStatus) {
 	}
 	p.note("kept by", int64(len(owner)), strings.Join(owner, ", "))
 	process := fmt.Sprint("process ", m.ServerPID)
-	switch {
-	case m.Silent:
+	if m.Silent {
 		p.row("server", process, "not answering; these are the last figures that it reported")
-	case m.ServerPID != 0: // The mounts of an older release have none.
+	} else {
 		p.row("server", process)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -21,39 +22,45 @@ import (
 const (
 	notePrefix       = "save-"
 	temporaryPattern = ".stagefs-*.tmp"
+	savePrefix       = ".stagefs-save-"
+	partialPattern   = ".*.partial"
 	unlinkLimit      = 2 * time.Second
+	// renewalLimit is how much newer than its note a save's file can be. A live save renews its note twice a minute.
+	renewalLimit = 90 * time.Second
 )
 
-// note says which temporary file to remove if its save never finishes.
-type note struct {
-	Temporary control.Path     `json:"sibling"` // Every release reads this key.
+// Note says what to do with a temporary file on an origin if its writer's job is killed.
+type Note struct {
+	Temporary control.Path     `json:"sibling"`           // its absolute path; notes on disk have this key
+	Partial   control.Path     `json:"partial,omitempty"` // its new name in that directory; without one it is removed
 	As        *origin.Identity `json:"as,omitempty"`
 }
 
 func noteName(key string) string { return notePrefix + url.PathEscape(key) }
 
-// NoteSave records a temporary file's absolute path in a mount's directory, in place of any
+// NoteSave writes a note in a mount's directory, in place of any
 // note under the same key. A mount without a directory (nil) keeps no notes.
-func NoteSave(directory *os.File, key, temporary string, as *origin.Identity) error {
+func NoteSave(directory *os.File, key string, note Note) error {
 	if directory == nil {
 		return nil
 	}
-	text, err := json.Marshal(note{Temporary: control.Path(temporary), As: as})
+	text, err := json.Marshal(note)
 	if err != nil {
 		return err
 	}
-	const flags = unix.O_WRONLY | unix.O_CREAT | unix.O_TRUNC | unix.O_NOFOLLOW | unix.O_CLOEXEC
+	const flags = unix.O_WRONLY | unix.O_CREAT | unix.O_NOFOLLOW | unix.O_CLOEXEC
 	var fd int
 	err = whileOpen(directory, func(dir int) (err error) {
 		fd, err = unix.Openat(dir, noteName(key), flags, 0o600)
 		return err
 	})
 	if err != nil {
-		return fmt.Errorf("note the save of %s: %w", temporary, err)
+		return fmt.Errorf("note the save of %s: %w", note.Temporary, err)
 	}
 	file := os.NewFile(uintptr(fd), noteName(key))
+	// The file is not truncated first, or a kill just then would leave no note at all.
 	_, err = file.Write(text)
-	return errors.Join(err, file.Close())
+	return errors.Join(err, file.Truncate(int64(len(text))), file.Close())
 }
 
 // ForgetSave removes the note of a save that was published or discarded.
@@ -74,31 +81,57 @@ func whileOpen(directory *os.File, call func(dir int) error) error {
 	return errors.Join(closed, err)
 }
 
-// removeNotedFile removes the temporary file that the note at path names. It gives an error only if
-// a later try may succeed. When owner is set, that user could have written anything into the note,
-// so the file is removed with that user's rights.
-func removeNotedFile(path string, owner *origin.Identity) error {
-	noted, ok := readNote(path)
-	if !ok {
-		return nil
+// followNote removes the temporary file that the note at path names, or keeps it under the name that
+// it returns. It gives an error only if a later try may succeed. When owner is set, that user could
+// have written anything into the note, so it is followed with that user's rights.
+func followNote(path string, owner *origin.Identity) (kept string, err error) {
+	note, ok := readNote(path)
+	written, err := os.Lstat(path)
+	if !ok || err != nil {
+		return "", nil
 	}
 	if owner != nil {
-		noted.As = owner
+		note.As = owner
 	}
-	err := errand.Do(unlinkLimit, noted.As, func() error { return unix.Unlink(string(noted.Temporary)) })
+	kept, err = errand.Run(unlinkLimit, note.As, func() (string, error) { return note.follow(written.ModTime()) })
 	errno, _ := errors.AsType[syscall.Errno](err)
-	final := []syscall.Errno{unix.ENOENT, unix.ENOTDIR, unix.EISDIR, unix.EACCES, unix.EPERM, unix.ELOOP, unix.ENAMETOOLONG, unix.EINVAL}
-	if slices.Contains(final, errno) {
-		return nil
+	final := []syscall.Errno{
+		unix.ENOENT, unix.ENOTDIR, unix.EISDIR, unix.EACCES, unix.EPERM, unix.ELOOP, unix.ENAMETOOLONG, unix.EINVAL,
+		unix.ENOSYS, unix.EOPNOTSUPP, unix.EXDEV,
 	}
-	return err
+	if slices.Contains(final, errno) {
+		return "", nil
+	}
+	return kept, err
 }
 
-// readNote accepts only a note that names a temporary file, so a damaged one removes nothing else.
-func readNote(path string) (noted note, ok bool) {
-	if readJSON(path, &noted) != nil {
-		return note{}, false
+func (n Note) follow(written time.Time) (kept string, err error) {
+	temporary := string(n.Temporary)
+	var stat unix.Stat_t
+	if err := unix.Lstat(temporary, &stat); err != nil {
+		return "", err
 	}
-	isTemporary, _ := filepath.Match(temporaryPattern, filepath.Base(string(noted.Temporary)))
-	return noted, isTemporary && filepath.IsAbs(string(noted.Temporary))
+	// Every save of one name uses the same temporary file, so this may be another node's by now.
+	isSave := strings.HasPrefix(filepath.Base(temporary), savePrefix)
+	if isSave && time.Unix(stat.Ctim.Unix()).Sub(written) > renewalLimit {
+		return "", nil
+	}
+	if n.Partial == "" || stat.Size == 0 {
+		return "", unix.Unlink(temporary)
+	}
+	partial := filepath.Join(filepath.Dir(temporary), string(n.Partial))
+	if err := unix.Rename(temporary, partial); err != nil {
+		return "", err
+	}
+	return partial, nil
+}
+
+// readNote accepts only a note that names a temporary file and a partial one, so a damaged note harms nothing else.
+func readNote(path string) (note Note, ok bool) {
+	if readJSON(path, &note) != nil {
+		return Note{}, false
+	}
+	isTemporary, _ := filepath.Match(temporaryPattern, filepath.Base(string(note.Temporary)))
+	isPartial, _ := filepath.Match(partialPattern, string(note.Partial))
+	return note, isTemporary && filepath.IsAbs(string(note.Temporary)) && (isPartial || note.Partial == "")
 }

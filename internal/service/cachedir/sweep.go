@@ -2,6 +2,8 @@ package cachedir
 
 import (
 	"errors"
+	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -12,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"stagefs/internal/base/logs"
 	"stagefs/internal/origin"
 	"stagefs/internal/service/errand"
 )
@@ -23,15 +26,16 @@ var idPattern = regexp.MustCompile(`^[A-Z2-7]{26,}$`)
 // Sweep clears up after every mount of the cache whose keeper and server are both gone: its
 // temporary files, its scratch and its directory. Notes stay while their origin is away, and
 // outputs that were not staged out stay until [RemoveKeptOutputs].
-// Root sweeps another user's cache with that user's rights.
-func Sweep(dir string) {
+// Root sweeps another user's cache with that user's rights. It returns a warning for each killed save
+// whose bytes it has kept, which the cache's log has too.
+func Sweep(dir string) (warnings []string) {
 	var stat unix.Stat_t
 	if unix.Lstat(dir, &stat) != nil {
-		return
+		return nil
 	}
 	othersCanWrite := stat.Mode&0o022 != 0 // They could have planted notes.
 	if stat.Mode&unix.S_IFMT != unix.S_IFDIR || othersCanWrite {
-		return
+		return nil
 	}
 	var owner *origin.Identity
 	if int(stat.Uid) != os.Geteuid() {
@@ -40,36 +44,43 @@ func Sweep(dir string) {
 	parent := filepath.Join(dir, mountsName)
 	entries, _ := errand.Run(sweepLimit, owner, func() ([]os.DirEntry, error) { return os.ReadDir(parent) })
 	var sweeps sync.WaitGroup
-	for _, entry := range entries {
+	kept := make([][]string, len(entries))
+	for i, entry := range entries {
 		if !idPattern.MatchString(entry.Name()) {
 			continue
 		}
 		sweeps.Go(func() {
-			_ = errand.Do(sweepLimit, owner, func() error {
-				sweepMount(filepath.Join(parent, entry.Name()), owner)
-				return nil
+			kept[i], _ = errand.Run(sweepLimit, owner, func() ([]string, error) {
+				return sweepMount(filepath.Join(parent, entry.Name()), owner), nil
 			})
 		})
 	}
 	sweeps.Wait()
-}
-
-func sweepMount(path string, owner *origin.Identity) {
-	if lock, err := lockDirectory(path); err == nil {
-		clearMount(path, owner)
-		_ = lock.Close()
+	for _, partial := range slices.Concat(kept...) {
+		warnings = append(warnings, fmt.Sprintf("a job was killed during a save. What it wrote is in %q", partial))
 	}
+	return warnings
 }
 
-func clearMount(path string, owner *origin.Identity) {
+func sweepMount(path string, owner *origin.Identity) (kept []string) {
+	lock, err := lockDirectory(path)
+	if err != nil {
+		return nil
+	}
+	defer lock.Close()
+	return clearMount(path, owner)
+}
+
+// clearMount returns the partial files that it has made of saves.
+func clearMount(path string, owner *origin.Identity) (kept []string) {
 	directory, err := openDirectory(path)
 	if err != nil {
-		return
+		return nil
 	}
 	defer func() { _ = directory.Close() }()
 	var stat unix.Stat_t
 	if unix.Fstat(int(directory.Fd()), &stat) != nil {
-		return
+		return nil
 	}
 	names, _ := directory.Readdirnames(0)
 	if holdsOutputs(path) {
@@ -80,7 +91,12 @@ func clearMount(path string, owner *origin.Identity) {
 	for _, name := range names {
 		isNote := strings.HasPrefix(name, notePrefix)
 		if isNote && !originAway {
-			originAway = removeNotedFile(filepath.Join(path, name), owner) != nil
+			partial, err := followNote(filepath.Join(path, name), owner)
+			originAway = err != nil
+			if partial != "" {
+				kept = append(kept, partial)
+				logPartial(filepath.Dir(filepath.Dir(path)), partial)
+			}
 		}
 		if isNote && originAway {
 			continue
@@ -88,6 +104,14 @@ func clearMount(path string, owner *origin.Identity) {
 		removeTree(int(directory.Fd()), name, stat.Dev)
 	}
 	_ = unix.Rmdir(path)
+	return kept
+}
+
+func logPartial(dir, partial string) {
+	if file, err := logs.OpenToAppend(LogPath(dir)); err == nil {
+		slog.New(slog.NewTextHandler(file, nil)).Warn("a job was killed during a save, and what it wrote is kept", "partial", partial)
+		_ = file.Close()
+	}
 }
 
 // removeTree is os.RemoveAll that also gets into unreadable directories, and that stays on one

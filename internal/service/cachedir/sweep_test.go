@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"stagefs/internal/origin"
+	"stagefs/internal/service/control"
 )
 
 func newMount(t *testing.T) (dir string, directory *MountDir) {
@@ -21,9 +22,9 @@ func newMount(t *testing.T) (dir string, directory *MountDir) {
 func TestASweepRemovesTheTemporaryFilesOfDeadMountsOnly(t *testing.T) {
 	dir, directory := newMount(t)
 	origin := directoryWith(t, 0o755, ".stagefs-1.tmp", ".stagefs-2.tmp", "model.pt")
-	must(t, NoteSave(directory.File, "a/1", origin+"/.stagefs-1.tmp", nil))
-	must(t, NoteSave(directory.File, "2", origin+"/.stagefs-2.tmp", nil))
-	must(t, NoteSave(directory.File, "3", origin+"/model.pt", nil))
+	must(t, NoteSave(directory.File, "a/1", Note{Temporary: control.Path(origin + "/.stagefs-1.tmp")}))
+	must(t, NoteSave(directory.File, "2", Note{Temporary: control.Path(origin + "/.stagefs-2.tmp")}))
+	must(t, NoteSave(directory.File, "3", Note{Temporary: control.Path(origin + "/model.pt")}))
 	ForgetSave(directory.File, "2")
 
 	Sweep(dir)
@@ -46,7 +47,7 @@ func TestATemporaryFileIsRemovedWithItsUsersRightsAndNoMore(t *testing.T) {
 		t.Skip("acting as another user needs root")
 	}
 	roots := directoryWith(t, 0o755, ".stagefs-1.tmp")
-	must(t, NoteSave(directory.File, "1", roots+"/.stagefs-1.tmp", &origin.Identity{UID: 1, GID: 1}))
+	must(t, NoteSave(directory.File, "1", Note{Temporary: control.Path(roots + "/.stagefs-1.tmp"), As: &origin.Identity{UID: 1, GID: 1}}))
 	must(t, directory.File.Close())
 	Sweep(dir)
 	if !exists(roots+"/.stagefs-1.tmp") || exists(directory.File.Name()) {

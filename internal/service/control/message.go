@@ -49,11 +49,12 @@ const (
 	OpStatus Op = "status"
 	// OpSettle is answered once the saves of closed files have reached the origin.
 	OpSettle Op = "settle"
-	// OpSignalled says that the job has got a signal, which may cut short the saves that are open.
+	// OpSignalled says that the job got a signal at the time At, which may have cut saves short.
 	OpSignalled Op = "signalled"
-	// OpSucceeded says that the job has ended well, so the files that its saves replaced can go.
-	// Without it they stay when the mount ends.
-	OpSucceeded Op = "succeeded"
+	// OpJobSucceeded and OpJobFailed say how the job ended at the time At. Without either, it counts as
+	// having failed when the mount ends.
+	OpJobSucceeded Op = "job-succeeded"
+	OpJobFailed    Op = "job-failed"
 	// OpEnd is sent after unmounting, on a connection made before it, or by the keeper on
 	// its own. The server stops serving unless files are still open through another
 	// namespace (with Force, even then). The answer is OpEnded, or OpInUse.
@@ -93,6 +94,8 @@ type Message struct {
 	Pin    bool    `json:"pin,omitempty"`
 	Force  bool    `json:"force,omitempty"`
 	Only   bool    `json:"only,omitempty"`
+
+	At time.Time `json:"at,omitzero"`
 
 	Error    string       `json:"error,omitempty"`
 	Warnings []string     `json:"warnings,omitempty"`

@@ -77,6 +77,7 @@ type MountStatus struct {
 	StaleAnswers int64      `json:"stale_answers"`          // given past the TTL, because the origin was down
 	LostWrites   int64      `json:"lost_writes"`            // errors that came after the write had returned
 	WriteErrors  []string   `json:"write_errors,omitempty"` // the last few of those, each with its file and cause
+	DamagedFiles int64      `json:"damaged_files"`          // files that have lost data, of which no call but close has told
 	Kept         []KeptFile `json:"kept,omitempty"`
 
 	Scratch *ScratchStatus `json:"scratch,omitempty"`

@@ -37,7 +37,7 @@ func (k *Keeper) prepareCache() error {
 		return err
 	}
 	cache.Address = control.CacheAddress(dir)
-	cachedir.Sweep(dir)
+	k.warnings = append(k.warnings, cachedir.Sweep(dir)...)
 	if err != nil && cachedir.Prepare(dir) == nil {
 		k.mountDir, err = cachedir.NewMountDir(dir) // A dead job's scratch may be what filled the disk.
 	}

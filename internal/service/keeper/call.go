@@ -79,3 +79,47 @@ func Ask(m mounts.Info, request control.Message, limit time.Duration) (answer co
 	})
 	return answer, err
 }
+
+// Settle waits a while for the saves of closed files to reach the origin.
+func (k *Keeper) Settle() error { return k.patiently(func() error { return awaitSaves(k.info()) }) }
+
+// JobSignalled tells the mount that its job got a signal at that time.
+func (k *Keeper) JobSignalled(at time.Time) error {
+	return k.tell(control.Message{Op: control.OpSignalled, At: at})
+}
+
+// JobEnded tells the mount, after Settle, how its job ended at that time.
+func (k *Keeper) JobEnded(at time.Time, succeeded bool) error {
+	if succeeded {
+		return k.tell(control.Message{Op: control.OpJobSucceeded, At: at})
+	}
+	return k.tell(control.Message{Op: control.OpJobFailed, At: at})
+}
+
+func (k *Keeper) tell(news control.Message) error {
+	return k.patiently(func() error {
+		_, err := Ask(k.info(), news, endLimit)
+		return err
+	})
+}
+
+// patiently repeats a call for as long as End would wait, if the mount has a server that is only
+// stopped or starved. What becomes of a job's files must not depend on how busy the node is.
+func (k *Keeper) patiently(call func() error) error {
+	deadline := time.Now().Add(endLimit)
+	for {
+		err := call()
+		silent := errors.As(err, new(control.Silence)) || errors.Is(err, errNoServer)
+		if !silent || time.Now().After(deadline) {
+			return err
+		}
+		select {
+		case <-k.links:
+			time.Sleep(50 * time.Millisecond)
+		case <-k.done:
+			return err
+		case <-time.After(serverLimit):
+			return err
+		}
+	}
+}

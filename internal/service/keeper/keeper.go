@@ -136,21 +136,6 @@ func (k *Keeper) askToEnd(force bool) error {
 	}
 }
 
-// Settle waits a while for the saves of closed files to reach the origin.
-func (k *Keeper) Settle() error { return awaitSaves(k.info()) }
-
-// JobSignalled tells the mount that its job has got a signal; see [control.OpSignalled].
-func (k *Keeper) JobSignalled() error {
-	_, err := Ask(k.info(), control.Message{Op: control.OpSignalled}, serverLimit)
-	return err
-}
-
-// JobSucceeded tells the mount, after Settle, that its job has ended well; see [control.OpSucceeded].
-func (k *Keeper) JobSucceeded() error {
-	_, err := Ask(k.info(), control.Message{Op: control.OpSucceeded}, endLimit)
-	return err
-}
-
 func (k *Keeper) info() mounts.Info {
 	return mounts.Info{Device: k.options.Mount.Device, Point: string(k.options.Mount.Point), Source: string(k.options.Cache.Dir)}
 }

@@ -57,7 +57,7 @@ func (o Outputs) Release() { o.mountDir.ReleaseOutputs() }
 // NoteTemporary records a temporary file on the origin, for the sweep after a kill. A note that
 // cannot be written costs only that.
 func (o Outputs) NoteTemporary(path string) {
-	_ = cachedir.NoteSave(o.mountDir.File, filepath.Base(path), path, nil)
+	_ = cachedir.NoteSave(o.mountDir.File, filepath.Base(path), cachedir.Note{Temporary: control.Path(path)})
 }
 
 // ForgetTemporary undoes NoteTemporary.

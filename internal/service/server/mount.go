@@ -11,7 +11,6 @@ import (
 	"stagefs/cache"
 	"stagefs/fs"
 	"stagefs/internal/base/await"
-	"stagefs/internal/origin"
 	"stagefs/internal/service/cachedir"
 	"stagefs/internal/service/control"
 	"stagefs/internal/service/relay"
@@ -157,8 +156,8 @@ func (m *mount) Hold(key string, fd int) {
 
 func (m *mount) Drop(key string) { _ = m.keeper.Send(control.Message{Op: control.OpDrop, Key: key}) }
 
-func (m *mount) NoteSave(key, path string, as *origin.Identity) {
-	m.notes.set(key, &note{path: path, as: as})
+func (m *mount) NoteSave(key string, note fs.SaveNote) {
+	m.notes.set(key, &cachedir.Note{Temporary: control.Path(note.Temporary), Partial: control.Path(note.Partial), As: note.As})
 }
 
 func (m *mount) ForgetSave(key string) { m.notes.set(key, nil) }

@@ -7,18 +7,11 @@ import (
 	"time"
 
 	"stagefs/internal/base/await"
-	"stagefs/internal/origin"
 	"stagefs/internal/service/cachedir"
 )
 
 // noteLimit is how long a save waits for the cache disk.
 const noteLimit = time.Second
-
-// note names a save's temporary file, so that it can be removed after a crash.
-type note struct {
-	path string
-	as   *origin.Identity
-}
 
 // notes keeps the notes of a mount's saves on the cache disk. One goroutine writes them in
 // batches. If the disk hangs, callers wait for it once, and later notes wait in memory.
@@ -33,7 +26,7 @@ type notes struct {
 }
 
 type batch struct {
-	changes map[string]*note // nil removes the note
+	changes map[string]*cachedir.Note // nil removes the note
 	began   time.Time
 	done    chan struct{}
 }
@@ -43,10 +36,10 @@ func newNotes(dir *os.File, log *slog.Logger) *notes {
 }
 
 // set writes the note under a key, or removes it.
-func (n *notes) set(key string, value *note) {
+func (n *notes) set(key string, value *cachedir.Note) {
 	n.mu.Lock()
 	if n.next == nil {
-		n.next = &batch{changes: map[string]*note{}, done: make(chan struct{})}
+		n.next = &batch{changes: map[string]*cachedir.Note{}, done: make(chan struct{})}
 	}
 	neverWritten := n.next.changes[key] != nil && !n.noted[key]
 	if value == nil && neverWritten { // Otherwise every save would add to the batch while the disk hangs.
@@ -106,12 +99,12 @@ func (n *notes) write(b *batch) {
 	}
 }
 
-func (n *notes) writeOne(key string, value *note) {
+func (n *notes) writeOne(key string, value *cachedir.Note) {
 	if value == nil {
 		cachedir.ForgetSave(n.dir, key)
 		return
 	}
-	if err := cachedir.NoteSave(n.dir, key, value.path, value.as); err != nil {
+	if err := cachedir.NoteSave(n.dir, key, *value); err != nil {
 		n.log.Debug("cannot note a save; after a crash its temporary file would stay for a day", "cause", err)
 	}
 }

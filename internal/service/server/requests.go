@@ -57,9 +57,9 @@ func (m *mount) serveCommand(conn *control.Conn) {
 	case op == control.OpSettle:
 		m.fs.Settle(settleLimit)
 	case op == control.OpSignalled:
-		m.fs.JobSignalled()
-	case op == control.OpSucceeded:
-		m.fs.JobSucceeded()
+		m.fs.JobSignalled(request.At)
+	case op == control.OpJobSucceeded || op == control.OpJobFailed:
+		m.fs.JobEnded(request.At, op == control.OpJobSucceeded)
 	case guest:
 		conn.Refuse(fmt.Errorf("only root may %s here, because root made this mount. Use stagefs evict for your own files", op))
 		return

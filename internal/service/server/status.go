@@ -47,7 +47,7 @@ func (m *mount) status() control.MountStatus {
 		BypassBytes: s.BypassBytes, FetchedBytes: s.FetchedBytes, WrittenBytes: s.WrittenBytes,
 		Changes: s.Changes, Rechecks: s.Rechecks, EscapingLinks: s.EscapingLinks, Outages: s.Outages, Takeovers: s.Takeovers,
 		SavesDiscarded: s.SavesDiscarded, SaveErrors: s.SaveErrors,
-		StaleAnswers: s.StaleAnswers, LostWrites: s.LostWrites, WriteErrors: s.WriteErrors,
+		StaleAnswers: s.StaleAnswers, LostWrites: s.LostWrites, WriteErrors: s.WriteErrors, DamagedFiles: s.DamagedFiles,
 	}
 	status.Job = m.spec.Job
 	status.KeeperPID = int(m.keeper.Peer.Pid)
