@@ -2,9 +2,11 @@ package cache
 
 import (
 	"bytes"
+	"context"
 	"io/fs"
 	"log/slog"
 	"math/rand/v2"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -66,18 +68,45 @@ func readChunks(t *testing.T, r *Reader, source *memory, chunks ...int64) int64 
 	return source.fetched.Load() - before
 }
 
-func openCache(dir string, limit int64) *Cache {
-	return Open(Options{
+func openLedger(dir string, limit int64) *Ledger {
+	return OpenLedger(LedgerOptions{
 		Dir: dir, Limit: &Size{Bytes: limit}, Log: slog.New(slog.DiscardHandler),
 		Claim: func() error { return os.MkdirAll(dir, 0o700) },
 	})
 }
 
+// soleClient is a client with a ledger of its own.
+type soleClient struct {
+	*Cache
+	ledger *Ledger
+}
+
+func openCache(dir string, limit int64) soleClient {
+	ledger := openLedger(dir, limit)
+	<-ledger.Ready()
+	c := Connect(Options{Dir: dir, ID: "sole", Log: slog.New(slog.DiscardHandler), Dial: func(context.Context) (net.Conn, error) {
+		ours, theirs := net.Pipe()
+		go ledger.Serve(theirs)
+		return ours, nil
+	}})
+	return soleClient{c, ledger}
+}
+
+func (c soleClient) Close() {
+	c.Cache.Close()
+	c.ledger.Close()
+}
+
+// opener is a client, in any of the tests' forms.
+type opener interface {
+	Open(path string, version Version, source Source) *Reader
+}
+
 // readAll reads a file as the kernel would, checks it, and returns how much was fetched.
-func readAll(t *testing.T, user *User, path string, source *memory) int64 {
+func readAll(t *testing.T, c opener, path string, source *memory) int64 {
 	t.Helper()
 	before := source.fetched.Load()
-	r := user.Open(path, source.version(), source)
+	r := c.Open(path, source.version(), source)
 	defer r.Close()
 	buf := make([]byte, 128<<10)
 	for off := 0; off < len(source.data); off += len(buf) {
@@ -113,9 +142,8 @@ func eventually(t *testing.T, what string, holds func() bool) {
 func TestACopyIsThereAfterReopening(t *testing.T) {
 	dir, whole, part := t.TempDir(), newSource(1, 3*ChunkSize+17), newSource(2, 5*ChunkSize)
 	c := openCache(dir, 64<<20)
-	user := c.NewUser(&Counters{})
-	readAll(t, user, "/o/whole", whole)
-	r := user.Open("/o/part", part.version(), part)
+	readAll(t, c, "/o/whole", whole)
+	r := c.Open("/o/part", part.version(), part)
 	if err := r.ReadAt(make([]byte, 10), 2*ChunkSize, patient); err != nil {
 		t.Fatal(err)
 	}
@@ -124,11 +152,10 @@ func TestACopyIsThereAfterReopening(t *testing.T) {
 
 	c = openCache(dir, 64<<20)
 	defer c.Close()
-	user = c.NewUser(&Counters{})
-	if fetched := readAll(t, user, "/o/whole", whole); fetched != 0 {
+	if fetched := readAll(t, c, "/o/whole", whole); fetched != 0 {
 		t.Errorf("fetched %d bytes of a whole copy", fetched)
 	}
-	if fetched := readAll(t, user, "/o/part", part); fetched != 4*ChunkSize {
+	if fetched := readAll(t, c, "/o/part", part); fetched != 4*ChunkSize {
 		t.Errorf("fetched %d bytes for four absent chunks", fetched)
 	}
 }
@@ -136,7 +163,7 @@ func TestACopyIsThereAfterReopening(t *testing.T) {
 func TestAFileLargerThanTheCacheIsFetchedOnce(t *testing.T) {
 	c, source := openCache(t.TempDir(), 4<<20), newSource(1, 40*ChunkSize)
 	defer c.Close()
-	if fetched := readAll(t, c.NewUser(&Counters{}), "/o/large", source); fetched > 41*ChunkSize {
+	if fetched := readAll(t, c, "/o/large", source); fetched > 41*ChunkSize {
 		t.Errorf("fetched %d MiB of 40", fetched>>20)
 	}
 }
@@ -146,32 +173,32 @@ func TestAFailedFetchGivesItsRoomBack(t *testing.T) {
 	c := openCache(dir, 64<<20)
 	defer c.Close()
 	source.failure = syscall.EIO
-	r := c.NewUser(&Counters{}).Open("/o/bad", source.version(), source)
+	r := c.Open("/o/bad", source.version(), source)
 	if err := r.ReadAt(make([]byte, 10), 3*ChunkSize, patient); err != syscall.EIO { //nolint:errorlint // The very error.
 		t.Errorf("got %v, want the source's error", err)
 	}
 	c.link.Sync()
-	if stats, blocks := c.Stats(), allocated(filepath.Join(dir, "data")); stats.Reserved != 0 || blocks >= ChunkSize {
+	if stats, blocks := c.ledger.State(), allocated(filepath.Join(dir, "data")); stats.Reserved != 0 || blocks >= ChunkSize {
 		t.Errorf("%d bytes reserved and %d allocated", stats.Reserved, blocks)
 	}
 	r.Close()
-	eventually(t, "no empty file is left", func() bool { return c.Stats().Files == 0 })
+	eventually(t, "no empty file is left", func() bool { return c.ledger.State().Files == 0 })
 }
 
 func TestHeaderProbesDoNotEarnAFileItsPlace(t *testing.T) {
 	c := openCache(t.TempDir(), 9<<20)
 	defer c.Close()
-	user, kept, probed := c.NewUser(&Counters{}), newSource(1, 8*ChunkSize), newSource(2, ChunkSize)
-	readAll(t, user, "/o/kept", kept)
+	kept, probed := newSource(1, 8*ChunkSize), newSource(2, ChunkSize)
+	readAll(t, c, "/o/kept", kept)
 	huge := Version{Size: 1 << 40}
 	for range 5 {
-		r := user.Open("/o/probed", huge, probed)
+		r := c.Open("/o/probed", huge, probed)
 		if err := r.ReadAt(make([]byte, 10), 0, patient); err != nil {
 			t.Fatal(err)
 		}
 		r.Close()
 	}
-	if fetched := readAll(t, user, "/o/kept", kept); fetched != 0 {
+	if fetched := readAll(t, c, "/o/kept", kept); fetched != 0 {
 		t.Errorf("probes displaced %d bytes", fetched)
 	}
 }
@@ -179,14 +206,13 @@ func TestHeaderProbesDoNotEarnAFileItsPlace(t *testing.T) {
 func TestWhatACrashLeftUnindexedIsFreed(t *testing.T) {
 	dir, source := t.TempDir(), newSource(1, 8*ChunkSize)
 	c := openCache(dir, 64<<20)
-	user := c.NewUser(&Counters{})
-	r := user.Open("/o/part", source.version(), source)
+	r := c.Open("/o/part", source.version(), source)
 	readChunks(t, r, source, 4)
 	c.Save()
 	index, err := os.ReadFile(filepath.Join(dir, "index"))
 	must(t, err)
 	readChunks(t, r, source, 1, 2, 6)
-	readAll(t, user, "/o/other", newSource(2, 4*ChunkSize))
+	readAll(t, c, "/o/other", newSource(2, 4*ChunkSize))
 	r.Close()
 	c.Close()
 	must(t, os.WriteFile(filepath.Join(dir, "index"), index, 0o600)) // As a kill would have left it.
@@ -194,7 +220,7 @@ func TestWhatACrashLeftUnindexedIsFreed(t *testing.T) {
 	next := openCache(dir, 64<<20)
 	defer next.Close()
 	eventually(t, "only the indexed chunk is left", func() bool { return allocated(dir) < 2*ChunkSize })
-	if fetched := readAll(t, next.NewUser(&Counters{}), "/o/part", source); fetched != 7*ChunkSize {
+	if fetched := readAll(t, next, "/o/part", source); fetched != 7*ChunkSize {
 		t.Errorf("fetched %d bytes for seven absent chunks", fetched)
 	}
 }
@@ -202,48 +228,45 @@ func TestWhatACrashLeftUnindexedIsFreed(t *testing.T) {
 func TestOpeningAnotherVersionDropsTheOldCopy(t *testing.T) {
 	c, old, fresh := openCache(t.TempDir(), 64<<20), newSource(1, 2*ChunkSize), newSource(2, ChunkSize)
 	defer c.Close()
-	user := c.NewUser(&Counters{})
-	readAll(t, user, "/o/file", old)
-	r := user.Open("/o/file", old.version(), old)
-	readAll(t, user, "/o/file", fresh)
-	if fetched := readChunks(t, r, old, 0, 1); fetched != 0 || user.Has("/o/file", old.version()) {
+	readAll(t, c, "/o/file", old)
+	r := c.Open("/o/file", old.version(), old)
+	readAll(t, c, "/o/file", fresh)
+	if fetched := readChunks(t, r, old, 0, 1); fetched != 0 || c.Has("/o/file", old.version()) {
 		t.Errorf("the old version's reader fetched %d bytes, or its copy is still listed", fetched)
 	}
 	r.Close()
-	eventually(t, "the old file is removed", func() bool { return c.Stats().Files == 1 })
+	eventually(t, "the old file is removed", func() bool { return c.ledger.State().Files == 1 })
 }
 
 func TestEvictLeavesWhatIsOpenOrPinned(t *testing.T) {
 	c, source := openCache(t.TempDir(), 64<<20), newSource(1, 100)
 	defer c.Close()
-	user := c.NewUser(&Counters{})
 	paths := []string{"/o/a/open", "/o/a/b/pinned", "/o/idle"}
 	for _, path := range paths {
-		readAll(t, user, path, source)
+		readAll(t, c, path, source)
 	}
-	defer user.Open(paths[0], source.version(), source).Close()
-	user.Keep(paths[1], true)
-	if done := c.Evict(paths); done != (Evicted{Files: 1, Bytes: 100, InUse: 2}) || user.Has(paths[2], source.version()) {
+	defer c.Open(paths[0], source.version(), source).Close()
+	c.Keep(paths[1], true)
+	if done := c.Evict(paths); done != (Evicted{Files: 1, Bytes: 100, InUse: 2}) || c.Has(paths[2], source.version()) {
 		t.Errorf("got %+v", done)
 	}
-	want := []Copy{{paths[0], 100, false}, {paths[1], 100, true}}
+	want := []Copy{{Path: paths[0], Bytes: 100}, {Path: paths[1], Bytes: 100, Pinned: true}}
 	if got := slices.Collect(c.Copies("/o/a")); !slices.Equal(got, want) {
 		t.Errorf("%+v is left", got)
 	}
 }
 
 func TestACopyOfAnyNameIsFoundByItsPathAloneAfterReopening(t *testing.T) {
-	const path = "/o/\x00listing\xff"
+	const path = "/o/\nname\xff"
 	dir, source := t.TempDir(), newSource(1, 100)
 	c := openCache(dir, 64<<20)
-	readAll(t, c.NewUser(&Counters{}), path, source)
+	readAll(t, c, path, source)
 	c.Close()
 
 	c = openCache(dir, 64<<20)
 	defer c.Close()
-	user := c.NewUser(&Counters{})
-	user.Load(path)
-	if version, whole := user.Version(path); !whole || version != source.version() || readAll(t, user, path, source) != 0 {
+	c.Load(path)
+	if version, whole := c.Version(path); !whole || version != source.version() || readAll(t, c, path, source) != 0 {
 		t.Errorf("got %+v, %v", version, whole)
 	}
 }
@@ -260,7 +283,7 @@ func TestOnlyAFileThatIsReadAllOverIsFetchedWhole(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			c, source := openCache(t.TempDir(), 128<<20), newSource(1, chunks*ChunkSize)
 			defer c.Close()
-			r := c.NewUser(&Counters{}).Open("/o/file", source.version(), source)
+			r := c.Open("/o/file", source.version(), source)
 			defer r.Close()
 			readChunks(t, r, source, tt.reads...)
 			if tt.whole {
@@ -275,7 +298,7 @@ func TestOnlyAFileThatIsReadAllOverIsFetchedWhole(t *testing.T) {
 func TestFillingChosenChunksFetchesNoOthers(t *testing.T) {
 	c, source := openCache(t.TempDir(), 64<<20), newSource(1, 12*ChunkSize)
 	defer c.Close()
-	r := c.NewUser(&Counters{}).Open("/o/file", source.version(), source)
+	r := c.Open("/o/file", source.version(), source)
 	defer r.Close()
 	for _, chunk := range []int64{0, 1, 2, 3, 4, 6, 7, 8, 9, 11, 11} {
 		if cached, err := r.FillChunk(chunk*ChunkSize + 5); !cached || err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"log/slog"
 	"net"
 	"os"
 	"path/filepath"
@@ -19,7 +20,7 @@ type daemon struct {
 	t       *testing.T
 	dir     string
 	limit   int64
-	current atomic.Pointer[Cache]
+	current atomic.Pointer[Ledger]
 }
 
 func startDaemon(t *testing.T, limit int64) *daemon {
@@ -29,7 +30,9 @@ func startDaemon(t *testing.T, limit int64) *daemon {
 	return d
 }
 
-func (d *daemon) start() { d.current.Store(openCache(d.dir, d.limit)) }
+func (d *daemon) start() { d.current.Store(openLedger(d.dir, d.limit)) }
+
+func (d *daemon) ledger() *Ledger { return d.current.Load() }
 
 func (d *daemon) stop() {
 	if c := d.current.Swap(nil); c != nil {
@@ -52,7 +55,6 @@ func (d *daemon) lockMount(id string) (end func()) {
 // server is a client whose connection passes through a relay, so that a test can stop or cut it.
 type server struct {
 	*Cache
-	*User
 	running sync.RWMutex // held for writing while nothing passes
 
 	mu     sync.Mutex
@@ -62,14 +64,15 @@ type server struct {
 
 func (d *daemon) connect(id string) *server {
 	s := &server{}
-	s.Cache = Connect(Remote{Dir: d.dir, ID: id, Dial: func(context.Context) (*net.UnixConn, error) { return s.dial(d) }})
-	s.User = s.NewUser(&Counters{})
-	d.t.Cleanup(s.Cache.Close)
+	s.Cache = Connect(Options{
+		Dir: d.dir, ID: id, Log: slog.New(slog.DiscardHandler), Dial: func(context.Context) (net.Conn, error) { return s.dial(d) },
+	})
+	d.t.Cleanup(s.Close)
 	<-s.Ready()
 	return s
 }
 
-func (s *server) dial(d *daemon) (*net.UnixConn, error) {
+func (s *server) dial(d *daemon) (net.Conn, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	owner := d.current.Load()
@@ -127,7 +130,7 @@ func (s *server) disconnect() (reconnect func()) {
 
 func (s *server) awaitLedger(t *testing.T) {
 	t.Helper()
-	eventually(t, "the ledger answers", func() bool { return s.Stats().Fault == nil && s.Room().given })
+	eventually(t, "the ledger answers", func() bool { return s.State().Fault == "" && s.Room().given })
 }
 
 func socketPair() (a, b *net.UnixConn, err error) {

@@ -19,12 +19,7 @@ import (
 func cacheFileOf(r *Reader) string {
 	r.view.mu.Lock()
 	defer r.view.mu.Unlock()
-	return filepath.Join(r.user.cache.dir, store.FileName(r.entry.ID))
-}
-
-// openBehindOurBack opens a reader's cache file for writing, as another program would.
-func openBehindOurBack(r *Reader) (*os.File, error) {
-	return os.OpenFile(cacheFileOf(r), os.O_WRONLY|unix.O_NONBLOCK, 0)
+	return filepath.Join(r.cache.dir, store.FileName(r.entry.ID))
 }
 
 // spoil overwrites the start of a chunk and puts the file's mtime back. On a kernel with a coarse
@@ -94,9 +89,10 @@ func TestAChunkThatChangesAfterItWasCheckedIsAMissAndIsLogged(t *testing.T) {
 		for kind, chunks := range map[string][]int64{"partial": {0, 1}, "whole": {0, 1, 2}} {
 			t.Run(name+" of a "+kind+" copy", func(t *testing.T) {
 				dir, source, log := t.TempDir(), newSource(1, 3*ChunkSize), &logbook{}
-				c := Open(Options{Dir: dir, Log: slog.New(slog.NewTextHandler(log, nil)), Claim: patient})
+				c := openCache(dir, 64<<20)
+				c.log = slog.New(slog.NewTextHandler(log, nil))
 				defer c.Close()
-				r := c.NewUser(&Counters{}).Open("/o/file", source.version(), source)
+				r := c.Open("/o/file", source.version(), source)
 				defer r.Close()
 				readChunks(t, r, source, chunks...)
 				if got := read(r); got == nil || !bytes.HasPrefix(source.data[ChunkSize:], got) {
@@ -121,88 +117,17 @@ func TestAChunkThatChangesAfterItWasCheckedIsAMissAndIsLogged(t *testing.T) {
 func TestOurOwnWriteDoesNotCoverUpAnotherProgramsWrite(t *testing.T) {
 	c, source := openCache(t.TempDir(), 64<<20), newSource(1, 4*ChunkSize)
 	defer c.Close()
-	r := c.NewUser(&Counters{}).Open("/o/file", source.version(), source)
+	r := c.Open("/o/file", source.version(), source)
 	defer r.Close()
 	readChunks(t, r, source, 0, 0)
 	spoil(t, cacheFileOf(r), 0)
 	readChunks(t, r, source, 1, 0, 0)
-
-	writer, err := openBehindOurBack(r) // With this open, our write gets no lease.
-	must(t, err)
-	defer writer.Close()
-	readChunks(t, r, source, 2, 0)
-	spoil(t, cacheFileOf(r), 0)
-	readChunks(t, r, source, 3, 0)
 }
 
-func isOffered(r *Reader) bool { return r.Whole(func(int) bool { return true }) }
-
-// eachPassthroughSize gives a copy that is checked before it is offered, and one that is too large for that.
-func eachPassthroughSize(t *testing.T, test func(t *testing.T, c *Cache, r *Reader, source *memory)) {
-	for name, size := range map[string]int{"small": store.PassthroughSize, "large": checkFirstUpTo + 1} {
-		t.Run(name, func(t *testing.T) {
-			c, source := openCache(t.TempDir(), 128<<20), newSource(1, size)
-			defer c.Close()
-			r := c.NewUser(&Counters{}).Open("/o/file", source.version(), source)
-			defer r.Close()
-			test(t, c, r, source)
-		})
-	}
-}
-
-func mustFill(t *testing.T, c *Cache, r *Reader) {
+func mustFill(t *testing.T, r *Reader) {
 	t.Helper()
-	if complete, err := r.Fill(c.Room(), ignoreProgress); !complete || err != nil {
+	if complete, err := r.Fill(r.cache.Room(), ignoreProgress); !complete || err != nil {
 		t.Fatalf("complete: %v, %v", complete, err)
-	}
-}
-
-func TestACopyThatWasChangedWhilePartialIsNeverOfferedForPassthrough(t *testing.T) {
-	eachPassthroughSize(t, func(t *testing.T, c *Cache, r *Reader, source *memory) {
-		readChunks(t, r, source, 2)
-		spoil(t, cacheFileOf(r), 2)
-		mustFill(t, c, r)
-		eventually(t, "the copy is dropped", func() bool {
-			if isOffered(r) {
-				t.Fatal("it was offered")
-			}
-			return !r.Complete()
-		})
-	})
-}
-
-func TestASoundCopyIsOfferedForPassthroughEvenAfterItsCtimeHasMoved(t *testing.T) {
-	eachPassthroughSize(t, func(t *testing.T, c *Cache, r *Reader, source *memory) {
-		mustFill(t, c, r)
-		if !isOffered(r) {
-			t.Error("a copy that one process filled was not offered at once")
-		}
-		must(t, os.Chmod(cacheFileOf(r), 0o600))
-		eventually(t, "it is offered again", func() bool { return isOffered(r) })
-		if fetched := source.fetched.Load(); fetched != int64(len(source.data)) {
-			t.Errorf("fetched %d bytes", fetched)
-		}
-	})
-}
-
-func TestNobodyCanWriteToACopyWhileItIsSent(t *testing.T) {
-	c, source := openCache(t.TempDir(), 64<<20), newSource(1, 2*ChunkSize)
-	defer c.Close()
-	user := c.NewUser(&Counters{})
-	readAll(t, user, "/o/file", source)
-	c.Save()
-	r := user.Open("/o/file", source.version(), source)
-	defer r.Close()
-	var err error
-	sent := r.Send(0, 1, func(int) bool { _, err = openBehindOurBack(r); return true })
-	if !sent || !errors.Is(err, unix.EAGAIN) {
-		t.Fatalf("sent: %v; the writer's open gave %v", sent, err)
-	}
-	writer, err := openBehindOurBack(r)
-	must(t, err)
-	defer writer.Close()
-	if r.Send(0, 1, func(int) bool { return true }) {
-		t.Error("a copy was sent while a writer had it open")
 	}
 }
 
@@ -221,13 +146,13 @@ func canAvoidWaiting(path string) bool {
 func TestASmallCopyIsReadFromMemoryOnlyWhileItMatchesItsChecksum(t *testing.T) {
 	c, source := openCache(t.TempDir(), 64<<20), newSource(1, 5000)
 	defer c.Close()
-	r := c.NewUser(&Counters{}).Open("/o/file", source.version(), source)
+	r := c.Open("/o/file", source.version(), source)
 	defer r.Close()
 	got := make([]byte, 8192)
 	if size := r.ReadIfInMemory(got); size != 0 {
 		t.Fatalf("read %d bytes that were never fetched", size)
 	}
-	mustFill(t, c, r)
+	mustFill(t, r)
 	if !canAvoidWaiting(cacheFileOf(r)) {
 		t.Skip("this kernel or file system cannot read a file without waiting")
 	}
@@ -247,12 +172,11 @@ func TestASmallCopyIsReadFromMemoryOnlyWhileItMatchesItsChecksum(t *testing.T) {
 func TestAChunkThatChangesAfterItWasPreparedIsAMiss(t *testing.T) {
 	c, source := openCache(t.TempDir(), 64<<20), newSource(1, 3*ChunkSize)
 	defer c.Close()
-	user := c.NewUser(&Counters{})
-	r := user.Open("/o/file", source.version(), source)
+	r := c.Open("/o/file", source.version(), source)
 	defer r.Close()
-	mustFill(t, c, r)
+	mustFill(t, r)
 	for _, chunk := range []int64{-1, 0, 1, 2, 3} { // A trace may name chunks that the file does not have.
-		user.Prepare("/o/file", chunk)
+		c.Prepare("/o/file", chunk)
 	}
 	spoil(t, cacheFileOf(r), 1)
 	if got := ways["Send"](r); got != nil {

@@ -5,9 +5,9 @@
 // CRC-32C before it is first served. Nothing that happens to the disk or the ledger is an error
 // to a reader: without room, with a damaged copy, or past a deadline, the bytes come from the source.
 //
-// [Open] gives a Cache that owns the ledger, and [Cache.Serve] shares that with other processes,
-// which use [Connect]. Either way the Cache is a client of the ledger, and reads and writes the
-// cache files itself. docs/cache.md describes the whole.
+// [OpenLedger] is for the one process that owns the directory. Each mount uses [Connect], whose
+// [Cache] is a client of that ledger, and reads and writes the cache files itself. docs/cache.md
+// describes the whole.
 //
 //	internal/ledger    room, eviction and the index
 //	internal/wire      the messages between the ledger and a client
@@ -16,8 +16,8 @@
 //	internal/store     the format on the disk
 //
 // A client's state is its view, under one lock that is never held while waiting for the disk, the
-// ledger or a source. Methods whose names end in Locked need it. [User.Has], [User.Open],
-// [User.Declared], [Reader.Complete], [Reader.Guessed], [Reader.Name], [Cache.Stats],
-// [Cache.Ready], and a [Scratch]'s Add, AddFiles, Files, Used and Size touch memory only.
+// ledger or a source. Methods whose names end in Locked need it. [Cache.Has], [Cache.Open],
+// [Cache.Declare], [Cache.State], [Cache.Ready], [Reader.Complete], and a [Scratch]'s Add, AddFiles,
+// Files, Used and Size touch memory only.
 // Everything else may wait, within a deadline.
 package cache

@@ -10,19 +10,12 @@ import (
 // pathsPerCall keeps one eviction from holding up the index's saves for long.
 const pathsPerCall = 4096
 
-// Copy describes an entry.
-type Copy struct {
-	Path   string
-	Bytes  int64
-	Pinned bool
-}
-
 // Copies yields what is cached at and below path. The loop's body may take its time.
 func (c *Cache) Copies(path string) iter.Seq[Copy] {
 	return func(yield func(Copy) bool) {
 		reply, _ := c.link.Call(wire.Call{Op: wire.OpCopies, Path: path}, longCall)
 		for _, found := range reply.Copies {
-			if !yield(Copy(found)) {
+			if !yield(found) {
 				return
 			}
 		}
@@ -41,25 +34,11 @@ func (c *Cache) Forget(path string) {
 	c.link.Flush()
 }
 
-// Evicted counts what an eviction did.
-type Evicted struct {
-	Files, Bytes int64
-	InUse        int64 // files that stay because they are open, mapped or pinned
-}
-
 // Evict drops the entries of those paths, unless they are in use.
 func (c *Cache) Evict(paths []string) (done Evicted) {
 	for batch := range slices.Chunk(paths, pathsPerCall) {
 		reply, _ := c.link.Call(wire.Call{Op: wire.OpEvict, Paths: batch}, longCall)
-		done.Files += reply.Files
-		done.Bytes += reply.Bytes
-		done.InUse += reply.InUse
+		done.Add(reply.Evicted)
 	}
 	return done
-}
-
-// Clean drops every entry that is not in use, and shrinks the index to fit the rest.
-func (c *Cache) Clean() Evicted {
-	reply, _ := c.link.Call(wire.Call{Op: wire.OpClean}, longCall)
-	return Evicted{Files: reply.Files, Bytes: reply.Bytes, InUse: reply.InUse}
 }

@@ -8,11 +8,12 @@ import (
 
 	"stagefs/cache/internal/copyfile"
 	"stagefs/cache/internal/link"
+	"stagefs/cache/internal/store"
 	"stagefs/cache/internal/wire"
 )
 
 const (
-	// maxKept is how many chunks a user may have in memory for want of room on the disk.
+	// maxKept is how many chunks a client may have in memory for want of room on the disk.
 	maxKept = 32
 	// keptFor frees those of a reader that has stopped.
 	keptFor = 30 * time.Second
@@ -45,7 +46,7 @@ type purpose struct {
 	right   wire.Right
 	claim   wire.Claim
 	keep    bool // without room, fetch all the same and keep the bytes for the reader
-	ahead   bool // it counts against the user's allowance
+	ahead   bool // it counts against the client's allowance
 	patient bool // nobody is reading, so it waits for the ledger and the disk instead of going without
 }
 
@@ -83,22 +84,21 @@ func (r *Reader) startLocked(chunk int64, why purpose) *fetch {
 		f.use.fetches = map[int64]*fetch{}
 	}
 	f.use.fetches[chunk] = f
-	r.view.fetching.Add(1)
 	if why.ahead {
-		r.user.ahead++
+		r.cache.ahead++
 	}
 	go f.run(why)
 	return f
 }
 
 func (f *fetch) run(why purpose) {
-	r, u, v := f.reader, f.reader.user, f.reader.view
+	r, c, v := f.reader, f.reader.cache, f.reader.view
 	grant := f.reserve(why)
 	granted := grant.Verdict == wire.Granted
 	v.mu.Lock()
-	keep := grant.Verdict == wire.NoRoom && why.keep && u.kept < maxKept && r.entry == f.entry
+	keep := grant.Verdict == wire.NoRoom && why.keep && c.kept < maxKept && r.entry == f.entry
 	if keep {
-		u.kept++
+		c.kept++
 	}
 	v.mu.Unlock()
 	if granted || keep {
@@ -106,7 +106,7 @@ func (f *fetch) run(why purpose) {
 	}
 	// This is counted before the chunk is stored, or a quick reader would take it for a hit.
 	size := int64(len(f.data))
-	u.counters.Fetched.Add(size)
+	c.counters.Fetched.Add(size)
 	v.mu.Lock()
 	r.unread += size
 	v.mu.Unlock()
@@ -117,16 +117,16 @@ func (f *fetch) run(why purpose) {
 	v.mu.Lock()
 	f.finished = true
 	if why.ahead {
-		u.ahead--
+		c.ahead--
 	}
 	if !f.entry.Has(f.chunk) {
-		u.counters.Bypassed.Add(size)
+		c.counters.Bypassed.Add(size)
 		r.denied += size
 	}
 	writeFailed := granted && f.err == nil && !f.entry.Has(f.chunk)
-	if writeFailed && u.kept < maxKept && r.entry == f.entry { // Or each read would fetch the whole chunk again.
+	if writeFailed && c.kept < maxKept && r.entry == f.entry { // Or each read would fetch the whole chunk again.
 		keep = true
-		u.kept++
+		c.kept++
 	}
 	if keep {
 		f.expiry = time.AfterFunc(keptFor, f.expire)
@@ -136,7 +136,6 @@ func (f *fetch) run(why purpose) {
 	}
 	v.mu.Unlock()
 	v.release(f.entry)
-	v.fetching.Add(-1)
 	close(f.done)
 }
 
@@ -217,24 +216,22 @@ func (f *fetch) store(grant wire.Reply, why purpose) {
 	f.holders++
 	v.holdLocked(e)
 	file := v.fileLocked(e)
-	write := copyfile.Write{Chunk: f.chunk, Data: f.data, Empty: grant.Empty, Vouched: e.Vouched}
+	write := copyfile.Write{Chunk: f.chunk, Data: f.data, Empty: grant.Empty}
 	v.mu.Unlock()
 
 	file.Write(write, why.diskLimit(), func(written copyfile.Written) {
 		outcome.Stored = written.Err == nil
 		outcome.Sum = written.Sum
-		outcome.Vouched = written.Vouched
 		outcome.Errno, _ = errors.AsType[syscall.Errno](written.Err)
 		v.mu.Lock()
 		if outcome.Stored {
 			e.Add(f.chunk, written.Sum)
-			e.Vouched = max(e.Vouched, written.Vouched)
 		}
 		whole := e.Whole()
 		f.unholdLocked()
 		v.mu.Unlock()
-		if whole {
-			file.Reopen()
+		if whole && e.Version.Size >= store.PassthroughSize {
+			_ = v.reportIfSound(e, file) // If others wrote a part, it is checked when passthrough wants it.
 		}
 		if outcome.Errno == syscall.ENOENT {
 			f.reader.condemn(e, f.chunk, written.Err)
@@ -301,7 +298,7 @@ func (f *fetch) dropLocked() {
 	delete(f.use.fetches, f.chunk)
 	if f.expiry != nil {
 		f.expiry.Stop()
-		f.reader.user.kept--
+		f.reader.cache.kept--
 	}
 	f.unholdLocked()
 }

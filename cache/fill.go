@@ -23,8 +23,8 @@ func (c *Cache) Room() Room {
 // HasRoom reports whether that many bytes fit without displacing anything, as of the ledger's last word.
 func (c *Cache) HasRoom(bytes int64) bool {
 	<-c.Ready()
-	state, answering := c.ledgerState()
-	return answering && state.Free > 0 && bytes <= state.Free
+	free := c.State().Free
+	return free > 0 && bytes <= free
 }
 
 // Fill copies the whole version, and reports whether there was room. progress is told of bytes
@@ -54,12 +54,12 @@ func (r *Reader) Fill(room Room, progress func(bytes int64) error) (bool, error)
 
 // Guess copies a file that may be read soon, into free room only, and reports whether there was
 // any. Until it is read, the copy is the first to be evicted.
-func (u *User) Guess(path string, version Version, source Source) (bool, error) {
-	v := u.view
+func (c *Cache) Guess(path string, version Version, source Source) (bool, error) {
+	v := c.view
 	v.load(path)
 	v.mu.Lock()
-	r := u.openLocked(path, version, source, false)
-	if r.entry.users == 0 && !r.entry.Whole() {
+	r := c.openLocked(path, version, source, false)
+	if !r.entry.used && !r.entry.Whole() {
 		r.entry.guessed = true
 	}
 	v.mu.Unlock()

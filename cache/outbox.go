@@ -16,14 +16,14 @@ type outbox struct {
 	report  wire.Report
 	entries []*entry // whose use or hold has changed
 
-	pins     map[string]int // how many users pin each path
+	pins     map[string]struct{}
 	promises map[int]wire.Promise
 	changed  map[int]struct{} // promises that the ledger has not heard
-	declared []string
+	declared bool
 }
 
 func newOutbox() outbox {
-	return outbox{pins: map[string]int{}, promises: map[int]wire.Promise{}, changed: map[int]struct{}{}}
+	return outbox{pins: map[string]struct{}{}, promises: map[int]wire.Promise{}, changed: map[int]struct{}{}}
 }
 
 func appendHint[T any](hints []T, hint T) []T {
@@ -33,7 +33,7 @@ func appendHint[T any](hints []T, hint T) []T {
 	return append(hints, hint)
 }
 
-// reportLocked has the ledger told, before long, who has used an entry and whether it is open.
+// reportLocked has the ledger told, before long, whether an entry was used and whether it is open.
 func (v *view) reportLocked(e *entry) {
 	// Each open of a packed entry makes a new one, and those would pile up while the ledger is out of
 	// reach. Losing the use of one only makes its copy look older.
@@ -44,21 +44,6 @@ func (v *view) reportLocked(e *entry) {
 	e.queued = true
 	v.outbox.entries = append(v.outbox.entries, e)
 	if len(v.outbox.entries) == 1 {
-		v.link.FlushSoon()
-	}
-}
-
-// pinLocked counts one user's pin on a path in or out.
-func (v *view) pinLocked(path string, delta int) {
-	o := &v.outbox
-	was := o.pins[path] > 0
-	o.pins[path] += delta
-	pinned := o.pins[path] > 0
-	if !pinned {
-		delete(o.pins, path)
-	}
-	if pinned != was {
-		o.report.Pins = append(o.report.Pins, wire.Pin{Path: path, Pinned: pinned})
 		v.link.FlushSoon()
 	}
 }
@@ -80,17 +65,6 @@ func (v *view) promise(promise wire.Promise) {
 	v.link.FlushSoon()
 }
 
-func (v *view) declare(mount string) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	o := &v.outbox
-	if !slices.Contains(o.declared, mount) {
-		o.declared = append(o.declared, mount)
-		o.report.Declared = append(o.report.Declared, mount)
-		v.link.Flush()
-	}
-}
-
 // Connected queues all that the ledger must know before it evicts anything.
 func (v *view) Connected(state wire.State) {
 	v.disk.Expect(state.Dir)
@@ -98,14 +72,19 @@ func (v *view) Connected(state wire.State) {
 	defer v.mu.Unlock()
 	v.session++
 	o := &v.outbox
-	redeclare := func(id uint64, users wire.Users) {
-		if users != 0 && id != 0 {
-			o.report.Uses = append(o.report.Uses, wire.Use{ID: id, Users: users})
+	redeclare := func(id uint64, used bool) {
+		if used && id != 0 {
+			o.report.Uses = append(o.report.Uses, wire.Use{ID: id, Used: true})
 		}
 	}
 	o.report.Uses = nil
-	v.eachLocked(func(e *entry) { redeclare(e.ID, e.users) }, func(p *packed) { redeclare(p.id, p.users()) })
+	o.report.Sound = nil
+	v.eachLocked(func(e *entry) {
+		e.soundAt = 0
+		redeclare(e.ID, e.used)
+	}, func(p *packed) { redeclare(p.id, p.bits&usedBit != 0) })
 	for e := range v.open {
+		e.soundAt = 0
 		v.reportLocked(e)
 	}
 	for path := range pacedLocked(v, maps.Keys(o.pins)) {
@@ -114,7 +93,7 @@ func (v *view) Connected(state wire.State) {
 	for number := range o.promises {
 		o.changed[number] = struct{}{}
 	}
-	o.report.Declared = slices.Clone(o.declared)
+	o.report.Declared = o.declared
 }
 
 // Report empties the outbox.
@@ -124,6 +103,9 @@ func (v *view) Report() wire.Report {
 	o := &v.outbox
 	report, entries := o.report, o.entries
 	o.report, o.entries = wire.Report{}, nil
+	if v.left { // These are only the uses that a new ledger was to be told of.
+		report.Uses = nil
+	}
 	for number := range o.changed {
 		report.Promises = append(report.Promises, o.promises[number])
 	}
@@ -133,7 +115,7 @@ func (v *view) Report() wire.Report {
 	for e := range pacedLocked(v, slices.Values(entries)) {
 		e.queued = false
 		e.held = e.use != nil
-		report.Uses = append(report.Uses, wire.Use{ID: e.ID, Users: e.users, Held: e.held})
+		report.Uses = append(report.Uses, wire.Use{ID: e.ID, Used: e.used && !v.left, Held: e.held})
 	}
 	return report
 }

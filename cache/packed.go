@@ -4,7 +4,6 @@ import (
 	"hash/maphash"
 
 	"stagefs/cache/internal/store"
-	"stagefs/cache/internal/wire"
 )
 
 // packed is an entry for a whole copy of one chunk that nothing has open. A dataset may have
@@ -24,9 +23,7 @@ const (
 	sizeMask     = 1<<21 - 1
 	confirmedBit = 1 << 21
 	guessedBit   = 1 << 22
-	usersShift   = 24
-	// packedUsers are the users that fit. Only a daemon that serves many mounts itself has more.
-	packedUsers = 1<<8 - 1
+	usedBit      = 1 << 23
 )
 
 var nameSeed = maphash.MakeSeed()
@@ -41,23 +38,22 @@ func (p *packed) version() store.Version {
 	return store.Version{Inode: p.inode, Size: int64(p.bits & sizeMask), Mtime: p.mtime, Ctime: p.ctime}
 }
 
-func (p *packed) users() wire.Users { return wire.Users(p.bits >> usersShift) }
-
-func (p *packed) removeUser(bit wire.Users) { p.bits &^= uint32(bit&packedUsers) << usersShift }
-
 // packLocked puts an entry into its small form if it can. The caller must not use e afterwards,
 // except that the outbox may still report it.
 func (v *view) packLocked(e *entry) {
-	fits := e.Whole() && e.Version.Chunks() == 1 && !e.Unsummed() && e.users&^packedUsers == 0
+	fits := e.Whole() && e.Version.Chunks() == 1 && !e.Unsummed()
 	if !fits || e.use != nil || e.dropped {
 		return
 	}
 	p := &packed{
 		nameHash: hashName(e.name), id: e.ID, inode: e.Version.Inode, mtime: e.Version.Mtime, ctime: e.Version.Ctime,
-		sum: e.Sum(0), bits: uint32(e.Version.Size) | uint32(e.users)<<usersShift,
+		sum: e.Sum(0), bits: uint32(e.Version.Size),
 	}
 	if e.confirmed {
 		p.bits |= confirmedBit
+	}
+	if e.used {
+		p.bits |= usedBit
 	}
 	if e.guessed {
 		p.bits |= guessedBit
@@ -76,7 +72,7 @@ func (v *view) unpackLocked(d *directory, name string) *entry {
 	d.packed.Delete(p.nameHash)
 	e := d.add(name, store.Copy{ID: p.id, Version: p.version()})
 	e.Add(0, p.sum)
-	e.users = p.users()
+	e.used = p.bits&usedBit != 0
 	e.confirmed = p.bits&confirmedBit != 0
 	e.guessed = p.bits&guessedBit != 0
 	return e

@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	// maxAhead is how many fetches a user may have running that nobody has asked for yet.
+	// maxAhead is how many fetches a client may have running that nobody has asked for yet.
 	maxAhead = 16
 	// A run shorter than streamFrom may be a look at a header.
 	streamFrom = 512 << 10
@@ -78,11 +78,11 @@ func (r *Reader) readAheadLocked(off, size int64) {
 		passed.dropLocked()
 	}
 	end := min(chunks, chunk+1+min(maxAhead, aheadFactor*s.length/ChunkSize))
-	for s.started = max(s.started, chunk+1); s.started < end && r.user.ahead < maxAhead; s.started++ {
+	for s.started = max(s.started, chunk+1); s.started < end && r.cache.ahead < maxAhead; s.started++ {
 		switch {
 		case e.Has(s.started):
 			r.prepareAheadLocked(s.started)
-		case r.user.ahead >= r.window():
+		case r.cache.ahead >= r.window():
 			return
 		case e.use.fetches[s.started] == nil:
 			r.startLocked(s.started, purpose{right: wire.RightEarned, keep: !r.pattern.slow, ahead: true})
@@ -96,20 +96,20 @@ func (r *Reader) prepareAheadLocked(number int64) {
 	v, e := r.view, r.entry
 	file, chunk := v.fileLocked(e), e.chunk(number)
 	v.holdLocked(e)
-	r.user.ahead++
+	r.cache.ahead++
 	go func() {
 		defer v.release(e)
 		_ = file.Prepare(chunk)
 		v.mu.Lock()
 		defer v.mu.Unlock()
-		r.user.ahead--
+		r.cache.ahead--
 	}()
 }
 
 // Prepare reads a chunk of a path's copy from the disk and checks it, for a reader that is expected
-// soon. It does nothing if the chunk is not cached. See [User.Load].
-func (u *User) Prepare(path string, number int64) {
-	v := u.view
+// soon. It does nothing if the chunk is not cached. See [Cache.Load].
+func (c *Cache) Prepare(path string, number int64) {
+	v := c.view
 	v.mu.Lock()
 	e := v.findLocked(path)
 	if e == nil {

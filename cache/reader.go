@@ -28,14 +28,12 @@ const (
 
 // Reader reads one version of one file. It is safe for concurrent use.
 type Reader struct {
-	user    *User
+	cache   *Cache
 	view    *view
 	path    string
 	version store.Version
 	source  Source
-	name    string // the entry's own
-	guessed bool
-	lent    bool // it reads for another cache; see [User.Lend]
+	lent    bool // it reads for another cache; see [Cache.Lend]
 
 	// Guarded by view.mu.
 	entry   *entry // nil once closed
@@ -47,28 +45,26 @@ type Reader struct {
 
 // Open starts reading a version, which must not be empty, of the file at an absolute path.
 // The copy of any other version is dropped.
-func (u *User) Open(path string, version Version, source Source) *Reader {
-	u.view.mu.Lock()
-	defer u.view.mu.Unlock()
-	r := u.openLocked(path, version, source, true)
+func (c *Cache) Open(path string, version Version, source Source) *Reader {
+	c.view.mu.Lock()
+	defer c.view.mu.Unlock()
+	r := c.openLocked(path, version, source, true)
 	if r.entry.guessed {
 		r.entry.guessed = false
-		r.guessed = true
 		r.unread = version.Size
 	}
 	return r
 }
 
-func (u *User) openLocked(path string, version Version, source Source, counts bool) *Reader {
-	v := u.view
-	r := &Reader{user: u, view: v, path: path, version: store.Version(version), source: source, counts: counts}
+func (c *Cache) openLocked(path string, version Version, source Source, counts bool) *Reader {
+	v := c.view
+	r := &Reader{cache: c, view: v, path: path, version: version, source: source, counts: counts}
 	if old := v.findLocked(path); old != nil && old.Version != r.version {
 		v.dropLocked(old)
 		v.outbox.report.Outdated = appendHint(v.outbox.report.Outdated, old.ID)
 		v.link.FlushSoon()
 	}
 	r.attachLocked()
-	r.name = r.entry.name
 	v.listLocked(r.entry.dir) // Without an earlier Load, this is how the ledger learns of the hold.
 	return r
 }
@@ -87,8 +83,8 @@ func (r *Reader) attachLocked() {
 		r.entry = listed
 	}
 	v.holdLocked(r.entry)
-	if r.counts && r.entry.users&r.user.bit == 0 {
-		r.entry.users |= r.user.bit
+	if r.counts && !r.entry.used {
+		r.entry.used = true
 		v.reportLocked(r.entry)
 	}
 }
@@ -128,12 +124,6 @@ func (r *Reader) Close() {
 	}
 }
 
-// Name is the last part of the path, in memory of its own.
-func (r *Reader) Name() string { return r.name }
-
-// Guessed reports whether this is the first reader of a copy that [User.Guess] made.
-func (r *Reader) Guessed() bool { return r.guessed }
-
 // Complete reports whether all of the version is known to be cached.
 func (r *Reader) Complete() bool {
 	r.view.mu.Lock()
@@ -147,8 +137,8 @@ func (r *Reader) count(size int64) {
 	missed := min(size, r.unread)
 	r.unread -= missed
 	r.view.mu.Unlock()
-	r.user.counters.Miss.Add(missed)
-	r.user.counters.Hit.Add(size - missed)
+	r.cache.counters.Miss.Add(missed)
+	r.cache.counters.Hit.Add(size - missed)
 }
 
 // ReadAt fills dest, which must lie within the version. The only errors are the source's and
@@ -261,7 +251,7 @@ func (r *Reader) condemn(e *entry, chunk int64, cause error) bool {
 	v.mu.Unlock()
 	v.link.Flush()
 	if !known && errno != syscall.ENOENT && !store.DiskFailed(cause) {
-		r.user.cache.log.Warn("a cached copy is damaged, so the origin is read", "file", r.path, "cause", cause)
+		r.cache.log.Warn("a cached copy is damaged, so the origin is read", "file", r.path, "cause", cause)
 	}
 	return true
 }
@@ -273,7 +263,7 @@ func (r *Reader) bypass(dest []byte, off int64, giveUp func() error) error {
 	}
 	defer free()
 	size := int64(copy(dest, data))
-	counters := r.user.counters
+	counters := r.cache.counters
 	counters.Miss.Add(size)
 	counters.Fetched.Add(size)
 	counters.Bypassed.Add(size)

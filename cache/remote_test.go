@@ -64,7 +64,7 @@ func TestServersThatReadTogetherFetchEachChunkOnce(t *testing.T) {
 	var readers sync.WaitGroup
 	for i := range 3 {
 		s := d.connect(fmt.Sprint(i))
-		readers.Go(func() { readAll(t, s.User, "/o/shard", source) })
+		readers.Go(func() { readAll(t, s, "/o/shard", source) })
 	}
 	readers.Wait()
 	if fetched := source.fetched.Load(); fetched != int64(len(source.data)) {
@@ -77,11 +77,11 @@ func TestOneServersCopyAndForgetAreSeenByAnother(t *testing.T) {
 	d, source := startDaemon(t, 64<<20), newSource(1, 100)
 	a, b := d.connect("a"), d.connect("b")
 	b.Load("/o/file")
-	readAll(t, a.User, "/o/file", source)
+	readAll(t, a, "/o/file", source)
 	eventually(t, "b has the copy", func() bool { return b.Has("/o/file", source.version()) })
 	a.Forget("/o/file")
 	eventually(t, "b has lost it", func() bool { return !b.Has("/o/file", source.version()) })
-	eventually(t, "its file is removed", func() bool { return b.Stats().Files == 0 })
+	eventually(t, "its file is removed", func() bool { return b.State().Files == 0 })
 }
 
 func TestAfterOneListingADirectoryIsReadWithoutTheLedger(t *testing.T) {
@@ -90,7 +90,7 @@ func TestAfterOneListingADirectoryIsReadWithoutTheLedger(t *testing.T) {
 	a, b := d.connect("a"), d.connect("b")
 	const files = 2100 // More than one page.
 	for i := range files {
-		readAll(t, a.User, fmt.Sprint("/o/", i), source)
+		readAll(t, a, fmt.Sprint("/o/", i), source)
 	}
 	a.link.Sync()
 	b.Load("/o/0")
@@ -98,7 +98,7 @@ func TestAfterOneListingADirectoryIsReadWithoutTheLedger(t *testing.T) {
 	for i := range files {
 		path := fmt.Sprint("/o/", i)
 		b.Load(path)
-		if !b.Has(path, source.version()) || readAll(t, b.User, path, source) != 0 {
+		if !b.Has(path, source.version()) || readAll(t, b, path, source) != 0 {
 			t.Fatalf("%s was not served from the cache", path)
 		}
 	}
@@ -110,17 +110,17 @@ func TestAStoppedLedgerIsWaitedForOnceAndThenUsedAgain(t *testing.T) {
 	s := d.connect("a")
 	resume := s.stall()
 	for i := range 500 { // With a wait for each, the test would run out of time.
-		readAll(t, s.User, fmt.Sprint("/o/", i, "/file"), source)
+		readAll(t, s, fmt.Sprint("/o/", i, "/file"), source)
 	}
-	if s.Stats().Fault == nil || s.HasRoom(1) {
+	if s.State().Fault == "" || s.HasRoom(1) {
 		t.Error("the ledger's silence does not show")
 	}
 	scratch := newScratch(t, s, 1<<20, false)
 	defer scratch.Close()
 	resume()
-	eventually(t, "caching resumes", func() bool { return readAll(t, s.User, "/o/later", source) == 0 })
+	eventually(t, "caching resumes", func() bool { return readAll(t, s, "/o/later", source) == 0 })
 	eventually(t, "late grants are given back, and the scratch is known", func() bool {
-		stats := d.current.Load().Stats()
+		stats := d.ledger().State()
 		return stats.Reserved == 0 && stats.Files == 1 && stats.Scratch == 1<<20
 	})
 }
@@ -131,8 +131,8 @@ func TestTheFillOfAKilledServerIsGivenToAnother(t *testing.T) {
 	a, b := d.connect("a"), d.connect("b")
 	hungFetch(t, a, "/o/file", source, unix.EIO)
 	a.disconnect()
-	eventually(t, "b caches the file", func() bool { return readAll(t, b.User, "/o/file", source) == 0 })
-	eventually(t, "nothing stays reserved", func() bool { return b.Stats().Reserved == 0 })
+	eventually(t, "b caches the file", func() bool { return readAll(t, b, "/o/file", source) == 0 })
+	eventually(t, "nothing stays reserved", func() bool { return b.State().Reserved == 0 })
 }
 
 func TestAStalledFillIsGivenToAnotherAndSpoilsNothingWhenItWakes(t *testing.T) {
@@ -144,21 +144,21 @@ func TestAStalledFillIsGivenToAnotherAndSpoilsNothingWhenItWakes(t *testing.T) {
 			a, b := d.connect("a"), d.connect("b")
 			finish := hungFetch(t, a, "/o/file", source, failure)
 			resume := a.stall()
-			readAll(t, b.User, "/o/file", source)
+			readAll(t, b, "/o/file", source)
 			b.Save()
-			before := b.Stats()
+			before := b.State()
 			finish()
 			resume()
 			a.awaitLedger(t)
 			for _, s := range []*server{a, b} {
-				if fetched := readAll(t, s.User, "/o/file", source); fetched != 0 {
+				if fetched := readAll(t, s, "/o/file", source); fetched != 0 {
 					t.Errorf("fetched %d bytes again", fetched)
 				}
 			}
 			r := b.Open("/o/file", source.version(), source)
 			defer r.Close()
 			eventually(t, "it is offered for passthrough", func() bool { return isOffered(r) })
-			if after := b.Stats(); after.Reserved != 0 || after.Used > before.Used+ChunkSize/2 {
+			if after := b.State(); after.Reserved != 0 || after.Used > before.Used+ChunkSize/2 {
 				t.Errorf("%+v became %+v", before, after)
 			}
 		})
@@ -171,54 +171,54 @@ func TestAKilledServersPinsAndScratchLastAsLongAsItsMount(t *testing.T) {
 	other := d.connect("other")
 	endMount := d.lockMount("a")
 	a := d.connect("a")
-	readAll(t, a.User, "/o/pinned", source)
-	readAll(t, a.User, "/o/open", source)
+	readAll(t, a, "/o/pinned", source)
+	readAll(t, a, "/o/open", source)
 	a.Open("/o/open", source.version(), source)
 	a.Keep("/o/pinned", true)
 	newScratch(t, a, 1<<20, false)
 	a.disconnect()
 	eventually(t, "its hold ends", func() bool { return other.Evict([]string{"/o/open"}).Files == 1 })
 	newScratch(t, other, 1<<20, false).Close() // This makes the ledger look for dead mounts.
-	if done, stats := other.Clean(), other.Stats(); done.InUse != 1 || stats.Scratch != 1<<20 {
+	if done, stats := d.ledger().Clean(), d.ledger().State(); done.InUse != 1 || stats.Scratch != 1<<20 {
 		t.Errorf("without a server: %+v, %+v", done, stats)
 	}
 
 	next := d.connect("a")
 	newScratch(t, next, 1<<20, true)
 	next.link.Sync()
-	if stats := next.Stats(); stats.Scratch != 1<<20 {
+	if stats := next.State(); stats.Scratch != 1<<20 {
 		t.Errorf("the next server's scratch makes it %d bytes", stats.Scratch)
 	}
 	next.disconnect()
 	endMount()
-	eventually(t, "all ends with the mount", func() bool { return other.Clean().InUse == 0 && other.Stats().Scratch == 0 })
+	eventually(t, "all ends with the mount", func() bool { return d.ledger().Clean().InUse == 0 && other.State().Scratch == 0 })
 }
 
 func TestANewLedgerEvictsNothingUntilEveryLiveMountHasDeclared(t *testing.T) {
 	t.Parallel()
 	d, source := startDaemon(t, 4<<20), newSource(1, ChunkSize)
-	<-d.current.Load().Ready()
+	<-d.ledger().Ready()
 	d.lockMount("slow")
 	slow, quick := d.connect("slow"), d.connect("quick")
 	for _, path := range []string{"/o/pinned", "/o/open", "/o/idle"} {
-		readAll(t, slow.User, path, source)
+		readAll(t, slow, path, source)
 	}
 	slow.Keep("/o/pinned", true)
 	defer slow.Open("/o/open", source.version(), source).Close()
 	defer newScratch(t, slow, 1<<20, false).Close()
 	reconnect := slow.disconnect()
 	d.stop()
-	if fetched := readAll(t, slow.User, "/o/idle", source); fetched != 0 {
+	if fetched := readAll(t, slow, "/o/idle", source); fetched != 0 {
 		t.Errorf("without a ledger, a cached file cost %d bytes", fetched)
 	}
 	d.start()
 
 	eventually(t, "quick is back", func() bool {
 		_, err := quick.link.Call(wire.Call{}, longCall)
-		return err == nil && quick.Stats().Files == 3
+		return err == nil && quick.State().Files == 3
 	})
-	readAll(t, quick.User, "/o/new", source)
-	if stats := quick.Stats(); stats.Evictions != 0 {
+	readAll(t, quick, "/o/new", source)
+	if stats := quick.State(); stats.Evictions != 0 {
 		t.Errorf("%d files were evicted before slow had declared", stats.Evictions)
 	}
 	reconnect()
@@ -229,8 +229,8 @@ func TestANewLedgerEvictsNothingUntilEveryLiveMountHasDeclared(t *testing.T) {
 		left = append(left, found.Path)
 	}
 	slices.Sort(left)
-	if !first || second || !slices.Equal(left, []string{"/o/new", "/o/open", "/o/pinned"}) || quick.Stats().Scratch != 1<<20 {
-		t.Errorf("%v are cached, with %+v", left, quick.Stats())
+	if !first || second || !slices.Equal(left, []string{"/o/new", "/o/open", "/o/pinned"}) || quick.State().Scratch != 1<<20 {
+		t.Errorf("%v are cached, with %+v", left, quick.State())
 	}
 }
 
@@ -245,25 +245,25 @@ func TestAFillThatOutlivesItsLedgerLeavesNoUnchargedFile(t *testing.T) {
 	finish()
 	eventually(t, "the file is removed or charged", func() bool {
 		s.link.Sync()
-		return allocated(filepath.Join(d.dir, "data")) <= s.Stats().Used+ChunkSize/2
+		return allocated(filepath.Join(d.dir, "data")) <= s.State().Used+ChunkSize/2
 	})
-	eventually(t, "the path is cached", func() bool { return readAll(t, s.User, "/o/file", source) == 0 })
+	eventually(t, "the path is cached", func() bool { return readAll(t, s, "/o/file", source) == 0 })
 }
 
 func TestACopyEvictedUnderAReaderIsAMissAndAnOpenFileKeepsItsCharge(t *testing.T) {
 	t.Parallel()
 	d, source := startDaemon(t, 64<<20), newSource(1, 2*ChunkSize)
-	a, b := d.connect("a"), d.connect("b")
-	readAll(t, a.User, "/o/unread", source)
-	readAll(t, a.User, "/o/reading", source)
+	a := d.connect("a")
+	readAll(t, a, "/o/unread", source)
+	readAll(t, a, "/o/reading", source)
 	a.link.Sync()
 	defer a.stall()() // The ledger hears of neither hold.
 	unread, reading := a.Open("/o/unread", source.version(), source), a.Open("/o/reading", source.version(), source)
 	defer unread.Close()
 	defer reading.Close()
 	readChunks(t, reading, source, 0)
-	if done := b.Clean(); done.Files != 1 || done.InUse != 1 || b.Stats().Used < 2*ChunkSize {
-		t.Errorf("got %+v and %+v", done, b.Stats())
+	if done := d.ledger().Clean(); done.Files != 1 || done.InUse != 1 || d.ledger().State().Used < 2*ChunkSize {
+		t.Errorf("got %+v and %+v", done, d.ledger().State())
 	}
 	if readChunks(t, unread, source, 1) == 0 || readChunks(t, reading, source, 1) != 0 {
 		t.Error("the evicted copy was read, or the open one was not")
@@ -277,7 +277,7 @@ func TestAServerLeavesAnotherUsersDirectoryAlone(t *testing.T) {
 	if os.Chown(d.dir, os.Geteuid()+1, -1) != nil {
 		t.Skip("giving a directory away needs root")
 	}
-	readAll(t, s.User, "/o/file", source)
+	readAll(t, s, "/o/file", source)
 	if _, err := os.Stat(filepath.Join(d.dir, "data")); !errors.Is(err, os.ErrNotExist) {
 		t.Errorf("something was written there: %v", err)
 	}
@@ -287,7 +287,7 @@ func TestAResumedScratchKeepsTheInodesThatItWasGranted(t *testing.T) {
 	t.Parallel()
 	fd, err := unix.Open(filepath.Join(t.TempDir(), "ballast"), unix.O_RDWR|unix.O_CREAT, 0o600)
 	must(t, err)
-	if unix.Fsetxattr(fd, "user.probe", []byte("1"), 0) != nil {
+	if unix.Fsetxattr(fd, "c.probe", []byte("1"), 0) != nil {
 		t.Skip("this disk has no extended attributes")
 	}
 	ballast.New(fd, 0, 0).SetFileLimit(17)
@@ -316,4 +316,20 @@ func TestAScratchRefusesFilesPastItsPromise(t *testing.T) {
 	}
 	scratch.AddFiles(-1)
 	must(t, scratch.SpendFile(create))
+}
+
+func TestAMountThatLeavesGivesUpItsPinsAndItsRank(t *testing.T) {
+	t.Parallel()
+	d, source := startDaemon(t, 3<<20), newSource(1, ChunkSize)
+	first, second := d.connect("first"), d.connect("second")
+	readAll(t, first, "/o/pinned", source)
+	readAll(t, first, "/o/used", source)
+	first.Keep("/o/pinned", true)
+	first.Leave()
+	for _, path := range []string{"/o/new", "/o/newer"} {
+		readAll(t, second, path, source)
+		if !second.Has(path, source.version()) {
+			t.Errorf("%s got no room at its first read", path)
+		}
+	}
 }

@@ -81,7 +81,7 @@ func (c *Cache) Scratch(ballast int, size Size, resume bool) (*Scratch, error) {
 }
 
 func (c *Cache) newScratch(size Size, disk *unix.Statfs_t) *Scratch {
-	bytes := ledger.Size(size).Of(int64(disk.Blocks) * disk.Frsize)
+	bytes := size.Of(int64(disk.Blocks) * disk.Frsize)
 	return &Scratch{cache: c, number: int(c.scratches.Add(1)), size: bytes, fileLimit: ledger.FileLimit(bytes, disk)}
 }
 

@@ -1,9 +1,6 @@
 package cache
 
-import (
-	"stagefs/cache/internal/store"
-	"stagefs/cache/internal/wire"
-)
+import "stagefs/cache/internal/wire"
 
 // SharedSource is a Source that other caches read too, and of which each keeps a part.
 type SharedSource interface {
@@ -56,8 +53,8 @@ func (r *Reader) window() int {
 // Lend is [Reader.ReadAt] on behalf of another cache, for a range within one chunk. What it has to
 // fetch is kept in free room only, and never in place of a later version. It starts no read-ahead,
 // and is no hit or miss.
-func (u *User) Lend(path string, version Version, source Source, dest []byte, off int64) error {
-	if r := u.openToLend(path, version, source); r != nil {
+func (c *Cache) Lend(path string, version Version, source Source, dest []byte, off int64) error {
+	if r := c.openToLend(path, version, source); r != nil {
 		defer r.closeLent()
 		for range triesPerChunk {
 			next, err := r.tryRead(dest, off, false, func() error { return nil })
@@ -74,22 +71,22 @@ func (u *User) Lend(path string, version Version, source Source, dest []byte, of
 		return err
 	}
 	defer free()
-	u.counters.Fetched.Add(int64(copy(dest, data)))
+	c.counters.Fetched.Add(int64(copy(dest, data)))
 	return nil
 }
 
 // openToLend gives nil if opening would drop a copy that is not known to be older.
-func (u *User) openToLend(path string, version Version, source Source) *Reader {
-	v := u.view
+func (c *Cache) openToLend(path string, version Version, source Source) *Reader {
+	v := c.view
 	v.load(path)
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	held := v.findLocked(path)
-	if held != nil && held.Version != store.Version(version) && held.Version.Ctime >= version.Ctime {
+	if held != nil && held.Version != version && held.Version.Ctime >= version.Ctime {
 		v.packLocked(held)
 		return nil
 	}
-	r := u.openLocked(path, version, source, true)
+	r := c.openLocked(path, version, source, true)
 	r.lent = true
 	return r
 }

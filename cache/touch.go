@@ -6,7 +6,7 @@ import (
 	"stagefs/cache/internal/wire"
 )
 
-// touchWorkers is how many files a user touches at once. Nobody waits for it, so it is kept small.
+// touchWorkers is how many files a client touches at once. Nobody waits for it, so it is kept small.
 const touchWorkers = 4
 
 // toucher reads a byte of the origin's files that have long been served from the cache alone.
@@ -19,33 +19,32 @@ type toucher struct {
 	workers int
 }
 
-// KeepSourcesInUse protects the origin's files from a purge by access time. When this user opens a
+// KeepSourcesInUse protects the origin's files from a purge by access time. When the mount opens a
 // copy whose source the cache has not read for a week, touch is called in the background, and should
 // read one byte of that version. If it fails, a later use tries again, usually a day later or in another job.
 //
 // It takes a function because a [Reader]'s source has often been closed by then.
-func (u *User) KeepSourcesInUse(touch func(path string, version Version) error) {
-	v := u.view
+func (c *Cache) KeepSourcesInUse(touch func(path string, version Version) error) {
+	v := c.view
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	v.touchers[u] = &toucher{touch: touch, asked: map[uint64]struct{}{}}
+	v.toucher = toucher{touch: touch, asked: map[uint64]struct{}{}}
 }
 
 // Touch takes the ledger's requests. One that finds no room comes again with the copy's next use.
 func (v *view) Touch(requests []wire.Touch) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
+	if v.toucher.touch == nil || v.left {
+		return
+	}
 	for _, request := range requests {
-		for u, t := range v.touchers {
-			if u.bit&request.Users != 0 {
-				v.queueTouchLocked(t, request)
-				break
-			}
-		}
+		v.queueTouchLocked(request)
 	}
 }
 
-func (v *view) queueTouchLocked(t *toucher, request wire.Touch) {
+func (v *view) queueTouchLocked(request wire.Touch) {
+	t := &v.toucher
 	mayForget := len(t.asked) >= maxHints || time.Since(t.since) > 24*time.Hour
 	if mayForget && t.workers == 0 {
 		clear(t.asked)
@@ -58,18 +57,19 @@ func (v *view) queueTouchLocked(t *toucher, request wire.Touch) {
 	t.queue = append(t.queue, request)
 	if t.workers < touchWorkers {
 		t.workers++
-		go v.touchQueued(t)
+		go v.touchQueued()
 	}
 }
 
-func (v *view) touchQueued(t *toucher) {
+func (v *view) touchQueued() {
+	t := &v.toucher
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	for len(t.queue) > 0 {
 		request := t.queue[0]
 		t.queue = t.queue[1:]
 		v.mu.Unlock()
-		err := t.touch(request.Path, Version(request.Version))
+		err := t.touch(request.Path, request.Version)
 		v.mu.Lock()
 		if err == nil {
 			v.outbox.report.Touched = appendHint(v.outbox.report.Touched, request.ID)
@@ -77,12 +77,4 @@ func (v *view) touchQueued(t *toucher) {
 		}
 	}
 	t.workers--
-}
-
-// stopTouchingLocked drops what a closing user has queued.
-func (v *view) stopTouchingLocked(u *User) {
-	if t := v.touchers[u]; t != nil {
-		t.queue = nil
-		delete(v.touchers, u)
-	}
 }

@@ -36,7 +36,7 @@ func TestASourceThatWasNotReadForAWeekIsTouchedOnceWhenItsCopyIsUsed(t *testing.
 	days := map[string]int{"/o/recent": 5, "/o/unused": 30, "/o/old": 8}
 	c := openCache(dir, 64<<20)
 	for path := range days {
-		readAll(t, c.NewUser(&Counters{}), path, source)
+		readAll(t, c, path, source)
 	}
 	c.Close()
 	for path, ago := range days {
@@ -48,9 +48,8 @@ func TestASourceThatWasNotReadForAWeekIsTouchedOnceWhenItsCopyIsUsed(t *testing.
 		touches int64
 	}{{unix.EIO, 1}, {nil, 1}, {nil, 0}} {
 		c := openCache(dir, 64<<20)
-		user := c.NewUser(&Counters{})
 		var touches atomic.Int64
-		user.KeepSourcesInUse(func(path string, version Version) error {
+		c.KeepSourcesInUse(func(path string, version Version) error {
 			if path != "/o/old" || version != source.version() {
 				t.Errorf("%s was touched as %+v", path, version)
 			}
@@ -59,14 +58,14 @@ func TestASourceThatWasNotReadForAWeekIsTouchedOnceWhenItsCopyIsUsed(t *testing.
 		})
 		for range 3 {
 			for _, path := range []string{"/o/recent", "/o/old"} {
-				user.Load(path)
-				user.Open(path, source.version(), source).Close()
+				c.Load(path)
+				c.Open(path, source.version(), source).Close()
 			}
 			c.link.Sync()
 			eventually(t, "the touches end", func() bool {
 				c.view.mu.Lock()
 				defer c.view.mu.Unlock()
-				return c.view.touchers[user].workers == 0
+				return c.view.toucher.workers == 0
 			})
 		}
 		c.Close()

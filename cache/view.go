@@ -5,7 +5,6 @@ import (
 	"maps"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"stagefs/cache/internal/copyfile"
@@ -23,17 +22,16 @@ const loadLimit = 3 * time.Second
 // about, which the ledger keeps up to date, and what it has yet to tell the ledger. It may be
 // behind. That costs a miss and never wrong bytes, since a file's id is never used again.
 type view struct {
-	link     *link.Link
-	disk     *copyfile.Disk
-	fetching atomic.Int64
+	link *link.Link
+	disk *copyfile.Disk
 
-	mu       sync.Mutex // also guards every entry, fetch, Reader and User of this client
-	dirs     map[string]*directory
-	open     map[*entry]struct{}
-	session  uint8 // counts the connections, and wraps
-	outbox   outbox
-	touchers map[*User]*toucher
-	sharers  [wire.MaxUsers]int // how many users have each bit of wire.Users
+	mu      sync.Mutex // also guards every entry, fetch and Reader of this client
+	dirs    map[string]*directory
+	open    map[*entry]struct{}
+	session uint8 // counts the connections, and wraps
+	outbox  outbox
+	toucher toucher
+	left    bool // the mount has ended
 }
 
 // directory holds the entries of one origin directory, so that its path is stored once.
@@ -59,13 +57,14 @@ func (byName) Key(e *entry) string { return e.name }
 // entry is one version of one path. Its ID is 0 until the ledger has named a copy of it.
 type entry struct {
 	store.Copy
-	dir    *directory
-	name   string
-	use    *use // nil while nothing has it open
-	checks *copyfile.Checks
+	dir     *directory
+	name    string
+	use     *use // nil while nothing has it open
+	checks  *copyfile.Checks
+	soundAt int64 // a ctime at which the present ledger knows all of its file to be good, or 0
 
-	users     wire.Users // who has used it
-	confirmed bool       // the ledger has described it since its directory's last listing began
+	used      bool // by the mount, and not only on a guess
+	confirmed bool // the ledger has described it since its directory's last listing began
 
 	dropped bool // its path no longer leads to it; readers may finish with it
 	broken  bool // its file is gone or damaged; readers start another entry
@@ -79,17 +78,15 @@ type use struct {
 	count    int // readers, and calls and fetches in progress
 	fetches  map[int64]*fetch
 	file     *copyfile.File // nil until it is needed
-	auditing bool
+	checking bool           // all its chunks are being checked in the background
 }
 
 func (e *entry) chunk(number int64) copyfile.Chunk {
-	return copyfile.Chunk{Number: number, Sum: e.Sum(number), Unsummed: e.Unsummed(), Vouched: e.Vouched}
+	return copyfile.Chunk{Number: number, Sum: e.Sum(number), Unsummed: e.Unsummed(), UnsummedCtime: e.UnsummedCtime}
 }
 
 func newView(disk *copyfile.Disk) *view {
-	return &view{
-		disk: disk, dirs: map[string]*directory{}, open: map[*entry]struct{}{}, outbox: newOutbox(), touchers: map[*User]*toucher{},
-	}
+	return &view{disk: disk, dirs: map[string]*directory{}, open: map[*entry]struct{}{}, outbox: newOutbox()}
 }
 
 // findLocked unpacks the entry if need be. The caller holds it, drops it, or packs it again.
@@ -304,7 +301,11 @@ func (v *view) Apply(changes []wire.Change) {
 		record, err := store.Decode(change.ID, change.Record)
 		v.mu.Lock()
 		if err == nil {
-			v.packLocked(v.learnLocked(record))
+			e := v.learnLocked(record)
+			if e.ID == change.ID && change.SoundAt != 0 {
+				e.soundAt = change.SoundAt
+			}
+			v.packLocked(e)
 		} else if e := v.findLocked(change.Path); e != nil {
 			if e.ID == change.ID {
 				v.dropLocked(e)

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -25,10 +26,10 @@ var (
 	ErrUnavailable = errors.New("the cache file is out of reach")
 	// ErrChecksum means that a chunk's bytes are not those that were stored.
 	ErrChecksum = errors.New("a chunk does not match its checksum")
-	// ErrTouched means that a copy that has no checksums yet was changed.
+	// ErrTouched means that a file has lost the times or the size that stagefs gave it.
 	ErrTouched = errors.New("it was changed by another program")
-	// ErrUnvouched means that a copy may not be read unchecked until it has been audited.
-	ErrUnvouched = errors.New("the cache file has changed since it was last known to be good")
+	// ErrUnchecked means that a copy may not be read unchecked until all its chunks have been checked.
+	ErrUnchecked = errors.New("the cache file is not known to be sound")
 )
 
 // Disk is the cache directory as one client sees it.
@@ -37,6 +38,7 @@ type Disk struct {
 	dir           store.Dir
 	reads, writes deadline.Gate
 	sizeLimit     int64
+	session       atomic.Uint32 // counts the calls of Expect
 
 	mu       sync.Mutex
 	expected store.Identity
@@ -47,11 +49,12 @@ type Disk struct {
 // NewDisk opens nothing until the ledger has said which directory is its own.
 func NewDisk(path string) *Disk { return &Disk{path: path, sizeLimit: descriptor.MaxFileSize()} }
 
-// Expect says which directory the ledger has. One that merely has the same path is left alone,
-// as when a job has a private /tmp.
+// Expect begins a session with a ledger, and says which directory that has. One that merely has
+// the same path is left alone, as when a job has a private /tmp.
 func (d *Disk) Expect(identity store.Identity) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	d.session.Add(1)
 	d.expected = identity
 	d.opened = store.Identity{}
 	d.refused = false

@@ -102,7 +102,7 @@ func (f *File) check(fd int, buffer []byte, chunk Chunk, era uint32) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if err == nil && f.checks.era == era {
-		f.checks.add(chunk.Number)
+		f.checks.checked.add(chunk.Number)
 	}
 	return err
 }

@@ -34,8 +34,7 @@ func (f *File) recentLocked(number int64) *recentChunk {
 }
 
 // Send offers the file to send once the chunks that hold a range are checked and its pages are in
-// memory, so that send does not wait for the disk. No program can change the file meanwhile.
-// On an error it returns the chunk that is at fault.
+// memory, so that send does not wait for the disk. On an error it returns the chunk that is at fault.
 func (f *File) Send(off, size int64, chunks []Chunk, send func(fd int) bool) (sent bool, bad Chunk, err error) {
 	if size == f.version.Size && len(chunks) == 1 {
 		return false, Chunk{}, nil // ReadAt has to read it only once.
@@ -50,10 +49,6 @@ func (f *File) Send(off, size int64, chunks []Chunk, send func(fd int) bool) (se
 		return false, Chunk{}, nil
 	}
 	defer fd.Release()
-	if f.lease(fd) != nil {
-		return false, Chunk{}, nil
-	}
-	defer f.endLease()
 	for _, chunk := range chunks {
 		_, good, err := f.observe(fd.N, chunk)
 		if err != nil || !good {

@@ -6,8 +6,8 @@ import (
 	"stagefs/cache/internal/store"
 )
 
-// Whole offers take a descriptor of its own, if the file has not changed since it had the vouched ctime.
-func (f *File) Whole(vouched int64, take func(fd int) bool) (taken bool, err error) {
+// Whole offers take a descriptor of its own, if the file has not changed since it was sound at that ctime.
+func (f *File) Whole(soundAt int64, take func(fd int) bool) (taken bool, err error) {
 	own := -1
 	closeOwn := func() {
 		if own >= 0 {
@@ -21,8 +21,8 @@ func (f *File) Whole(vouched int64, take func(fd int) bool) (taken bool, err err
 		}
 		var st unix.Stat_t
 		err = unix.Fstat(own, &st)
-		if err == nil && (!store.Untouched(&st, f.id, vouched) || st.Size != f.version.Size) {
-			return ErrUnvouched
+		if err == nil && (!store.Untouched(&st, f.id, soundAt) || st.Size != f.version.Size) {
+			return ErrUnchecked
 		}
 		return err
 	}, closeOwn)
@@ -32,37 +32,33 @@ func (f *File) Whole(vouched int64, take func(fd int) bool) (taken bool, err err
 	return err == nil && take(own), err
 }
 
-// Audit checks every chunk of a whole copy that is not checked yet, and returns a ctime at which
-// all were good. next gives each chunk in turn, and false to stop.
-func (f *File) Audit(next func(number int64) (Chunk, bool)) (vouched int64, err error) {
-	for number := range f.version.Chunks() {
-		chunk, more := next(number)
-		if !more {
-			return 0, ErrUnavailable
-		}
-		// Preparing the first chunk also opens the file, and finds out whether the other checks still hold.
-		if _, good := f.known(chunk); good && number > 0 {
-			continue
-		}
-		if err := f.prepare(chunk, number*store.ChunkSize, 0); err != nil {
-			return 0, err
-		}
-	}
+// IsSound reports whether a chunk had been written or checked when the file was last observed.
+func (f *File) IsSound(number int64) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.checks.isSound(number)
+}
+
+// Check looks at the file, and reads the chunk unless it has been checked since the file last changed.
+func (f *File) Check(chunk Chunk) error { return f.prepare(chunk, chunk.Number*store.ChunkSize, 0) }
+
+// SoundAt returns the file's ctime if every chunk has been written or checked since it last changed.
+// Otherwise it gives ErrUnchecked. It does not wait for the disk.
+func (f *File) SoundAt() (ctime int64, err error) {
 	fd := f.shared(false)
 	if fd == nil {
-		return 0, ErrUnavailable
+		return 0, ErrUnchecked
 	}
 	defer fd.Release()
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	var st unix.Stat_t
-	if err := unix.Fstat(fd.N, &st); err != nil {
+	st, err := f.statLocked(fd.N)
+	if err != nil {
 		return 0, err
 	}
-	f.checks.observe(&st, f.id)
 	for number := range f.version.Chunks() {
-		if !f.checks.has(number) {
-			return 0, ErrUnavailable
+		if f.inWrite || !f.checks.isSound(number) {
+			return 0, ErrUnchecked
 		}
 	}
 	if !store.Stamped(&st, f.id) || st.Size != f.version.Size {

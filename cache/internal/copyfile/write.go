@@ -2,7 +2,6 @@ package copyfile
 
 import (
 	"cmp"
-	"errors"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -12,17 +11,15 @@ import (
 
 // Write is one chunk to store.
 type Write struct {
-	Chunk   int64
-	Data    []byte
-	Empty   bool  // the ledger knows of no chunk in the file, which may not exist yet
-	Vouched int64 // the ledger's word; see store.Copy
+	Chunk int64
+	Data  []byte
+	Empty bool // the ledger knows of no chunk in the file, which may not exist yet
 }
 
 // Written is the result of a [Write].
 type Written struct {
-	Sum     uint32
-	Vouched int64 // 0 if someone else may have changed the file
-	Err     error
+	Sum uint32
+	Err error
 }
 
 // Write stores a chunk, and waits up to limit for that. done is called exactly once, even if the
@@ -31,8 +28,8 @@ func (f *File) Write(w Write, limit time.Duration, done func(Written)) {
 	started := false
 	f.disk.writes.Do(limit, func() {
 		started = true
-		vouched, err := f.write(w)
-		done(Written{Sum: store.Checksum(w.Data), Vouched: vouched, Err: err})
+		err := f.write(w)
+		done(Written{Sum: store.Checksum(w.Data), Err: err})
 	}, func() {
 		if !started {
 			done(Written{Err: ErrUnavailable})
@@ -40,7 +37,7 @@ func (f *File) Write(w Write, limit time.Duration, done func(Written)) {
 	})
 }
 
-func (f *File) write(w Write) (vouched int64, err error) {
+func (f *File) write(w Write) error {
 	f.writing.Lock()
 	defer f.writing.Unlock()
 	flags := unix.O_RDWR
@@ -49,64 +46,41 @@ func (f *File) write(w Write) (vouched int64, err error) {
 	}
 	fd, err := f.descriptor(flags)
 	if store.Transient(err) {
-		return 0, ErrUnavailable
+		return ErrUnavailable
 	} else if err != nil {
-		return 0, err
+		return err
 	}
 	defer fd.Release()
-	if f.version.Chunks() == 1 { // There is nothing else in it to vouch for, or to keep checked.
-		return 0, f.writeAndStamp(fd.N, w)
+	if f.version.Chunks() == 1 { // It has no other chunk whose check could be kept.
+		return f.writeAndStamp(fd.N, w)
 	}
-
-	// Without a lease the write is made all the same, as another server may have the file open. The
-	// chunks are then checked again. On a disk that has no leases at all, we take the small risk.
-	leaseErr := f.lease(fd)
-	if leaseErr == nil {
-		defer f.endLease()
-	}
-	if errors.Is(leaseErr, unix.EAGAIN) {
-		return 0, f.writeAndStamp(fd.N, w)
-	}
-	good, err := f.beginGuarded(fd.N, w)
-	if err != nil {
-		return 0, err
+	if err := f.beginWrite(fd.N); err != nil {
+		return err
 	}
 	err = f.writeAndStamp(fd.N, w)
-	return f.endGuarded(fd.N, good && err == nil), err
+	f.endWrite(fd.N, w.Chunk, err == nil)
+	return err
 }
 
-// beginGuarded reports whether the file holds just what was written to it.
-func (f *File) beginGuarded(fd int, w Write) (good bool, err error) {
+// beginWrite notices any earlier change to the file, which our own write would cover up.
+func (f *File) beginWrite(fd int) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	var st unix.Stat_t
-	if err := unix.Fstat(fd, &st); err != nil {
-		return false, err
-	}
-	if st.Nlink == 0 {
-		return false, unix.ENOENT
-	}
-	f.checks.observe(&st, f.id)
-	f.guarded = true
-	isNew := w.Empty && st.Size == 0 && f.vouched == 0
-	return isNew || store.Untouched(&st, f.id, max(f.vouched, w.Vouched)), nil
+	_, err := f.statLocked(fd)
+	f.inWrite = err == nil
+	return err
 }
 
-// endGuarded carries the checks over our own write, and the vouched ctime too if the file was good.
-func (f *File) endGuarded(fd int, good bool) (vouched int64) {
+// endWrite carries the checks over our own change of the ctime.
+func (f *File) endWrite(fd int, chunk int64, stored bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.guarded = false
+	f.inWrite = false
 	var st unix.Stat_t
-	if unix.Fstat(fd, &st) != nil {
-		return 0
+	if stored && unix.Fstat(fd, &st) == nil {
+		f.checks.ctime = st.Ctim.Nano()
+		f.checks.written.add(chunk)
 	}
-	f.checks.ctime = st.Ctim.Nano()
-	if !good {
-		return 0
-	}
-	f.vouched = st.Ctim.Nano()
-	return f.vouched
 }
 
 func (f *File) writeAndStamp(fd int, w Write) error {

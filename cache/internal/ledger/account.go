@@ -12,6 +12,8 @@ import (
 // has no connection. A mount that has one keeps it for as long as that is locked.
 const accountGrace = 10 * time.Second
 
+const noBit = -1
+
 // account is what belongs to a mount, and so outlives a killed server.
 type account struct {
 	id           string
@@ -19,7 +21,7 @@ type account struct {
 	sessions     int
 	left         time.Time // when its last session ended
 
-	users    map[int]int // from a bit of wire.Users to a bit of entry.users
+	bit      int // its place in entry.users, or noBit while it has used nothing
 	pins     map[string]struct{}
 	promises map[int]wire.Promise
 }
@@ -32,7 +34,7 @@ func (a *account) leave() {
 // accounts is all mounts, and the totals over them.
 type accounts struct {
 	byID         map[string]*account
-	sharers      [64]int        // how many users have each bit of entry.users
+	sharers      [64]int        // how many accounts have each bit of entry.users
 	pins         map[string]int // how many accounts pin each path
 	scratchBytes int64
 	owed         room // promised to scratches, and not held by their ballasts
@@ -43,7 +45,7 @@ func newAccounts() accounts { return accounts{byID: map[string]*account{}, pins:
 func (all *accounts) join(id string, hasDirectory bool) *account {
 	a := all.byID[id]
 	if a == nil {
-		a = &account{id: id, users: map[int]int{}, pins: map[string]struct{}{}, promises: map[int]wire.Promise{}}
+		a = &account{id: id, bit: noBit, pins: map[string]struct{}{}, promises: map[int]wire.Promise{}}
 		all.byID[id] = a
 	}
 	a.hasDirectory = hasDirectory
@@ -51,21 +53,13 @@ func (all *accounts) join(id string, hasDirectory bool) *account {
 	return a
 }
 
-// userBits translates an account's users into bits of entry.users. A new user gets the least shared bit.
-func (all *accounts) userBits(a *account, users wire.Users) (bits uint64) {
-	for user := 0; users>>user != 0; user++ {
-		if users&(1<<user) == 0 {
-			continue
-		}
-		bit, known := a.users[user]
-		if !known {
-			bit = slices.Index(all.sharers[:], slices.Min(all.sharers[:]))
-			a.users[user] = bit
-			all.sharers[bit]++
-		}
-		bits |= 1 << bit
+// userBit is an account's bit of entry.users. At its first use it gets the least shared one.
+func (all *accounts) userBit(a *account) uint64 {
+	if a.bit == noBit {
+		a.bit = slices.Index(all.sharers[:], slices.Min(all.sharers[:]))
+		all.sharers[a.bit]++
 	}
-	return bits
+	return 1 << a.bit
 }
 
 // setPromise replaces what is known of one scratch.
@@ -82,33 +76,24 @@ func (all *accounts) setPromise(a *account, promise wire.Promise) {
 	}
 }
 
-// dismissLocked ends users. What no other live user has used is then the first to be evicted.
-func (l *Ledger) dismissLocked(a *account, users wire.Users) {
-	var bits []int
-	var unshared uint64
-	for user, bit := range a.users {
-		if users&(1<<user) == 0 {
-			continue
-		}
-		delete(a.users, user)
-		bits = append(bits, bit)
-		if l.accounts.sharers[bit] == 1 {
-			unshared |= 1 << bit
-		}
+// dismissLocked ends an account's uses. What no other live mount has used is then the first to be evicted.
+func (l *Ledger) dismissLocked(a *account) {
+	bit := a.bit
+	if bit == noBit {
+		return
 	}
-	if unshared != 0 {
+	a.bit = noBit
+	if l.accounts.sharers[bit] == 1 {
 		for it := range l.underLocked("/") {
 			e := &it.Value
 			wasUsed := e.users != 0
-			e.users &^= unshared
+			e.users &^= 1 << bit
 			if wasUsed && e.users == 0 {
 				l.table.rank(it)
 			}
 		}
 	}
-	for _, bit := range bits { // Only now, or a new user could get a bit that is being cleared.
-		l.accounts.sharers[bit]--
-	}
+	l.accounts.sharers[bit]-- // Only now, or a new account could get a bit that is being cleared.
 }
 
 // pinLocked pins a path, so the pin also holds for a copy that is made later.
@@ -159,5 +144,5 @@ func (l *Ledger) closeAccountLocked(a *account) {
 	for path := range paced(l, maps.Keys(a.pins)) {
 		l.pinLocked(a, wire.Pin{Path: path})
 	}
-	l.dismissLocked(a, ^wire.Users(0))
+	l.dismissLocked(a)
 }

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"iter"
 	"maps"
 	"slices"
 
@@ -26,11 +27,9 @@ func (s *session) answer(call wire.Call) {
 	case wire.OpCopies:
 		reply = s.copies(&call)
 	case wire.OpEvict:
-		reply = l.janitor.evictPaths(call.Paths)
-	case wire.OpClean:
-		reply = l.janitor.clean()
+		reply.Evicted = l.Evict(call.Paths)
 	case wire.OpSave:
-		l.janitor.saveNow()
+		l.Save()
 	case wire.OpPromise:
 		reply = s.promise(call.Promise)
 	case wire.OpMakeWay:
@@ -67,10 +66,8 @@ func (s *session) copies(call *wire.Call) wire.Reply {
 	l.lock()
 	defer l.unlock()
 	var page []wire.Copy
-	for it := range l.underLocked(call.Path) {
-		if e := &it.Value; e.Bytes() > 0 {
-			page = append(page, wire.Copy{Path: e.path(), Bytes: e.Bytes(), Pinned: e.pinned})
-		}
+	for found := range l.copiesLocked(call.Path) {
+		page = append(page, found)
 		if len(page) < pageSize {
 			continue
 		}
@@ -81,6 +78,24 @@ func (s *session) copies(call *wire.Call) wire.Reply {
 		}
 	}
 	return wire.Reply{Copies: page}
+}
+
+// Copies lists what is cached at and below path.
+func (l *Ledger) Copies(path string) []wire.Copy {
+	l.lock()
+	defer l.unlock()
+	return slices.Collect(l.copiesLocked(path))
+}
+
+func (l *Ledger) copiesLocked(path string) iter.Seq[wire.Copy] {
+	return func(yield func(wire.Copy) bool) {
+		for it := range l.underLocked(path) {
+			e := &it.Value
+			if e.Bytes() > 0 && !yield(wire.Copy{Path: e.path(), Bytes: e.Bytes(), Pinned: e.pinned}) {
+				return
+			}
+		}
+	}
 }
 
 // roomForPrefetch gives a claim on all that has not been used since now, and says how much the
@@ -106,11 +121,11 @@ func (l *Ledger) roomForPrefetch() wire.Reply {
 	return reply
 }
 
-// evictPaths holds upkeep, or a file that is open only to be synced would seem to be in use.
-func (j *janitor) evictPaths(paths []string) wire.Reply {
-	j.upkeep.Lock()
-	defer j.upkeep.Unlock()
-	l := j.ledger
+// Evict drops the copies of those paths, unless they are in use. It holds upkeep, or a file that is
+// open only to be synced would seem to be in use.
+func (l *Ledger) Evict(paths []string) wire.Evicted {
+	l.janitor.upkeep.Lock()
+	defer l.janitor.upkeep.Unlock()
 	var items []*item
 	l.lock()
 	for path := range paced(l, slices.Values(paths)) {
@@ -122,11 +137,11 @@ func (j *janitor) evictPaths(paths []string) wire.Reply {
 	return l.evictor.evictIdle(items)
 }
 
-// clean drops every entry that is not in use, and shrinks the index to fit the rest.
-func (j *janitor) clean() wire.Reply {
+// Clean drops every copy that is not in use, and shrinks the index to fit the rest.
+func (l *Ledger) Clean() wire.Evicted {
+	j := l.janitor
 	j.upkeep.Lock()
 	defer j.upkeep.Unlock()
-	l := j.ledger
 	l.lock()
 	items := slices.Collect(l.underLocked("/"))
 	l.unlock()

@@ -120,14 +120,14 @@ func (l *Ledger) endInheritedPinsLocked() {
 }
 
 // mountsToAwait lists the live mounts that have something to declare. A mount that has never
-// declared is only just starting, and may itself be waiting for room, unless an older release made it.
-func mountsToAwait(dir *store.Dir, afterUpgrade bool) map[string]struct{} {
+// declared is only just starting, and may itself be waiting for room.
+func mountsToAwait(dir *store.Dir) map[string]struct{} {
 	awaited := map[string]struct{}{}
 	names, _ := dir.Names(mountsDir)
 	for _, name := range names {
 		st, _ := dir.Stat(mountsDir + "/" + name)
 		hasDeclared := st.Mode&unix.S_ISVTX != 0
-		if (hasDeclared || afterUpgrade) && mountIsLive(dir, name) {
+		if hasDeclared && mountIsLive(dir, name) {
 			awaited[name] = struct{}{}
 		}
 	}

@@ -174,7 +174,7 @@ func (v *evictor) makeWay(shortLocked func(space) room) {
 }
 
 // evictIdle drops those of the entries that are not in use.
-func (v *evictor) evictIdle(items []*item) (tally wire.Reply) {
+func (v *evictor) evictIdle(items []*item) (tally wire.Evicted) {
 	l := v.ledger
 	v.reap()
 	for batch := range slices.Chunk(items, pace.StepsPerLock) {

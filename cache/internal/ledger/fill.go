@@ -123,7 +123,7 @@ func (s *session) attempt(call *wire.Call, disk space, diskAnswers, evicting boo
 	if other != nil && !other.overdue() {
 		return attempt{reply: wire.Reply{Verdict: wire.Busy}, busy: other}
 	}
-	// A copy without checksums is vouched for by its ctime alone, so it must not be written to.
+	// A copy without checksums is protected by its ctime alone, so it must not be written to.
 	frozen := it != nil && (it.Value.leaving || it.Value.Unsummed() || it.Value.holds >= maxHoldsForFill)
 	if frozen || l.fault != nil || !diskAnswers || call.Right == wire.RightNone {
 		return attempt{}
@@ -213,7 +213,6 @@ func (s *session) finishFill(outcome wire.Outcome) {
 	inRange := outcome.Chunk >= 0 && outcome.Chunk < e.Version.Chunks()
 	if outcome.Stored && inRange && !e.Unsummed() && !e.Has(outcome.Chunk) {
 		l.table.addChunk(it, outcome.Chunk, outcome.Sum)
-		e.Vouched = max(e.Vouched, outcome.Vouched)
 		if e.Whole() {
 			l.announceLocked(it, s)
 		}

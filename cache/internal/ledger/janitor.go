@@ -190,7 +190,7 @@ func (j *janitor) repair() {
 		_ = l.options.Claim() // Whatever removed the index may have taken the other files too.
 		j.matchFiles()
 	}
-	_ = cacheformat.Raise(l.options.Dir) // A keeper writes the oldest format where it finds none.
+	_ = cacheformat.Raise(l.options.Dir) // The label may have been damaged.
 	if j.outgrown || l.currentFault() == nil && j.index != nil {
 		return
 	}

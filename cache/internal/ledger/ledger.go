@@ -79,6 +79,9 @@ func (l *Ledger) Close() {
 	l.janitor.finish()
 }
 
+// Ready is closed once the index has been read.
+func (l *Ledger) Ready() <-chan struct{} { return l.loaded }
+
 func (l *Ledger) isClosing() bool {
 	select {
 	case <-l.closing:

@@ -79,15 +79,15 @@ func (p *player) play(s step) error {
 	var report wire.Report
 	switch s.Action {
 	case "evict":
-		l.janitor.evictPaths([]string{path})
+		l.Evict([]string{path})
 	case "save":
-		l.janitor.saveNow()
+		l.Save()
 	case "forget":
 		report.Forgets = []string{path}
 	case "pin", "unpin":
 		report.Pins = []wire.Pin{{Path: path, Pinned: s.Action == "pin"}}
 	case "leave":
-		report.Left = 1
+		report.Left = true
 	default:
 		return p.fill(s, path)
 	}
@@ -134,7 +134,7 @@ func (p *player) fill(s step, path string) error {
 	case "fail":
 		outcome.Errno = unix.EFBIG
 	}
-	p.session.apply(&wire.Report{Uses: []wire.Use{{ID: grant.ID, Users: 1, Held: s.Action == "hold"}}, Outcomes: []wire.Outcome{outcome}})
+	p.session.apply(&wire.Report{Uses: []wire.Use{{ID: grant.ID, Used: true, Held: s.Action == "hold"}}, Outcomes: []wire.Outcome{outcome}})
 	return nil
 }
 
@@ -163,7 +163,7 @@ func TestTheLedgerNeverPassesItsLimit(t *testing.T) {
 				rt.Fatal(err)
 			}
 		}
-		l.janitor.saveNow()
+		l.Save()
 		if blocks := allocated(dir); blocks > limit {
 			rt.Fatalf("%d bytes are allocated under a limit of %d", blocks, limit)
 		}
@@ -178,7 +178,7 @@ func TestTheLedgerNeverPassesItsLimit(t *testing.T) {
 			l.closeAccountLocked(a)
 		}
 		l.unlock()
-		l.janitor.clean()
+		l.Clean()
 		l.lock()
 		defer l.unlock()
 		b := l.table.budget
@@ -227,7 +227,7 @@ func TestPinsOfASuspendedMountOutlastTheEmbargo(t *testing.T) {
 	if files := filesAfterEvictingAll(); files != 1 {
 		t.Errorf("%d files are left after it", files)
 	}
-	join(l, "a").apply(&wire.Report{Declared: []string{"a"}})
+	join(l, "a").apply(&wire.Report{Declared: true})
 	if files := filesAfterEvictingAll(); files != 0 {
 		t.Errorf("%d files are left although the mount declared no pin", files)
 	}

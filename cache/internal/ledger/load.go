@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"maps"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -28,7 +29,6 @@ type loader struct {
 	tidy        bool  // the index names every file and block
 	written     int64 // when the index was last written
 	lostRecords bool  // some were damaged, so their files have no entry
-	hasFormat1  bool  // some records are from format 1
 	partial     []*item
 	pinned      []*item
 	unsummed    []*item // whole copies only
@@ -56,7 +56,6 @@ func (j *janitor) attach() error {
 		j.detach()
 		return err
 	}
-	// The claim has made this the directory's only daemon, so no older one can be surprised.
 	_ = cacheformat.Raise(l.options.Dir)
 	loaded, err := j.load(disk.block)
 	if err != nil {
@@ -135,13 +134,16 @@ func (d *loader) restore(id uint64, value []byte) {
 		d.lostRecords = true
 		return
 	}
+	if isDirectoryRecord(record.Path) {
+		t.unlist(t.list(record.Path, record.Copy))
+		return
+	}
 	if older := t.find(record.Path); older != nil {
 		t.unlist(older)
 	}
 	it := t.list(record.Path, record.Copy)
 	it.Value.pinned = record.Pinned
 	it.Value.sourceRead = record.SourceRead
-	d.hasFormat1 = d.hasFormat1 || record.Copy.Unsummed()
 	t.rank(it)
 	if record.Pinned {
 		d.pinned = append(d.pinned, it)
@@ -153,10 +155,14 @@ func (d *loader) restore(id uint64, value []byte) {
 	}
 }
 
+// isDirectoryRecord recognises the stored listing of a static directory, which a cache of format 2
+// may hold and nothing reads. Its name has a NUL byte, as no file's can.
+func isDirectoryRecord(path string) bool { return strings.ContainsRune(path, 0) }
+
 // install puts a table in place of the last. Sessions refer to the old one's entries, so they end.
 func (j *janitor) install(loaded *loader, identity store.Identity) {
 	l := j.ledger
-	live := mountsToAwait(&l.dir, loaded.hasFormat1)
+	live := mountsToAwait(&l.dir)
 	l.evictor.turn.Lock()
 	defer l.evictor.turn.Unlock()
 	l.evictor.lingering = nil

@@ -75,7 +75,7 @@ func (l *Ledger) migrate(items []*item, buffer []byte) {
 
 // sum reads an unsummed copy, and returns it with checksums.
 func (l *Ledger) sum(old *store.Copy, buffer []byte) (store.Copy, error) {
-	summed := store.Copy{ID: old.ID, Version: old.Version, Vouched: old.Vouched}
+	summed := store.Copy{ID: old.ID, Version: old.Version}
 	fd, err := l.dir.OpenFile(old.ID, unix.O_RDONLY)
 	if err != nil {
 		return summed, err
@@ -95,7 +95,7 @@ func (l *Ledger) sum(old *store.Copy, buffer []byte) (store.Copy, error) {
 	if err := unix.Fstat(fd, &st); err != nil {
 		return summed, err
 	}
-	if !store.Untouched(&st, old.ID, old.Vouched) {
+	if !store.Untouched(&st, old.ID, old.UnsummedCtime) {
 		return summed, errTouched
 	}
 	return summed, nil

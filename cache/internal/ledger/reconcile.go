@@ -15,7 +15,7 @@ import (
 func (d *loader) inspectPartials(dir *store.Dir) {
 	for _, it := range d.partial {
 		e := &it.Value
-		needsCtime := e.Unsummed() && e.Vouched == 0
+		needsCtime := e.Unsummed() && e.UnsummedCtime == 0
 		if e.unlisted || d.tidy && !needsCtime {
 			continue
 		}
@@ -24,11 +24,11 @@ func (d *loader) inspectPartials(dir *store.Dir) {
 			// A daemon that ended tidily wrote its index last, so any later change is another program's.
 			changedLater := d.tidy && st.Ctim.Nano() > d.written
 			if !changedLater {
-				e.Vouched = st.Ctim.Nano()
+				e.UnsummedCtime = st.Ctim.Nano()
 			}
 			d.table.markUnsaved(it)
 		}
-		if err != nil || e.Unsummed() && !store.Untouched(&st, e.ID, e.Vouched) {
+		if err != nil || e.Unsummed() && !store.Untouched(&st, e.ID, e.UnsummedCtime) {
 			d.table.unlist(it)
 			continue
 		}
@@ -49,7 +49,7 @@ func trim(dir *store.Dir, content *store.Copy) error {
 		return err
 	}
 	defer unix.Close(fd)
-	if err := store.SetLease(fd, unix.F_WRLCK); err != nil {
+	if err := store.LeaseIfIdle(fd); err != nil {
 		return err
 	}
 	var failures []error
@@ -67,7 +67,7 @@ func trim(dir *store.Dir, content *store.Copy) error {
 	if content.Unsummed() {
 		var st unix.Stat_t
 		failures = append(failures, unix.Fstat(fd, &st))
-		content.Vouched = st.Ctim.Nano()
+		content.UnsummedCtime = st.Ctim.Nano()
 	}
 	return errors.Join(failures...)
 }

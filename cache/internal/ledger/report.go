@@ -41,30 +41,25 @@ func (s *session) apply(report *wire.Report) {
 	var missing []string
 	l.lock()
 	s.heard = time.Now()
-	if report.Left != 0 {
-		l.dismissLocked(s.account, report.Left)
+	if report.Left {
+		l.dismissLocked(s.account)
 	}
-	applyEach(s, report.Outdated, func(id uint64) { l.dropLocked(l.table.ids.Get(id)) })
-	applyEach(s, report.Forgets, func(path string) { l.dropLocked(l.table.find(path)) })
 	applyEach(s, report.Touched, func(id uint64) {
 		if it := l.table.ids.Get(id); it != nil {
 			it.Value.sourceRead = store.DayOf(time.Now())
 			l.table.markUnsaved(it)
 		}
 	})
-	applyEach(s, report.Uses, func(use wire.Use) {
-		if it := l.table.ids.Get(use.ID); it != nil {
-			s.use(it, use.Users)
-			s.askForTouch(it, use.Users)
-			s.setHeld(it, use.Held)
-		}
-	})
-	applyEach(s, report.Keeps, func(keep wire.Keep) {
-		if it := l.table.find(keep.Path); it != nil {
-			s.use(it, keep.Users)
+	applyEach(s, report.Outdated, func(id uint64) { l.dropLocked(l.table.ids.Get(id)) })
+	applyEach(s, report.Forgets, func(path string) { l.dropLocked(l.table.find(path)) })
+	applyEach(s, report.Uses, s.applyUse)
+	applyEach(s, report.Keeps, func(path string) {
+		if it := l.table.find(path); it != nil {
+			s.use(it, true)
 		}
 	})
 	applyEach(s, report.Pins, func(pin wire.Pin) { l.pinLocked(s.account, pin) })
+	applyEach(s, report.Sound, s.noteSound)
 	applyEach(s, report.Outcomes, func(outcome wire.Outcome) {
 		s.finishFill(outcome)
 		if stopsCaching(outcome.Errno) {
@@ -79,15 +74,17 @@ func (s *session) apply(report *wire.Report) {
 			missing = append(missing, it.Value.path())
 		}
 	})
-	applyEach(s, report.Vouches, s.vouch)
 	applyEach(s, report.Misses, func(path string) { l.table.policy.Miss(missKey(path)) })
 	applyEach(s, report.Promises, func(promise wire.Promise) { l.keepPromiseLocked(s.account, promise) })
-	applyEach(s, report.Declared, l.embargo.declared)
+	declares := report.Declared && !s.ended
+	if declares {
+		l.embargo.declared(s.account.id)
+	}
 	l.endInheritedPinsLocked()
 	l.unlock()
 
-	for _, mount := range report.Declared {
-		go markDeclared(&l.dir, mount)
+	if declares {
+		go markDeclared(&l.dir, s.account.id)
 	}
 	if fault != nil {
 		l.setFault(fault)
@@ -123,30 +120,47 @@ func (s *session) investigate(suspect wire.Suspect) (dropped *item) {
 	return it
 }
 
-func (s *session) use(it *item, users wire.Users) {
+func (s *session) applyUse(use wire.Use) {
+	it := s.ledger.table.ids.Get(use.ID)
+	if it == nil {
+		return
+	}
+	s.use(it, use.Used)
+	if use.Used {
+		s.askForTouch(it)
+	}
+	s.setHeld(it, use.Held)
+}
+
+func (s *session) use(it *item, byMount bool) {
 	t := s.ledger.table
-	it.Value.users |= s.ledger.accounts.userBits(s.account, users)
-	t.policy.Remove(it) // Even with no live user, it becomes the last of the abandoned to go.
+	if byMount {
+		it.Value.users |= s.ledger.accounts.userBit(s.account)
+	}
+	t.policy.Remove(it) // Even if no live mount has used it, it becomes the last of the abandoned to go.
 	t.rank(it)
 }
 
 // askForTouch has the client read a source that a purge by access time might otherwise take for unused.
-func (s *session) askForTouch(it *item, users wire.Users) {
+func (s *session) askForTouch(it *item) {
 	e := &it.Value
 	unreadFor := int(store.DayOf(s.heard)) - int(e.sourceRead)
-	if unreadFor < touchAfterDays || users == 0 || e.unlisted || e.Bytes() == 0 || len(s.outbox.Touches) >= maxTouches {
+	if unreadFor < touchAfterDays || e.unlisted || e.Bytes() == 0 || len(s.outbox.Touches) >= maxTouches {
 		return
 	}
-	s.outbox.Touches = append(s.outbox.Touches, wire.Touch{ID: e.ID, Path: e.path(), Version: e.Version, Users: users})
+	s.outbox.Touches = append(s.outbox.Touches, wire.Touch{ID: e.ID, Path: e.path(), Version: e.Version})
 	s.wake()
 }
 
-func (s *session) vouch(vouch wire.Vouch) {
+// noteSound lets every client give the copy to passthrough, for as long as this ledger lives.
+func (s *session) noteSound(sound wire.Sound) {
 	l := s.ledger
-	it := l.table.ids.Get(vouch.ID)
-	if it != nil && vouch.Ctime > it.Value.Vouched {
-		it.Value.Vouched = vouch.Ctime
-		l.table.markUnsaved(it)
+	it := l.table.ids.Get(sound.ID)
+	if it == nil || l.table.soundAt[it] == sound.Ctime {
+		return
+	}
+	l.table.soundAt[it] = sound.Ctime
+	if it.Value.Whole() { // Otherwise its last chunk's outcome follows, and announces it.
 		l.announceLocked(it, s)
 	}
 }

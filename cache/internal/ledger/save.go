@@ -25,8 +25,9 @@ type saveOptions struct {
 	durable bool // sync the files that periodic saves leave to the kernel
 }
 
-// saveNow takes upkeep.
-func (j *janitor) saveNow() {
+// Save puts what has been cached so far into the index.
+func (l *Ledger) Save() {
+	j := l.janitor
 	j.upkeep.Lock()
 	defer j.upkeep.Unlock()
 	j.save(saveOptions{durable: true})
@@ -34,9 +35,9 @@ func (j *janitor) saveNow() {
 
 // save brings the index up to date.
 //
-// A record may reach the disk before its file's data: after a power cut the checksums tell. Only
-// passthrough reads go unchecked, on the record's vouched ctime. So a large copy is synced before
-// it is recorded as whole, and a partial one is recorded without that ctime.
+// A record may reach the disk before its file's data: after a power cut the checksums tell. A copy
+// that can go to passthrough is synced all the same. Its reads are not checked, so a writeback
+// that fails has to be noticed here.
 func (j *janitor) save(options saveOptions) {
 	if j.index == nil || j.outgrown {
 		return
@@ -89,9 +90,6 @@ func (j *janitor) collect() (updates []index.Update, large map[*item]index.Updat
 			continue
 		}
 		record := e.record()
-		if !e.Whole() && !e.Unsummed() {
-			record.Copy.Vouched = 0
-		}
 		update := index.Update{ID: e.ID, Value: record.Encode()}
 		if e.Whole() && e.Version.Size >= store.PassthroughSize {
 			large[it] = update

@@ -36,7 +36,8 @@ func newSession(l *Ledger, conn net.Conn) *session {
 	}
 }
 
-// Serve answers one client until its connection ends, and closes that.
+// Serve answers one client until its connection ends, and closes that. The client must be of the
+// ledger's own user: it writes into the cache directory, and the ledger takes its word.
 func (l *Ledger) Serve(conn net.Conn) {
 	defer conn.Close()
 	s := newSession(l, conn)
@@ -188,7 +189,7 @@ func (s *session) tell(change wire.Change) {
 
 func (s *session) describe(it *item) {
 	record := it.Value.record()
-	s.tell(wire.Change{ID: it.Value.ID, Record: record.Encode()})
+	s.tell(wire.Change{ID: it.Value.ID, Record: record.Encode(), SoundAt: s.ledger.table.soundAt[it]})
 }
 
 func (s *session) tellDropped(it *item) { s.tell(wire.Change{ID: it.Value.ID, Path: it.Value.path()}) }

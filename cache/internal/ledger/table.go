@@ -18,7 +18,7 @@ type entry struct {
 	store.Copy
 	dir        *directory
 	name       string
-	users      uint64 // a bit for each live user that has used it
+	users      uint64 // a bit for each live mount that has used it
 	holds      uint16 // sessions that have it open, and fills
 	sourceRead store.Day
 
@@ -63,6 +63,8 @@ type table struct {
 	ids    lean.Table[uint64, item, byID]
 	lastID uint64
 
+	// soundAt has the ctimes of [wire.Sound]. The index has none: a disk may lose bits while it rests.
+	soundAt map[*item]int64
 	// waste is for blocks that a file may have outside its chunks, after a fill that did not end well.
 	waste   map[*item]int64
 	unsaved map[*item]struct{} // entries that are ahead of the index
@@ -73,7 +75,7 @@ type table struct {
 func newTable() *table {
 	return &table{
 		policy: evict.New[entry](), issuer: time.Now().UnixNano(), dirs: map[string]*directory{},
-		waste: map[*item]int64{}, unsaved: map[*item]struct{}{},
+		soundAt: map[*item]int64{}, waste: map[*item]int64{}, unsaved: map[*item]struct{}{},
 	}
 }
 
@@ -123,6 +125,7 @@ func (t *table) unbook(it *item) {
 	t.budget.files--
 	t.ids.Delete(it.Value.ID)
 	delete(t.waste, it)
+	delete(t.soundAt, it)
 }
 
 func (t *table) makeDirectory(path string) *directory {

@@ -47,9 +47,9 @@ func (v Version) ChunkLength(chunk int64) int64 { return min(ChunkSize, v.Size-c
 type Copy struct {
 	ID      uint64 // names the file, and is the time of its making in microseconds
 	Version Version
-	// Vouched is a ctime at which the file is known to have held just what was written to it, or 0.
-	// While the file still has that ctime, it may be read without checksums.
-	Vouched int64
+	// UnsummedCtime is the file's ctime when format 1 last wrote it, which is all that protects an
+	// unsummed copy. It is 0 in any other.
+	UnsummedCtime int64
 
 	later    *laterChunks
 	firstSum uint32
@@ -132,7 +132,6 @@ func (c *Copy) addLater(chunk int64, sum uint32) {
 
 // Merge adds what another description of the same file knows, and takes over its memory.
 func (c *Copy) Merge(other Copy) {
-	vouched := max(c.Vouched, other.Vouched)
 	switch {
 	case c.unsummed || c.count() == 0:
 		*c = other
@@ -141,7 +140,6 @@ func (c *Copy) Merge(other Copy) {
 			c.Add(chunk, other.Sum(chunk))
 		}
 	}
-	c.Vouched = vouched
 }
 
 func (c *Copy) count() int64 {

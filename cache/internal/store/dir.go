@@ -83,7 +83,7 @@ func (d *Dir) With(work func(dir int) error) error {
 	return work(fd.N)
 }
 
-// OpenFile opens a copy's file. It gives EAGAIN instead of waiting for another process's lease.
+// OpenFile opens a copy's file. It gives EAGAIN instead of waiting for the ledger's lease.
 func (d *Dir) OpenFile(id uint64, flags int) (fd int, err error) {
 	flags |= unix.O_CLOEXEC | unix.O_NOFOLLOW | unix.O_NONBLOCK
 	name := FileName(id)
@@ -145,7 +145,7 @@ func (d *Dir) RemoveIdle(id uint64) (gone bool) {
 	fd, err := d.OpenFile(id, unix.O_RDONLY)
 	if err == nil {
 		defer unix.Close(fd)
-		err = SetLease(fd, unix.F_WRLCK)
+		err = LeaseIfIdle(fd)
 	}
 	if errors.Is(err, unix.EAGAIN) {
 		return false

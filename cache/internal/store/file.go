@@ -16,9 +16,9 @@ func stamp(id uint64) unix.Timespec { return unix.Timespec{Sec: int64(id/1e6) - 
 // Stamped reports whether a copy's file has its stamp.
 func Stamped(st *unix.Stat_t, id uint64) bool { return st.Mtim == stamp(id) }
 
-// Untouched reports whether a copy's file has not changed since it had the vouched ctime.
-func Untouched(st *unix.Stat_t, id uint64, vouched int64) bool {
-	return Stamped(st, id) && st.Ctim.Nano() == vouched
+// Untouched reports whether a copy's file has not changed since it had that ctime.
+func Untouched(st *unix.Stat_t, id uint64, ctime int64) bool {
+	return Stamped(st, id) && st.Ctim.Nano() == ctime
 }
 
 // Restamp gives a copy's file its stamp again.
@@ -32,10 +32,10 @@ func Restamp(fd int, id uint64) error {
 	return nil
 }
 
-// SetLease takes or ends a lease. The kernel refuses one with EAGAIN while the file is open
-// elsewhere in a way that conflicts with it.
-func SetLease(fd, kind int) error {
-	_, err := unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, kind)
+// LeaseIfIdle gives EAGAIN while a file is open or mapped elsewhere. Otherwise it takes a write lease,
+// which keeps others from opening the file until fd is closed.
+func LeaseIfIdle(fd int) error {
+	_, err := unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_WRLCK)
 	return err
 }
 

@@ -52,7 +52,7 @@ func dayOfID(id uint64) Day { return DayOf(time.UnixMicro(int64(id))) }
 func (r *Record) Encode() []byte {
 	c := &r.Copy
 	b := make([]byte, 0, recordHeader+len(r.Path)+2*sumSize)
-	for _, number := range [...]int64{int64(c.Version.Inode), c.Version.Size, c.Version.Mtime, c.Version.Ctime, c.Vouched} {
+	for _, number := range [...]int64{int64(c.Version.Inode), c.Version.Size, c.Version.Mtime, c.Version.Ctime, c.UnsummedCtime} {
 		b = order.AppendUint64(b, uint64(number))
 	}
 	b = order.AppendUint32(b, uint32(len(r.Path)))
@@ -118,8 +118,11 @@ func Decode(id uint64, b []byte) (Record, error) {
 	}
 	r := Record{
 		Path:   unsafe.String(&rest[0], pathLength),
-		Copy:   Copy{ID: id, Version: version, Vouched: number(4), unsummed: flags&flagSummed == 0},
+		Copy:   Copy{ID: id, Version: version, unsummed: flags&flagSummed == 0},
 		Pinned: flags&flagPinned != 0,
+	}
+	if r.Copy.unsummed {
+		r.Copy.UnsummedCtime = number(4)
 	}
 	rest = rest[pathLength:]
 	r.SourceRead = dayOfID(id)

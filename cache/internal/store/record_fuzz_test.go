@@ -21,7 +21,7 @@ func format1Partial(t testing.TB) []byte {
 }
 
 func FuzzARecordIsRefusedOrDescribesAPossibleCopy(f *testing.F) {
-	small := Record{Path: "/data/small", Copy: Copy{Version: Version{1, 1, 2, 3}, Vouched: 4}, Pinned: true}
+	small := Record{Path: "/data/small", Copy: Copy{Version: Version{1, 1, 2, 3}}, Pinned: true}
 	small.Copy.Add(0, 5)
 	partial := Record{Path: "/data/\xff\n", Copy: Copy{Version: Version{1 << 63, 131*ChunkSize - 1, -2, 3}}}
 	partial.Copy.Add(0, 6)

@@ -1,6 +1,5 @@
 // Package wire has the messages between the ledger and its clients. They travel as a gob stream
-// in each direction. A client of one release may meet the ledger of another, so fields and
-// constants are only ever added.
+// in each direction, between processes of one release.
 //
 // A client sends a [Hello] and then Requests. The ledger sends Frames. Each side sends something
 // at least every [Heartbeat], and takes the other for stopped after [Silence].
@@ -32,27 +31,21 @@ type Request struct {
 	Calls  []Call
 }
 
-// Users has a bit for each of a client's users.
-type Users uint16
-
-// MaxUsers is the number of bits in Users. Further users share a bit.
-const MaxUsers = 16
-
 // Report is what needs no answer. The ledger applies the fields in this order.
 type Report struct {
-	Left     Users    // users that have closed
+	Left     bool     // the mount has ended, so its uses no longer count
+	Touched  []uint64 // copies whose source has just been read
+	Uses     []Use    // before the next two, so that a copy which is dropped stays for its readers
 	Outdated []uint64 // copies of which a newer version was opened
 	Forgets  []string
-	Touched  []uint64 // copies whose source has just been read
-	Uses     []Use
-	Keeps    []Keep
+	Keeps    []string // paths whose copies count as used
 	Pins     []Pin
+	Sound    []Sound
 	Outcomes []Outcome
 	Suspects []Suspect
-	Vouches  []Vouch
 	Misses   []string // paths that were read without room
 	Promises []Promise
-	Declared []string // mounts that have said all that they hold, pin and were promised
+	Declared bool // the mount has said all that it holds, pins and was promised
 }
 
 // Suspect says that a chunk could not be read from a copy.
@@ -62,17 +55,11 @@ type Suspect struct {
 	Errno syscall.Errno // 0 if the bytes were wrong
 }
 
-// Use says that a copy was opened, by whom, and whether it still is open.
+// Use says that a copy was opened, and whether it still is open.
 type Use struct {
-	ID    uint64
-	Users Users
-	Held  bool
-}
-
-// Keep says that a path's copy counts as used.
-type Keep struct {
-	Path  string
-	Users Users
+	ID   uint64
+	Used bool // by the mount's programs or at their request, and not only on a guess
+	Held bool
 }
 
 // Pin starts or ends the client's pin on a path.
@@ -83,16 +70,16 @@ type Pin struct {
 
 // Outcome ends a fill.
 type Outcome struct {
-	ID      uint64
-	Chunk   int64
-	Stored  bool
-	Sum     uint32
-	Vouched int64         // see store.Copy
-	Errno   syscall.Errno // of a write that failed, and may have left blocks behind
+	ID     uint64
+	Chunk  int64
+	Stored bool
+	Sum    uint32
+	Errno  syscall.Errno // of a write that failed, and may have left blocks behind
 }
 
-// Vouch says that a whole copy matched all its checksums while it had that ctime.
-type Vouch struct {
+// Sound says that every chunk of a copy's file was written or checked, during this session, while
+// the file had that ctime.
+type Sound struct {
 	ID    uint64
 	Ctime int64
 }
@@ -118,7 +105,6 @@ const (
 	OpRoom              // nothing
 	OpCopies            // Path
 	OpEvict             // Paths
-	OpClean             // nothing
 	OpSave              // nothing
 	OpPromise           // Promise, with Lacking as the bytes to make room for, and FileLimit as the inodes wanted
 	OpMakeWay           // Bytes
@@ -164,19 +150,19 @@ type Frame struct {
 	Replies []Reply
 }
 
-// Touch asks for a read of the source of a copy that those users have just used.
+// Touch asks for a read of the source of a copy that the client has just used.
 type Touch struct {
 	ID      uint64
 	Path    string
 	Version store.Version
-	Users   Users
 }
 
 // Change describes a copy. With no record, it says that the path no longer leads to that copy.
 type Change struct {
-	ID     uint64
-	Path   string // set only without a record
-	Record []byte
+	ID      uint64
+	Path    string // set only without a record
+	Record  []byte
+	SoundAt int64 // the ctime of the latest [Sound] that this ledger has heard, or 0
 }
 
 // Verdict is the answer to OpReserve.
@@ -204,8 +190,7 @@ type Reply struct {
 
 	Claim     Claim
 	Bytes     int64
-	Files     int64
-	InUse     int64
+	Evicted   Evicted
 	Copies    []Copy
 	Promised  int64 // to other scratches
 	FileLimit int64
@@ -220,6 +205,19 @@ type Copy struct {
 	Pinned bool
 }
 
+// Evicted counts what an eviction did.
+type Evicted struct {
+	Files, Bytes int64
+	InUse        int64 // files that stay because they are open, mapped or pinned
+}
+
+// Add adds another eviction's counts.
+func (e *Evicted) Add(other Evicted) {
+	e.Files += other.Files
+	e.Bytes += other.Bytes
+	e.InUse += other.InUse
+}
+
 // State is the ledger's totals.
 type State struct {
 	Loading               bool // the index is being read, and requests wait
@@ -227,8 +225,8 @@ type State struct {
 	Limit, Used, Reserved int64
 	Scratch               int64
 	Files                 int64
-	Fills                 int64
+	Fills                 int64 // chunks being fetched
 	Evictions             int64
-	Free                  int64 // what fits without eviction, as of the last look at the disk
-	Fault                 string
+	Free                  int64  // what fits without eviction, as of the last look at the disk
+	Fault                 string // why nothing can be cached just now
 }

@@ -14,9 +14,7 @@ import (
 )
 
 const (
-	// Oldest is the format of a directory that no daemon has opened yet. Every release accepts it.
-	Oldest = 1
-	// Current is the format that this release's daemon writes.
+	// Current is the format that this release writes.
 	Current = 2
 	// FileName is the file's name in the cache directory.
 	FileName = "format"
@@ -40,19 +38,16 @@ func Read(dir string) int {
 	return int(number)
 }
 
-// Mark labels a directory as a cache. It writes the oldest format, because an older release's
-// daemon may be running there, and would stop caching if it found a format that it does not know.
-func Mark(dir string) error { return write(dir, Oldest) }
-
 // Raise brings the label up to the current format. Only the daemon that has locked dir may call it.
 func Raise(dir string) error {
 	if Read(dir) >= Current {
 		return nil
 	}
-	return write(dir, Current)
+	return Mark(dir)
 }
 
-func write(dir string, format int) error {
+// Mark labels a directory as a cache of the current format.
+func Mark(dir string) error {
 	path := filepath.Join(dir, FileName)
 	info, err := os.Lstat(path)
 	if err == nil && (!info.Mode().IsRegular() || info.Mode().Perm() != 0o600) {
@@ -63,7 +58,7 @@ func write(dir string, format int) error {
 	if err != nil {
 		return err
 	}
-	n, err := fmt.Fprintf(file, "%s%d\n", label, format)
+	n, err := fmt.Fprintf(file, "%s%d\n", label, Current)
 	if err == nil {
 		err = file.Truncate(int64(n))
 	}

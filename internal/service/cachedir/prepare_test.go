@@ -51,7 +51,7 @@ func TestANewEmptyOrPartlyWipedDirectoryBecomesAPrivateCache(t *testing.T) {
 		must(t, Prepare(dir))
 		info, err := os.Stat(dir)
 		must(t, err)
-		if text, _ := os.ReadFile(dir + "/format"); string(text) != "stagefs cache format 1\n" || info.Mode().Perm() != 0o700 {
+		if text, _ := os.ReadFile(dir + "/format"); string(text) != "stagefs cache format 2\n" || info.Mode().Perm() != 0o700 {
 			t.Errorf("%s has mode %v and format %q", dir, info.Mode(), text)
 		}
 	}

@@ -31,7 +31,7 @@ type daemon struct {
 	version  string
 	lock     *lock
 	logs     *logs.Book
-	cache    *cache.Cache
+	ledger   *cache.Ledger
 	hub      relay.Hub
 	users    *process.Users // the open connections
 	handOver chan struct{}
@@ -52,7 +52,7 @@ func Run(spec control.CacheSpec, version string) error {
 	defer process.StartProfile("")()
 	d := newDaemon(spec, version, lock)
 	defer d.logs.Close()
-	go process.KeepHeapSmall(d.cache.Ready())
+	go process.KeepHeapSmall(d.ledger.Ready())
 	time.AfterFunc(firstCallLimit, d.users.Started)
 	go control.Accept(listener, slog.New(d.logs), d.serve)
 
@@ -64,7 +64,7 @@ func Run(spec control.CacheSpec, version string) error {
 		d.drain()
 	}
 	_ = listener.Close()
-	await.AtMost(saveLimit, d.cache.Close)
+	await.AtMost(saveLimit, d.ledger.Close)
 	return nil
 }
 
@@ -73,7 +73,7 @@ func newDaemon(spec control.CacheSpec, version string, lock *lock) *daemon {
 		spec: spec, version: version, lock: lock, logs: logs.NewBook(cachedir.LogPath(string(spec.Dir))),
 		users: process.NewUsers(), handOver: make(chan struct{}, 1),
 	}
-	d.cache = cache.Open(cache.Options{
+	d.ledger = cache.OpenLedger(cache.LedgerOptions{
 		Dir: string(spec.Dir), Limit: (*cache.Size)(spec.Size), MinFree: cache.Size(spec.MinFree),
 		Log: slog.New(d.logs), Claim: lock.acquire,
 	})
@@ -82,6 +82,6 @@ func newDaemon(spec control.CacheSpec, version string, lock *lock) *daemon {
 
 // drain does most of the saving while calls are still answered, and then takes no new ones.
 func (d *daemon) drain() {
-	await.AtMost(time.Second, d.cache.Save)
+	await.AtMost(time.Second, d.ledger.Save)
 	d.users.Close()
 }

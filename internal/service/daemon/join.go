@@ -31,7 +31,7 @@ func (d *daemon) join(keeper *control.Conn, request control.Attach) {
 func (d *daemon) welcome(request control.Attach) control.Message {
 	go d.noteOrigin(request.Mount)
 	inForce := d.spec
-	limit := d.cache.Stats().Limit
+	limit := d.ledger.State().Limit
 	// The default limit depends on the disk's free space, so a successor would work out another.
 	if inForce.Size == nil && limit >= 2*cache.ChunkSize {
 		inForce.Size = &control.Size{Bytes: limit}
@@ -48,8 +48,8 @@ func (d *daemon) compare(asked control.CacheSpec) (warnings []string) {
 	const advice = "%s is ignored: the cache in %s is in use with %s, which holds until its last mount ends"
 	otherSize := asked.Size != nil && (d.spec.Size == nil || *asked.Size != *d.spec.Size)
 	if otherSize {
-		await.Closed(time.Second, d.cache.Ready())
-		if limit := d.cache.Stats().Limit; asked.Size.Bytes != limit {
+		await.Closed(time.Second, d.ledger.Ready())
+		if limit := d.ledger.State().Limit; asked.Size.Bytes != limit {
 			warnings = append(warnings, fmt.Sprintf(advice, "--cache-size", d.spec.Dir, sizeText(control.Size{Bytes: limit})))
 		}
 	}

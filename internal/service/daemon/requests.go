@@ -7,7 +7,6 @@ import (
 	"runtime"
 	"time"
 
-	"stagefs/cache"
 	"stagefs/internal/base/await"
 	"stagefs/internal/base/proc"
 	"stagefs/internal/service/control"
@@ -37,20 +36,13 @@ func (d *daemon) serve(conn *control.Conn) {
 	case op == control.OpJoin && ownMount && request.Attach != nil:
 		d.join(conn, *request.Attach)
 	case op == control.OpLedger && ownMount:
-		d.cache.Serve(conn.Socket())
+		d.ledger.Serve(conn.Socket())
 	case op == control.OpRelay && ownMount:
 		d.hub.Serve(conn.Socket())
 	case op == control.OpReport:
 		_ = conn.Send(control.Message{Op: control.OpDone, Status: d.ownStatus(), Reports: d.hub.Reports()})
-	case op == control.OpClean:
-		d.users.Started()
-		_ = conn.Send(control.Message{Op: control.OpDone, Tally: tallyOf(d.cache.Clean())})
-	case op == control.OpContents:
-		d.users.Started()
-		_ = conn.Send(control.Message{Op: control.OpDone, Status: d.contents(request.Paths)})
-	case op == control.OpEvict:
-		d.users.Started()
-		_ = conn.Send(control.Message{Op: control.OpDone, Tally: d.evict(request.Paths)})
+	case op == control.OpClean, op == control.OpContents, op == control.OpEvict:
+		d.answerCommand(conn, request)
 	default:
 		conn.Refuse(fmt.Errorf("the daemon does not know the request %q", op))
 	}
@@ -64,7 +56,7 @@ func (d *daemon) askToHandOver() {
 }
 
 func (d *daemon) ownStatus() *control.Status {
-	await.Closed(2*time.Second, d.cache.Ready())
+	await.Closed(2*time.Second, d.ledger.Ready())
 	return &control.Status{
 		Daemon: control.DaemonStatus{
 			PID: os.Getpid(), Version: d.version, Goroutines: runtime.NumGoroutine(), Descriptors: len(proc.OwnDescriptors()),
@@ -75,17 +67,9 @@ func (d *daemon) ownStatus() *control.Status {
 }
 
 func (d *daemon) cacheStatus() control.CacheStatus {
-	stats := d.cache.Stats()
-	status := control.CacheStatus{
-		Dir: d.spec.Dir, LimitBytes: stats.Limit, UsedBytes: stats.Used, ReservedBytes: stats.Reserved,
-		ScratchBytes: stats.Scratch, Files: stats.Files, Fills: stats.Fills, Evictions: stats.Evictions,
+	state := d.ledger.State()
+	return control.CacheStatus{
+		Dir: d.spec.Dir, LimitBytes: state.Limit, UsedBytes: state.Used, ReservedBytes: state.Reserved,
+		ScratchBytes: state.Scratch, Files: state.Files, Fills: state.Fills, Evictions: state.Evictions, Fault: state.Fault,
 	}
-	if stats.Fault != nil {
-		status.Fault = stats.Fault.Error()
-	}
-	return status
-}
-
-func tallyOf(evicted cache.Evicted) *control.Tally {
-	return &control.Tally{Files: evicted.Files, Bytes: evicted.Bytes, Skipped: evicted.InUse}
 }

@@ -4,9 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"time"
 
 	"stagefs/internal/service/control"
 )
+
+// visitLimit allows for removing millions of files.
+const visitLimit = 10 * time.Minute
 
 // Clean drops what is not in use from a cache directory; see [Visit].
 func Clean(dir string) (control.Tally, error) {
@@ -32,8 +37,12 @@ func Visit(dir string, request control.Message) (control.Message, error) {
 		if err != nil {
 			return control.Message{}, err
 		}
+		_ = conn.SetDeadline(time.Now().Add(visitLimit))
 		answer, err := conn.Call(request)
 		_ = conn.Close()
+		if os.IsTimeout(err) {
+			return answer, fmt.Errorf("the daemon of the cache directory %s gave no answer in %v. Check that its disk works", dir, visitLimit)
+		}
 		if err == nil || errors.As(err, new(control.Refusal)) {
 			return answer, err
 		}

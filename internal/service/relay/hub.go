@@ -37,7 +37,7 @@ type seat struct {
 }
 
 // Serve talks to one member until the connection ends.
-func (h *Hub) Serve(socket *net.UnixConn) {
+func (h *Hub) Serve(socket net.Conn) {
 	s := &seat{link: newLink(hubPatience)}
 	s.link.connect(socket, nil)
 	s.link.read(socket, func(f frame) {

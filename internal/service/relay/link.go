@@ -165,7 +165,7 @@ func (l *link) heardAt() time.Time {
 
 // connect begins to write to a socket: the opening frame if there is one, and then all that was
 // held back. It must be followed by read.
-func (l *link) connect(socket *net.UnixConn, opening *frame) (opened receipt) {
+func (l *link) connect(socket net.Conn, opening *frame) (opened receipt) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.wake = make(chan struct{}, 1)
@@ -178,7 +178,7 @@ func (l *link) connect(socket *net.UnixConn, opening *frame) (opened receipt) {
 	return opened
 }
 
-func (l *link) write(socket *net.UnixConn, wake chan struct{}) {
+func (l *link) write(socket net.Conn, wake chan struct{}) {
 	buffer := bufio.NewWriter(socket)
 	encoder := gob.NewEncoder(buffer)
 	for range wake {
@@ -205,7 +205,7 @@ func (l *link) takeOutgoing(wake chan struct{}) []frame {
 
 // read passes the peer's frames to act, which must see that each is acknowledged. When the
 // connection ends, the notices that were not answered go back into the backlog.
-func (l *link) read(socket *net.UnixConn, act func(frame)) {
+func (l *link) read(socket net.Conn, act func(frame)) {
 	defer l.disconnect()
 	defer socket.Close()
 	l.mu.Lock()

@@ -34,7 +34,7 @@ const (
 type Config struct {
 	Origin  string // absolute; empty for a scratch mount
 	Resumed bool   // an earlier server has served the mount
-	Dial    func(context.Context) (*net.UnixConn, error)
+	Dial    func(context.Context) (net.Conn, error)
 	Deliver func(fs.Notice)
 	Report  func() control.Report
 }
@@ -83,7 +83,7 @@ func (m *Member) stayConnected(tried func()) {
 	}
 }
 
-func (m *Member) converse(socket *net.UnixConn, missed bool, admitted func()) {
+func (m *Member) converse(socket net.Conn, missed bool, admitted func()) {
 	defer context.AfterFunc(m.ctx, func() { _ = socket.Close() })()
 	if m.wasOutOfTouch() && m.config.Origin != "" {
 		go m.config.Deliver(fs.Notice{Kind: fs.NoticesLost, Path: m.config.Origin})

@@ -26,7 +26,7 @@ func newNode(t *testing.T) *node {
 	return &node{t: t, hub: &Hub{}}
 }
 
-func (n *node) dial(context.Context) (*net.UnixConn, error) {
+func (n *node) dial(context.Context) (net.Conn, error) {
 	ours, file, err := control.Pair()
 	if err != nil {
 		return nil, err
@@ -64,7 +64,7 @@ func (n *node) mount(id, origin string, resumed bool) *mount {
 	m.Member = NewMember(Config{
 		Origin: origin, Resumed: resumed, Deliver: m.deliver,
 		Report: func() control.Report { return control.Report{ID: id} },
-		Dial: func(ctx context.Context) (*net.UnixConn, error) {
+		Dial: func(ctx context.Context) (net.Conn, error) {
 			m.gate.RLock()
 			defer m.gate.RUnlock()
 			return n.dial(ctx)

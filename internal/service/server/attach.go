@@ -71,7 +71,7 @@ func (h *host) newMount(keeper *control.Conn, attach *control.Attach, fds []int)
 		m.dir = os.NewFile(uintptr(fds[control.FileMountDir]), "the mount's directory")
 	}
 	m.notes = newNotes(m.dir, m.log)
-	m.cache = cache.Connect(cache.Remote{
+	m.cache = cache.Connect(cache.Options{
 		Dir: string(h.cache.Dir), ID: spec.ID, Resumed: attach.Resume, Log: m.log, Dial: h.dialer(control.OpLedger),
 	})
 	return m

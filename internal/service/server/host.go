@@ -59,8 +59,8 @@ func (h *host) pause() {
 
 // dialer returns a way to reach one of the daemon's services. It waits for a daemon to appear,
 // since the mount's keeper starts one whenever there is none.
-func (h *host) dialer(service control.Op) func(context.Context) (*net.UnixConn, error) {
-	return func(ctx context.Context) (*net.UnixConn, error) {
+func (h *host) dialer(service control.Op) func(context.Context) (net.Conn, error) {
+	return func(ctx context.Context) (net.Conn, error) {
 		conn, err := h.cache.Address.Await(ctx)
 		if err != nil {
 			return nil, err
