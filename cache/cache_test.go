@@ -229,8 +229,10 @@ func TestOpeningAnotherVersionDropsTheOldCopy(t *testing.T) {
 	c, old, fresh := openCache(t.TempDir(), 64<<20), newSource(1, 2*ChunkSize), newSource(2, ChunkSize)
 	defer c.Close()
 	readAll(t, c, "/o/file", old)
+	c.link.Sync() // The copy is idle now, and the ledger will hear of its next reader and of the new version together.
 	r := c.Open("/o/file", old.version(), old)
 	readAll(t, c, "/o/file", fresh)
+	c.Evict([]string{"/o/other"}) // Any eviction first removes the dropped files that nobody holds.
 	if fetched := readChunks(t, r, old, 0, 1); fetched != 0 || c.Has("/o/file", old.version()) {
 		t.Errorf("the old version's reader fetched %d bytes, or its copy is still listed", fetched)
 	}

@@ -50,9 +50,9 @@ func (s *session) apply(report *wire.Report) {
 			l.table.markUnsaved(it)
 		}
 	})
+	applyEach(s, report.Uses, s.applyUse)
 	applyEach(s, report.Outdated, func(id uint64) { l.dropLocked(l.table.ids.Get(id)) })
 	applyEach(s, report.Forgets, func(path string) { l.dropLocked(l.table.find(path)) })
-	applyEach(s, report.Uses, s.applyUse)
 	applyEach(s, report.Keeps, func(path string) {
 		if it := l.table.find(path); it != nil {
 			s.use(it, true)
