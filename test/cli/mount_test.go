@@ -166,22 +166,17 @@ func TestAReadOnlyCacheDiskIsOnlyAWarning(t *testing.T) {
 	})
 }
 
-func TestASuccessorIsTheInstalledProgramOrElseTheRunningOne(t *testing.T) {
+func TestASuccessorIsTheProgramThatTheMountStartedWith(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		n.PutBytes("file", []byte("data"))
-		installed := n.Root + "/stagefs"
 		n.Sh(n.Root, `cp "$(command -v stagefs)" stagefs; ./stagefs mount "$1" "$2"`, n.Origin, n.Mnt)
-		for _, c := range []struct{ change, program string }{
-			{"cp stagefs new; mv new stagefs", installed},
-			{`printf '#!/bin/sh\nexit 3\n' > new; chmod +x new; mv new stagefs`, installed + " (deleted)"},
-			{"rm stagefs", installed + " (deleted)"},
-		} {
-			n.Sh(n.Root, c.change)
+		for _, change := range []string{"cp stagefs new; mv new stagefs", "rm stagefs"} {
+			n.Sh(n.Root, change)
 			load.ReplaceBoth(n, unix.SIGKILL)
 			expectServed(n)
 			for _, pid := range []int{n.ServerPID(), n.Status().Daemon.PID} {
-				if got, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", pid)); got != c.program {
-					t.Errorf("after %s process %d is %s", c.change, pid, got)
+				if got, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", pid)); got != n.Root+"/stagefs (deleted)" {
+					t.Errorf("after %s process %d is %s", change, pid, got)
 				}
 			}
 		}

@@ -42,9 +42,12 @@ func TestAContainerStaysOnTheCacheWhereverItIsStarted(t *testing.T) {
 func TestAContainedContainerIsNotGivenTheDirectoryAboveAnOrigin(t *testing.T) {
 	onSite(t, func(s site) {
 		s.putShard()
-		for _, option := range []string{"--containall", "--no-mount tmp,cwd"} {
+		s.hook("prolog", "1", s.Origin)
+		for _, option := range []string{"--containall", "-ec", "--no-mount tmp,cwd"} {
 			script := `apptainer exec --no-home ` + option + ` ` + s.Image() + ` /bin/sh -ec 'cat "$0/train/shard"; ! ls "$0/../backing"' "$1"`
-			s.is(s.run(script, s.Origin, "--no-namespace").Stdout, "data\n")
+			s.Must(os.WriteFile(s.Root+"/job.sh", []byte(script), 0o644))
+			s.is(s.run(`sh job.sh "$1"`, s.Origin, "--no-namespace").Stdout, "data\n")
+			s.is(s.Sh(s.Root, `eval "$(stagefs env --job 1)"; sh job.sh "$1"`, s.Origin), "data\n")
 		}
 	})
 }
@@ -54,8 +57,8 @@ func TestEnvMovesItsBindOfTheWorkingDirectoryAfterACd(t *testing.T) {
 		s.putShard()
 		s.hook("prolog", "1", s.Origin)
 		const again = `eval "$(stagefs env --job 1)"; `
-		plain := s.Sh("/", again+"printenv APPTAINER_BINDPATH")
-		s.is(s.Sh(s.Root, again+`cd "$1/train"; `+again+"cd /; "+again+"printenv APPTAINER_BINDPATH", s.Origin), plain)
+		plain := s.Sh("/", again+"printenv APPTAINER_BINDPATH PATH")
+		s.is(s.Sh(s.Root, again+`cd "$1/train"; `+again+"cd /; "+again+"printenv APPTAINER_BINDPATH PATH", s.Origin), plain)
 	})
 }
 

@@ -74,9 +74,9 @@ func TestASchedulersCommandsGetTheVariablesAndPathsOfAJobWithoutStagefs(t *testi
 func TestAJobForgetsWhatThePrologOfTheJobThatSubmittedItMade(t *testing.T) {
 	onSite(t, func(s site) {
 		s.hook("prolog", "1", s.Origin, "--scratch=4M")
-		inherited := s.Sh("/", `eval "$(stagefs env --job 1)"; SLURM_JOB_ID=2 env -0`)
-		const show = `echo "$STAGEFS_ROOT;$TMPDIR;$APPTAINER_BINDPATH"`
-		s.is(s.inheriting(inherited, "stagefs", "run", "--", "sh", "-c", show), ";/tmp;\n")
-		s.is(s.inheriting(inherited, "sh", "-c", `eval "$(stagefs env)"; `+show), ";/tmp;\n")
+		inherited := s.Sh("/", `eval "$(stagefs env --job 1)"; SLURM_JOB_ID=2 MODELS=$STAGEFS_ROOT/models env -0`)
+		const show = `echo "$STAGEFS_ROOT;$TMPDIR;$APPTAINER_BINDPATH;$MODELS"`
+		s.is(s.inheriting(inherited, "stagefs", "run", "--", "sh", "-c", show), ";/tmp;;/models\n")
+		s.is(s.inheriting(inherited, "sh", "-c", `eval "$(stagefs env)"; `+show), ";/tmp;;/models\n")
 	})
 }

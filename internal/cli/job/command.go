@@ -3,6 +3,7 @@ package job
 import (
 	"os"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -48,8 +49,9 @@ func (p *plan) view(s *stage) layout.View {
 		return view
 	}
 	view.Root = s.root.Path
-	if !containersLeaveOutWorkingDir(p.Command) {
-		view.Dir = layout.FindWorkingDir(os.Getenv)
+	view.Dir = layout.FindWorkingDir(os.Getenv)
+	if s.scratchKeeper != nil && strings.HasPrefix(s.scratch, view.Root+layout.ScratchName+"/") {
+		view.ScratchTarget = s.scratchKeeper.ScratchDirectory()
 	}
 	view.Closed = func(path string) bool {
 		path = view.Root + path

@@ -18,13 +18,33 @@ import (
 // In place, the runtime's own binds lead to the cache anyway. Under $STAGEFS_ROOT its wrapper points
 // them there. A bind that the wrapper misses stays as it is, and is only slower.
 
-// throughCache points the binds of a runtime's call at the mounts under root.
-func throughCache(root string, args []string, env environ.Environ) ([]string, environ.Environ) {
-	env = env.With(layout.RootVariable, "")
+// suitContainer changes the arguments of a runtime's call, and returns its variables.
+func suitContainer(args []string, env environ.Environ) environ.Environ {
 	call, ok := readRuntimeCall(args, env)
+	if !ok {
+		return env
+	}
+	root := env.Get(layout.RootVariable)
+	partial := layout.IsRoot(root) && !slices.Contains(strings.Split(runtimeVariable(env, "BINDPATH"), ","), root)
+	if partial {
+		env = leaveRoot(args, env)
+	}
+	if !call.noWorkingDir {
+		for _, v := range layout.BindWorkingDir(env.Get) {
+			env = env.With(v.Name, v.Value)
+		}
+	}
+	if partial {
+		env = call.throughCache(root, args, env.With(layout.RootVariable, ""))
+	}
+	return env
+}
+
+// throughCache points the call's binds at the mounts under root.
+func (c runtimeCall) throughCache(root string, args []string, env environ.Environ) environ.Environ {
 	table, err := mounts.Read()
-	if !ok || err != nil {
-		return args, env
+	if err != nil {
+		return env
 	}
 	program := realProgram(args[0])
 	cache := cacheView{root: root, table: table, setuid: hasSetuidStarter(program)}
@@ -38,7 +58,7 @@ func throughCache(root string, args []string, env environ.Environ) ([]string, en
 		}
 		return strings.Join(entries, ",")
 	}
-	for _, at := range call.bindLists {
+	for _, at := range c.bindLists {
 		option, list, joined := strings.Cut(args[at], "=")
 		if joined && option == "--bind" {
 			args[at] = option + "=" + redirect(list)
@@ -50,7 +70,7 @@ func throughCache(root string, args []string, env environ.Environ) ([]string, en
 	earlier := slices.Clone(targets)
 	list := redirect(runtimeVariable(env, "BINDPATH"))
 	var added []string
-	for _, entry := range slices.Backward(call.ownBinds(program)) {
+	for _, entry := range slices.Backward(c.ownBinds(program)) {
 		cached, target := cache.redirect(entry)
 		hides := slices.ContainsFunc(earlier, func(other string) bool { return mounts.Within(other, target) })
 		// Below another bind's target, the path may stand for other files.
@@ -62,7 +82,7 @@ func throughCache(root string, args []string, env environ.Environ) ([]string, en
 		}
 	}
 	list = strings.Trim(strings.Join(append(added, list), ","), ",")
-	return args, env.With("APPTAINER_BINDPATH", list).With("SINGULARITY_BINDPATH", list)
+	return env.With("APPTAINER_BINDPATH", list).With("SINGULARITY_BINDPATH", list)
 }
 
 func runtimeVariable(env environ.Environ, name string) string {
@@ -101,12 +121,20 @@ type runtimeCall struct {
 	bindLists []int // where the values of --bind are among the arguments
 	// restricted is set by anything that may take one of the runtime's own binds away, or put
 	// something below it.
-	restricted bool
-	noHome     bool
+	restricted   bool
+	noHome       bool
+	noWorkingDir bool
 }
 
+// The words of a runtime's command line that matter before the image's name.
 var (
-	// restrictingOption also matches -c or -C in a cluster of short options, such as -ec.
+	runtimeVerbs     = []string{"exec", "run", "shell", "test", "instance", "start"}
+	optionsWithValue = []string{
+		"--mount", "--no-mount", "--env", "--env-file", "-H", "--home", "-W", "--workdir",
+		"--pwd", "--cwd", "-o", "--overlay", "-S", "--scratch", "--app",
+	}
+	// These two also match a cluster of short options, such as -ec.
+	containingOption    = regexp.MustCompile(`^(--(contain|containall|compat|oci|boot)(=|$)|-[a-zA-Z]*[cC]|--no-mount=.*\bcwd\b)`)
 	restrictingOption   = regexp.MustCompile(`^(--(contain|containall|compat|no-mount|mount|home|scratch|fusemount|config|oci|boot)(=|$)|-[a-zA-Z]*[cCHSB])`)
 	unrelatedMounts     = regexp.MustCompile(`^((tmp|proc|sys|dev|devpts|hostfs),?)+$`)
 	restrictingVariable = []string{"CONTAIN", "CONTAINALL", "COMPAT", "NO_MOUNT", "MOUNT", "HOME", "SCRATCH", "SCRATCHDIR", "BIND", "CONFIG_FILE", "OCI"}
@@ -116,6 +144,7 @@ var (
 func readRuntimeCall(args []string, env environ.Environ) (call runtimeCall, ok bool) {
 	call.restricted = slices.ContainsFunc(restrictingVariable, func(name string) bool { return runtimeVariable(env, name) != "" })
 	call.noHome = runtimeVariable(env, "NO_HOME") != ""
+	call.noWorkingDir = runtimeVariable(env, "COMPAT") != "" || runtimeVariable(env, "OCI") != "" // FindWorkingDir reads the rest.
 	hasVerb := false
 	for at := 1; at < len(args); at++ {
 		switch word := args[at]; {
@@ -127,11 +156,13 @@ func readRuntimeCall(args []string, env environ.Environ) (call runtimeCall, ok b
 		case word == "--no-mount" && at+1 < len(args) && unrelatedMounts.MatchString(args[at+1]):
 			at++
 		case strings.HasPrefix(word, "-"):
-			call.restricted = call.restricted || restrictingOption.MatchString(word)
-			call.noHome = call.noHome || strings.HasPrefix(word, "--no-home")
-			if slices.Contains(optionsWithValue, word) {
+			if slices.Contains(optionsWithValue, word) && at+1 < len(args) {
 				at++
+				word += "=" + args[at]
 			}
+			call.restricted = call.restricted || restrictingOption.MatchString(word)
+			call.noWorkingDir = call.noWorkingDir || containingOption.MatchString(word)
+			call.noHome = call.noHome || strings.HasPrefix(word, "--no-home")
 		case slices.Contains(runtimeVerbs, word):
 			hasVerb = true
 		case !hasVerb:
@@ -140,6 +171,7 @@ func readRuntimeCall(args []string, env environ.Environ) (call runtimeCall, ok b
 			// The word may be the value of an option that we do not know, with more options behind it.
 			moreOptions := at+1 < len(args) && strings.HasPrefix(args[at+1], "-")
 			call.restricted = call.restricted || moreOptions
+			call.noWorkingDir = call.noWorkingDir || moreOptions
 			return call, true
 		}
 	}

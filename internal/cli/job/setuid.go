@@ -3,22 +3,28 @@ package job
 import (
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
+	"unicode"
 
 	"stagefs/internal/cli/doctor"
+	"stagefs/internal/cli/job/layout"
 )
 
-var containerRuntimes = []string{"apptainer", "singularity"}
+// commandWords splits a command line, and the `sh -c` scripts in it, into words.
+func commandWords(command []string) []string {
+	return strings.FieldsFunc(strings.Join(command, " "), func(r rune) bool {
+		return unicode.IsSpace(r) || strings.ContainsRune(`;&|()'"`, r)
+	})
+}
 
 // findPossibleSetuid names the setuid runtime that the command starts, or else one that a script could.
 func (p *plan) findPossibleSetuid() string {
 	if p.setuid != "" || os.Geteuid() == 0 {
 		return p.setuid
 	}
-	return setuidRuntime(containerRuntimes)
+	return setuidRuntime(layout.ContainerRuntimes)
 }
 
 // admitSetuidRuntime lets root into the mounts of a stage with no namespace, since such a runtime
@@ -50,7 +56,10 @@ func setuidRuntime(command []string) string {
 
 // realProgram follows a name to its file, or returns "". Apptainer also installs itself as singularity.
 func realProgram(name string) string {
-	program, err := exec.LookPath(name)
+	program, err := name, error(nil)
+	if !strings.Contains(name, "/") {
+		program, err = layout.FindWrapped(name, os.Getenv("PATH"))
+	}
 	if err == nil {
 		program, err = filepath.EvalSymlinks(program)
 	}

@@ -1,7 +1,6 @@
 package job
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -18,10 +17,8 @@ import (
 )
 
 // Some programs take a job's paths and variables to where its mounts are not. The job finds
-// symbolic links of their names first on its PATH. These lead to stagefs, which puts the usual
-// paths back and then becomes the real program.
-
-const wrappersName = "/.wrappers"
+// symbolic links of their names first on its PATH. These lead to stagefs, which suits the call
+// to where it is going, and then becomes the real program.
 
 // launchers start work through a scheduler. Those of one line are installed together.
 var launchers = [][]string{{"sbatch", "salloc", "srun"}, {"qsub"}, {"bsub"}}
@@ -49,14 +46,7 @@ func (p *plan) wrapperNames(s *stage, view layout.View) (names []string) {
 	if s.isolation == supervisor.Shared && os.Getenv("SLURM_JOB_NUM_NODES") == "1" {
 		names = slices.DeleteFunc(names, func(name string) bool { return name == "srun" })
 	}
-	if view.Root != "" && view.Partial {
-		for _, name := range containerRuntimes {
-			if _, err := exec.LookPath(name); err == nil {
-				names = append(names, name)
-			}
-		}
-	}
-	return names
+	return append(names, view.RuntimesToWrap(os.Getenv)...)
 }
 
 // addWrappers makes the links, and returns the PATH that has them.
@@ -64,63 +54,42 @@ func (p *plan) addWrappers(s *stage, names []string) []layout.Variable {
 	if len(names) == 0 {
 		return nil
 	}
-	program, err := os.Executable()
-	for _, name := range names {
-		if err == nil {
-			err = layout.Link(s.root.Path, wrappersName+"/"+name, program)
-		}
-	}
-	if err != nil {
+	if err := layout.MakeWrappers(s.root.Path, names); err != nil {
 		p.warn(fmt.Sprintf("%s will get paths that exist only in this job: %v", strings.Join(names, " and "), err))
 		return nil
 	}
-	return []layout.Variable{{Name: "PATH", Value: s.root.Path + wrappersName + ":" + os.Getenv("PATH")}}
+	return []layout.Variable{layout.WithWrappers(s.root.Path, names, os.Getenv("PATH"))}
 }
 
 // IsWrapper tells whether a process with that first argument was started through a wrapper.
 func IsWrapper(argument string) bool {
-	return slices.Contains(slices.Concat(containerRuntimes, slices.Concat(launchers...)), filepath.Base(argument))
+	return slices.Contains(slices.Concat(layout.ContainerRuntimes, slices.Concat(launchers...)), filepath.Base(argument))
 }
 
 // Wrap is the whole of such a process. It returns only if the real program cannot be started.
 func Wrap(args []string) error {
 	name := filepath.Base(args[0])
-	program, err := findWrapped(name)
+	env := environ.Environ(os.Environ())
+	program, err := layout.FindWrapped(name, env.Get("PATH"))
 	if err != nil {
 		return err
 	}
-	env := environ.Environ(os.Environ())
-	root := env.Get(layout.RootVariable)
-	args = slices.Clone(args)
-	args[0] = program
-	if layout.IsRoot(root) {
-		env = leaveRoot(root, args, env)
-	}
-	switch {
-	case !slices.Contains(containerRuntimes, name):
-		env = env.OutsideJobs()
-	case layout.IsRoot(root):
-		args, env = throughCache(root, args, env)
+	args = append([]string{program}, args[1:]...)
+	if slices.Contains(layout.ContainerRuntimes, name) {
+		env = suitContainer(args, env)
+	} else {
+		env = leaveRoot(args, env).OutsideJobs()
 	}
 	return fmt.Errorf("cannot run %q: %w", program, syscall.Exec(program, args, env))
 }
 
-func findWrapped(name string) (string, error) {
-	for _, dir := range filepath.SplitList(os.Getenv("PATH")) {
-		if strings.HasSuffix(filepath.Clean(dir), wrappersName) || dir == "" {
-			continue
-		}
-		program, err := exec.LookPath(dir + "/" + name)
-		if err == nil || errors.Is(err, exec.ErrDot) {
-			return program, nil
-		}
-	}
-	return "", fmt.Errorf("cannot run %q: it is no longer on PATH", name)
-}
-
-// leaveRoot turns the paths under a root directory into the usual ones: in args, in the working
+// leaveRoot turns the paths under the root directory of a run into the usual ones: in args, in the working
 // directory, and in the variables that the job has made from them.
-func leaveRoot(root string, args []string, env environ.Environ) environ.Environ {
+func leaveRoot(args []string, env environ.Environ) environ.Environ {
+	root := env.Get(layout.RootVariable)
+	if !layout.IsRoot(root) {
+		return env
+	}
 	for i := range args {
 		args[i] = layout.UsualPaths(root, args[i])
 	}

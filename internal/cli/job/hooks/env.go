@@ -17,11 +17,14 @@ import (
 // shell, or with taskProlog left bare, as Slurm reads them.
 func Env(job Job, taskProlog bool, inherited environ.Environ) (lines, warnings []string) {
 	// srun and sbatch carry variables here from other nodes and jobs, whose prologs made other things.
-	clean := withoutRoots(inherited.Here(), func(string) bool { return true })
+	clean := withoutRoots(withoutOtherJobs(inherited.Here(), job), func(string) bool { return true })
 	view, warnings := job.onThisNode(clean.Get).view()
 	view.Dir = layout.FindWorkingDir(clean.Get)
 	variables, more := view.Variables(clean.Get)
 	warnings = append(warnings, more...)
+	if runtimes := view.RuntimesToWrap(clean.Get); len(runtimes) > 0 {
+		variables = append(variables, layout.WithWrappers(view.Root, runtimes, clean.Get("PATH")))
+	}
 	isOurs := func(name string) bool {
 		return slices.ContainsFunc(variables, func(v layout.Variable) bool { return v.Name == name })
 	}
@@ -99,18 +102,30 @@ func (j Job) view() (view layout.View, warnings []string) {
 
 // WithoutOtherJobs takes out of the variables what Env set for another job, or on another node.
 func WithoutOtherJobs(env environ.Environ) environ.Environ {
-	own, unknown := Job{}.Complete(env.Get).onThisNode(env.Get).root()
-	return withoutRoots(env, func(root string) bool {
+	return withoutOtherJobs(env, Job{}.Complete(env.Get))
+}
+
+func withoutOtherJobs(env environ.Environ, job Job) environ.Environ {
+	own, unknown := job.onThisNode(env.Get).root()
+	foreign := func(root string) bool {
 		_, missing := readManifest(root)
 		return missing != nil || unknown == nil && root != own
-	})
+	}
+	env = slices.Clone(withoutRoots(env, foreign))
+	// That job may have made variables of its own, as in HF_HOME=$STAGEFS_ROOT/models.
+	if root := env.Get(layout.RootVariable); strings.HasPrefix(root, jobsDir+"/") && foreign(root) {
+		for i, pair := range env {
+			env[i] = layout.UsualPaths(root, pair)
+		}
+	}
+	return env
 }
 
 var mentionedRoot = regexp.MustCompile(regexp.QuoteMeta(jobsDir) + `/[A-Za-z0-9][A-Za-z0-9._+@\[\]-]*`)
 
 // withoutRoots takes out of the variables what Env set for the root directories that are foreign.
 func withoutRoots(env environ.Environ, foreign func(root string) bool) environ.Environ {
-	for _, name := range layout.JobVariables {
+	for _, name := range append([]string{"PATH"}, layout.JobVariables...) {
 		for _, root := range mentionedRoot.FindAllString(env.Get(name), -1) {
 			if value := layout.Without(root, name, env.Get(name)); value != env.Get(name) && foreign(root) {
 				env = env.With(name, value)

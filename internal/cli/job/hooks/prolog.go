@@ -67,6 +67,9 @@ func Prolog(ctx context.Context, job Job, origins []config.Origin, settings *con
 	}
 	all.Wait()
 	warnings = append(warnings, slices.Concat(reports...)...)
+	if err := layout.MakeWrappers(root, layout.ContainerRuntimes); err != nil {
+		warnings = append(warnings, fmt.Sprint("a container that is started above an origin will read it uncached: ", err))
+	}
 	if err := made.write(root); err != nil {
 		warnings = append(warnings, fmt.Sprint("cannot record the job's mounts: ", err))
 	}
@@ -129,7 +132,7 @@ func usable(origins []config.Origin, earlier []control.Path) (kept []config.Orig
 // isReserved tells whether a mount of path under a root directory would clash with stagefs's own files.
 func isReserved(path string) bool {
 	return path == "/" || mounts.Within(path, jobsDir) ||
-		strings.HasPrefix(path, layout.ScratchName) || strings.HasPrefix(path, manifestName)
+		strings.HasPrefix(path, layout.ScratchName) || strings.HasPrefix(path, manifestName) || strings.HasPrefix(path, layout.WrappersName)
 }
 
 // record notes the settings of the mounts that the prolog is about to make. A mount that an

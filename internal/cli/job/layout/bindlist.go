@@ -134,8 +134,12 @@ func SeparatorOf(list string) string {
 	return ","
 }
 
-// Without takes out of one of the JobVariables what a View with that root put there.
+// Without takes out of PATH, or out of one of the JobVariables, what a View with that root put there.
 func Without(root, name, value string) string {
+	if name == "PATH" {
+		isOurs := func(dir string) bool { return strings.HasPrefix(dir, root+WrappersName+"/") }
+		return strings.Join(slices.DeleteFunc(strings.Split(value, ":"), isOurs), ":")
+	}
 	if slices.Contains(scratchVariables, name) {
 		if value == root+ScratchName {
 			return "/tmp"

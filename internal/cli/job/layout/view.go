@@ -15,7 +15,9 @@ type View struct {
 	// Closed picks the paths under Root that a runtime cannot bind. It may be nil.
 	Closed  func(path string) bool
 	Scratch string // empty for none
-	Dir     WorkingDir
+	// ScratchTarget is the directory that Scratch leads to, if that is through a link in Root.
+	ScratchTarget string
+	Dir           WorkingDir
 	// Outer is the root directory of a prolog that ran for the same job. Its binds of these
 	// origins give way to this view's.
 	Outer string
@@ -43,7 +45,7 @@ func (v View) Variables(getenv func(string) string) (variables []Variable, warni
 		}
 	}
 	var plain, quoted []bind
-	for _, b := range v.binds(getenv("HOME")) {
+	for _, b := range v.binds() {
 		switch both := b.source + b.target; {
 		case !utf8.ValidString(both) || strings.ContainsAny(both, "\r\n"):
 			warnings = append(warnings, fmt.Sprintf("%q is left out of the containers' bind lists, which cannot hold its name; "+
@@ -58,8 +60,7 @@ func (v View) Variables(getenv func(string) string) (variables []Variable, warni
 	return append(variables, v.extend(getenv, "MOUNT", quoted, addQuoted)...), warnings
 }
 
-func (v View) binds(home string) []bind {
-	binds, inner := v.workingDirBinds(home)
+func (v View) binds() (binds []bind) {
 	whole := v.Root != "" && !v.Partial
 	if whole {
 		binds = append(binds, bind{v.Root, v.Root}) // A path with $STAGEFS_ROOT in it works inside too.
@@ -73,8 +74,10 @@ func (v View) binds(home string) []bind {
 			binds = append(binds, bind{v.source(path), v.Root + path})
 		}
 	}
-	binds = append(binds, inner...)
-	if v.Scratch != "" {
+	binds = append(binds, v.workingDirInside()...)
+	if whole && v.ScratchTarget != "" {
+		binds = append(binds, bind{v.ScratchTarget, v.ScratchTarget})
+	} else if v.Scratch != "" {
 		binds = append(binds, bind{v.Scratch, v.Scratch})
 	}
 	return binds

@@ -16,6 +16,9 @@ import (
 // Apptainer and Singularity bind the host's working directory last, over the binds of a View,
 // unless that path is a mount point in the container already. Inside or above an origin, that
 // would put the uncached files in front of the cached ones. So a View makes it a mount point.
+//
+// A directory above an origin holds other files too, which a container with --contain must not get.
+// That bind is therefore left to the runtime's wrapper, which sees the options of each call.
 
 // ownMark ends the source of a bind of the working directory on itself. It changes nothing for
 // the runtime, and lets [Without] tell that bind from one of the user's.
@@ -58,24 +61,49 @@ func isOn(value string) bool {
 	return !slices.Contains([]string{"", "0", "false"}, strings.ToLower(value))
 }
 
-// workingDirBinds returns the binds that go before the origins' own, and those that go after.
-func (v View) workingDirBinds(home string) (before, after []bind) {
-	if v.Root == "" || v.Dir == (WorkingDir{}) {
-		return nil, nil // In place, the host's working directory shows the mounts.
-	}
-	names := slices.Compact([]string{v.Dir.Resolved, v.Dir.Typed})
+func (d WorkingDir) names() []string { return slices.Compact([]string{d.Resolved, d.Typed}) }
+
+// workingDirInside returns the binds of a working directory that is inside an origin.
+func (v View) workingDirInside() (binds []bind) {
+	names := v.Dir.names()
 	cached := slices.IndexFunc(names, v.holds)
+	if v.Root == "" || cached < 0 {
+		return nil // In place, the host's working directory shows the mounts.
+	}
 	for _, name := range names {
-		holdsOrigin := slices.ContainsFunc(v.Origins, func(origin string) bool { return mounts.Within(origin, name) })
-		switch {
-		case slices.Contains(v.Origins, name):
-		case cached >= 0:
-			after = append(after, bind{v.source(names[cached]), name})
-		case holdsOrigin && name != home && !slices.Contains(NeverBound, name): // The home directory is bound first.
-			before = append(before, bind{name + ownMark, name})
+		if !slices.Contains(v.Origins, name) {
+			binds = append(binds, bind{v.source(names[cached]), name})
 		}
 	}
-	return before, after
+	return binds
+}
+
+// workingDirAbove returns the binds of a working directory that holds an origin.
+func (v View) workingDirAbove(home string) (binds []bind) {
+	if v.Root == "" || v.Dir == (WorkingDir{}) || slices.ContainsFunc(v.Dir.names(), v.holds) {
+		return nil
+	}
+	for _, name := range v.Dir.names() {
+		holdsOrigin := slices.ContainsFunc(v.Origins, func(origin string) bool { return mounts.Within(origin, name) })
+		// The home directory is bound before the origins.
+		if holdsOrigin && name != home && !slices.Contains(NeverBound, name) && FitsBindPath(name) {
+			binds = append(binds, bind{name + ownMark, name})
+		}
+	}
+	return binds
+}
+
+// BindWorkingDir returns the bind lists for one container that is about to get its working directory.
+// It reads the job's View back from the variables.
+func BindWorkingDir(getenv func(string) string) []Variable {
+	v := View{Root: getenv(RootVariable), Dir: FindWorkingDir(getenv)}
+	for entry := range strings.SplitSeq(getenv("APPTAINER_BINDPATH"), ",") {
+		source, rest, _ := strings.Cut(entry, ":")
+		if target, _, _ := strings.Cut(rest, ":"); target != "" && source == v.Root+target {
+			v.Origins = append(v.Origins, target)
+		}
+	}
+	return v.extend(getenv, "BINDPATH", v.workingDirAbove(getenv("HOME")), addPlain)
 }
 
 // holds tells whether path is in one of the origins.
