@@ -20,7 +20,7 @@ func (m *Mount) Answer(q Question) (answer []byte, err error) {
 	if m.peers == nil || m.isStopping() || !q.isValid() {
 		return nil, errRefused
 	}
-	<-m.config.Cache.Ready()
+	<-m.cache.Ready()
 	a := answering{prefetchTree: m.tree, sources: &m.lent, caller: m.self().allowStale(true)}
 	// The directories on the way may be asked of their owners. The question itself is never passed on.
 	a.caller.forPeer = true
@@ -155,7 +155,7 @@ func (a answering) open(found named, path string) (_ named, source *origin.File,
 		return found, nil, nil, errRefused
 	}
 	absolute := a.paths.absolute(path)
-	a.user.Load(absolute)
+	a.cache.Load(absolute)
 	var readable, cacheable bool
 	inspectLocked := func(n *node) {
 		readable = n != nil && n.Attr().IsRegular() && n.ReadableBy(a.caller.uid)
@@ -198,7 +198,7 @@ func (a answering) read(found named, path string, source *origin.File, off, size
 		return nil, errRefused
 	}
 	data := make([]byte, size)
-	err := a.user.Lend(absolute, version, originOnly{fetcher{a.files, nil, absolute, source, nil, version}}, data, off)
+	err := a.cache.Lend(absolute, version, originOnly{fetcher{a.files, nil, absolute, source, nil, version}}, data, off)
 	if _, changed := errors.AsType[newerVersion](err); changed || origin.Missing(err) || errors.Is(err, origin.ErrChanged) {
 		a.lock.Do(func() {
 			if n := found.at.Child(); n != nil {

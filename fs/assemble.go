@@ -38,8 +38,9 @@ type defaults struct{ fuse.RawFileSystem }
 func assemble(config Config) (*Mount, handler) {
 	co := &core{config: config, policy: kind.Decide(config.kind()), log: config.Log, origin: config.Origin, stopping: make(chan struct{})}
 	co.counts = &counts{core: co}
-	co.user = config.Cache.NewUser(&co.counts.Counters)
-	co.user.KeepSourcesInUse(co.touchOnOrigin)
+	co.cache = config.Cache
+	co.cache.CountIn(&co.counts.Counters)
+	co.cache.KeepSourcesInUse(co.touchOnOrigin)
 	co.records = journal.NewLog(func(err error) {
 		co.log.Error("cannot write the journal, so open files may not survive a restart of the server", "cause", err)
 	})
@@ -65,7 +66,7 @@ func assemble(config Config) (*Mount, handler) {
 	versions := &versions{core: co, files: files}
 	fetching := &fetching{co, map[fetchKey]struct{}{}}
 	tree := &prefetchTree{core: co, files: files, fetching: fetching}
-	observer := &observer{core: co, ahead: prefetch.NewAhead(tree, config.Cache, co.user, config.TTL, co.stopping)}
+	observer := &observer{core: co, ahead: prefetch.NewAhead(tree, config.Cache, config.TTL, co.stopping)}
 	retries := &retries{co, map[proc.Thread]refusal{}}
 	inFlight := &inFlight{co, map[proc.Thread]struct{}{}, map[uint64]*outcome{}}
 	passthrough := &passthrough{core: co, files: files}

@@ -287,7 +287,7 @@ func (b *backups) nameMoved(c caller, from, to dentry) {
 
 // hide takes out of a listing the backups of the files in it. They go by themselves, at the latest
 // with those files, and a program that copies or removes the directory would stumble over that.
-func (b *backups) hide(_ *node, entries []origin.DirEntry) []origin.DirEntry {
+func (b *backups) hide(entries []origin.DirEntry) []origin.DirEntry {
 	isBackup := func(e origin.DirEntry) bool {
 		_, is := atomicsave.TargetOfBackup(e.Name)
 		return is

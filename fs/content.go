@@ -26,14 +26,14 @@ func (all *openFiles) contentLocked(n *node) *cache.Reader {
 	if !ok || !all.cacheableLocked(n, path) {
 		return nil
 	}
-	f.content = all.user.Open(path, versionOf(attr), fetcher{all, n, path, all.sourceLocked(n), f.as, versionOf(attr)})
+	f.content = all.cache.Open(path, versionOf(attr), fetcher{all, n, path, all.sourceLocked(n), f.as, versionOf(attr)})
 	return f.content
 }
 
 // cacheableLocked reports whether a file has rested for long enough. One that has a copy must have,
 // whatever an origin's clock that runs ahead makes it look like.
 func (all *openFiles) cacheableLocked(n *node, path string) bool {
-	if all.nodes.SettlesIn(n) > 0 && all.user.Has(path, versionOf(n.Attr())) {
+	if all.nodes.SettlesIn(n) > 0 && all.cache.Has(path, versionOf(n.Attr())) {
 		all.nodes.MarkSettled(n)
 	}
 	return all.nodes.Settled(n)
@@ -45,7 +45,7 @@ func (all *openFiles) hasCopyLocked(n *node, uid uint32) bool {
 		return false
 	}
 	path, ok := all.paths.absoluteOfLocked(n)
-	return ok && all.cacheableLocked(n, path) && (n.Attr().Size == 0 || all.user.Has(path, versionOf(n.Attr())))
+	return ok && all.cacheableLocked(n, path) && (n.Attr().Size == 0 || all.cache.Has(path, versionOf(n.Attr())))
 }
 
 // trustsCopyLocked reports whether that user may read a node's copy without a word to the origin.
@@ -59,7 +59,7 @@ func (all *openFiles) loadCopy(n *node) {
 	var ok bool
 	all.lock.Do(func() { path, ok = all.paths.absoluteOfLocked(n) })
 	if ok && all.policy.CachesData() {
-		all.user.Load(path)
+		all.cache.Load(path)
 	}
 }
 

@@ -30,7 +30,7 @@ type core struct {
 	log    *slog.Logger
 
 	origin *origin.Origin
-	user   *cache.User
+	cache  *cache.Cache
 	device *device.Device
 	kernel *invalidate.Kernel
 	paths  paths

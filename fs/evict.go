@@ -18,7 +18,7 @@ func (m *Mount) Copies(path string) iter.Seq[cache.Copy] {
 		if !m.policy.CachesData() {
 			return
 		}
-		for found := range m.config.Cache.Copies(m.paths.absolute(path)) {
+		for found := range m.cache.Copies(m.paths.absolute(path)) {
 			visible := m.config.User == nil || m.userMayRead(found.Path)
 			if visible && !yield(found) {
 				return
@@ -48,8 +48,8 @@ func (m *Mount) Evict(path string) cache.Evicted {
 	m.expireTree(path, func(n *node) { m.nodes.Clear(n, inode.Pinned) })
 	var files []string
 	for found := range m.Copies(path) {
-		m.user.Unpin(found.Path)
+		m.cache.Unpin(found.Path)
 		files = append(files, found.Path)
 	}
-	return m.config.Cache.Evict(files)
+	return m.cache.Evict(files)
 }

@@ -11,11 +11,10 @@ import (
 
 // handle is one open of a file. Its id is that of the request that made it.
 type handle struct {
-	id      uint64
-	node    *node
-	flags   uint32
-	as      *origin.Identity
-	created bool
+	id    uint64
+	node  *node
+	flags uint32
+	as    *origin.Identity
 
 	// Only for a writer.
 	origin     *origin.File

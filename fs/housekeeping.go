@@ -40,7 +40,7 @@ func (m *Mount) tidyLocked() {
 	m.paths.workDirs.tidy()
 	m.nodes.Tidy()
 	if m.policy.ForgetsNodes() {
-		m.nodes.Sweep(int(m.config.Cache.Stats().Files))
+		m.nodes.Sweep(int(m.cache.State().Files))
 	}
 	m.counts.Snapshot()
 }

@@ -65,7 +65,7 @@ func (d *directories) fetch(c caller, dir *node, open *origin.File, earlier *ino
 	if err != nil {
 		return nil, err
 	}
-	listing := inode.NewListing(d.backups.hide(dir, d.temps.hide(c, dir, entries)), earlier)
+	listing := inode.NewListing(d.backups.hide(d.temps.hide(c, dir, entries)), earlier)
 	var dev uint32
 	d.lock.Do(func() { dev = dir.Attr().Dev })
 	listing.Partial = d.config.TTL > 0 && d.origin.MayAutomount(c.Caller, open, dev)

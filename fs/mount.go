@@ -50,6 +50,7 @@ func Start(config Config) (*Mount, error) {
 		m.release()
 		return nil, err
 	}
+	m.startHidingRights()
 	m.observer.startTrace(m.tree)
 	m.device.Serve()
 	m.background(m.reclaim)
@@ -141,7 +142,7 @@ func (m *Mount) release() {
 	if m.device != nil {
 		m.device.Close()
 	}
-	m.user.Close()
+	m.cache.Leave()
 	if m.config.Scratch != nil {
 		m.config.Scratch.Close()
 	}

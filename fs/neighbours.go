@@ -19,7 +19,7 @@ func (ns *neighbours) tell(notice Notice) {
 func (ns *neighbours) fileChangedLocked(n *node) {
 	mayHaveCopy := ns.policy.CachesData() && n.Attr().IsRegular() && pendingSaveLocked(n) == nil
 	if path, ok := ns.paths.absoluteOfLocked(n); ok && mayHaveCopy {
-		ns.lock.After(func() { ns.config.Cache.Forget(path) })
+		ns.lock.After(func() { ns.cache.Forget(path) })
 	}
 	ns.tellOfFileLocked(n)
 }
@@ -46,7 +46,7 @@ func (ns *neighbours) nameChangedLocked(at dentry) {
 	}
 	ns.backups.takenOverLocked(at)
 	ns.lock.After(func() {
-		ns.config.Cache.Forget(ns.paths.absolute(path))
+		ns.cache.Forget(ns.paths.absolute(path))
 		ns.tell(Notice{Kind: NameChanged, Path: ns.paths.absolute(path)})
 	})
 }

@@ -104,7 +104,7 @@ func (o *observer) startTrace(tree prefetch.Tree) {
 		return
 	}
 	o.recorder = trace.NewRecorder()
-	o.replay = prefetch.NewReplay(tree, o.user, o.config.User, o.config.TTL)
+	o.replay = prefetch.NewReplay(tree, o.cache, o.config.User, o.config.TTL)
 	o.traceDone = make(chan struct{})
 	var starting context.Context
 	starting, o.stopReplay = context.WithTimeout(context.Background(), trace.Duration)

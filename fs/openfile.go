@@ -70,13 +70,6 @@ func (f *openFile) hasReadersLocked() bool {
 	return f.hasReadOnlyHandlesLocked() || slices.ContainsFunc(f.writers, (*handle).reads)
 }
 
-// isNewLocked reports whether a file with an --atomic name is still open by the handle that made it
-// without a save. There is then no old file to protect, and that handle must see what others write:
-// programs make a temporary file, keep it open, and pass its name to a library that truncates it.
-func (f *openFile) isNewLocked() bool {
-	return f != nil && f.save == nil && slices.ContainsFunc(f.writers, func(h *handle) bool { return h.created })
-}
-
 // openFiles owns the handles, and the state of the nodes that are open.
 type openFiles struct {
 	*core
@@ -193,7 +186,10 @@ func (all *openFiles) fillOpenLocked(h *handle, out *fuse.OpenOut) {
 	if h.direct || h.onlyAppends() {
 		out.OpenFlags |= fuse.FOPEN_DIRECT_IO
 	}
-	if len(f.writers) == 0 && !all.locks.AnyLocked(n.ID()) {
+	// Any close ends its process's record locks, even those that are taken later, and only FLUSH tells
+	// of it. A mount with a TTL does without for its readers, whose opens and closes have to be quick.
+	mayLockLater := all.config.TTL == 0 && all.policy.OriginLocks
+	if len(f.writers) == 0 && !all.locks.AnyLocked(n.ID()) && !mayLockLater {
 		out.OpenFlags |= fuse.FOPEN_NOFLUSH
 	}
 }

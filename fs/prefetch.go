@@ -25,8 +25,8 @@ type Progress struct {
 // warn is told of each path that fails, here and in Run, from any goroutine.
 // The caller must cancel ctx when it has finished with the plan.
 func (m *Mount) PlanPrefetch(ctx context.Context, paths []string, warn func(error)) *Prefetch {
-	room := m.config.Cache.Room()
-	plan := prefetch.NewPlan(m.tree, m.user, room, m.config.User, func(path string, err error) {
+	room := m.cache.Room()
+	plan := prefetch.NewPlan(m.tree, m.cache, room, m.config.User, func(path string, err error) {
 		if escape, ok := err.(prefetch.Escape); ok {
 			warn(fmt.Errorf("left out %q, which is a symbolic link to %q, outside the mount", m.paths.absolute(path), escape.Target))
 			return

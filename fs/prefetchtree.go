@@ -96,7 +96,7 @@ func (t *prefetchTree) Open(c origin.Caller, path string) (prefetch.File, error)
 	if err != nil {
 		return prefetch.File{}, err
 	}
-	t.user.Load(t.paths.absolute(path))
+	t.cache.Load(t.paths.absolute(path))
 	_, fetched := t.fetching.begin(full, at)
 	if file, ok := t.openAtPeer(full, at, fetched); ok {
 		return file, nil
@@ -167,8 +167,8 @@ func (t *prefetchTree) Check(c origin.Caller, path string) (need prefetch.Need) 
 	if err != nil {
 		return prefetch.Nothing
 	}
-	t.user.Load(absolute)
-	_, cached := t.user.Version(absolute)
+	t.cache.Load(absolute)
+	_, cached := t.cache.Version(absolute)
 	t.lock.Do(func() {
 		n := at.Child()
 		// A program has got to it first, or has read it and found no room for it.
@@ -203,7 +203,7 @@ func (t *prefetchTree) Revalidate(c origin.Caller, path string) (trusted bool) {
 	}
 	t.lock.Do(func() {
 		n := t.enterLocked(at, attr, start)
-		trusted = n != nil && t.user.Has(t.paths.absolute(path), versionOf(attr))
+		trusted = n != nil && t.cache.Has(t.paths.absolute(path), versionOf(attr))
 		if trusted {
 			t.nodes.Permit(n, full.uid)
 		}

@@ -21,7 +21,7 @@ func (co *core) mayBeQuick(in *fuse.InHeader) bool {
 		return false
 	}
 	select {
-	case <-co.config.Cache.Ready():
+	case <-co.cache.Ready():
 		return true
 	default:
 		return false

@@ -52,7 +52,7 @@ var errTryAgain = errors.New("try again")
 
 // read fills buf, which falls short only at the end of the file.
 func (rd *reads) read(r request, fh uint64, buf []byte, off int64) (n int, err error) {
-	<-rd.config.Cache.Ready()
+	<-rd.cache.Ready()
 	for tries := 0; ; tries++ {
 		var plan readPlan
 		rd.lock.Do(func() { plan, err = rd.planLocked(&r, fh, off, int64(len(buf))) })

@@ -92,8 +92,8 @@ func (m *Mount) restoreLocksLocked() {
 // reclaim tells the cache which entries this mount has used, pinned or open under earlier servers,
 // and takes up the watch on open files.
 func (m *Mount) reclaim() {
-	defer m.user.Declared(m.config.ID)
-	<-m.config.Cache.Ready()
+	defer m.cache.Declare()
+	<-m.cache.Ready()
 	if !m.policy.CachesData() || !m.counts.inherited {
 		return
 	}
@@ -108,7 +108,7 @@ func (m *Mount) reclaim() {
 			}
 			if path, ok := m.paths.absoluteOfLocked(n); ok {
 				pin := n.Is(inode.Pinned)
-				m.lock.After(func() { m.user.Keep(path, pin) })
+				m.lock.After(func() { m.cache.Keep(path, pin) })
 			}
 		}
 	})

@@ -15,6 +15,13 @@ import (
 // What programs in a user namespace are shown of owners, groups and ACLs, and what becomes of their
 // changes to those; see package rights.
 
+// startHidingRights comes before the first call to the origin.
+func (m *Mount) startHidingRights() {
+	if m.hidesRights() && m.policy.Shared() {
+		m.origin.ReadGroupEntries()
+	}
+}
+
 // HideRights is for a mount that programs in a user namespace are about to use. It holds for good.
 func (m *Mount) HideRights() {
 	var already bool
@@ -26,6 +33,11 @@ func (m *Mount) HideRights() {
 		m.origin.ReadGroupEntries()
 		m.expireTree(".", func(*node) {})
 	}
+}
+
+func (co *core) hidesRights() (hides bool) {
+	co.lock.Do(func() { hides = co.hidesRightsLocked() })
+	return hides
 }
 
 func (co *core) hidesRightsLocked() bool {

@@ -27,7 +27,7 @@ func (l *listener) Unchanged(path string, as *origin.Identity, version cache.Ver
 }
 
 func (l *listener) Distrust(path string) {
-	l.config.Cache.Forget(path)
+	l.cache.Forget(path)
 	notice := Notice{Kind: FileChanged, Path: path}
 	l.hear(notice)
 	l.config.Group.tellOthers(notice)
@@ -50,6 +50,6 @@ func (l *listener) LookAgain(absolute string, as *origin.Identity, version cache
 		l.dropAttrLocked(n)
 	})
 	if suspect {
-		l.config.Cache.Forget(absolute)
+		l.cache.Forget(absolute)
 	}
 }

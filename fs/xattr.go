@@ -19,7 +19,7 @@ func (a *attributes) GetXAttr(_ <-chan struct{}, in *fuse.InHeader, name string,
 	if name == "security.selinux" && a.config.ReadOnly && a.config.TTL > 0 {
 		return 0, fuse.ENODATA
 	}
-	if isACL(name) && a.hidesACLs() {
+	if isACL(name) && a.hidesRights() {
 		return 0, fuse.ENOTSUP
 	}
 	// ls -l asks for these, and must not hang in an outage over a listing that we can serve.
@@ -32,16 +32,11 @@ func (a *attributes) GetXAttr(_ <-chan struct{}, in *fuse.InHeader, name string,
 func (a *attributes) ListXAttr(_ <-chan struct{}, in *fuse.InHeader, dest []byte) (uint32, fuse.Status) {
 	return a.readXattr(in, true, func(c origin.Caller, t origin.Target) (int, error) {
 		size, err := a.origin.ListXattr(c, t, dest)
-		if err == nil && len(dest) > 0 && a.hidesACLs() { // An answer to an empty dest may be too large.
+		if err == nil && len(dest) > 0 && a.hidesRights() { // An answer to an empty dest may be too large.
 			size = withoutACLs(dest[:size])
 		}
 		return size, err
 	})
-}
-
-func (a *attributes) hidesACLs() (hides bool) {
-	a.lock.Do(func() { hides = a.hidesRightsLocked() })
-	return hides
 }
 
 func (a *attributes) readXattr(in *fuse.InHeader, optional bool, read func(origin.Caller, origin.Target) (int, error)) (uint32, fuse.Status) {

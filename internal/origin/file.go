@@ -3,6 +3,7 @@ package origin
 import (
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -20,7 +21,7 @@ const openFlags = unix.O_ACCMODE | unix.O_CREAT | unix.O_EXCL | unix.O_TRUNC | u
 type File struct {
 	origin *Origin
 	flags  int
-	ino    uint64
+	ino    atomic.Uint64
 	locate func() (Path, bool) // its present path, if it has one
 	cell   descriptor.Cell
 	direct bool // see [File.BypassesPages]
@@ -39,9 +40,10 @@ type File struct {
 func (o *Origin) Known(ino uint64, flags int, locate func() (Path, bool)) *File {
 	f := &File{
 		origin: o, flags: flags & openFlags &^ (unix.O_CREAT | unix.O_EXCL | unix.O_TRUNC | unix.O_TMPFILE),
-		ino: ino, locate: locate, remount: o.remount.Load(),
+		locate: locate, remount: o.remount.Load(),
 		direct: o.config.Type == unix.NFS_SUPER_MAGIC && updatesInPlace(flags),
 	}
+	f.ino.Store(ino)
 	if f.writable() {
 		f.cell.Pin()
 	}
@@ -195,7 +197,7 @@ func (f *File) reopen(root int) (*descriptor.FD, error) {
 		}
 		fd := descriptor.New(n)
 		attr, err := fstat(n)
-		if err == nil && attr.Ino == f.ino {
+		if err == nil && attr.Ino == f.ino.Load() {
 			return f.keep(fd), nil
 		}
 		if fd.Release(); err != nil {

@@ -35,7 +35,7 @@ type fileKey struct {
 
 func (t Target) key() fileKey {
 	if t.File != nil {
-		return fileKey{ino: t.File.ino}
+		return fileKey{ino: t.File.ino.Load()}
 	}
 	return t.Path.key()
 }

@@ -152,8 +152,8 @@ func (f *File) CopyFrom(c Caller, source *File, length int64) error {
 // Become makes the file share another's descriptor from now on. Nobody may be writing to it meanwhile.
 func (f *File) Become(other *File) {
 	fd := other.current()
+	f.ino.Store(other.ino.Load())
 	f.mu.Lock()
-	f.ino = other.ino
 	f.dirty = false
 	f.mu.Unlock()
 	if fd == nil { // The origin has been remounted, so it is opened again by its name.

@@ -3,8 +3,7 @@ package journal
 import "encoding/binary"
 
 // Fields writes or reads the fields of a record, so that one function states a layout for both.
-// Numbers are varints, and text is its length and its bytes. Reading past the end gives zeros,
-// which lets a later version add fields.
+// Numbers are varints, and text is its length and its bytes.
 type Fields struct {
 	Bytes   []byte
 	Reading bool
@@ -18,7 +17,7 @@ func Number[T ~int | ~int32 | ~int64 | ~uint8 | ~uint16 | ~uint32 | ~uint64 | ~u
 		return
 	}
 	number, n := binary.Uvarint(f.Bytes)
-	if n < 0 || n == 0 && len(f.Bytes) > 0 {
+	if n <= 0 {
 		f.fail()
 		return
 	}

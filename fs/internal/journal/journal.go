@@ -24,9 +24,7 @@ import (
 const (
 	// MaxRecord is the largest record, in bytes.
 	MaxRecord = 64 << 10
-
-	version = 1
-	window  = 1 << 20 // The header has the first to itself.
+	window    = 1 << 20 // The header has the first to itself.
 )
 
 var (
@@ -35,9 +33,8 @@ var (
 	errFull    = errors.New("it does not fit within the limit on a file's size. Raise `ulimit -f`")
 )
 
-// header is the start of the memory. The first release wrote only its first two fields.
+// header is the start of the memory.
 type header struct {
-	Version    uint64
 	First      int64 // the first window that counts
 	Ring       int64 // how many windows the ring has, or zero
 	Next       int64 // the window after the present one; without a ring, the memory's size tells
@@ -79,9 +76,6 @@ func (j *Journal) load(found func(record []byte) error) error {
 	if _, err := binary.Decode(buf, binary.NativeEndian, h); err != nil {
 		return err
 	}
-	if h.Version != version {
-		return fmt.Errorf("the mount's journal has version %d, and this stagefs reads %d", h.Version, version)
-	}
 	if h.Ring == 0 {
 		h.Next = max(1, st.Size/window)
 	}
@@ -100,7 +94,7 @@ func (j *Journal) load(found func(record []byte) error) error {
 }
 
 func (j *Journal) create() error {
-	j.header = header{Version: version, First: 1, Next: 1}
+	j.header = header{First: 1, Next: 1}
 	switch {
 	case j.limit < 2: // Nothing can be recorded, so the memory stays empty for every server.
 		j.header.Incomplete = true

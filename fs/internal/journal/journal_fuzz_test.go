@@ -24,7 +24,7 @@ func newMemory(t *testing.T) int {
 	return fd
 }
 
-// takeOver opens the memory as a new daemon would.
+// takeOver opens the memory as a new server would.
 func takeOver(t *testing.T, memory int) (j *Journal, records [][]byte, err error) {
 	fd, err := unix.Dup(memory)
 	must(t, err)
@@ -43,13 +43,12 @@ func framed(size uint32, body string) []byte {
 }
 
 func FuzzAnyMemoryIsRefusedOrCanBeAppendedTo(f *testing.F) {
-	f.Add(uint64(version), uint64(1), slices.Concat(framed(3, "one\x00"), framed(4, "four")))
-	f.Add(uint64(version), uint64(1), framed(MaxRecord+1, "long"))
-	f.Add(uint64(version), uint64(1<<63), []byte{})
-	f.Add(uint64(version+1), uint64(1), []byte{})
-	f.Fuzz(func(t *testing.T, itsVersion, first uint64, content []byte) {
+	f.Add(uint64(1), slices.Concat(framed(3, "one\x00"), framed(4, "four")))
+	f.Add(uint64(1), framed(MaxRecord+1, "long"))
+	f.Add(uint64(1<<63), []byte{})
+	f.Fuzz(func(t *testing.T, first uint64, content []byte) {
 		memory := newMemory(t)
-		_, err := unix.Pwrite(memory, binary.NativeEndian.AppendUint64(binary.NativeEndian.AppendUint64(nil, itsVersion), first), 0)
+		_, err := unix.Pwrite(memory, binary.NativeEndian.AppendUint64(nil, first), 0)
 		must(t, err)
 		_, err = unix.Pwrite(memory, content, window)
 		must(t, errors.Join(err, unix.Ftruncate(memory, 2*window)))

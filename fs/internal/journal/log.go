@@ -1,7 +1,7 @@
 package journal
 
-// Kind is a record's first byte. Each record replaces or removes what an earlier one said. A running
-// mount may be taken over by a later release, so kinds and their fields are only ever appended.
+// Kind is a record's first byte. Each record replaces or removes what an earlier one said. Only the program
+// that wrote a journal reads it.
 type Kind uint8
 
 // The kinds of record.

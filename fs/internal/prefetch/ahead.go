@@ -19,7 +19,6 @@ const maxDirectories = 20_000
 type Ahead struct {
 	tree     Tree
 	cache    *cache.Cache
-	user     *cache.User
 	ttl      time.Duration // at zero, only data is worth fetching
 	stopping <-chan struct{}
 
@@ -35,8 +34,8 @@ type Ahead struct {
 type task func()
 
 // NewAhead works until stopping is closed.
-func NewAhead(tree Tree, c *cache.Cache, user *cache.User, ttl time.Duration, stopping <-chan struct{}) *Ahead {
-	return &Ahead{tree: tree, cache: c, user: user, ttl: ttl, stopping: stopping, dirs: map[string]*directory{}, files: newFileCredit()}
+func NewAhead(tree Tree, c *cache.Cache, ttl time.Duration, stopping <-chan struct{}) *Ahead {
+	return &Ahead{tree: tree, cache: c, ttl: ttl, stopping: stopping, dirs: map[string]*directory{}, files: newFileCredit()}
 }
 
 // backgroundCaller gives up during an outage, since nobody is waiting for its answer.

@@ -120,10 +120,10 @@ func (a *Ahead) warm(c origin.Caller, path string, paid, room int64) (cost int64
 	defer file.Close()
 	size := file.Version.Size
 	unsuitable := file.Source == nil || file.MayBeOnTape || size == 0 || size > SmallFile
-	if unsuitable || a.user.Has(file.Path, file.Version) || !a.canAfford(size-paid) {
+	if unsuitable || a.cache.Has(file.Path, file.Version) || !a.canAfford(size-paid) {
 		return callCost
 	}
-	_, _ = a.user.Guess(file.Path, file.Version, file.Source)
+	_, _ = a.cache.Guess(file.Path, file.Version, file.Source)
 	return size + callCost
 }
 

@@ -34,7 +34,7 @@ type Progress struct {
 // Plan is the files that a user has asked to have cached.
 type Plan struct {
 	tree   Tree
-	user   *cache.User
+	cache  *cache.Cache
 	room   cache.Room
 	as     *origin.Identity
 	failed func(path string, err error)
@@ -52,9 +52,9 @@ type Plan struct {
 }
 
 // NewPlan is empty. failed is told of each path that fails, from any goroutine.
-func NewPlan(tree Tree, user *cache.User, room cache.Room, as *origin.Identity, failed func(string, error)) *Plan {
+func NewPlan(tree Tree, c *cache.Cache, room cache.Room, as *origin.Identity, failed func(string, error)) *Plan {
 	return &Plan{
-		tree: tree, user: user, room: room, as: as, failed: failed, large: make(chan struct{}, largeWorkers),
+		tree: tree, cache: c, room: room, as: as, failed: failed, large: make(chan struct{}, largeWorkers),
 		targets: map[string]bool{}, roots: map[string]bool{},
 	}
 }
@@ -179,7 +179,7 @@ func (p *Plan) visitDirectory(ctx context.Context, workers *errgroup.Group, dir 
 // Run copies the files. With pin, they stay until the mount ends.
 func (p *Plan) Run(ctx context.Context, pin bool) {
 	for _, path := range p.paths { // What is cached already must not be displaced by the rest.
-		p.user.Keep(p.tree.Absolute(path), false)
+		p.cache.Keep(p.tree.Absolute(path), false)
 	}
 	var workers errgroup.Group
 	workers.SetLimit(planWorkers)
@@ -229,14 +229,14 @@ func (p *Plan) copy(ctx context.Context, path string, pin bool) (copied bool, er
 		p.large <- struct{}{}
 		defer func() { <-p.large }()
 	}
-	reader := p.user.Open(file.Path, file.Version, file.Source)
+	reader := p.cache.Open(file.Path, file.Version, file.Source)
 	defer reader.Close()
 	copied, err = reader.Fill(p.room, func(bytes int64) error {
 		p.doneBytes.Add(bytes)
 		return ctx.Err()
 	})
 	if copied && pin {
-		p.user.Keep(file.Path, true)
+		p.cache.Keep(file.Path, true)
 		p.tree.Pin(path)
 	}
 	return copied, err

@@ -23,7 +23,7 @@ const (
 // Replay does ahead of a job what an earlier start of it did, in the same order but in parallel.
 type Replay struct {
 	tree     Tree
-	user     *cache.User
+	cache    *cache.Cache
 	caller   origin.Caller
 	metadata bool // it is worth fetching, because the TTL is above zero
 
@@ -35,9 +35,9 @@ type Replay struct {
 }
 
 // NewReplay prepares to replay as that user.
-func NewReplay(tree Tree, user *cache.User, as *origin.Identity, ttl time.Duration) *Replay {
+func NewReplay(tree Tree, c *cache.Cache, as *origin.Identity, ttl time.Duration) *Replay {
 	return &Replay{
-		tree: tree, user: user, caller: backgroundCaller(as), metadata: ttl > 0,
+		tree: tree, cache: c, caller: backgroundCaller(as), metadata: ttl > 0,
 		credit: replayCredit, progress: make(chan struct{}, 1), open: map[string]func() (File, error){},
 	}
 }
@@ -116,7 +116,7 @@ func (r *Replay) replay(entry trace.Entry) {
 
 func (r *Replay) read(entry trace.Entry) {
 	need := r.tree.Check(r.caller, entry.Path)
-	r.user.Prepare(r.tree.Absolute(entry.Path), entry.Chunk)
+	r.cache.Prepare(r.tree.Absolute(entry.Path), entry.Chunk)
 	if need == Revalidation && r.tree.Revalidate(r.caller, entry.Path) {
 		return
 	}
@@ -133,10 +133,10 @@ func (r *Replay) read(entry trace.Entry) {
 		defer file.Close()
 	}
 	off := entry.Chunk * cache.ChunkSize
-	if file.Source == nil || file.MayBeOnTape || off >= file.Version.Size || r.user.Has(file.Path, file.Version) {
+	if file.Source == nil || file.MayBeOnTape || off >= file.Version.Size || r.cache.Has(file.Path, file.Version) {
 		return
 	}
-	reader := r.user.Open(file.Path, file.Version, file.Source)
+	reader := r.cache.Open(file.Path, file.Version, file.Source)
 	defer reader.Close()
 	_, _ = reader.FillChunk(off)
 }

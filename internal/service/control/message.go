@@ -59,6 +59,8 @@ const (
 	// its own. The server stops serving unless files are still open through another
 	// namespace (with Force, even then). The answer is OpEnded, or OpInUse.
 	OpEnd Op = "end"
+	// OpHideRights says that programs in a user namespace are about to use the mount; see MountSpec.OneUser.
+	OpHideRights Op = "hide-rights"
 	// OpEvict forgets the data and metadata under Paths, and is answered with Tally.
 	OpEvict Op = "evict"
 	// OpPrefetch copies what is under Paths. While More is set, further messages bring more

@@ -60,6 +60,8 @@ func (m *mount) serveCommand(conn *control.Conn) {
 		m.fs.JobSignalled(request.At)
 	case op == control.OpJobSucceeded || op == control.OpJobFailed:
 		m.fs.JobEnded(request.At, op == control.OpJobSucceeded)
+	case op == control.OpHideRights:
+		m.fs.HideRights()
 	case guest:
 		conn.Refuse(fmt.Errorf("only root may %s here, because root made this mount. Use stagefs evict for your own files", op))
 		return
