@@ -70,7 +70,7 @@ func assemble(config Config) (*Mount, handler) {
 	retries := &retries{co, map[proc.Thread]refusal{}}
 	inFlight := &inFlight{co, map[proc.Thread]struct{}{}, map[uint64]*outcome{}}
 	passthrough := &passthrough{core: co, files: files}
-	neighbours := &neighbours{co, backups, listener}
+	neighbours := &neighbours{co, backups}
 	temps := &tempFiles{core: co, saves: files.saves, closes: closes}
 	saver := &saver{
 		core: co, patterns: config.Atomic, files: files, saves: files.saves,

@@ -200,9 +200,6 @@ func (b *backups) removeNumbered(c caller, at dentry) {
 
 func (b *backups) unlink(c caller, at dentry) error {
 	err := b.paths.remove(c, at)
-	if errors.Is(err, origin.ErrMoved) { // A working directory that has moved is reached by its descriptor from now on.
-		err = b.paths.remove(c, at)
-	}
 	if err == nil {
 		b.doubtName(at)
 	}

@@ -6,7 +6,6 @@ import "stagefs/internal/origin"
 type neighbours struct {
 	*core
 	backups *backups
-	own     *listener // this mount's, which is not told
 }
 
 func (ns *neighbours) tell(notice Notice) {

@@ -78,9 +78,6 @@ func (s *saver) end(c caller, n *node, forLock bool) error {
 	// takes two more calls to the origin, so a first try does without.
 	c.Repeat = c.Repeat || p.save.MayBeRenamed
 	err := s.place(c, p)
-	if errors.Is(err, origin.ErrMoved) { // A working directory that has moved is reached by its descriptor from now on.
-		err = s.place(c, p)
-	}
 	switch {
 	case err == nil:
 		s.temps.removePartial(c, p.at, &p.save)

@@ -92,11 +92,17 @@ func (s *saver) told(n *node, err error) error {
 // confirm is the handles' confirm, for a caller that does not hold the name lock. It books a failure.
 func (s *saver) confirm(c caller, h *handle, level assurance) error {
 	var wroteInPlace bool
+	var err error
 	s.lock.Do(func() {
-		n := h.node
-		wroteInPlace = h.unflushed && n.Open != nil && n.Open.save == nil && !n.Is(inode.Removed) && s.patterns.Match(n.Dentry().Name)
+		if n := h.node; n.Open != nil {
+			err = n.Open.save.Failure()
+			wroteInPlace = h.unflushed && n.Open.save == nil && !n.Is(inode.Removed) && s.patterns.Match(n.Dentry().Name)
+		}
 	})
-	err := s.files.confirm(c, h, level)
+	if err != nil {
+		return err
+	}
+	err = s.files.confirm(c, h, level)
 	if err == nil && wroteInPlace && s.wasReplacedUnder(c, h) {
 		err = errReplaced
 	}

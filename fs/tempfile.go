@@ -154,8 +154,10 @@ func (t *tempFiles) keep(as *origin.Identity, temp tempFile) {
 	name, _ := atomicsave.PartialNameOfTemp(temp.at.Name)
 	t.cleanUp(temp, func() error {
 		err := t.rename(callerAs(as), temp, temp.at.Beside(name), 0)
-		if err != nil && !errors.Is(err, syscall.EIO) {
-			t.log.Error("cannot rename what a failed save wrote, so look for it under its temporary name", "file", temp.at.Name, "cause", err)
+		if errors.Is(err, syscall.ENOENT) {
+			t.log.Warn("what a failed save wrote has no partial file, because another writer of its name has taken it over", "file", t.pathOf(temp.at))
+		} else if err != nil && !errors.Is(err, syscall.EIO) {
+			t.log.Error("cannot rename what a failed save wrote, so look for it under its temporary name", "file", t.pathOf(temp.at), "cause", err)
 		}
 		t.doubtName(temp.at.Beside(name))
 		return err

@@ -78,7 +78,7 @@ func TestACallerThatWaitsForTheOriginCanBeKilled(t *testing.T) {
 }
 
 func TestAWriterThatWaitsForTheOriginCanBeKilled(t *testing.T) {
-	inEachOutage(t, outages, func(_ *testing.T, n *node.Node, away node.Net) {
+	inEachOutage(t, writersOutages, func(_ *testing.T, n *node.Node, away node.Net) {
 		old := n.Put("model.pt", 100)
 		n.Network(node.Net{"rtt_us": 2000})
 		n.Mount()

@@ -151,13 +151,13 @@ func TestTheEpilogClearsAJobWhoseKeeperWasKilledToo(t *testing.T) {
 		}
 		n.Stagefs("prolog", n.Origin, "--scratch=8M")
 		start(n, user.Command("sh", "-c", `exec > "$0"; echo half; exec sleep 600`, "/run/stagefs/7"+n.Origin+"/model.pt"))
-		n.Eventually("the save has begun", func() bool { return len(n.List(n.Backing)) == 1 })
+		n.Eventually("the save has written", func() bool { return n.Sh(n.Backing, "find . -type f -size +0") != "" })
 		n.KillAll(node.Processes())
 		n.WaitForNoProcesses()
 
 		n.Stagefs("epilog")
 		expect(n, !strings.Contains(string(n.Read("/proc/self/mounts")), "fuse.stagefs"), "a dead mount is still there")
-		n.CheckLists(n.Backing)
+		n.CheckLists(n.Backing, ".model.pt.partial")
 		expectNothingLeft(n)
 	})
 }

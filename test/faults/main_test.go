@@ -23,9 +23,11 @@ type outage struct {
 var (
 	hung         = node.Net{"stall": 1}
 	disconnected = node.Net{"errno": int(unix.ENOTCONN)}
-	healthy      = node.Net{"stall": 0, "errno": 0, "read_errno": 0, "hold_call": 0}
+	healthy      = node.Net{"stall": 0, "stall_writes": 0, "errno": 0, "read_errno": 0, "hold_call": 0}
 
 	outages = []outage{{"hung", hung}, {"ENOTCONN", disconnected}}
+	// A write that fails with ENOTCONN may report the loss of an earlier one, so writers wait only while theirs hang.
+	writersOutages = []outage{{"hung", hung}, {"ENOTCONN", node.Net{"errno": int(unix.ENOTCONN), "stall_writes": 1}}}
 )
 
 func inEachOutage(t *testing.T, kinds []outage, body func(t *testing.T, n *node.Node, away node.Net)) {

@@ -134,7 +134,7 @@ func TestAfterTheTimeoutCallsGetEIOAndNeverENOENTOrEOF(t *testing.T) {
 }
 
 func TestASaveThatTimedOutKeepsTheOldCheckpoint(t *testing.T) {
-	inEachOutage(t, outages, func(_ *testing.T, n *node.Node, away node.Net) {
+	inEachOutage(t, writersOutages, func(_ *testing.T, n *node.Node, away node.Net) {
 		old := n.Put("model.pt", 100)
 		n.Mount("--timeout=1s")
 		file := n.Open(n.Path("model.pt"), os.O_WRONLY|os.O_TRUNC)
@@ -211,7 +211,7 @@ func TestOneBadFileGivesItsErrorAndIsNoOutage(t *testing.T) {
 }
 
 func TestAWholeJobRidesOutOutages(t *testing.T) {
-	inEachOutage(t, outages, func(_ *testing.T, n *node.Node, away node.Net) {
+	inEachOutage(t, writersOutages, func(_ *testing.T, n *node.Node, away node.Net) {
 		n.Dataset("data", 8, 3*node.MiB/2)
 		n.Mount("--cache-size=6M")
 		for seed := range 2 {

@@ -55,8 +55,8 @@ func TestARemountFailsOnlyTheWritersThatLostSomething(t *testing.T) {
 			if failure := resume(); strings.HasPrefix(name, "sync") {
 				expect(n, failure == "", "%s: %s", name, failure)
 				n.CheckHolds(n.BackingPath(name), "one two")
-			} else if !strings.Contains(failure, unix.EIO.Error()) {
-				t.Errorf("the writer of %s got %q, want EIO", name, failure)
+			} else if !strings.Contains(failure, unix.EIO.Error()) && !strings.Contains(failure, unix.ENOTCONN.Error()) {
+				t.Errorf("the writer of %s got %q, want EIO or the dead mount's ENOTCONN", name, failure)
 			}
 		}
 		n.CheckHolds(n.BackingPath("write.pt"), string(old))

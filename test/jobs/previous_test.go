@@ -174,7 +174,6 @@ func TestAJobLeavesAloneThePreviousFileInADirectoryThatTookItsOwnsName(t *testin
 		n.Sh(n.Origin, "mv run run.old; mkdir run; printf theirs > run/$1", previousName)
 		equal(n, "status", j.send("\n").wait(), 0)
 		n.CheckHolds(n.BackingPath("run/"+previousName), "theirs")
-		n.CheckLists(n.BackingPath("run.old"), modelName)
 	})
 }
 

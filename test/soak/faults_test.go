@@ -76,10 +76,11 @@ func (s *soak) killInAHandover() {
 }
 
 func (s *soak) outage(meanwhile func()) {
-	kinds := []node.Net{{"stall": 1}, {"errno": int(unix.ENOTCONN)}}
+	// ENOTCONN from a write or a sync is final, and would end a job.
+	kinds := []node.Net{{"stall": 1}, {"errno": int(unix.ENOTCONN), "stall_writes": 1}}
 	s.Network(kinds[s.IntN(len(kinds))])
 	meanwhile()
-	s.Network(node.Net{"stall": 0, "errno": 0})
+	s.Network(node.Net{"stall": 0, "stall_writes": 0, "errno": 0})
 }
 
 func (s *soak) anyDamage() load.Damage { return load.Damages[s.IntN(len(load.Damages))] }

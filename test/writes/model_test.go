@@ -101,7 +101,7 @@ var sampleBytes = func() []byte {
 	return data
 }()
 
-// plant fills a directory. No file is large enough for passthrough, whose handles are snapshots.
+// plant fills a directory.
 func plant(n *node.Node, root string, names []string) {
 	n.Must(os.MkdirAll(root+"/d/e", 0o777))
 	for i, name := range names {

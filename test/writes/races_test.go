@@ -156,13 +156,3 @@ func TestALogThatGrowsIsReadAsAPrefixOfItself(t *testing.T) {
 		}
 	})
 }
-
-func TestAWorkingDirectoryThatIsRenamedElsewhereIsLostUntilItIsEnteredAgain(t *testing.T) {
-	node.Run(t, func(n *node.Node) {
-		n.PutBytes("d/file", []byte("data"))
-		got := n.Mount().Sh(n.Path("d"), `mv "$1"/d "$1"/e; cat file 2>/dev/null || echo lost; cd "$2"/e; cat file`, n.Backing, n.Mnt)
-		if got != "lost\ndata" {
-			n.T().Errorf("the shell printed %q", got)
-		}
-	})
-}

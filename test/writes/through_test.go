@@ -116,10 +116,9 @@ func TestAWriteReplacesTheCachedCopy(t *testing.T) {
 				n.Must(writer.Close())
 				n.CheckHolds(n.BackingPath(name), string(want))
 				n.CheckHolds(n.Path(name), string(want))
-				// A passthrough handle, which only a large file gets, is a snapshot.
 				got := make([]byte, len(data))
 				_, err := reader.ReadAt(got, 0)
-				if err != nil || !bytes.Equal(got, want) && (size == "-small" || !bytes.Equal(got, data)) {
+				if err != nil || !bytes.Equal(got, want) {
 					t.Errorf("%s: an earlier reader got the wrong bytes, or %v", name, err)
 				}
 			}

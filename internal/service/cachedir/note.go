@@ -31,7 +31,7 @@ const (
 
 // Note says what to do with a temporary file on an origin if its writer's job is killed.
 type Note struct {
-	Temporary control.Path     `json:"sibling"`           // its absolute path; notes on disk have this key
+	Temporary control.Path     `json:"temporary"`         // its absolute path
 	Partial   control.Path     `json:"partial,omitempty"` // its new name in that directory; without one it is removed
 	As        *origin.Identity `json:"as,omitempty"`
 }
