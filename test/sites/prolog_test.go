@@ -98,6 +98,19 @@ func TestRunBorrowsNoMountThatTrustsItsNamesForLongerThanWasAsked(t *testing.T) 
 	})
 }
 
+func TestCopiesAndEditsOnABorrowedMountOpenAFileToNobodyNew(t *testing.T) {
+	onSite(t, func(s site) {
+		s.Need("setfacl", "getfacl")
+		s.Sh(s.Backing, "echo secret >table; chmod 600 table; setfacl -m u:4242:rw table")
+		rights := s.Sh(s.Backing, "getfacl table")
+		s.hook("prolog", "1", s.Origin)
+		s.setenv("SLURM_JOB_ID=1")
+		s.says(s.run(`cd "$1"; cp -a table copy; sed -i s/e/E/ table`, s.Origin).Stderr, "the cluster made")
+		s.is(s.Sh(s.Backing, "getfacl table"), rights)
+		s.is(s.Sh(s.Backing, "stat -c %a copy"), "600\n")
+	})
+}
+
 func TestABorrowedMountComesBackAfterAnOutageDetachesIt(t *testing.T) {
 	onSite(t, func(s site) {
 		s.putShard()

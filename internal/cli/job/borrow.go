@@ -2,13 +2,16 @@ package job
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"stagefs/internal/base/proc"
 	"stagefs/internal/cli/config"
@@ -16,6 +19,7 @@ import (
 	"stagefs/internal/cli/job/layout"
 	"stagefs/internal/cli/job/supervisor"
 	"stagefs/internal/service/control"
+	"stagefs/internal/service/keeper"
 	"stagefs/internal/service/mounts"
 )
 
@@ -103,11 +107,27 @@ func (p *plan) borrowInPlace(s *stage, origin config.Origin) bool {
 	if !ok {
 		return false
 	}
+	if s.isolation == supervisor.UserNamespace && hideRights(source) != nil {
+		return false
+	}
 	if err := s.supervisor.Borrow(source, origin.Path, origin.ReadOnly); err != nil {
 		return false
 	}
 	s.borrowed = append(s.borrowed, borrowed{origin: origin.Path, source: source, point: origin.Path})
 	return true
+}
+
+// askLimit is how long a prolog's server has to answer.
+const askLimit = 5 * time.Second
+
+// hideRights tells the mount that holds path what MountSpec.OneUser tells one of our own.
+func hideRights(path string) error {
+	m, _, found, err := mounts.Find(path)
+	if err != nil || !found {
+		return cmp.Or(err, fs.ErrNotExist)
+	}
+	_, err = keeper.Ask(m, control.Message{Op: control.OpHideRights}, askLimit)
+	return err
 }
 
 // borrowBelow binds the prolog's mounts that lie inside a read-only origin with a mount of its
