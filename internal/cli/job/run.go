@@ -8,6 +8,7 @@ import (
 	"os/signal"
 	"slices"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -56,7 +57,9 @@ func Run(request Request) (status int, err error) {
 	s.dismissMounter()
 	started := err == nil
 	if started {
-		signals.forward(s, func() { status, err = s.supervisor.Wait() })
+		var ended time.Time
+		signals.forward(s, func() { status, ended, err = s.supervisor.Wait() })
+		s.ending.At = ended
 		s.ending.Succeeded = status == 0
 	}
 	stopPrefetch()

@@ -6,6 +6,7 @@ import (
 	"os"
 	"strconv"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -151,14 +152,15 @@ func (s *Supervisor) Signal(number syscall.Signal, witnessed bool) {
 	_ = s.link.encoder.Encode(request{Signal: &signalRequest{Number: number, Witnessed: witnessed}})
 }
 
-// Wait returns the command's exit status once all of its processes have ended. An error
-// says what went wrong on the way; the status holds regardless.
-func (s *Supervisor) Wait() (status int, err error) {
+// Wait returns the job's exit status once all of its processes have ended, and the time at which the
+// command itself did. An error says what went wrong on the way; the status holds regardless.
+func (s *Supervisor) Wait() (status int, ended time.Time, err error) {
 	answer, err := s.receive()
 	if errors.Is(err, ErrGone) {
-		return s.takeOver(), err
+		ended = time.Now()
+		return s.takeOver(), ended, err
 	}
-	return answer.Status, err
+	return answer.Status, answer.Ended, err
 }
 
 // takeOver ends the job's processes in a dead supervisor's place.

@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -52,9 +53,10 @@ type Command struct {
 
 type reply struct {
 	Error   string
-	Refused bool   // the error is fusermount3's refusal
-	Device  string // "major:minor" of a new mount, whose device and any clone of it come with the reply
-	Status  int    // an exit status
+	Refused bool      // the error is fusermount3's refusal
+	Device  string    // "major:minor" of a new mount, whose device and any clone of it come with the reply
+	Ended   time.Time // when the command itself exited
+	Status  int       // an exit status
 }
 
 // link is one end of the socket between run and its supervisor. It speaks gob, because

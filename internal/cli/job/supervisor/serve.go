@@ -198,8 +198,9 @@ func (s *server) reapChildren() {
 		}
 		if pid == s.command {
 			s.command = 0
+			ended := time.Now()
 			code, err := s.endJob(exitStatus(status))
-			s.answer(reply{Status: code}, err)
+			s.answer(reply{Status: code, Ended: ended}, err)
 		}
 	}
 }
