@@ -3,6 +3,7 @@ package jobs
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -14,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"stagefs/internal/service/control"
 	"stagefs/test/node"
 )
 
@@ -96,6 +98,34 @@ func TestAnUnusableCacheDiskCostsOnlyAWarning(t *testing.T) {
 		read("not ours to write")
 		n.As(0).Exec("mount", "-o", "remount,ro", n.Disk)
 		read("read-only")
+		leftNothing(n)
+	})
+}
+
+// otherDaemon greets as another release's daemon of the cache args[0], and makes the file args[1].
+func otherDaemon(args []string) error {
+	listener, err := control.CacheAddress(args[0]).Listen()
+	if err = errors.Join(err, os.WriteFile(args[1], nil, 0o644)); err != nil {
+		return err
+	}
+	control.Accept(listener, slog.Default(), func(conn *control.Conn) {
+		_, _ = conn.Call(control.Message{Op: control.OpHello, Hello: &control.Hello{Protocol: control.Protocol + 1, Version: "v9"}})
+	})
+	return nil
+}
+
+func TestBesideAnotherReleasesDaemonAJobRunsUncachedWithASoftScratchAndOneWarning(t *testing.T) {
+	inBothForms(t, func(n *node.Node, form string) {
+		n.Sh(n.Backing, "mkdir a b; echo data >a/file")
+		daemon := n.Child("other-daemon", n.Cache, n.UserDir("steps")+"/listening")
+		n.Must(daemon.Start())
+		n.Eventually("the daemon listens", func() bool { return n.Exists(n.Root + "/steps/listening") })
+		const work = `cp "$STAGEFS_ROOT$1/a/file" "$TMPDIR"; head -c 2M /dev/zero >"$TMPDIR/t"; cat "$TMPDIR/file"; grep -c " $1/a " /proc/self/mounts || true`
+		result := n.Stagefs(script(n, work, n.Origin+"/a", n.Origin+"/b:ro", "--scratch=1M", form)...)
+		equal(n, "output", result.Stdout, "data\n0\n")
+		equal(n, "warnings in "+result.Stderr, strings.Count(result.Stderr, "warning"), 1)
+		mentions(n, result.Stderr, "runs uncached", "version v9")
+		n.Must(daemon.Process.Kill())
 		leftNothing(n)
 	})
 }

@@ -147,3 +147,12 @@ func TestAPlaceThatTheHelperRefusesIsPassedOver(t *testing.T) {
 		leftNothing(n)
 	})
 }
+
+func TestAPathUnderTheRootThatIsInNoOriginTakesNoFile(t *testing.T) {
+	onNode(t, func(n *node.Node) {
+		n.Sh(n.Backing, "mkdir data results")
+		result := n.Stagefs(script(n, `! mkdir -p "$STAGEFS_ROOT$1/results" && ! mkdir "$STAGEFS_ROOT/results"`, n.Origin+"/data", "--no-namespace")...)
+		mentions(n, result.Stderr, "Permission denied")
+		leftNothing(n)
+	})
+}

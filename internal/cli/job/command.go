@@ -34,6 +34,9 @@ func (p *plan) command(s *stage) supervisor.Command {
 		command.Outputs = s.outputs.path
 	}
 	variables = append(variables, p.addWrappers(s, p.wrapperNames(s, view))...)
+	if view.Root != "" {
+		s.root.Seal(p.outermostNames())
+	}
 	command.Env = environ.Environ(os.Environ()).ForJob(variables, s.supervisor.PID())
 	if dir, err := unix.Getwd(); err == nil && s.covers(dir) {
 		command.Dir = dir

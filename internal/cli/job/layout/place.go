@@ -102,6 +102,17 @@ func makeRootIn(place string) (r *Root, err error) {
 	return nil, err
 }
 
+// Seal makes the directories on the way to the origins read-only. A job that put its results under
+// $STAGEFS_ROOT, but in no origin, would otherwise write them on this node and lose them.
+func (r *Root) Seal(origins []string) {
+	for _, origin := range origins {
+		for dir := filepath.Dir(origin); dir != "/"; dir = filepath.Dir(dir) {
+			_ = os.Chmod(r.Path+dir, 0o555)
+		}
+	}
+	_ = os.Chmod(r.Path, unlistable&^0o200)
+}
+
 // IsRoot tells whether path has the form of a run's root directory.
 func IsRoot(path string) bool {
 	outer, isInner := strings.CutSuffix(path, innerName)

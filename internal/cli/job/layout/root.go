@@ -114,13 +114,14 @@ func Prune(path string) error {
 	return nil
 }
 
-// listOwn lists a directory of ours, even an unlistable one, which it leaves as it was.
+// listOwn lists a directory that is about to be emptied, even an unlistable or a sealed one of ours.
+// An unlistable one stays so, in case a mount below it cannot be removed.
 func listOwn(path string) []os.DirEntry {
-	entries, err := os.ReadDir(path)
-	if errors.Is(err, fs.ErrPermission) && os.Chmod(path, 0o700) == nil {
-		entries, _ = os.ReadDir(path)
-		_ = os.Chmod(path, unlistable)
+	info, err := os.Lstat(path)
+	if err == nil && info.Mode().Perm()&0o700 != 0o700 && os.Chmod(path, 0o700) == nil {
+		defer func() { _ = os.Chmod(path, info.Mode().Perm()|unlistable) }()
 	}
+	entries, _ := os.ReadDir(path)
 	return entries
 }
 
