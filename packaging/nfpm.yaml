@@ -12,7 +12,7 @@ description: |-
   Cache network storage on a compute node's own disk
   stagefs is a FUSE file system that shows a directory on NFS, Lustre or GPFS,
   and keeps the parts that are read on a local disk.
-# `stagefs run` needs no helper where user namespaces are allowed.
+# `stagefs run` can do without the helper where user namespaces are allowed.
 recommends:
   - fuse3
 rpm:
