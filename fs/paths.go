@@ -152,6 +152,7 @@ func (p paths) retryAfterRenames(c caller, under *node, locateLocked func() (ori
 			return err
 		}
 		if errors.Is(err, origin.ErrMoved) {
+			p.lock.Do(func() { p.doubtWayToLocked(under) })
 			p.retireMovedWorkDir(c, under)
 		}
 		waitErr := p.await(c, func() bool {
@@ -167,6 +168,16 @@ func (p paths) retryAfterRenames(c caller, under *node, locateLocked func() (ori
 		}
 	}
 	return syscall.ENOENT
+}
+
+// doubtWayToLocked has the directories at and above a node looked up again, whatever the TTL. The
+// kernel walks a path anew after ESTALE, and must then find the directory that has the name now.
+func (p paths) doubtWayToLocked(n *node) {
+	for dir := range n.Ancestry() {
+		if dir.IsDir() && dir != p.nodes.Root() {
+			p.nodes.Doubt(dir)
+		}
+	}
 }
 
 // withTarget runs work on a node's open file if it has one, and else on its path.

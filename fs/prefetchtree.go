@@ -1,6 +1,7 @@
 package fs
 
 import (
+	"errors"
 	"path"
 	"syscall"
 
@@ -26,10 +27,14 @@ func treeCaller(c origin.Caller) caller {
 	return full
 }
 
-// dentryAt finds a path's directory, and asks the origin only if the table does not have it.
+// dentryAt finds a path's directory, and asks the origin only if the table lacks or doubts it.
 func (t *prefetchTree) dentryAt(c caller, at string) (found dentry, err error) {
-	t.lock.Do(func() { found = t.nodes.DentryAt(at) })
-	if found.Parent != nil {
+	var known bool
+	t.lock.Do(func() {
+		found = t.nodes.DentryAt(at)
+		known = found.Parent != nil && !found.Parent.Is(inode.Expired)
+	})
+	if known {
 		return found, nil
 	}
 	dir, err := t.lookups.resolve(c, path.Dir(at))
@@ -52,6 +57,10 @@ func (t *prefetchTree) lookup(c caller, path string) (n *node, attr origin.Attr,
 	at, err := t.dentryAt(c, path)
 	if err == nil {
 		_, err = t.lookups.lookup(c, at, found)
+	}
+	if errors.Is(err, origin.ErrMoved) { // Another directory may have the name now.
+		n, err = t.lookups.resolve(c, path)
+		t.lock.Do(func() { found(n, false) })
 	}
 	return n, attr, err
 }

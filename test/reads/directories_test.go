@@ -34,13 +34,26 @@ func TestAProgramStaysInItsWorkingDirectoryWhenThatIsRenamedElsewhere(t *testing
 }
 
 func TestAnAbsolutePathLeadsToTheDirectoryThatHasTheNameNow(t *testing.T) {
-	node.Run(t, func(n *node.Node) {
-		n.Origin = n.Backing
-		n.PutBytes("run/result", []byte("first\n"))
-		n.Mount().Sh(n.Mnt, `cd run; cat result; mv "$1"/run "$1"/run.old; mkdir "$1"/run; echo second > "$2"/run/result`, n.Backing, n.Mnt)
-		n.CheckHolds(n.BackingPath("run.old/result"), "first\n")
-		n.CheckHolds(n.BackingPath("run/result"), "second\n")
-	})
+	t.Parallel()
+	for _, ttl := range []string{"--ttl=0s", "--ttl=forever"} {
+		t.Run(ttl, func(t *testing.T) {
+			node.Run(t, func(n *node.Node) {
+				n.Origin = n.Backing
+				n.PutBytes("runs/7/result", []byte("first\n"))
+				const script = `cd runs/7; cat result; mv "$1"/runs "$1"/old; mkdir -p "$1"/runs/7; echo second > "$2"/runs/7/result`
+				n.Mount(ttl).Sh(n.Mnt, script, n.Backing, n.Mnt)
+				n.CheckHolds(n.BackingPath("old/7/result"), "first\n")
+				n.CheckHolds(n.BackingPath("runs/7/result"), "second\n")
+
+				n.Sh(n.Backing, "mv runs older; mkdir -p runs/7; echo third > runs/7/next")
+				n.CheckHolds(n.Path("runs/7/next"), "third\n")
+				n.Sh(n.Backing, "rm -r runs")
+				if n.Exists(n.Path("runs/7/missing")) {
+					n.T().Errorf("a name is found in a directory that is gone")
+				}
+			})
+		})
+	}
 }
 
 func TestNoCallOnAnOpenDirectoryReachesAnotherThatHasTakenItsName(t *testing.T) {
