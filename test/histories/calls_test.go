@@ -59,7 +59,7 @@ func (w *world) apply(e event, choose chooser) result {
 		return succeeded
 	}
 	p := w.caller()
-	w.publishSavesEarly(p.node)
+	w.publishSavesEarly()
 	if e.usesWorkingDirectory() && p.cwdMoved && w.may(failMovedDirectory) {
 		return stale
 	}
@@ -100,18 +100,28 @@ func (w *world) close(slot int) result {
 	o := w.caller().slots[slot]
 	w.caller().slots[slot] = nil
 	o.file.recordLocks[w.event.Process] = unlocked
-	if o.file.abandoned && w.may(failOnAbandonedSave) {
+	if w.failsFor(o) {
 		return failed
 	}
 	if w.hasWriterOn(o.node, o.file) {
 		return succeeded
 	}
-	return w.publish(w.saveOf(o.file))
+	return w.publish(w.saveOf(o))
+}
+
+// failsFor reports whether a call fails because what the descriptor writes can no longer reach its name.
+func (w *world) failsFor(o *opening) bool {
+	if o.abandoned {
+		changesData := w.event.Data != "" || w.event.Op == opFtruncate
+		return changesData || w.may(failOnAbandonedSave)
+	}
+	confirmsWrites := o.mode.writes() && (w.event.Op == opClose || w.event.Op == opFsync)
+	return confirmsWrites && o.moved && !w.hasName(o.file) && w.may(failReplacedWriter)
 }
 
 func (w *world) applyToDescriptor(o *opening) result {
 	e := w.event
-	if o.file.abandoned && w.may(failOnAbandonedSave) {
+	if w.failsFor(o) {
 		return failed
 	}
 	if o.moved && !o.mode.writes() && w.may(failMovedFile) {
@@ -125,7 +135,7 @@ func (w *world) applyToDescriptor(o *opening) result {
 	case opFtruncate:
 		w.truncate(o.file, e.Length)
 	case opFsync:
-		return w.sync(w.saveOf(o.file))
+		return w.sync(w.saveOf(o))
 	case opPread:
 		return w.read(o)
 	case opFlock, opFcntl:
@@ -149,7 +159,6 @@ func (w *world) truncate(f *file, length int) {
 }
 
 func (w *world) edit(f *file, change func(content string) string) {
-	w.require(!f.abandoned || w.hasName(f))
 	w.noteEditForSaves(f, change)
 	w.setContent(f, change(f.content))
 }
@@ -241,24 +250,15 @@ func (w *world) rename(from, to place) result {
 	if from == to {
 		return succeeded
 	}
-	s := w.ownSaveAt(from)
-	if s != nil && isCheckpoint(to.name) && w.may(followRename) {
-		w.renameSave(s, to)
-		return succeeded
-	}
-	if w.publish(s) == failed {
+	if w.publish(w.ownSaveAt(from)) == failed {
 		return failed
 	}
 	w.forgetSave(w.ownSaveAt(to))
-	w.move(from, to)
-	return succeeded
-}
-
-func (w *world) move(from, to place) {
 	f := from.file()
 	w.unlink(from)
 	w.unlink(to)
 	to.put(f)
+	return succeeded
 }
 
 func (w *world) applyToDirectory() result {

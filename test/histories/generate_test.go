@@ -70,6 +70,7 @@ func generate(seed uint64, steps int) history {
 	if g.oneIn(3) {
 		g.addCalls(steps / 2)
 		g.add(call{Op: opRest})
+		g.poll(func(*opening) bool { return true })
 	}
 	g.addCalls(steps)
 	for process := range processCount {
@@ -87,14 +88,17 @@ func (g *generator) chooseMixture() {
 		switch {
 		case slices.Contains(essentials, op):
 			factor = max(factor, 1)
-		case op == opPread && g.hasPollers:
-			factor = 3
+		case op == opPwrite && g.hasPollers:
+			factor = 2
 		}
 		g.operations = append(g.operations, slices.Repeat([]operation{op}, factor*usualWeights[op])...)
 	}
 	g.modes = []openMode{"r", pick[openMode](g, "w", "w", "w+", "r+")}
 	for range 3 {
 		g.modes = append(g.modes, pick[openMode](g, "r+", "r+", "w", "w+", "a", "a", "x", "c+"))
+	}
+	if g.hasPollers {
+		g.modes = append(g.modes, "r+", "r+")
 	}
 	for range 1 + g.IntN(4) {
 		g.names = append(g.names, pick(g, slices.Concat(checkpointNames, plainNames)...))
@@ -143,8 +147,32 @@ func (g *generator) addCalls(length int) {
 func (g *generator) addOne(op operation) {
 	const tries = 8
 	for range tries {
-		if g.add(g.draw(op)) {
+		if c := g.draw(op); g.add(c) {
+			g.pollAfter(c)
 			return
+		}
+	}
+}
+
+// pollAfter has others look at what a call has written, so that an old answer does not pass unseen.
+func (g *generator) pollAfter(c call) {
+	if c.Data == "" || !g.hasPollers {
+		return
+	}
+	if g.oneIn(2) {
+		g.add(call{Op: opFsync, Process: c.Process, Slot: c.Slot})
+	}
+	written := g.world.processes[c.Process].slots[c.Slot]
+	g.poll(func(o *opening) bool { return o != written && o.file == written.file && !g.oneIn(3) })
+}
+
+// poll reads the chosen descriptors from their start.
+func (g *generator) poll(chosen func(o *opening) bool) {
+	for number, p := range g.world.processes {
+		for slot := range slotCount {
+			if p != nil && p.slots[slot] != nil && chosen(p.slots[slot]) {
+				g.add(call{Op: opPread, Process: number, Slot: slot, Length: pick(g, 1, 2, maxBlock)})
+			}
 		}
 	}
 }

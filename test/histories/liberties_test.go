@@ -9,24 +9,30 @@ const (
 	// Opening a checkpoint name with O_TRUNC may start a save, unless that node has a lock on the file or
 	// has it open for writing. The saving node sees the new file, and the other the old one or none.
 	// The save must be published by its last close, by a lock on it, by a second writer on its node, by
-	// a rename to a plain name, and by fsync if there is no old file.
+	// its rename, and by fsync if there is no old file.
 	//
 	// Publishing replaces the old file as a rename would. Descriptors that were open on the old file stay
 	// with it. The saver cannot see the other node's, so what those write or lock after that moment is
 	// on a file without a name. What they wrote before it is never dropped in silence.
 	hideSave liberty = "a save is hidden"
 
-	// A save may be published at any earlier call on its node, since the bare origin shows it at once.
+	// A save may be published at any earlier call on its node, or when the other opens a file to write, since
+	// the bare origin shows it at once.
 	publishEarly liberty = "a save is published early"
 
 	// Publishing may copy into the old file. That then holds the whole save, or what the bare origin would.
 	publishInPlace liberty = "a save is copied into the old file"
 
-	// A save that is renamed to another checkpoint name may stay hidden there.
-	followRename liberty = "a save follows a rename"
+	// If the other node has written to that file meanwhile, the copy may cover those of its blocks that the
+	// save has written too, as on NFS. That is not so once the save has been synced.
+	writeOverOthers liberty = "a save is written over the other node's blocks"
 
-	// The file that a renamed save was to replace may take the new name, if that is free.
-	moveOldFile liberty = "the old file follows a renamed save"
+	// Two nodes that truncate one name at once may write to one hidden file, which the first to close publishes.
+	// If each has a file of its own, the last to close wins, unless it has holes where the other has written.
+	shareSave liberty = "two nodes share a save"
+
+	// A save that is published may remove what an abandoned one of that name has left.
+	removePartial liberty = "a good save removes a partial file"
 
 	// Killing a process that opened or wrote a save may abandon the save, and so may killing the last holder
 	// of one that has no bytes. Writes to an abandoned save fail.
@@ -53,6 +59,9 @@ const (
 
 	// As on NFS, a read-only descriptor may give ESTALE once the other node has taken its path away.
 	failMovedFile liberty = "a file that was moved elsewhere is stale"
+
+	// A writer's fsync and close may fail once the other node has removed or replaced its file.
+	failReplacedWriter liberty = "a writer hears that its file has no name"
 
 	// A process may get ESTALE for relative paths once the other node has renamed its working directory.
 	failMovedDirectory liberty = "a directory that was moved elsewhere is stale"

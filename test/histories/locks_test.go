@@ -8,7 +8,7 @@ func (w *world) lock(o *opening) result {
 		if w.lockIsTaken(e.call) || w.may(refuseFreeLock) {
 			return refused
 		}
-		if w.publish(w.saveOf(o.file)) == failed {
+		if w.publish(w.saveOf(o)) == failed {
 			return failed
 		}
 		w.forgetRestedVersions(o)
@@ -24,8 +24,9 @@ func (w *world) lock(o *opening) result {
 // lockIsTaken reports whether somebody holds a lock that excludes the call's. On the bare origin a save
 // would be the file that has its name, so that file's locks count.
 func (w *world) lockIsTaken(c call) bool {
-	f := w.processes[c.Process].slots[c.Slot].file
-	if s := w.saveOf(f); s != nil && s.at.file() != nil {
+	own := w.processes[c.Process].slots[c.Slot]
+	f := own.file
+	if s := w.saveOf(own); s != nil && s.at.file() != nil {
 		f = s.at.file()
 	}
 	if c.Op == opFlock {
@@ -45,7 +46,7 @@ func (w *world) isLockedOn(node int, f *file) bool {
 			return true
 		}
 	}
-	return slices.ContainsFunc(w.openingsOf(f), func(o *opening) bool { return o.node == node && o.flock != unlocked })
+	return slices.ContainsFunc(w.openingsOn(node, f), func(o *opening) bool { return o.flock != unlocked })
 }
 
 func (w *world) isLocked(f *file) bool {

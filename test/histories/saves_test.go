@@ -16,13 +16,15 @@ type save struct {
 }
 
 type facts struct {
-	node           int
-	authors        [processCount]bool // the processes that opened or wrote it
-	hadOldFile     bool
-	synced         bool
-	overlapped     bool   // the other node has written to that name, in place or in a save
-	directoryMoved bool   // by the other node
-	onBareOrigin   string // what the name would hold if every write to it had gone to one file
+	node            int
+	authors         [processCount]bool // the processes that opened or wrote it
+	hadOldFile      bool
+	oldContent      string
+	synced          bool
+	editedAfterSync bool
+	overlapped      bool   // the other node has written to that name, in place or in a save
+	directoryMoved  bool   // by the other node
+	onBareOrigin    string // what the name would hold if every write to it had gone to one file
 }
 
 func isCheckpoint(name string) bool {
@@ -36,8 +38,8 @@ func (w *world) findSave(matches func(s *save) bool) *save {
 	return nil
 }
 
-func (w *world) saveOf(f *file) *save {
-	return w.findSave(func(s *save) bool { return s.file == f })
+func (w *world) saveOf(o *opening) *save {
+	return w.findSave(func(s *save) bool { return s.file == o.file && s.node == o.node })
 }
 
 func (w *world) ownSaveAt(at place) *save {
@@ -58,38 +60,41 @@ func (w *world) canStartSave(at place) bool {
 
 func (w *world) startSave(at place) {
 	s := &save{at: at, file: &file{}, facts: facts{node: w.caller().node, hadOldFile: at.file() != nil}}
-	w.saves = append(w.saves, s)
-	w.noteOverlap(s)
-}
-
-func (w *world) noteOverlap(s *save) {
-	if rival := w.findSave(func(other *save) bool { return other != s && other.at == s.at }); rival != nil {
-		s.overlapped, rival.overlapped = true, true
+	if at.file() != nil {
+		s.oldContent = at.file().content
 	}
+	if rival := w.findSave(func(other *save) bool { return other.at == at }); rival != nil {
+		s.overlapped, rival.overlapped = true, true
+		if w.may(shareSave) {
+			s.file = rival.file
+		}
+	}
+	w.saves = append(w.saves, s)
 }
 
 func (w *world) noteEditForSaves(f *file, change func(content string) string) {
-	own := w.saveOf(f)
-	if own != nil {
-		own.authors[w.event.Process] = true
-	}
+	saving := w.findSave(func(s *save) bool { return s.file == f })
 	for _, s := range w.saves {
+		if s.file == f {
+			s.authors[w.event.Process] = true
+		}
 		inPlace := s.at.file() == f
-		if inPlace || own != nil && own.at == s.at {
+		if inPlace || saving != nil && saving.at == s.at {
 			s.onBareOrigin = change(s.onBareOrigin)
 		}
 		if inPlace {
 			s.overlapped = true
 		}
 		if inPlace && w.event.Data != "" {
-			s.edited = f
+			s.edited, s.editedAfterSync = f, s.synced
 		}
 	}
 }
 
-func (w *world) publishSavesEarly(node int) {
+func (w *world) publishSavesEarly() {
 	for _, s := range slices.Clone(w.saves) {
-		if s.node == node && w.may(publishEarly) {
+		isKnown := s.node == w.caller().node || w.event.Mode.writes()
+		if isKnown && slices.Contains(w.saves, s) && w.may(publishEarly) {
 			w.putInPlace(s)
 		}
 	}
@@ -121,6 +126,9 @@ func (w *world) publish(s *save) result {
 
 func (w *world) putInPlace(s *save) {
 	w.forgetSave(s)
+	if partial := partialOf(s.at); partial.file() != nil && w.may(removePartial) {
+		w.unlink(partial)
+	}
 	old := s.at.file()
 	if old != nil && w.may(publishInPlace) {
 		w.copyInto(old, s)
@@ -131,17 +139,34 @@ func (w *world) putInPlace(s *save) {
 	w.require(!escapesLock)
 	w.unlink(s.at)
 	s.at.put(s.file)
+	w.forgetSave(w.findSave(func(sharer *save) bool { return sharer.file == s.file }))
 }
 
 func (w *world) copyInto(old *file, s *save) {
 	content := s.onBareOrigin
-	if !s.dropsOthersWrites() && content != s.file.content && w.may(publishInPlace) {
-		content = s.file.content
+	if s.overlapped && w.may(writeOverOthers) {
+		content = w.layOver(old.content, s)
 	}
 	w.setContent(old, content)
-	for _, o := range w.openingsOf(s.file) {
+	for _, o := range w.openingsOn(s.node, s.file) {
 		o.file = old
 	}
+}
+
+// layOver writes a save's blocks over another writer's, as an NFS client does with what it has held back until
+// the close. It would not have held back what was synced, and the truncation would have removed the old version.
+func (w *world) layOver(content string, s *save) string {
+	w.require(!s.editedAfterSync)
+	blocks := []byte(resized(content, max(len(content), len(s.file.content))))
+	for i := range blocks {
+		own, other := section(s.file.content, i, 1), string(blocks[i])
+		if own != "" && own != hole {
+			blocks[i] = own[0]
+			continue
+		}
+		w.require(other != section(s.oldContent, i, 1) || other == section(s.onBareOrigin, i, 1))
+	}
+	return string(blocks)
 }
 
 // dropsOthersWrites reports whether the save alone under its name would lose what the other node has written.
@@ -159,16 +184,6 @@ func (s *save) dropsOthersWrites() bool {
 	return false
 }
 
-func (w *world) renameSave(s *save, to place) {
-	w.forgetSave(w.ownSaveAt(to))
-	if s.at.file() != nil && to.file() == nil && w.may(moveOldFile) {
-		w.move(s.at, to)
-	}
-	w.unlink(s.at)
-	s.at, s.hadOldFile, s.onBareOrigin = to, to.file() != nil, s.file.content
-	w.noteOverlap(s)
-}
-
 // abandonKilledSaves comes before the descriptors of a killed process are closed.
 func (w *world) abandonKilledSaves() {
 	for _, s := range slices.Clone(w.saves) {
@@ -182,7 +197,9 @@ func (w *world) abandonKilledSaves() {
 
 func (w *world) abandon(s *save) {
 	w.forgetSave(s)
-	s.file.abandoned = true
+	for _, o := range w.openingsOn(s.node, s.file) {
+		o.abandoned = true
+	}
 	hasOldFile := s.hadOldFile || s.at.file() != nil
 	isOnlyCopy := s.file.content != "" && (s.synced || !hasOldFile)
 	switch {
@@ -190,6 +207,8 @@ func (w *world) abandon(s *save) {
 	case s.directoryMoved && w.may(leaveTemporary):
 		w.strays++
 	default:
-		place{s.at.directory, "." + s.at.name + partialSuffix}.put(s.file)
+		partialOf(s.at).put(s.file)
 	}
 }
+
+func partialOf(at place) place { return place{at.directory, "." + at.name + partialSuffix} }

@@ -39,7 +39,6 @@ type file struct {
 	content     string
 	changed     time.Time // the earliest moment at which its last change may have happened
 	recordLocks [processCount]lockKind
-	abandoned   bool
 }
 
 // An opening is an open file description, which dup and fork share among descriptors.
@@ -50,8 +49,9 @@ type opening struct {
 	offset int
 	flock  lockKind
 
-	rested []restedVersion // what it may still give, oldest first
-	moved  bool            // the other node has taken its path away
+	rested    []restedVersion // what it may still give, oldest first
+	moved     bool            // the other node has taken its path away
+	abandoned bool            // it belongs to a save that its node has given up
 }
 
 type process struct {
@@ -98,8 +98,12 @@ func (w *world) openingsOf(f *file) []*opening {
 	return slices.DeleteFunc(w.openings(), func(o *opening) bool { return o.file != f })
 }
 
+func (w *world) openingsOn(node int, f *file) []*opening {
+	return slices.DeleteFunc(w.openingsOf(f), func(o *opening) bool { return o.node != node })
+}
+
 func (w *world) hasWriterOn(node int, f *file) bool {
-	return slices.ContainsFunc(w.openingsOf(f), func(o *opening) bool { return o.node == node && o.mode.writes() })
+	return slices.ContainsFunc(w.openingsOn(node, f), func(o *opening) bool { return o.mode.writes() })
 }
 
 // tree is what the origin holds.
@@ -119,7 +123,7 @@ func (w *world) hasName(f *file) bool {
 			return true
 		}
 	}
-	return w.saveOf(f) != nil
+	return w.findSave(func(s *save) bool { return s.file == f }) != nil
 }
 
 // fingerprint is the same for two worlds that no later call can tell apart.
@@ -133,7 +137,7 @@ func (w *world) fingerprint() string {
 		if _, known := numbers[f]; !known {
 			numbers[f] = len(numbers)
 		}
-		fmt.Fprintln(&text, numbers[f], f.content, f.changed.UnixNano(), f.recordLocks, f.abandoned)
+		fmt.Fprintln(&text, numbers[f], f.content, f.changed.UnixNano(), f.recordLocks)
 	}
 	for _, name := range slices.Sorted(maps.Keys(w.tree())) {
 		text.WriteString(name)
@@ -141,7 +145,7 @@ func (w *world) fingerprint() string {
 	}
 	for _, o := range w.openings() {
 		describe(o.file)
-		fmt.Fprintln(&text, o.offset, o.flock, o.rested, o.moved)
+		fmt.Fprintln(&text, o.offset, o.flock, o.rested, o.moved, o.abandoned)
 	}
 	for _, s := range w.saves {
 		describe(s.file)
