@@ -103,7 +103,9 @@ func (w *world) close(slot int) result {
 	if w.failsFor(o) {
 		return failed
 	}
-	if w.hasWriterOn(o.node, o.file) {
+	isStillHeld := slices.Contains(w.openings(), o)
+	leavesSaveToSharer := !o.wrote && w.hasWriterOn(o.node, o.file)
+	if isStillHeld || leavesSaveToSharer {
 		return succeeded
 	}
 	return w.publish(w.saveOf(o))
@@ -127,6 +129,7 @@ func (w *world) applyToDescriptor(o *opening) result {
 	if o.moved && !o.mode.writes() && w.may(failMovedFile) {
 		return stale
 	}
+	o.wrote = o.wrote || e.Data != ""
 	switch e.Op {
 	case opWrite:
 		w.write(o)
@@ -221,11 +224,8 @@ func (w *world) open(at place) result {
 	case !found && !mode.has(unix.O_CREAT):
 		return notFound
 	}
-	if mode.writes() && w.publish(w.ownSaveAt(at)) == failed {
+	if mode.writes() && w.prepareToWrite(at) == failed {
 		return failed
-	}
-	if w.canStartSave(at) && w.may(hideSave) {
-		w.startSave(at)
 	}
 	if w.lookUp(at) == nil {
 		at.put(&file{changed: w.event.began})

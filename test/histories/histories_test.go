@@ -3,6 +3,7 @@ package histories
 import (
 	"flag"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -48,9 +49,11 @@ func (c cluster) check(t *testing.T) map[liberty]int {
 	for _, r := range failures {
 		t.Errorf("-seed=%d -histories=1 -steps=%d fails at step %d: %v", r.seed, *stepCount, len(r.made()), r.failedCall)
 	}
+	var group sync.WaitGroup
 	for _, r := range failures[:min(*shrinkCount, len(failures))] {
-		t.Logf("seed %d: %s", r.seed, c.shrink(r).transcript())
+		group.Go(func() { t.Logf("seed %d: %s", r.seed, c.shrink(r).transcript()) })
 	}
+	group.Wait()
 	return taken
 }
 

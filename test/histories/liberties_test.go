@@ -8,16 +8,19 @@ type liberty string
 const (
 	// Opening a checkpoint name with O_TRUNC may start a save, unless that node has a lock on the file or
 	// has it open for writing. The saving node sees the new file, and the other the old one or none.
-	// The save must be published by its last close, by a lock on it, by a second writer on its node, by
-	// its rename, and by fsync if there is no old file.
+	// The save must be published by its last close, by a lock on it, by its rename, by an open for writing
+	// without O_TRUNC on its node, and by fsync if there is no old file.
 	//
-	// Publishing replaces the old file as a rename would. Descriptors that were open on the old file stay
-	// with it. The saver cannot see the other node's, so what those write or lock after that moment is
-	// on a file without a name. What they wrote before it is never dropped in silence.
+	// Publishing replaces the old file as a rename would. The saver cannot see the other node's descriptors
+	// of the old file, so those stay with it: they read the old version, and what they write or lock from
+	// then on is on a file without a name. What they wrote before then is not dropped unless a call fails.
 	hideSave liberty = "a save is hidden"
 
-	// A save may be published at any earlier call on its node, or when the other opens a file to write, since
-	// the bare origin shows it at once.
+	// A reader on the saver's own node may stay with the old file too.
+	stayOnOldFile liberty = "a reader stays with the old file"
+
+	// A save may be published sooner, since the bare origin shows it at once: at any call on its node, or
+	// when the other node opens a file for writing.
 	publishEarly liberty = "a save is published early"
 
 	// Publishing may copy into the old file. That then holds the whole save, or what the bare origin would.
@@ -27,9 +30,10 @@ const (
 	// save has written too, as on NFS. That is not so once the save has been synced.
 	writeOverOthers liberty = "a save is written over the other node's blocks"
 
-	// Two nodes that truncate one name at once may write to one hidden file, which the first to close publishes.
-	// If each has a file of its own, the last to close wins, unless it has holes where the other has written.
-	shareSave liberty = "two nodes share a save"
+	// Openers that all truncate one name may write to one hidden file. The first that has written publishes it
+	// when it closes. If two nodes each have a file of their own, the last to close wins, unless it has holes
+	// where the other has written.
+	shareSave liberty = "openers share a save"
 
 	// A save that is published may remove what an abandoned one of that name has left.
 	removePartial liberty = "a good save removes a partial file"

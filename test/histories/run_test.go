@@ -27,19 +27,19 @@ const parallelHistories = 16
 func (c cluster) runAll(histories []history) []*run {
 	var runs []*run
 	for _, h := range histories {
-		directory, err := os.MkdirTemp(c.node.Backing, fmt.Sprint("seed-", h.seed, "-"))
-		c.node.Must(err)
-		c.node.Must(h.planted.plant(directory, h.blockSize))
-		runs = append(runs, &run{history: h, cluster: c, directory: directory, oracle: newOracle(h.planted)})
+		r := &run{history: h, cluster: c, oracle: newOracle(h.planted)}
+		r.failure = r.plant()
+		runs = append(runs, r)
 	}
-	c.node.Touched()
-	c.node.Settle()
+	time.Sleep(restPause)
 	var group sync.WaitGroup
 	turns := make(chan struct{}, parallelHistories)
 	for _, r := range runs {
 		turns <- struct{}{}
 		group.Go(func() {
-			r.failure = r.play()
+			if r.failure == nil {
+				r.failure = r.play()
+			}
 			<-turns
 		})
 	}
@@ -58,6 +58,14 @@ type run struct {
 
 	failure    error
 	failedCall call
+}
+
+func (r *run) plant() (err error) {
+	r.directory, err = os.MkdirTemp(r.cluster.node.Backing, fmt.Sprint("seed-", r.seed, "-"))
+	if err != nil {
+		return err
+	}
+	return r.planted.plant(r.directory, r.blockSize)
 }
 
 func (r *run) play() (err error) {

@@ -50,6 +50,21 @@ func (w *world) forgetSave(s *save) {
 	w.saves = slices.DeleteFunc(w.saves, func(other *save) bool { return other == s })
 }
 
+// prepareToWrite comes before an open for writing, and starts, shares or ends a save of that name.
+func (w *world) prepareToWrite(at place) result {
+	s := w.ownSaveAt(at)
+	if s != nil && w.event.Mode.has(unix.O_TRUNC) && w.may(shareSave) {
+		return succeeded
+	}
+	if w.publish(s) == failed {
+		return failed
+	}
+	if w.canStartSave(at) && w.may(hideSave) {
+		w.startSave(at)
+	}
+	return succeeded
+}
+
 func (w *world) canStartSave(at place) bool {
 	if !w.event.Mode.has(unix.O_TRUNC) || !isCheckpoint(at.name) {
 		return false
@@ -67,6 +82,11 @@ func (w *world) startSave(at place) {
 		s.overlapped, rival.overlapped = true, true
 		if w.may(shareSave) {
 			s.file = rival.file
+		}
+	}
+	for _, reader := range w.openingsOn(s.node, at.file()) {
+		if !w.may(stayOnOldFile) {
+			reader.file = s.file
 		}
 	}
 	w.saves = append(w.saves, s)

@@ -47,6 +47,7 @@ type opening struct {
 	node   int
 	mode   openMode
 	offset int
+	wrote  bool
 	flock  lockKind
 
 	rested    []restedVersion // what it may still give, oldest first
