@@ -113,12 +113,21 @@ func (w *world) close(slot int) result {
 
 // failsFor reports whether a call fails because what the descriptor writes can no longer reach its name.
 func (w *world) failsFor(o *opening) bool {
+	confirmsWrites := o.mode.writes() && (w.event.Op == opClose || w.event.Op == opFsync)
 	if o.abandoned {
 		changesData := w.event.Data != "" || w.event.Op == opFtruncate
-		return changesData || w.may(failOnAbandonedSave)
+		fails := changesData || o.owesError && confirmsWrites || w.may(failOnAbandonedSave)
+		o.owesError = o.owesError && !fails
+		return fails
 	}
-	confirmsWrites := o.mode.writes() && (w.event.Op == opClose || w.event.Op == opFsync)
-	return confirmsWrites && o.moved && !w.hasName(o.file) && w.may(failReplacedWriter)
+	if !o.moved {
+		return false
+	}
+	if o.wasSave && w.saveOf(o) == nil && (confirmsWrites || w.event.takesLock()) && w.may(failDisturbedSave) {
+		w.abandonOpenings(o.node, o.file)
+		return true
+	}
+	return confirmsWrites && !w.hasName(o.file) && w.may(failReplacedWriter)
 }
 
 func (w *world) applyToDescriptor(o *opening) result {
@@ -227,11 +236,14 @@ func (w *world) open(at place) result {
 	if mode.writes() && w.prepareToWrite(at) == failed {
 		return failed
 	}
+	if w.lookUp(at) == nil && !mode.has(unix.O_CREAT) { // The save that it had found has failed.
+		return notFound
+	}
 	if w.lookUp(at) == nil {
 		at.put(&file{changed: w.event.began})
 	}
 	f := w.lookUp(at)
-	p.slots[w.event.Slot] = &opening{file: f, node: p.node, mode: mode}
+	p.slots[w.event.Slot] = &opening{file: f, node: p.node, mode: mode, wasSave: mode.writes() && w.ownSaveAt(at) != nil}
 	if mode.has(unix.O_TRUNC) {
 		w.truncate(f, 0)
 	}

@@ -46,6 +46,9 @@ const (
 	// that name or renamed its directory. After an exit there is nobody to tell but the job's summary.
 	failDisturbedSave liberty = "a disturbed save fails"
 
+	// If that call is another open, it may succeed. The save's own writers then get the error.
+	failDisturbedSaveLater liberty = "a disturbed save fails at its next call"
+
 	// An abandoned save stays as .NAME.partial. It may be deleted if it has no bytes, or if it has an old
 	// file and was never synced.
 	deleteAbandonedSave liberty = "an abandoned save is deleted"

@@ -57,7 +57,12 @@ func (w *world) prepareToWrite(at place) result {
 		return succeeded
 	}
 	if w.publish(s) == failed {
-		return failed
+		if !w.may(failDisturbedSaveLater) {
+			return failed
+		}
+		for _, o := range w.openingsOn(s.node, s.file) {
+			o.owesError = true
+		}
 	}
 	if w.canStartSave(at) && w.may(hideSave) {
 		w.startSave(at)
@@ -217,9 +222,7 @@ func (w *world) abandonKilledSaves() {
 
 func (w *world) abandon(s *save) {
 	w.forgetSave(s)
-	for _, o := range w.openingsOn(s.node, s.file) {
-		o.abandoned = true
-	}
+	w.abandonOpenings(s.node, s.file)
 	hasOldFile := s.hadOldFile || s.at.file() != nil
 	isOnlyCopy := s.file.content != "" && (s.synced || !hasOldFile)
 	switch {
@@ -228,6 +231,12 @@ func (w *world) abandon(s *save) {
 		w.strays++
 	default:
 		partialOf(s.at).put(s.file)
+	}
+}
+
+func (w *world) abandonOpenings(node int, f *file) {
+	for _, o := range w.openingsOn(node, f) {
+		o.abandoned = true
 	}
 }
 

@@ -53,6 +53,8 @@ type opening struct {
 	rested    []restedVersion // what it may still give, oldest first
 	moved     bool            // the other node has taken its path away
 	abandoned bool            // it belongs to a save that its node has given up
+	owesError bool            // the save failed in another process's call, so this one has yet to hear of it
+	wasSave   bool            // it began as a save, which the other node may have published since
 }
 
 type process struct {
@@ -146,7 +148,7 @@ func (w *world) fingerprint() string {
 	}
 	for _, o := range w.openings() {
 		describe(o.file)
-		fmt.Fprintln(&text, o.offset, o.flock, o.rested, o.moved, o.abandoned)
+		fmt.Fprintln(&text, o.offset, o.flock, o.rested, o.moved, o.abandoned, o.owesError, o.wasSave)
 	}
 	for _, s := range w.saves {
 		describe(s.file)
