@@ -114,8 +114,21 @@ func (c *readChecks) trustAtRest(now inode.Instant) (timeout time.Duration) {
 // noteReadLocked moves an edited file's readers on to the new version, if this READ reads it again.
 func (v *versions) noteReadLocked(n *node, in *fuse.ReadIn) {
 	edited := editOfLocked(n)
-	if edited != nil && edited.readers.ReadsAgain(in.Pid, in.Fh, int64(in.Offset), v.nodes.Now()) {
+	if edited == nil {
+		return
+	}
+	readsAgain := edited.readers.ReadsAgain(in.Pid, in.Fh, int64(in.Offset), v.nodes.Now())
+	// Among several threads, one that starts over may go unnoticed. It must not get an error for that.
+	wouldFail := in.Offset == 0 && crossesOldEndLocked(n, int64(in.Size))
+	if readsAgain || wouldFail {
 		v.nodes.SetVersion(n, edited.attr, edited.asOf)
 		v.watchLocked(n)
 	}
+}
+
+// crossesOldEndLocked reports whether a READ up to end cannot get the old version of a file that an
+// edit has made longer. The kernel has the new size, and could fill the gap with zeros.
+func crossesOldEndLocked(n *node, end int64) bool {
+	edited := editOfLocked(n)
+	return edited != nil && min(end, edited.attr.Size) > n.Attr().Size
 }

@@ -89,8 +89,7 @@ func (rd *reads) planLocked(r *request, fh uint64, off, size int64) (readPlan, e
 		return readPlan{}, syscall.EIO
 	case n.Is(inode.PagesLost): // What is there is not what the program wrote, and it has not been told.
 		return readPlan{}, syscall.EIO
-	case off+size > n.Attr().Size && editOfLocked(n) != nil && f.edit.attr.Size > n.Attr().Size:
-		// The kernel has the new size, and could fill the gap with zeros.
+	case crossesOldEndLocked(n, off+size):
 		return readPlan{}, origin.ErrChanged
 	}
 	plan := readPlan{
