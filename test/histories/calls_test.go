@@ -35,8 +35,8 @@ func (w *world) admits(c call) bool {
 		return o != nil && o.mode.writes() && max(o.offset, len(o.file.content))+len(c.Data) <= maxBlock
 	case opPwrite, opFtruncate:
 		return o != nil && o.mode.writes() && !o.mode.has(unix.O_APPEND)
-	case opPread:
-		return o != nil && o.mode.reads()
+	case opPread: // On any file system, a write that failed may have left some of its bytes in the kernel's pages.
+		return o != nil && o.mode.reads() && !o.file.writeFailed
 	case opFlock: // Linux drops a flock that it fails to convert, so none is converted.
 		return o != nil && (c.Lock == unlocked) != (o.flock == unlocked)
 	case opFcntl:
@@ -116,6 +116,7 @@ func (w *world) failsFor(o *opening) bool {
 	confirmsWrites := o.mode.writes() && (w.event.Op == opClose || w.event.Op == opFsync)
 	if o.abandoned {
 		changesData := w.event.Data != "" || w.event.Op == opFtruncate
+		o.file.writeFailed = o.file.writeFailed || changesData
 		fails := changesData || o.owesError && confirmsWrites || w.may(failOnAbandonedSave)
 		o.owesError = o.owesError && !fails
 		return fails

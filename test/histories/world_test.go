@@ -39,6 +39,7 @@ type file struct {
 	content     string
 	changed     time.Time // the earliest moment at which its last change may have happened
 	recordLocks [processCount]lockKind
+	writeFailed bool
 }
 
 // An opening is an open file description, which dup and fork share among descriptors.
@@ -140,7 +141,7 @@ func (w *world) fingerprint() string {
 		if _, known := numbers[f]; !known {
 			numbers[f] = len(numbers)
 		}
-		fmt.Fprintln(&text, numbers[f], f.content, f.changed.UnixNano(), f.recordLocks)
+		fmt.Fprintln(&text, numbers[f], f.content, f.changed.UnixNano(), f.recordLocks, f.writeFailed)
 	}
 	for _, name := range slices.Sorted(maps.Keys(w.tree())) {
 		text.WriteString(name)
