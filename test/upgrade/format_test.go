@@ -2,12 +2,15 @@ package upgrade
 
 import (
 	"bytes"
+	"encoding/json"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
+	"stagefs/internal/service/cachedir"
 	"stagefs/test/node"
 )
 
@@ -42,11 +45,10 @@ func records(n *node.Node) map[uint64][]byte {
 // migrate mounts and unmounts until every record has checksums.
 func migrate(n *node.Node) {
 	n.T().Helper()
-	const flags, summed = 44, 2
 	n.Eventually("every record has checksums", func() bool {
 		n.Mount().Stop()
 		for _, record := range records(n) {
-			if record[flags]&summed == 0 {
+			if record[flagsAt]&flagSummed == 0 {
 				return false
 			}
 		}
@@ -65,28 +67,82 @@ func overwrite(n *node.Node, path string, off int64) {
 	n.Must(os.Chtimes(path, time.Time{}, info.ModTime()))
 }
 
-func TestAFormat1CacheOpensWhole(t *testing.T) {
+func TestACacheOfEachFormatOpensWhole(t *testing.T) {
+	t.Parallel()
+	for name, fixture := range map[string][]byte{"format 1": format1, "format 2": format2} {
+		t.Run(name, func(t *testing.T) {
+			node.Run(t, func(n *node.Node) {
+				layDown(n, fixture)
+				for range 2 {
+					n.Mount()
+					if fetched := readCached(n); fetched != 0 {
+						t.Errorf("%d cached bytes were fetched again", fetched)
+					}
+					n.Stop()
+				}
+				n.CheckHolds(filepath.Join(n.Cache, "format"), "stagefs cache format 2\n")
+				n.Mount()
+				if fetched := n.Fetched(func() { n.Check(partialFile) }); fetched != 7*node.MiB {
+					t.Errorf("%d bytes were fetched for the seven chunks that were missing", fetched)
+				}
+				n.CheckWarm(partialFile)
+			})
+		})
+	}
+}
+
+// census counts the index's records of files, of pinned files, and of static directories.
+type census struct{ files, pinned, directories int }
+
+func takeCensus(n *node.Node) (c census) {
+	for _, record := range records(n) {
+		if isDirectoryRecord(record) {
+			c.directories++
+			continue
+		}
+		c.files++
+		if record[flagsAt]&flagPinned != 0 {
+			c.pinned++
+		}
+	}
+	return c
+}
+
+func TestAFormat2CacheLosesItsDirectoryRecordsAndADeadMountsPin(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
-		layDownFormat1(n)
-		for range 2 {
-			n.Mount()
-			if fetched := readCached(n); fetched != 0 {
-				t.Errorf("%d cached bytes were fetched again", fetched)
-			}
-			n.Stop()
+		layDown(n, format2)
+		if before := takeCensus(n); before != (census{files: 4, pinned: 1, directories: 1}) {
+			t.Fatalf("the fixture has %+v", before)
 		}
-		n.CheckHolds(filepath.Join(n.Cache, "format"), "stagefs cache format 2\n")
-		n.Mount()
-		if fetched := n.Fetched(func() { n.Check(partialFile) }); fetched != 7*node.MiB {
-			t.Errorf("%d bytes were fetched for the seven chunks that were missing", fetched)
+		n.Mount().Stop()
+		if after := takeCensus(n); after != (census{files: 4}) {
+			t.Errorf("the index has %+v", after)
 		}
-		n.CheckWarm(partialFile)
+		if left := strings.Fields(n.Sh(n.Cache, "find data -type f")); len(left) != 4 {
+			t.Errorf("the cache files are %q", left)
+		}
+	})
+}
+
+func TestOutputsThatAFormat2CacheKeptAreStillFound(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		layDown(n, format2)
+		n.Mount().Stop()
+		n.Stagefs("clean")
+		var status struct {
+			Kept []cachedir.KeptOutputs `json:"kept_outputs"`
+		}
+		n.Must(json.Unmarshal([]byte(n.Stagefs("status", "--json").Stdout), &status))
+		if len(status.Kept) != 1 || filepath.Base(string(status.Kept[0].Destination)) != "results" {
+			t.Fatalf("status shows %+v", status.Kept)
+		}
+		n.CheckHolds(filepath.Join(string(status.Kept[0].Path), "result"), "the only copy\n")
 	})
 }
 
 func TestAMigrationThatWasCutShortIsFinished(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
-		layDownFormat1(n)
+		layDown(n, format1)
 		old := records(n)
 		migrate(n)
 		restored := 0
@@ -114,7 +170,7 @@ func TestCopiesThatWereChangedBeforeOrAfterTheMigrationAreNotServed(t *testing.T
 	for name, migrated := range map[string]bool{"before": false, "after": true} {
 		t.Run(name, func(t *testing.T) {
 			node.Run(t, func(n *node.Node) {
-				cacheFiles := layDownFormat1(n)
+				cacheFiles := layDown(n, format1)
 				if migrated {
 					migrate(n)
 				}
