@@ -48,7 +48,7 @@ func clean(cmd *cobra.Command, force bool) error {
 	if err := cachedir.Prepare(dir); err != nil && !cachedir.DiskFault(err) {
 		return err
 	}
-	cachedir.Sweep(dir)
+	warn(cmd, cachedir.Sweep(dir)...)
 	if err := cleanOutputs(cmd.OutOrStdout(), dir, force); err != nil {
 		return err
 	}

@@ -25,6 +25,8 @@ func (f statusForm) isAmbiguous() bool {
 	return f.json && f.prometheus || f.json && f.watch || f.prometheus && f.watch
 }
 
+func (f statusForm) repeats() bool { return f.watch || f.prometheus }
+
 func newStatusCommand() *cobra.Command {
 	var form statusForm
 	cmd := &cobra.Command{
@@ -51,8 +53,7 @@ func showStatus(cmd *cobra.Command, args []string, form statusForm) error {
 	if form.isAmbiguous() {
 		return usageError(cmd, errors.New("choose one of --json, --prometheus and --watch"))
 	}
-	// Listing a cache that has no mount starts a daemon, which is too much for the forms that repeat.
-	mayStartDaemon := !form.watch && !form.prometheus
+	mayStartDaemon := !form.repeats() // Listing a cache that has no mount starts one.
 	cache, onOrigins, _ := sortPaths(cmd, args)
 	if len(onOrigins) == 1 && mayStartDaemon {
 		contents, err := cache.Contents(onOrigins[0].Path)
@@ -61,7 +62,7 @@ func showStatus(cmd *cobra.Command, args []string, form statusForm) error {
 		}
 		return showContents(cmd, contents, form)
 	}
-	read, err := statusReader(cmd, args)
+	read, err := statusReader(cmd, args, form)
 	if err != nil {
 		return err
 	}
@@ -101,7 +102,7 @@ func showContents(cmd *cobra.Command, contents control.Status, form statusForm) 
 
 // statusReader returns a function that asks the servers and daemons for their status. It warns of
 // each problem once, however often it is called.
-func statusReader(cmd *cobra.Command, args []string) (func() ([]control.Status, error), error) {
+func statusReader(cmd *cobra.Command, args []string, form statusForm) (func() ([]control.Status, error), error) {
 	if len(args) == 1 {
 		return func() ([]control.Status, error) {
 			status, err := client.StatusOf(args[0])
@@ -117,6 +118,12 @@ func statusReader(cmd *cobra.Command, args []string) (func() ([]control.Status, 
 	told := map[string]bool{}
 	return func() ([]control.Status, error) {
 		statuses, problems := client.Survey(settings.CacheDir)
+		for _, problem := range problems {
+			// "Nothing is mounted" would be untrue.
+			if len(statuses) == 0 && !form.repeats() && errors.As(problem, new(control.OtherRelease)) {
+				return nil, problem
+			}
+		}
 		for _, problem := range problems {
 			if text := problem.Error(); !told[text] {
 				told[text] = true

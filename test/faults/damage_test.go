@@ -85,7 +85,7 @@ func TestDamageUnderAMountCostsOnlyAFetch(t *testing.T) {
 func TestAnOpenFileOutlivesDamageToItsCopy(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		contents := map[string][]byte{"small": n.Put("small", 5000), "large": n.Put("large", 5*node.MiB)}
-		n.Mount("--no-passthrough") // The kernel reads a passthrough handle's copy without asking us.
+		n.Mount()
 		for _, how := range append(load.Damages, sly) {
 			for name, data := range contents {
 				n.Warm(name)
@@ -101,7 +101,7 @@ func TestAnOpenFileOutlivesDamageToItsCopy(t *testing.T) {
 
 func TestAFlippedBitOnTheDiskIsNotServed(t *testing.T) {
 	t.Parallel()
-	for name, flags := range map[string][]string{"default": nil, "page-cache": {"--no-passthrough"}} {
+	for name, flags := range map[string][]string{"default": nil, "passthrough": withPassthrough} {
 		t.Run(name, func(t *testing.T) {
 			node.Run(t, func(n *node.Node) {
 				n.LoopDisk(64)

@@ -89,19 +89,22 @@ func TestAFileReplacedElsewhereDuringATakeoverIsNeverMixed(t *testing.T) {
 	})
 }
 
+// withPassthrough are the flags with which root gets passthrough, on a kernel that has it.
+var withPassthrough = []string{"--read-only", "--ttl=forever"}
+
 // The kernel gives EIO to an open that names another backing file than the inode's open handles.
 func TestPassthroughHandlesCarryOnAndTheirFileOpensAgain(t *testing.T) {
 	acrossTakeovers(t, func(n *node.Node, replace func()) {
 		data := n.Put("shard", 5*node.MiB)
-		n.Mount().Warm("shard")
+		n.Mount(withPassthrough...).Warm("shard")
+		awaitClosed(n)
 		file := n.Open(n.Path("shard"), os.O_RDONLY)
 		replace()
 		n.Check("shard")
 		n.Stagefs("clean")
 		expect(n, n.Fetched(func() { expectContent(n, file, data) }) == 0, "the open file's copy was dropped")
-		n.Sh(n.Mnt, "printf EDIT | dd of=shard conv=notrunc status=none")
 		n.Must(file.Close())
-		expectBytes(n, "the edited file", n.Read(n.Path("shard")), append([]byte("EDIT"), data[4:]...))
+		n.CheckWarm("shard")
 	})
 }
 
@@ -110,7 +113,7 @@ func TestAPassthroughHandleOutlivesAnIndexThatKnowsOnlyAPartOfItsFile(t *testing
 	node.Run(t, func(n *node.Node) {
 		data := n.Put("shard", 5*node.MiB)
 		n.Mount().Sh(n.Mnt, "head -c 1 shard")
-		n.Remount().Warm("shard")
+		n.Remount(withPassthrough...).Warm("shard")
 		awaitClosed(n)
 		file := n.Open(n.Path("shard"), os.O_RDONLY)
 		load.ReplaceDaemon(n, unix.SIGKILL)

@@ -10,6 +10,7 @@ import (
 	"stagefs/internal/service/cachedir"
 	"stagefs/internal/service/control"
 	"stagefs/internal/service/errand"
+	"stagefs/internal/service/keeper"
 	"stagefs/internal/service/mounts"
 )
 
@@ -87,12 +88,15 @@ func askCache(given string) finding {
 		return finding{err: incomplete(err)}
 	}
 	status, err := place.address.Collect()
+	other, isOther := errors.AsType[control.OtherRelease](err)
 	switch {
 	case err == nil:
 		return finding{status: &status}
 	case len(status.Mounts) > 0:
 		status.LackDaemon(place.dir, err)
 		return finding{&status, fmt.Errorf("the figures of the cache in %s are missing: %s", given, status.Cache.Fault)}
+	case isOther:
+		return finding{err: keeper.OtherDaemonError{Dir: given, Daemon: other}}
 	case errors.Is(err, control.ErrNoAnswer) && !errors.As(err, new(control.Silence)):
 		return finding{}
 	}

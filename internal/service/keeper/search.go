@@ -41,11 +41,12 @@ type OtherDaemonError struct {
 	Daemon control.OtherRelease
 }
 
-const otherDaemonFix = "Wait for that release's jobs and mounts to end, or choose another --cache-dir"
-
 func (e OtherDaemonError) Error() string {
-	return fmt.Sprintf("the cache directory %s is in use by %v. %s", e.Dir, e.Daemon, otherDaemonFix)
+	return fmt.Sprintf("the cache directory %s is in use by %v. "+
+		"Wait for that release's jobs and mounts to end, or choose another --cache-dir", e.Dir, e.Daemon)
 }
+
+func (e OtherDaemonError) Unwrap() error { return e.Daemon }
 
 // Warning is for a job that goes on without the cache.
 func (e OtherDaemonError) Warning() string {
