@@ -139,6 +139,18 @@ func eventually(t *testing.T, what string, holds func() bool) {
 	}
 }
 
+// awaitIdle returns once the ledger knows that a client has nothing open. What was started ahead of
+// a reader holds its copy for a moment after that reader has closed.
+func awaitIdle(t *testing.T, c *Cache) {
+	t.Helper()
+	eventually(t, "nothing is open", func() bool {
+		c.view.mu.Lock()
+		defer c.view.mu.Unlock()
+		return len(c.view.open) == 0
+	})
+	c.link.Sync()
+}
+
 func TestACopyIsThereAfterReopening(t *testing.T) {
 	dir, whole, part := t.TempDir(), newSource(1, 3*ChunkSize+17), newSource(2, 5*ChunkSize)
 	c := openCache(dir, 64<<20)
@@ -229,7 +241,7 @@ func TestOpeningAnotherVersionDropsTheOldCopy(t *testing.T) {
 	c, old, fresh := openCache(t.TempDir(), 64<<20), newSource(1, 2*ChunkSize), newSource(2, ChunkSize)
 	defer c.Close()
 	readAll(t, c, "/o/file", old)
-	c.link.Sync() // The copy is idle now, and the ledger will hear of its next reader and of the new version together.
+	awaitIdle(t, c.Cache) // The ledger will hear of the next reader and of the new version together.
 	r := c.Open("/o/file", old.version(), old)
 	readAll(t, c, "/o/file", fresh)
 	c.Evict([]string{"/o/other"}) // Any eviction first removes the dropped files that nobody holds.

@@ -220,27 +220,32 @@ func (f *fetch) store(grant wire.Reply, why purpose) {
 	v.mu.Unlock()
 
 	file.Write(write, why.diskLimit(), func(written copyfile.Written) {
-		outcome.Stored = written.Err == nil
-		outcome.Sum = written.Sum
-		outcome.Errno, _ = errors.AsType[syscall.Errno](written.Err)
-		v.mu.Lock()
-		if outcome.Stored {
-			e.Add(f.chunk, written.Sum)
-		}
-		whole := e.Whole()
-		f.unholdLocked()
-		v.mu.Unlock()
-		if whole && e.Version.Size >= store.PassthroughSize {
-			_ = v.reportIfSound(e, file) // If others wrote a part, it is checked when passthrough wants it.
-		}
-		if outcome.Errno == syscall.ENOENT {
-			f.reader.condemn(e, f.chunk, written.Err)
-		}
-		v.mu.Lock()
-		v.endFillLocked(outcome)
-		v.mu.Unlock()
-		v.release(e)
+		defer v.release(e)
+		f.finishWrite(outcome, file, written)
 	})
+}
+
+func (f *fetch) finishWrite(outcome wire.Outcome, file *copyfile.File, written copyfile.Written) {
+	e, v := f.entry, f.reader.view
+	outcome.Stored = written.Err == nil
+	outcome.Sum = written.Sum
+	outcome.Errno, _ = errors.AsType[syscall.Errno](written.Err)
+	if outcome.Errno == syscall.ENOENT {
+		f.reader.condemn(e, f.chunk, written.Err)
+	}
+	// The chunk appears and is reported in one step. Otherwise a reader could use it and end its
+	// mount in between, and the ledger would never hear of it.
+	v.mu.Lock()
+	if outcome.Stored {
+		e.Add(f.chunk, written.Sum)
+	}
+	v.endFillLocked(outcome)
+	whole := e.Whole()
+	f.unholdLocked()
+	v.mu.Unlock()
+	if whole && e.Version.Size >= store.PassthroughSize {
+		_ = v.reportIfSound(e, file) // If others wrote a part, it is checked when passthrough wants it.
+	}
 }
 
 func (f *fetch) wait(giveUp func() error) error {

@@ -256,7 +256,7 @@ func TestACopyEvictedUnderAReaderIsAMissAndAnOpenFileKeepsItsCharge(t *testing.T
 	a := d.connect("a")
 	readAll(t, a, "/o/unread", source)
 	readAll(t, a, "/o/reading", source)
-	a.link.Sync()
+	awaitIdle(t, a.Cache)
 	defer a.stall()() // The ledger hears of neither hold.
 	unread, reading := a.Open("/o/unread", source.version(), source), a.Open("/o/reading", source.version(), source)
 	defer unread.Close()

@@ -59,13 +59,13 @@ func (s *session) apply(report *wire.Report) {
 		}
 	})
 	applyEach(s, report.Pins, func(pin wire.Pin) { l.pinLocked(s.account, pin) })
-	applyEach(s, report.Sound, s.noteSound)
 	applyEach(s, report.Outcomes, func(outcome wire.Outcome) {
 		s.finishFill(outcome)
 		if stopsCaching(outcome.Errno) {
 			fault = outcome.Errno
 		}
 	})
+	applyEach(s, report.Sound, s.noteSound)
 	applyEach(s, report.Suspects, func(suspect wire.Suspect) {
 		it := s.investigate(suspect)
 		if store.DiskFailed(suspect.Errno) {
@@ -160,7 +160,5 @@ func (s *session) noteSound(sound wire.Sound) {
 		return
 	}
 	l.table.soundAt[it] = sound.Ctime
-	if it.Value.Whole() { // Otherwise its last chunk's outcome follows, and announces it.
-		l.announceLocked(it, s)
-	}
+	l.announceLocked(it, s)
 }

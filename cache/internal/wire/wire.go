@@ -40,8 +40,8 @@ type Report struct {
 	Forgets  []string
 	Keeps    []string // paths whose copies count as used
 	Pins     []Pin
-	Sound    []Sound
 	Outcomes []Outcome
+	Sound    []Sound
 	Suspects []Suspect
 	Misses   []string // paths that were read without room
 	Promises []Promise
