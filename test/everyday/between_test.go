@@ -145,7 +145,6 @@ func TestTheSummaryOfARemovalGivesNoAdviceAboutPaths(t *testing.T) {
 	})
 }
 
-
 func TestStatusShowsEachMountsJobAndProcess(t *testing.T) {
 	withPlainUser(t, func(n *node.Node) {
 		job := n.Command("env", "SLURM_JOB_ID=4711", "stagefs", "run", n.Origin, "--", "stagefs", "status")

@@ -62,6 +62,19 @@ func TestEnvMovesItsBindOfTheWorkingDirectoryAfterACd(t *testing.T) {
 	})
 }
 
+func TestTheTaskPrologAddsToTheTasksPathAndNeverGivesItsOwn(t *testing.T) {
+	onSite(t, func(s site) {
+		s.Need("apptainer")
+		s.hook("prolog", "1", s.Origin)
+		s.Must(os.CopyFS(s.Root+"/hooks", os.DirFS("../../packaging/hooks")))
+		s.Must(unix.Mount(os.Getenv("NODE_BIN"), "/usr/local/bin", "", unix.MS_BIND, ""))
+		s.setenv("SLURM_JOB_ID=1")
+		s.says(s.Sh(s.Root, "hooks/slurm/task-prolog"), "export PATH=/run/stagefs/1/.wrappers/", ":"+os.Getenv("PATH")+"\n")
+		s.omits(s.Sh("/", s.Root+"/hooks/slurm/task-prolog"), "export PATH=")
+		s.omits(s.Sh(s.Root, "stagefs env --task-prolog"), "export PATH=")
+	})
+}
+
 // installSetuid puts on PATH a stand-in for a setuid runtime, which prints what it was given.
 func (s site) installSetuid(name string) {
 	program, starter := s.UserDir("prefix/bin")+"/"+name, s.UserDir("prefix/libexec/"+name+"/bin")+"/starter-suid"

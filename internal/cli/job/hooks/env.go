@@ -13,9 +13,23 @@ import (
 	"stagefs/internal/cli/job/layout"
 )
 
+const (
+	// taskPathName is where the shipped TaskProlog keeps the PATH that Slurm gave it.
+	taskPathName = "STAGEFS_TASK_PATH"
+	// taskPrologLimit leaves room for "export " in the 4 KiB that Slurm reads of a line.
+	taskPrologLimit = 4080
+)
+
 // Env returns the `export` lines that give a job what its prolog made. They are quoted for a
 // shell, or with taskProlog left bare, as Slurm reads them.
 func Env(job Job, taskProlog bool, inherited environ.Environ) (lines, warnings []string) {
+	if taskProlog {
+		// A TaskProlog sets a PATH for itself, which must never replace the task's.
+		inherited = inherited.Without("PATH")
+		if path, given := inherited.Lookup(taskPathName); given {
+			inherited = inherited.Without(taskPathName).With("PATH", path)
+		}
+	}
 	// srun and sbatch carry variables here from other nodes and jobs, whose prologs made other things.
 	clean := withoutRoots(withoutOtherJobs(inherited.Here(), job), func(string) bool { return true })
 	view, warnings := job.onThisNode(clean.Get).view()
@@ -42,6 +56,8 @@ func Env(job Job, taskProlog bool, inherited environ.Environ) (lines, warnings [
 			lines = append(lines, "export "+v.Name+"="+layout.Quote(v.Value))
 		case strings.Contains(v.Value, "\n"):
 			warnings = append(warnings, v.Name+" is left as it is: a TaskProlog cannot set a value of several lines")
+		case len(v.Name)+len(v.Value) > taskPrologLimit:
+			warnings = append(warnings, v.Name+" is left as it is: Slurm would cut so long a line of a TaskProlog")
 		default:
 			lines = append(lines, "export "+v.Name+"="+v.Value)
 		}
