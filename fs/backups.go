@@ -13,6 +13,7 @@ import (
 	"stagefs/fs/internal/inode"
 	"stagefs/fs/internal/journal"
 	"stagefs/internal/origin"
+	"stagefs/internal/service/control"
 )
 
 // maxKeptListed keeps a mount's figures within one control message. The log names every file.
@@ -65,17 +66,18 @@ func (b *backups) takenOverLocked(at dentry) {
 func (b *backups) make(c caller, at dentry, old origin.Attr, save *atomicsave.Save) (made bool) {
 	var wanted bool
 	err := b.await(c, func() bool {
-		wanted = b.config.KeepPrevious && !b.jobSucceeded && old.Size > 0
+		wanted = b.config.KeepPrevious && !b.jobSucceeded
 		return !b.removing[at.Key()]
 	})
 	if err != nil || !wanted {
 		return false
 	}
 	backup := atomicsave.NewBackup(at.Parent.ID(), at.Name, save)
-	err = b.link(c, at)
-	if errors.Is(err, syscall.EEXIST) {
-		backup.Inherited = true
-		err = b.renew(c, at, old, save)
+	if old.Size > 0 {
+		err = b.link(c, at)
+	}
+	if old.Size == 0 || errors.Is(err, syscall.EEXIST) { // An empty file is not worth keeping, but an earlier backup is.
+		err = b.inherit(c, at, old, save, &backup)
 	}
 	if err == nil {
 		b.lock.Do(func() { b.putLocked(at, backup) })
@@ -92,16 +94,18 @@ func (b *backups) link(c caller, at dentry) error {
 	})
 }
 
-// renew is for a name that has a backup already, because its old file may have been cut short. That
+// inherit is for a name that has a backup already, because its old file may have been cut short. That
 // backup may be the last good checkpoint. So it gives way to the old file only if the job has resumed
 // from that, and it is no shorter.
-func (b *backups) renew(c caller, at dentry, old origin.Attr, save *atomicsave.Save) error {
-	if !save.OldWasRead {
-		return nil
-	}
+func (b *backups) inherit(c caller, at dentry, old origin.Attr, save *atomicsave.Save, backup *atomicsave.Backup) error {
 	earlier, err := b.paths.stat(c, backupOf(at))
-	if err != nil || earlier.SameFile(old) || earlier.Size > old.Size {
+	if err != nil {
 		return err
+	}
+	backup.Inherited = true
+	backup.Shrank = backup.Shrank || save.Size() < earlier.Size
+	if !save.OldWasRead || earlier.SameFile(old) || earlier.Size > old.Size {
+		return nil
 	}
 	if err := b.paths.remove(c, backupOf(at)); err != nil {
 		return err
@@ -199,6 +203,7 @@ func (b *backups) removeNumbered(c caller, at dentry) {
 }
 
 func (b *backups) unlink(c caller, at dentry) error {
+	c.Repeat = false // A repeat would take a missing name for one that it has removed.
 	err := b.paths.remove(c, at)
 	if err == nil {
 		b.doubtName(at)
@@ -320,27 +325,27 @@ func (b *backups) mountEnded() {
 	var succeeded bool
 	b.lock.Do(func() { succeeded = b.jobSucceeded })
 	b.waitAtMost(endPatience, func() { b.endJob(time.Now(), succeeded) })
-	var all []Kept
+	var all []control.KeptFile
 	b.lock.Do(func() { all = b.allKeptLocked() })
 	for _, kept := range all {
-		b.log.Warn("a save may have been cut short, so the file that it replaced is kept", "file", kept.Path, "previous", kept.Previous)
+		b.log.Warn("a save may have been cut short, so the file that it replaced is kept", "file", string(kept.Path), "previous", string(kept.Previous))
 	}
 }
 
-func (b *backups) allKeptLocked() (all []Kept) {
+func (b *backups) allKeptLocked() (all []control.KeptFile) {
 	for key, backup := range b.byName {
 		at := b.dentryLocked(key)
 		path, exists := at.Path(b.paths.prefix)
 		if backup.Kept && exists {
 			previous, _ := backupOf(at).Path(b.paths.prefix)
-			all = append(all, Kept{Path: path, Previous: previous})
+			all = append(all, control.KeptFile{Path: control.Path(path), Previous: control.Path(previous)})
 		}
 	}
-	slices.SortFunc(all, func(a, b Kept) int { return cmp.Compare(a.Path, b.Path) })
+	slices.SortFunc(all, func(a, b control.KeptFile) int { return cmp.Compare(a.Path, b.Path) })
 	return all
 }
 
-func (b *backups) keptLocked() []Kept {
+func (b *backups) keptLocked() []control.KeptFile {
 	all := b.allKeptLocked()
 	return all[:min(len(all), maxKeptListed)]
 }

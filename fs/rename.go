@@ -93,12 +93,6 @@ func (ns *names) rename(c caller, rn renaming) error {
 	if wasSaving {
 		ns.temps.remove(c.As, overwritten)
 	}
-	if !rn.exchanges() && rn.moved != rn.victim {
-		if rn.victim != nil {
-			ns.backups.nameGone(c, rn.to)
-		}
-		ns.backups.nameMoved(c, rn.from, rn.to)
-	}
 	ns.lock.Do(func() {
 		if !rn.exchanges() {
 			ns.counts.moveLossLocked(rn.from, rn.to)
@@ -107,6 +101,13 @@ func (ns *names) rename(c caller, rn renaming) error {
 		}
 		ns.movedLocked(rn)
 	})
+	// This comes after the journal has the rename. Done twice, it would remove the backup that it has moved.
+	if !rn.exchanges() && rn.moved != rn.victim {
+		if rn.victim != nil {
+			ns.backups.nameGone(c, rn.to)
+		}
+		ns.backups.nameMoved(c, rn.from, rn.to)
+	}
 	return nil
 }
 

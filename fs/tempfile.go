@@ -188,6 +188,7 @@ func (t *tempFiles) removePartial(c caller, at dentry, save *atomicsave.Save) {
 		return
 	}
 	partial := at.Beside(atomicsave.PartialName(at.Name))
+	c.Repeat = false // A repeat would take a missing name for one that it has removed.
 	if t.paths.remove(c, partial) == nil {
 		t.doubtName(partial)
 		t.lock.Do(func() { t.counts.partialRemovedLocked(partial) })

@@ -107,7 +107,7 @@ func TestOnlyTheFileThatTheLastSaveReplacedIsKept(t *testing.T) {
 
 func TestTheLastGoodCheckpointOutlivesTwoJobsThatAreCutShortAndGoesWithAGoodOne(t *testing.T) {
 	withOldModel(t, func(n *node.Node) {
-		for _, text := range []string{"half", "third"} {
+		for _, text := range []string{"half", "''", "third"} {
 			mentions(n, n.Try("stagefs", inOrigin(n, "save "+text+" model.pt; exit 1")...).Stderr, previousName)
 			n.CheckLists(n.Backing, previousName, modelName)
 			n.CheckHolds(n.BackingPath(previousName), "old")

@@ -100,7 +100,7 @@ func (m *mount) obeyKeeper() {
 // still have the mount. Without force, it then goes on for as long as files are open there.
 func (m *mount) endIfUnused(force bool) bool {
 	kernelLetGo := await.Closed(letGoLimit, m.fs.Unmounted())
-	if !kernelLetGo && !force && m.fs.Stats().OpenFiles > 0 {
+	if !kernelLetGo && !force && m.fs.Status().OpenFiles > 0 {
 		return false
 	}
 	m.end()

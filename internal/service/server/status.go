@@ -40,32 +40,11 @@ func (m *mount) report() control.Report {
 }
 
 func (m *mount) status() control.MountStatus {
-	s := m.fs.Stats()
-	status := control.MountStatus{
-		Point: m.spec.Point, Origin: m.spec.Origin, OriginState: control.OriginUp, ReadOnly: m.spec.ReadOnly, ServerPID: os.Getpid(),
-		Passthrough: s.Passthrough, OpenFiles: s.OpenFiles, Opens: s.Opens, HitBytes: s.HitBytes, MissBytes: s.MissBytes,
-		BypassBytes: s.BypassBytes, FetchedBytes: s.FetchedBytes, WrittenBytes: s.WrittenBytes,
-		Changes: s.Changes, Rechecks: s.Rechecks, EscapingLinks: s.EscapingLinks, Outages: s.Outages, Takeovers: s.Takeovers,
-		SavesDiscarded: s.SavesDiscarded, SaveErrors: s.SaveErrors,
-		StaleAnswers: s.StaleAnswers, LostWrites: s.LostWrites, WriteErrors: s.WriteErrors, DamagedFiles: s.DamagedFiles,
-	}
+	status := m.fs.Status()
+	status.Point = m.spec.Point
 	status.Job = m.spec.Job
 	status.KeeperPID = int(m.keeper.Peer.Pid)
-	status.WaitedSeconds = s.Waited.Seconds()
-	for _, target := range s.LinkTargets {
-		status.LinkTargets = append(status.LinkTargets, control.Path(target))
-	}
-	for _, kept := range s.Kept {
-		status.Kept = append(status.Kept, control.KeptFile{Path: control.Path(kept.Path), Previous: control.Path(kept.Previous)})
-	}
-	if s.OriginDown != nil {
-		status.OriginState, status.OriginError = control.OriginDown, s.OriginDown.Error()
-	}
-	if m.scratch != nil {
-		status.Scratch = &control.ScratchStatus{
-			LimitBytes: m.scratch.Size(), UsedBytes: s.ScratchUsed, PeakBytes: s.ScratchPeak, Refusals: s.ScratchRefusals,
-		}
-	}
+	status.ServerPID = os.Getpid()
 	m.addShareStatus(&status)
 	if m.soft != nil {
 		status.Scratch.PeakBytes = m.soft.peak.Load()
