@@ -21,6 +21,9 @@ func (s *saver) copyIntoPlace(c caller, p publication, now origin.Attr) error {
 	if err != nil {
 		return err
 	}
+	if p.forLock && !p.hasTempName { // Another mount's lock has done this with the file that both were writing.
+		p.save.OldFileEmptied()
+	}
 	merge := p.save.MergeWith(now, p.forLock)
 	if merge == atomicsave.Conflict {
 		return errOtherWriter

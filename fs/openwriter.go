@@ -44,7 +44,7 @@ func (w *writerOpens) open(r request, flags uint32, out *fuse.OpenOut) error {
 	return w.withNameLock(r.caller, n, func() (err error) {
 		switch {
 		case !atomic:
-		case !truncating:
+		case !truncating || w.saver.wasTakenOver(r.caller, n):
 			err = w.shareFile(r.caller, n)
 		case !lastTry:
 			err = w.leaveLeftOvers(r)
@@ -60,7 +60,7 @@ func (w *writerOpens) isInUseLocked(n *node) bool {
 	return n.Open != nil && len(n.Open.writers) > 0 || w.files.locks.AnyLocked(n.ID())
 }
 
-// shareFile ends any save of a file that is about to get a writer which does not truncate it.
+// shareFile ends any save of a file that is about to get a writer which cannot join that save.
 func (w *writerOpens) shareFile(c caller, n *node) error {
 	var at dentry
 	var inUse bool

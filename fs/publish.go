@@ -36,6 +36,8 @@ type publication struct {
 	mode    uint32
 	writers []*handle
 	forLock bool // the handles must end up on the file that others are locking
+
+	hasTempName bool // looked up only before a copy
 }
 
 // publish puts a node's save, if it has one, in its place, or else discards it. From then on the file
@@ -117,13 +119,42 @@ func (s *saver) place(c caller, p publication) error {
 		}
 		isShared := now.IsRegular() && (p.forLock || locked || p.save.MergeWith(now, p.forLock) != atomicsave.Replace)
 		if isShared || !mayRename {
-			s.reportInPlace(p.node, "it is locked, another program has written to it, or the origin cannot rename it")
-			return s.copyIntoPlace(c, p, now)
+			return s.placeWithoutRename(c, p, now)
 		}
 		if done, err := s.replace(c, p, now); done {
 			return err
 		}
 	}
+}
+
+// placeWithoutRename copies a save into the file at its name, unless another node has published it and
+// has renamed or removed it since. It must not come back then.
+func (s *saver) placeWithoutRename(c caller, p publication, now origin.Attr) error {
+	p.hasTempName = s.leadsTo(c, p.temp.at, p.temp.ino)
+	removed := p.save.Replaces() && !now.IsRegular()
+	if !p.hasTempName && (removed || s.hasOrdinaryName(c, p)) {
+		s.lock.Do(func() {
+			s.publishedLocked(p)
+			s.invalidateLocked(p.node)
+		})
+		return nil
+	}
+	s.reportInPlace(p.node, "it is locked, another program has written to it, or the origin cannot rename it")
+	return s.copyIntoPlace(c, p, now)
+}
+
+func (s *saver) leadsTo(c caller, at dentry, ino uint64) bool {
+	attr, err := s.paths.stat(c, at)
+	return err == nil && attr.Ino == ino
+}
+
+// hasOrdinaryName reports whether a save's file, which has lost its temporary name, has one that a program gave it.
+func (s *saver) hasOrdinaryName(c caller, p publication) bool {
+	own, err := s.origin.Stat(c.Caller, origin.Target{File: p.writers[0].origin})
+	if err != nil || own.Ino != p.temp.ino || own.Nlink == 0 || p.writers[0].origin.IsKeptOnlyWhileOpen(c.Caller) {
+		return false
+	}
+	return !s.leadsTo(c, p.at.Beside(atomicsave.PartialName(p.at.Name)), own.Ino) && !s.leadsTo(c, backupOf(p.at), own.Ino)
 }
 
 // inspect returns the file that has a name on the origin, or zero, and whether anyone has it locked.
@@ -142,11 +173,15 @@ func (s *saver) inspect(c caller, at dentry) (attr origin.Attr, locked bool, err
 		return attr, false, err
 	}
 	defer opened.File.Close()
+	return opened.Attr, s.isLocked(c, opened.File), nil
+}
+
+func (s *saver) isLocked(c caller, file *origin.File) bool {
 	var found atomic.Bool
 	if s.policy.OriginLocks {
-		s.waitAtMost(lockProbeLimit, func() { found.Store(opened.File.IsLocked(c.Caller)) })
+		s.waitAtMost(lockProbeLimit, func() { found.Store(file.IsLocked(c.Caller)) })
 	}
-	return opened.Attr, found.Load(), nil
+	return found.Load()
 }
 
 // replace renames a save over the old file. It is not done if the save has to be copied instead.
@@ -157,10 +192,8 @@ func (s *saver) replace(c caller, p publication, old origin.Attr) (done bool, er
 	}
 	err = s.temps.rename(c, p.temp, p.at, 0)
 	lostItsName := errors.Is(err, syscall.ENOENT)
-	if lostItsName {
-		if now, statErr := s.paths.stat(c, p.at); statErr == nil && now.Ino == p.temp.ino { // Another writer was quicker.
-			err = nil
-		}
+	if lostItsName && s.leadsTo(c, p.at, p.temp.ino) { // Another writer was quicker.
+		err = nil
 	}
 	if err == nil {
 		s.lock.Do(func() { s.publishedLocked(p) })

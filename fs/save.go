@@ -46,6 +46,12 @@ func (s *saver) tempFileOf(n *node) (temp tempFile, saving bool) {
 	return temp, saving
 }
 
+// wasTakenOver reports whether a node has a save that another mount has ended.
+func (s *saver) wasTakenOver(c caller, n *node) bool {
+	temp, saving := s.tempFileOf(n)
+	return saving && !s.leadsTo(c, temp.at, temp.ino)
+}
+
 // wrote books who has written to a node, in case it is a save.
 func (s *saver) wrote(c caller, n *node) {
 	var save *atomicsave.Save
@@ -241,9 +247,13 @@ func (s *saver) closed(c caller, h *handle) (err error) {
 			Inode: s.inodeNumberLocked(n), OldInode: save.OldInode, OldIsOpen: s.oldFileHasWriterLocked(n),
 		}
 	})
-	// /proc does not show which open a descriptor comes from, so with two opens any close may be a last one.
-	if holders == nil || onlyHandle && c.thread.CanWrite(file) {
+	if holders == nil {
 		return err
+	}
+	// /proc does not show which open a descriptor comes from, so with two opens any close may be a last one.
+	closerHolds := c.thread.CanWrite(file)
+	if closerHolds && onlyHandle {
+		return nil
 	}
 	process := c.thread.Process()
 	return s.withNameLock(c, n, func() error {
@@ -253,8 +263,11 @@ func (s *saver) closed(c caller, h *handle) (err error) {
 			onlyHandle = len(n.Open.writers) == 1
 			s.saves.update(n, func(save *atomicsave.Save) { verdict = save.ClosedBy(process, onlyHandle) })
 		})
-		if err != nil || verdict != atomicsave.Publish && (!onlyHandle || isHeldBesides(process, holders, file)) {
+		if err != nil {
 			return err
+		}
+		if verdict != atomicsave.Publish && (closerHolds || isHeldBesides(process, holders, file)) {
+			return nil
 		}
 		err = s.publish(c, n)
 		if err == nil && onlyHandle {

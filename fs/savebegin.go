@@ -63,7 +63,7 @@ func (s *saver) beginReplacing(r request, at dentry, flags uint32) (temp origin.
 		return temp, nil, origin.ErrChanged
 	}
 	s.backups.supersede(at)
-	obstacle := s.obstacleTo(r, at, old.Attr)
+	obstacle := s.obstacleTo(r, at, old)
 	if obstacle == "" {
 		temp, save, obstacle, err = s.createReplacement(r, at, flags, old)
 	}
@@ -78,16 +78,33 @@ func (s *saver) reportInPlace(n *node, because string) {
 }
 
 // obstacleTo says why a rename could not take the place of writing a file, if there is a reason.
-func (s *saver) obstacleTo(r request, at dentry, old origin.Attr) (obstacle string) {
-	if old.Nlink > 1 && !s.backups.explainsLinks(r.caller, at, old) {
-		return "it has several hard links"
-	}
+func (s *saver) obstacleTo(r request, at dentry, old origin.Opened) string {
+	var hasWriter, hasLock bool
 	s.lock.Do(func() {
-		if len(r.node.Open.writers) > 1 || s.files.locks.AnyLocked(r.node.ID()) {
-			obstacle = "it is already open for writing, or locked"
-		}
+		hasWriter = len(r.node.Open.writers) > 1 || s.hasWriterBesidesLocked(r.node, old.Attr)
+		hasLock = s.files.locks.AnyLocked(r.node.ID())
 	})
-	return obstacle
+	switch {
+	case hasWriter:
+		return "it is already open for writing"
+	case old.Attr.Nlink > 1 && !s.backups.explainsLinks(r.caller, at, old.Attr):
+		return "it has several hard links"
+	case hasLock || s.isLocked(r.caller, old.File):
+		return "it is locked"
+	}
+	return ""
+}
+
+// hasWriterBesidesLocked reports whether a file is being written in this mount by a handle that
+// is not n's, as it is after a rename elsewhere.
+func (s *saver) hasWriterBesidesLocked(n *node, file origin.Attr) bool {
+	for h := range s.files.handles.writers {
+		known := h.node.Attr()
+		if h.node != n && !h.leftOver && known.SameFile(file) && known.Dev == file.Dev {
+			return true
+		}
+	}
+	return false
 }
 
 // createReplacement makes a temporary file that resembles the old one.

@@ -2,6 +2,9 @@ package origin
 
 import (
 	"errors"
+	"os"
+	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -164,4 +167,14 @@ func rename(fromDir int, from string, toDir int, to string, flags uint) error {
 		return unix.EINVAL
 	}
 	return err
+}
+
+// IsKeptOnlyWhileOpen reports whether the file has been removed on this node, though it still has a
+// link. NFS and libfuse rename such a file, and remove it at its last close.
+func (f *File) IsKeptOnlyWhileOpen(c Caller) bool {
+	kept, _ := ask(f.origin, c, reads, Target{File: f}, func(fd int) (bool, error) {
+		target, _ := os.Readlink(descriptor.Path(fd))
+		return strings.HasSuffix(target, " (deleted)") || strings.HasPrefix(filepath.Base(target), ".nfs"), nil
+	})
+	return kept
 }

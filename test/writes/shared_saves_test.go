@@ -74,6 +74,48 @@ func TestARankThatOpensASaveWithoutTruncationWritesToTheSameFile(t *testing.T) {
 	})
 }
 
+func TestASaveThatAnotherNodePublishedAndThenMovedOrRemovedDoesNotComeBack(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		n.Origin = n.Backing // The simulated origin knows an open file only by its path.
+		other := n.Neighbour()
+		other.Origin = n.Backing
+		n.Mount()
+		other.Mount()
+		for script, want := range map[string][]string{"mv model.pt moved": {"moved"}, "rm model.pt": nil} {
+			n.Sh(n.Backing, "rm -f moved; printf old > model.pt")
+			save := create(n, checkpoint)
+			n.Write(save, "new")
+			other.Sh(other.Mnt, ": >> model.pt; "+script)
+			n.Must(save.Close())
+			n.CheckLists(n.Backing, want...)
+			n.CheckLists(n.Mnt, want...)
+		}
+	})
+}
+
+func TestASecondOpenJoinsASaveThatAnotherNodeHasPublished(t *testing.T) {
+	withCheckpoint(t, func(_ *testing.T, n *node.Node) {
+		other := n.Neighbour().Mount()
+		first := create(n, checkpoint)
+		n.Must(n.Open(other.Path(checkpoint), os.O_RDWR).Close())
+		second := create(n, checkpoint)
+		mustWriteAt(n, first, []byte("AA"), 0)
+		mustWriteAt(n, second, []byte("BB"), 2)
+		n.Must(errors.Join(second.Close(), first.Close()))
+		n.CheckHolds(n.BackingPath(checkpoint), "AABB")
+	})
+}
+
+func TestALockOnASaveFailsRatherThanUndoItsTruncation(t *testing.T) {
+	withCheckpoint(t, func(_ *testing.T, n *node.Node) {
+		outside := n.Open(n.BackingPath(checkpoint), os.O_WRONLY|os.O_APPEND)
+		save := create(n, checkpoint)
+		n.Write(outside, " and new")
+		n.Fails("the lock", flock(save, unix.LOCK_EX), unix.EIO)
+		n.CheckHolds(n.BackingPath(checkpoint), "old and new")
+	})
+}
+
 func TestAnOpenAppenderGoesOnAfterItsFileIsEmptied(t *testing.T) {
 	withCheckpoint(t, func(_ *testing.T, n *node.Node) {
 		appender := n.Open(n.Path(checkpoint), os.O_WRONLY|os.O_APPEND)

@@ -239,6 +239,9 @@ const (
 	Conflict
 )
 
+// OldFileEmptied is the news that another writer of the temporary file has truncated the old one.
+func (s *Save) OldFileEmptied() { s.old.size = 0 }
+
 // MergeWith judges the file that has the save's name now, which is zero if there is none. forLock
 // says that the program goes on writing under a lock.
 func (s *Save) MergeWith(now origin.Attr, forLock bool) Merge {
@@ -249,8 +252,10 @@ func (s *Save) MergeWith(now origin.Attr, forLock bool) Merge {
 		return Replace
 	}
 	coversAll := s.written >= now.Size
-	coversOldBytes := sameFile && s.written == s.size && s.written >= s.old.size
-	if coversAll || coversOldBytes || forLock && s.size == 0 {
+	leavesOldBytes := sameFile && s.written < s.old.size
+	hasGaps := s.written < s.size
+	waitsForItsTurn := forLock && s.size == 0
+	if coversAll || !leavesOldBytes && !hasGaps && (sameFile || waitsForItsTurn) {
 		return Overlay
 	}
 	return Conflict

@@ -88,7 +88,8 @@ func TestASaveIsMergedWithAnotherWritersFileOnlyWhereThatGivesTheOriginsResult(t
 		"the other wrote past this save and old end":  {0, 8, file(1, 16, 21), false, Overlay},
 		"old bytes may lie past the end of this save": {0, 4, file(1, 8, 21), false, Conflict},
 		"this save has a gap":                         {4, 8, file(1, 4, 21), false, Conflict},
-		"an empty save joins the holder of a lock":    {0, 0, file(1, 4, 21), true, Overlay},
+		"an empty save joins the holder of a lock":    {0, 0, file(2, 4, 21), true, Overlay},
+		"old bytes may remain under a lock":           {0, 0, file(1, 10, 21), true, Conflict},
 	} {
 		save := New("temp", "note", opener, origin.Attr{Ctime: 20}, old)
 		save.Wrote(c.off, c.end)
