@@ -1,6 +1,7 @@
 package fs
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -50,6 +51,19 @@ func (s *saver) tempFileOf(n *node) (temp tempFile, saving bool) {
 func (s *saver) wasTakenOver(c caller, n *node) bool {
 	temp, saving := s.tempFileOf(n)
 	return saving && !s.leadsTo(c, temp.at, temp.ino)
+}
+
+// beforeResize comes before a truncation. It waits for a copy of the node's save, and fails as a write would.
+func (s *saver) beforeResize(c caller, n *node) error {
+	var failure error
+	err := s.await(c, func() bool {
+		if n.Open == nil || n.Open.save == nil {
+			return true
+		}
+		failure = n.Open.save.Failure()
+		return !n.Open.save.Copying
+	})
+	return s.told(n, cmp.Or(err, failure))
 }
 
 // wrote books who has written to a node, in case it is a save.

@@ -230,9 +230,9 @@ func TestASaveFollowsARenameWhileItIsOpen(t *testing.T) {
 	})
 }
 
-func TestASaveThatIsLinkedOrRenamedToAnOrdinaryNameIsPublishedAtOnce(t *testing.T) {
+func TestASaveThatIsLinkedOrRenamedWhileOpenIsPublishedAtOnce(t *testing.T) {
 	withCheckpoint(t, func(_ *testing.T, n *node.Node) {
-		for name, giveName := range map[string]func(from, to string) error{"linked": os.Link, "renamed": os.Rename} {
+		for name, giveName := range map[string]func(from, to string) error{"linked": os.Link, "renamed": os.Rename, "renamed.pt": os.Rename} {
 			file := create(n, checkpoint)
 			n.Write(file, "half")
 			n.Must(giveName(n.Path(checkpoint), n.Path(name)))
