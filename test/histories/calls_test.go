@@ -21,6 +21,9 @@ func (w *world) admits(c call) bool {
 	if c.Op == opStart || p == nil {
 		return c.Op == opStart && p == nil
 	}
+	if w.isSecondWay(p.node, c.Path) || w.isSecondWay(p.node, c.NewPath) {
+		return false
+	}
 	o := p.slots[c.Slot]
 	switch c.Op {
 	case opFork:

@@ -1,6 +1,7 @@
 package histories
 
 import (
+	"path"
 	"slices"
 	"time"
 )
@@ -76,4 +77,17 @@ func (w *world) noteDirectoryMoved(d *directory) {
 			p.cwdMoved = true
 		}
 	}
+}
+
+// isSecondWay reports whether a path leads to a checkpoint, or to its directory, by a name that the other
+// node has given that directory while this node is still in it. The mount keeps the two ways apart, so a save
+// through one is hidden from the other as from another node. The oracle knows two nodes, and skips such calls.
+func (w *world) isSecondWay(node int, name string) bool {
+	d := w.directories[name]
+	if isCheckpoint(name) {
+		d = w.directories[path.Dir(name)]
+	}
+	isInside := func(p *process) bool { return p != nil && p.node == node && p.cwd == d && p.cwdMoved }
+	isSavingThere := func(s *save) bool { return s.node == node && s.at.directory == d && s.directoryMoved }
+	return slices.ContainsFunc(w.processes[:], isInside) || slices.ContainsFunc(w.saves, isSavingThere)
 }

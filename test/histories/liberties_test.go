@@ -2,7 +2,8 @@ package histories
 
 import "time"
 
-// A liberty is one way in which a mount may differ from the bare origin. There are no others.
+// A liberty is one way in which a mount may differ from the bare origin. There are no others, but see
+// [world.isSecondWay] for calls that are not tried.
 type liberty string
 
 const (
