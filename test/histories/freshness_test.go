@@ -58,7 +58,9 @@ func (w *world) forgetRestedVersions(o *opening) {
 // notePathLost tells the other node's descriptors of a file that their path no longer leads to it.
 func (w *world) notePathLost(f *file) {
 	for _, o := range w.openingsOf(f) {
-		o.moved = o.moved || o.node != w.caller().node
+		if o.node != w.caller().node {
+			o.moved, f.movedOpen = true, true
+		}
 	}
 }
 

@@ -40,6 +40,11 @@ func (w *world) lockIsTaken(c call) bool {
 	return false
 }
 
+// recordLockMayStay reports whether the call is for a record lock on a file that a mount may take for two.
+func (w *world) recordLockMayStay(c call) bool {
+	return c.Op == opFcntl && w.processes[c.Process].slots[c.Slot].file.movedOpen
+}
+
 func (w *world) isLockedOn(node int, f *file) bool {
 	for holder, held := range f.recordLocks {
 		if held != unlocked && w.processes[holder].node == node {

@@ -128,9 +128,10 @@ func (o *oracle) admits(c call) bool {
 	return !slices.ContainsFunc(o.explanations, func(x explanation) bool { return !x.world.admits(c) })
 }
 
-// lockIsFree reports whether the call is for a lock that nobody holds in any world.
-func (o *oracle) lockIsFree(c call) bool {
-	return c.takesLock() && !slices.ContainsFunc(o.explanations, func(x explanation) bool { return x.world.lockIsTaken(c) })
+// mustGrant reports whether the call is for a lock that no world may go on refusing.
+func (o *oracle) mustGrant(c call) bool {
+	mayRefuse := func(x explanation) bool { return x.world.lockIsTaken(c) || x.world.recordLockMayStay(c) }
+	return c.takesLock() && !slices.ContainsFunc(o.explanations, mayRefuse)
 }
 
 // liberties lists what the simplest explanation needs.

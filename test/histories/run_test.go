@@ -101,7 +101,7 @@ const pollPause = 5 * time.Millisecond
 func (r *run) step(c call) (err error) {
 	e := event{call: c, began: time.Now()}
 	e.got, err = r.perform(c)
-	for deadline := time.Now().Add(r.cluster.patience); err == nil && e.got == refused && r.oracle.lockIsFree(c); {
+	for deadline := time.Now().Add(r.cluster.patience); err == nil && e.got == refused && r.oracle.mustGrant(c); {
 		if time.Now().After(deadline) {
 			return fmt.Errorf("nobody holds that lock, but it was refused for %v", r.cluster.patience)
 		}

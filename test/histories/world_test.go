@@ -40,6 +40,7 @@ type file struct {
 	changed     time.Time // the earliest moment at which its last change may have happened
 	recordLocks [processCount]lockKind
 	writeFailed bool
+	movedOpen   bool // a node had it open when the other took its path away
 }
 
 // An opening is an open file description, which dup and fork share among descriptors.
@@ -141,7 +142,7 @@ func (w *world) fingerprint() string {
 		if _, known := numbers[f]; !known {
 			numbers[f] = len(numbers)
 		}
-		fmt.Fprintln(&text, numbers[f], f.content, f.changed.UnixNano(), f.recordLocks, f.writeFailed)
+		fmt.Fprintln(&text, numbers[f], f.content, f.changed.UnixNano(), f.recordLocks, f.writeFailed, f.movedOpen)
 	}
 	for _, name := range slices.Sorted(maps.Keys(w.tree())) {
 		text.WriteString(name)
