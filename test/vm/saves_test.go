@@ -67,8 +67,8 @@ func TestOnlyAFailedJobKeepsTheCheckpointThatItReplaced(t *testing.T) {
 		const save = `stagefs run $ORIGIN -- sh -c 'echo $0 | dd of=$ORIGIN/model.pt; exit $1' `
 		g.sh(owner, "echo old > $TRUTH/model.pt; "+save+"good 0")
 		g.expectNoLeftovers()
-		summary, _ := g.try(owner, save+"half 1")
-		g.expect(owner, "cat $TRUTH/model.pt $TRUTH/.model.pt.previous", "half\ngood")
+		summary, _ := g.try(owner, save+"ha 1")
+		g.expect(owner, "cat $TRUTH/model.pt $TRUTH/.model.pt.previous", "ha\ngood")
 		if !strings.Contains(summary, ".model.pt.previous") {
 			g.Errorf("the summary is: %s", summary)
 		}
