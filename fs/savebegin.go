@@ -141,8 +141,11 @@ func (s *saver) createReplacement(r request, at dentry, flags uint32, old origin
 	return origin.Opened{}, nil, obstacle, err
 }
 
+// keepsRights reports whether a new file gives everyone what the old one did. Its group may differ
+// if that has no rights but those of everyone else, as after a chown of the owner alone.
 func keepsRights(temp, old origin.Attr) bool {
-	return temp.UID == old.UID && temp.GID == old.GID && temp.Mode&0o777 == old.Mode&0o777
+	groupIsLikeOthers := old.Mode>>3&0o7 == old.Mode&0o7
+	return temp.UID == old.UID && temp.Mode&0o777 == old.Mode&0o777 && (temp.GID == old.GID || groupIsLikeOthers)
 }
 
 // publishForeign comes before a name is opened for writing without a save. If another mount is saving

@@ -341,6 +341,21 @@ func TestASaveByAnOutsiderLeavesTheFileToItsGroup(t *testing.T) {
 	})
 }
 
+func TestASaveStaysAtomicIfOnlyAGroupWithoutRightsOfItsOwnCannotBeKept(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		user := n.As(node.User)
+		user.Origin = n.Backing // There the kernel decides who may give a file away.
+		n.Sh(n.Backing, "printf old | tee public.pt > project.pt; chown $1:1 *.pt; chmod 644 public.pt; chmod 640 project.pt", fmt.Sprint(node.User))
+		got := user.Mount().Sh(n.Mnt, `exec 3> public.pt 4> project.pt; printf new >&3; printf new >&4; cat "$1/public.pt" "$1/project.pt"`, n.Backing)
+		if got != "oldnew" {
+			t.Errorf("during the saves, the origin held %q", got)
+		}
+		if group := n.Stat(n.BackingPath("project.pt")).Gid; group != 1 {
+			t.Errorf("the project's file went to group %d", group)
+		}
+	})
+}
+
 func TestASaveLeavesAColleaguesFileToItsOwner(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		user := n.As(node.User)
