@@ -274,12 +274,13 @@ func (s *saver) discard(c caller, n *node, failure error, cause string) {
 	var temp tempFile
 	var at dentry
 	var keepsOld, keepsBytes bool
+	hasBytes := s.hasBytes(n)
 	s.lock.Do(func() {
 		s.saves.update(n, func(save *atomicsave.Save) {
 			at, temp = n.Dentry(), tempFileLocked(n, save)
 			c.As = n.Open.as
 			keepsOld = save.Replaces() && !save.Emptied
-			keepsBytes = save.Size() > 0 && (save.IsOnlyCopy(errnoOf(failure)) || errors.Is(failure, errOtherWriter))
+			keepsBytes = hasBytes && (save.IsOnlyCopy(errnoOf(failure)) || errors.Is(failure, errOtherWriter))
 			save.Fail(errnoOf(failure))
 		})
 		if at.Parent == nil {
@@ -301,6 +302,23 @@ func (s *saver) discard(c caller, n *node, failure error, cause string) {
 		s.counts.reportFailedSave(s.pathOf(at), cause, keepsOld, "")
 		s.temps.remove(c.As, temp)
 	}
+}
+
+// hasBytes reports whether a save's file has any. Another mount may have written them.
+func (s *saver) hasBytes(n *node) (has bool) {
+	var file *origin.File
+	var c caller
+	s.lock.Do(func() {
+		if save := pendingSaveLocked(n); save != nil {
+			has = save.Size() > 0
+			file, c = n.Open.descriptorLocked(), callerAs(n.Open.as).allowStale(true)
+		}
+	})
+	if has || file == nil {
+		return has
+	}
+	attr, err := s.origin.Stat(c.Caller, origin.Target{File: file})
+	return err == nil && attr.Size > 0
 }
 
 // checkSource comes before a file gets an --atomic name by a rename or a link. Programs such as

@@ -104,6 +104,13 @@ func (ns *names) removedLocked(n *node, at dentry) {
 		return
 	}
 	ns.saver.endLocked(n)
+	// A save that another mount has published may have left its name to a second node of the same file.
+	for twin := range ns.files.saves.pending() {
+		if twin.Dentry() == at && twin.Attr().SameFile(n.Attr()) {
+			ns.saver.endLocked(twin)
+			ns.nodes.Set(twin, inode.Removed)
+		}
+	}
 	ns.nodes.Remove(n, at)
 	if n.Is(inode.Named) {
 		ns.neighbours.tellOfFileLocked(n)

@@ -93,6 +93,16 @@ func TestASaveThatAnotherNodePublishedAndThenMovedOrRemovedDoesNotComeBack(t *te
 	})
 }
 
+func TestAKilledSaveKeepsWhatAnotherNodeWroteToTheirNewFile(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		other := n.Neighbour().Mount()
+		n.Mount().Try("sh", "-c", `exec 3> "$0" 4> "$1"; echo theirs >&4; kill -KILL $$`, n.Path(checkpoint), other.Path(checkpoint))
+		other.Unmount()
+		checkOnly(n, ".model.pt.partial")
+		n.CheckHolds(n.BackingPath(".model.pt.partial"), "theirs\n")
+	})
+}
+
 func TestASecondOpenJoinsASaveThatAnotherNodeHasPublished(t *testing.T) {
 	withCheckpoint(t, func(_ *testing.T, n *node.Node) {
 		other := n.Neighbour().Mount()
