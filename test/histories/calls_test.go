@@ -118,9 +118,9 @@ func (w *world) close(slot int) result {
 func (w *world) failsFor(o *opening) bool {
 	confirmsWrites := o.mode.writes() && (w.event.Op == opClose || w.event.Op == opFsync)
 	if o.abandoned {
-		changesData := w.event.Data != "" || w.event.Op == opFtruncate
-		o.file.writeFailed = o.file.writeFailed || changesData
-		fails := changesData || o.owesError && confirmsWrites || w.may(failOnAbandonedSave)
+		isWrite := w.event.Data != ""
+		o.file.writeFailed = o.file.writeFailed || isWrite
+		fails := isWrite || o.owesError && confirmsWrites || w.may(failOnAbandonedSave)
 		o.owesError = o.owesError && !fails
 		return fails
 	}

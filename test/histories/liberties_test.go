@@ -50,8 +50,8 @@ const (
 	// If that call is another open, it may succeed. The save's own writers then get the error.
 	failDisturbedSaveLater liberty = "a disturbed save fails at its next call"
 
-	// An abandoned save stays as .NAME.partial. It may be deleted if it has no bytes, or if it has an old
-	// file and was never synced.
+	// An abandoned save stays as .NAME.partial. It may be deleted if it has no bytes, if the other node goes on
+	// with it, or if it has an old file and was never synced.
 	deleteAbandonedSave liberty = "an abandoned save is deleted"
 
 	// An abandoned save may keep its temporary name if the other node has renamed its directory.

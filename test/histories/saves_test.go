@@ -224,7 +224,8 @@ func (w *world) abandon(s *save) {
 	w.forgetSave(s)
 	w.abandonOpenings(s.node, s.file)
 	hasOldFile := s.hadOldFile || s.at.file() != nil
-	isOnlyCopy := s.file.content != "" && (s.synced || !hasOldFile)
+	goesOnElsewhere := w.findSave(func(sharer *save) bool { return sharer.file == s.file }) != nil
+	isOnlyCopy := s.file.content != "" && (s.synced || !hasOldFile) && !goesOnElsewhere
 	switch {
 	case !isOnlyCopy && w.may(deleteAbandonedSave):
 	case s.directoryMoved && w.may(leaveTemporary):
