@@ -124,14 +124,11 @@ func (w *world) failsFor(o *opening) bool {
 		o.owesError = o.owesError && !fails
 		return fails
 	}
-	if !o.moved {
-		return false
-	}
-	if o.wasSave && w.saveOf(o) == nil && (confirmsWrites || w.event.takesLock()) && w.may(failDisturbedSave) {
+	if o.publishedElsewhere && w.may(failPublishedSave) {
 		w.abandonOpenings(o.node, o.file)
 		return true
 	}
-	return confirmsWrites && !w.hasName(o.file) && w.may(failReplacedWriter)
+	return confirmsWrites && o.moved && !w.hasName(o.file) && w.may(failReplacedWriter)
 }
 
 func (w *world) applyToDescriptor(o *opening) result {
@@ -240,14 +237,11 @@ func (w *world) open(at place) result {
 	if mode.writes() && w.prepareToWrite(at) == failed {
 		return failed
 	}
-	if w.lookUp(at) == nil && !mode.has(unix.O_CREAT) { // The save that it had found has failed.
-		return notFound
-	}
 	if w.lookUp(at) == nil {
 		at.put(&file{changed: w.event.began})
 	}
 	f := w.lookUp(at)
-	p.slots[w.event.Slot] = &opening{file: f, node: p.node, mode: mode, wasSave: mode.writes() && w.ownSaveAt(at) != nil}
+	p.slots[w.event.Slot] = &opening{file: f, node: p.node, mode: mode}
 	if mode.has(unix.O_TRUNC) {
 		w.truncate(f, 0)
 	}

@@ -44,17 +44,19 @@ const (
 	abandonKilledSave liberty = "a killed save is abandoned"
 
 	// The call that publishes a save may fail and abandon it, if the other node has meanwhile written to
-	// that name or renamed its directory. After an exit there is nobody to tell but the job's summary.
+	// that name or renamed its directory. If that was another's call, the save's own writers get the error
+	// instead. After an exit there is nobody to tell but the job's summary.
 	failDisturbedSave liberty = "a disturbed save fails"
 
-	// If that call is another open, it may succeed. The save's own writers then get the error.
-	failDisturbedSaveLater liberty = "a disturbed save fails at its next call"
+	// Any call on a save's descriptor may fail once the other node has published that save.
+	failPublishedSave liberty = "a save that the other node published fails"
 
 	// An abandoned save stays as .NAME.partial. It may be deleted if it has no bytes, if the other node goes on
 	// with it, or if it has an old file and was never synced.
 	deleteAbandonedSave liberty = "an abandoned save is deleted"
 
 	// An abandoned save may keep its temporary name if the other node has renamed its directory.
+	// A later writer may publish it, as the bare origin would have, but not over a newer file.
 	leaveTemporary liberty = "an abandoned save keeps its temporary name"
 
 	// Any call on a descriptor of an abandoned save may fail.

@@ -108,7 +108,7 @@ func (o *oracle) judge(e event, origin snapshot) *violation {
 		}
 		sameFiles := maps.Equal(x.world.tree(), origin.files)
 		v.mayPass = v.mayPass || sameFiles || e.Op == opKill || x.want == failed
-		if !sameFiles || origin.temporaries > len(x.world.saves)+x.world.strays {
+		if !sameFiles || origin.temporaries > len(x.world.saves) {
 			continue
 		}
 		if print := x.world.fingerprint(); !seen[print] {

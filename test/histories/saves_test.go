@@ -15,6 +15,9 @@ type save struct {
 	facts
 }
 
+// nobody is the node of a save that was abandoned under its temporary name.
+const nobody = -1
+
 type facts struct {
 	node            int
 	authors         [processCount]bool // the processes that opened or wrote it
@@ -57,12 +60,7 @@ func (w *world) prepareToWrite(at place) result {
 		return succeeded
 	}
 	if w.publish(s) == failed {
-		if !w.may(failDisturbedSaveLater) {
-			return failed
-		}
-		for _, o := range w.openingsOn(s.node, s.file) {
-			o.owesError = true
-		}
+		return failed
 	}
 	if w.canStartSave(at) && w.may(hideSave) {
 		w.startSave(at)
@@ -119,8 +117,13 @@ func (w *world) noteEditForSaves(f *file, change func(content string) string) {
 func (w *world) publishSavesEarly() {
 	for _, s := range slices.Clone(w.saves) {
 		isKnown := s.node == w.caller().node || w.event.Mode.writes()
-		if isKnown && slices.Contains(w.saves, s) && w.may(publishEarly) {
-			w.putInPlace(s)
+		if !isKnown || !slices.Contains(w.saves, s) || !w.may(publishEarly) {
+			continue
+		}
+		if w.publish(s) == failed {
+			for _, o := range w.openingsOn(s.node, s.file) {
+				o.owesError = true
+			}
 		}
 	}
 }
@@ -162,8 +165,12 @@ func (w *world) putInPlace(s *save) {
 	w.require(!s.dropsOthersWrites())
 	escapesLock := w.event.takesLock() && old != nil && w.isLocked(old)
 	w.require(!escapesLock)
+	w.require(s.node != nobody || old == nil || old.content == s.oldContent)
 	w.unlink(s.at)
 	s.at.put(s.file)
+	for _, o := range w.openingsOf(s.file) {
+		o.publishedElsewhere = o.publishedElsewhere || o.node != w.caller().node
+	}
 	w.forgetSave(w.findSave(func(sharer *save) bool { return sharer.file == s.file }))
 }
 
@@ -229,7 +236,8 @@ func (w *world) abandon(s *save) {
 	switch {
 	case !isOnlyCopy && w.may(deleteAbandonedSave):
 	case s.directoryMoved && w.may(leaveTemporary):
-		w.strays++
+		s.node = nobody
+		w.saves = append(w.saves, s)
 	default:
 		partialOf(s.at).put(s.file)
 	}

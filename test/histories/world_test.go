@@ -14,7 +14,6 @@ type world struct {
 	directories map[string]*directory // by path
 	processes   [processCount]*process
 	saves       []*save
-	strays      int // temporary files that abandoned saves have left
 
 	event  event   // the call that is being applied
 	choose chooser // says which liberties it takes
@@ -52,11 +51,11 @@ type opening struct {
 	wrote  bool
 	flock  lockKind
 
-	rested    []restedVersion // what it may still give, oldest first
-	moved     bool            // the other node has taken its path away
-	abandoned bool            // it belongs to a save that its node has given up
-	owesError bool            // the save failed in another process's call, so this one has yet to hear of it
-	wasSave   bool            // it began as a save, which the other node may have published since
+	rested             []restedVersion // what it may still give, oldest first
+	moved              bool            // the other node has taken its path away
+	abandoned          bool            // it belongs to a save that its node has given up
+	owesError          bool            // the save failed in another process's call, so this one has yet to hear of it
+	publishedElsewhere bool            // it belongs to a save that the other node has published
 }
 
 type process struct {
@@ -150,12 +149,11 @@ func (w *world) fingerprint() string {
 	}
 	for _, o := range w.openings() {
 		describe(o.file)
-		fmt.Fprintln(&text, o.offset, o.flock, o.rested, o.moved, o.abandoned, o.owesError, o.wasSave)
+		fmt.Fprintln(&text, o.offset, o.flock, o.rested, o.moved, o.abandoned, o.owesError, o.publishedElsewhere)
 	}
 	for _, s := range w.saves {
 		describe(s.file)
 		fmt.Fprintln(&text, s.at.name, s.facts, s.edited != nil)
 	}
-	fmt.Fprint(&text, w.strays)
 	return text.String()
 }
