@@ -21,6 +21,7 @@ func (w *world) setContent(f *file, content string) {
 		isCached := hadRested && o.node != w.caller().node && !w.hasWriterOn(o.node, f)
 		if isCached && !slices.Contains(o.rested, version) {
 			o.rested = append(o.rested, version)
+			f.mayCountAsTwo = true
 		}
 	}
 	f.content, f.changed = content, w.event.began
@@ -59,7 +60,7 @@ func (w *world) forgetRestedVersions(o *opening) {
 func (w *world) notePathLost(f *file) {
 	for _, o := range w.openingsOf(f) {
 		if o.node != w.caller().node {
-			o.moved, f.movedOpen = true, true
+			o.moved, f.mayCountAsTwo = true, true
 		}
 	}
 }

@@ -77,8 +77,9 @@ const (
 	failMovedDirectory liberty = "a directory that was moved elsewhere is stale"
 
 	// A lock may outlast its last close for a moment. The runner repeats a call that only this can explain.
-	// If the other node has renamed an open file, a process's descriptors from before and after may count as
-	// two owners of its record locks. One may then be refused for good, but none is wrongly granted.
+	// If the other node has renamed an open file or changed its rested version, a process's descriptors from
+	// before and after may count as two owners of its record locks. A lock may then be refused until both are
+	// closed, but none is wrongly granted.
 	refuseFreeLock liberty = "a lock lingers"
 )
 

@@ -42,7 +42,7 @@ func (w *world) lockIsTaken(c call) bool {
 
 // recordLockMayStay reports whether the call is for a record lock on a file that a mount may take for two.
 func (w *world) recordLockMayStay(c call) bool {
-	return c.Op == opFcntl && w.processes[c.Process].slots[c.Slot].file.movedOpen
+	return c.Op == opFcntl && w.processes[c.Process].slots[c.Slot].file.mayCountAsTwo
 }
 
 func (w *world) isLockedOn(node int, f *file) bool {

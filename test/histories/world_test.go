@@ -35,11 +35,11 @@ func (p place) put(f *file) { p.directory.files[p.name] = f }
 func (p place) clear()      { delete(p.directory.files, p.name) }
 
 type file struct {
-	content     string
-	changed     time.Time // the earliest moment at which its last change may have happened
-	recordLocks [processCount]lockKind
-	writeFailed bool
-	movedOpen   bool // a node had it open when the other took its path away
+	content       string
+	changed       time.Time // the earliest moment at which its last change may have happened
+	recordLocks   [processCount]lockKind
+	writeFailed   bool
+	mayCountAsTwo bool // a node had it open when the other took its path away or changed its rested version
 }
 
 // An opening is an open file description, which dup and fork share among descriptors.
@@ -141,7 +141,7 @@ func (w *world) fingerprint() string {
 		if _, known := numbers[f]; !known {
 			numbers[f] = len(numbers)
 		}
-		fmt.Fprintln(&text, numbers[f], f.content, f.changed.UnixNano(), f.recordLocks, f.writeFailed, f.movedOpen)
+		fmt.Fprintln(&text, numbers[f], f.content, f.changed.UnixNano(), f.recordLocks, f.writeFailed, f.mayCountAsTwo)
 	}
 	for _, name := range slices.Sorted(maps.Keys(w.tree())) {
 		text.WriteString(name)
