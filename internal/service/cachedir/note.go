@@ -31,7 +31,7 @@ const (
 
 // Note says what to do with a temporary file on an origin if its writer's job is killed.
 type Note struct {
-	Temporary control.Path     `json:"temporary"`         // its absolute path
+	Temporary control.Path     `json:"sibling"`           // its absolute path; the key is part of the cache's format
 	Partial   control.Path     `json:"partial,omitempty"` // its new name in that directory; without one it is removed
 	As        *origin.Identity `json:"as,omitempty"`
 }

@@ -41,6 +41,18 @@ func TestASweepRemovesTheTemporaryFilesOfDeadMountsOnly(t *testing.T) {
 	}
 }
 
+func TestASweepFollowsANoteOfFormat2(t *testing.T) {
+	dir, directory := newMount(t)
+	temporary := directoryWith(t, 0o755, ".stagefs-1.tmp") + "/.stagefs-1.tmp"
+	must(t, os.WriteFile(directory.File.Name()+"/save-1", []byte(`{"sibling":"`+temporary+`"}`), 0o600))
+	must(t, directory.File.Close())
+
+	Sweep(dir)
+	if exists(temporary) {
+		t.Error("the killed job's temporary file is left")
+	}
+}
+
 func TestATemporaryFileIsRemovedWithItsUsersRightsAndNoMore(t *testing.T) {
 	dir, directory := newMount(t)
 	if os.Chown(directoryWith(t, 0o700), 1, 1) != nil {
