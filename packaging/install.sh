@@ -17,7 +17,7 @@ done
 
 mkdir -p "$share/doc/stagefs/docs" "$share/man/man1" "$share/bash-completion/completions" \
 	"$share/zsh/site-functions" "$share/fish/vendor_completions.d"
-install -m 644 README.md LICENSE "$share/doc/stagefs"
+install -m 644 README.md CHANGELOG.md LICENSE "$share/doc/stagefs"
 install -m 644 docs/*.* "$share/doc/stagefs/docs"
 "$manual" manual "$share/man/man1"
 gzip -9nf "$share"/man/man1/stagefs*.1

@@ -89,7 +89,7 @@ func TestArraysAndHDF5FilesAreWrittenAndReread(t *testing.T) {
 		step(n, "check_arrays", n.Mnt)
 		step(n, "check_arrays", n.Mnt)
 		step(n, "write_arrays", n.Mnt)
-		step(n, "check_arrays", n.At("no-open").Mount("--read-only", "--ttl=forever").Mnt)
+		step(n, "check_arrays", n.At("static").Mount("--read-only", "--ttl=forever").Mnt)
 	})
 }
 

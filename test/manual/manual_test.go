@@ -39,7 +39,7 @@ func read(t *testing.T, path string) string {
 
 func pages() []string {
 	docs, _ := filepath.Glob(top + "/docs/*.md")
-	return append(docs, top+"/README.md")
+	return append(docs, top+"/README.md", top+"/CHANGELOG.md")
 }
 
 // trainer stands for the user's program. It fails unless its dataset comes through stagefs.

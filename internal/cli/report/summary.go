@@ -117,7 +117,7 @@ func (o Outcome) advice() (lines []string) {
 func (o Outcome) recheckFix() string {
 	switch {
 	case o.Spec.ReadOnly:
-		return "If these files are never edited in place, name the origin with :static to save them. Otherwise set a longer --ttl"
+		return "If these files do not change during the job, name the origin with :static to save them. Otherwise set a longer --ttl"
 	case o.Changes == 0:
 		return "Nothing was written: add :ro to the origin, or set --ttl, to save them"
 	default:
