@@ -56,18 +56,22 @@ func (a *attributes) readXattr(in *fuse.InHeader, optional bool, read func(origi
 }
 
 func (w *writes) SetXAttr(_ <-chan struct{}, in *fuse.SetXAttrIn, name string, value []byte) fuse.Status {
-	return w.changeXattr(&in.InHeader, func(c origin.Caller, t origin.Target) (origin.Attr, error) {
+	return w.changeXattr(&in.InHeader, name, func(c origin.Caller, t origin.Target) (origin.Attr, error) {
 		return w.origin.SetXattr(c, t, name, value, int(in.Flags))
 	})
 }
 
 func (w *writes) RemoveXAttr(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
-	return w.changeXattr(in, func(c origin.Caller, t origin.Target) (origin.Attr, error) {
+	return w.changeXattr(in, name, func(c origin.Caller, t origin.Target) (origin.Attr, error) {
 		return w.origin.RemoveXattr(c, t, name)
 	})
 }
 
-func (w *writes) changeXattr(in *fuse.InHeader, change func(origin.Caller, origin.Target) (origin.Attr, error)) fuse.Status {
+func (w *writes) changeXattr(in *fuse.InHeader, name string, change func(origin.Caller, origin.Target) (origin.Attr, error)) fuse.Status {
+	// setfacl and cp -a would replace the entries that they could not see.
+	if isACL(name) && w.hidesRights() {
+		return fuse.ENOTSUP
+	}
 	return w.serveChange(in, func(r request) error {
 		defer w.kernel.Attr(r.node.ID()) // An ACL changes the mode.
 		return w.alter(r.caller, r.node, func(t origin.Target) (origin.Attr, error) { return change(r.Caller, t) })

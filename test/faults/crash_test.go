@@ -86,8 +86,8 @@ func TestAServerThatIsStuckOnTheOriginIsReplacedAllTheSame(t *testing.T) {
 		n.Put("cold", 100)
 		other := n.Neighbour()
 		other.Cache = n.Cache
-		n.Mount().Warm(cached...)
-		n.Remount().Warm(cached...) // The unmount makes the copies durable.
+		n.Mount(shortTTL).Warm(cached...)
+		n.Remount(shortTTL).Warm(cached...) // The unmount makes the copies durable.
 		other.Mount()
 
 		n.Network(hung)

@@ -69,7 +69,7 @@ func TestByDefaultOnlyOpenFilesAreServedDuringAnOutage(t *testing.T) {
 }
 
 func TestOtherCallsWaitForTheOriginToComeBack(t *testing.T) {
-	inEachOutage(t, outages, func(_ *testing.T, n *node.Node, away node.Net) {
+	inEachOutage(t, writersOutages, func(_ *testing.T, n *node.Node, away node.Net) {
 		begun := n.Put("begun", 64*node.MiB)
 		for _, name := range []string{"cold/file", "unlisted/file", "remove/file", "rename/file", "create/file"} {
 			n.Put(name, 100)

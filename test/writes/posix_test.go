@@ -91,10 +91,15 @@ func TestShellScriptsBehaveAsInAPlainDirectory(t *testing.T) {
 
 func TestACLsCannotBeSetInRunsUserNamespace(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
-		n.Need("setfacl")
+		n.Need("setfacl", "getfacl")
+		n.Sh(n.Backing, "setfacl -d -m u:4242:rwx .")
+		before := n.Sh(n.Backing, "getfacl .")
 		result := n.As(node.User).Try("stagefs", "run", n.Origin, "--", "setfacl", "-d", "-m", "o::r", n.Origin)
 		if !strings.Contains(result.Stderr, "Operation not supported") {
 			t.Errorf("setfacl ended with %+v", result)
+		}
+		if after := n.Sh(n.Backing, "getfacl ."); after != before {
+			t.Errorf("the hidden ACL was\n%sand is now\n%s", before, after)
 		}
 	})
 }
