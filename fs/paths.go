@@ -222,12 +222,3 @@ func (p paths) statTarget(c caller, t origin.Target) (origin.Attr, error) {
 func (p paths) remove(c caller, at dentry) error {
 	return p.withDentry(c, at, func(path origin.Path) error { return p.origin.Remove(c.Caller, path, 0) })
 }
-
-// readDir lists a directory as the origin has it, temporary files and all.
-func (p paths) readDir(c caller, dir *node) (entries []origin.DirEntry, err error) {
-	err = p.withNode(c, dir, func(path origin.Path) (err error) {
-		entries, err = p.origin.List(c.Caller, path)
-		return err
-	})
-	return entries, err
-}

@@ -53,17 +53,36 @@ func (s *saver) wasTakenOver(c caller, n *node) bool {
 	return saving && !s.leadsTo(c, temp.at, temp.ino)
 }
 
-// beforeResize comes before a truncation. It waits for a copy of the node's save, and fails as a write would.
-func (s *saver) beforeResize(c caller, n *node) error {
+// beginResize comes before a truncation, which a save takes as a write: it fails if the save has,
+// and it never overlaps the copy of a save into place. end follows a success.
+func (s *saver) beginResize(c caller, n *node) (end func(), err error) {
 	var failure error
-	err := s.await(c, func() bool {
-		if n.Open == nil || n.Open.save == nil {
+	var writer *handle
+	err = s.await(c, func() bool {
+		f := n.Open
+		if f == nil || f.save == nil || len(f.writers) == 0 {
 			return true
 		}
-		failure = n.Open.save.Failure()
-		return !n.Open.save.Copying
+		if f.save.Copying {
+			return false
+		}
+		failure = f.save.Failure()
+		if failure == nil {
+			writer = f.writers[0]
+			writer.writing++
+		}
+		return true
 	})
-	return s.told(n, cmp.Or(err, failure))
+	end = func() {
+		if writer == nil {
+			return
+		}
+		s.lock.Do(func() {
+			writer.writing--
+			s.lock.Wake()
+		})
+	}
+	return end, s.told(n, cmp.Or(err, failure))
 }
 
 // wrote books who has written to a node, in case it is a save.

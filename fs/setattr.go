@@ -28,7 +28,14 @@ func (w *writes) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOu
 		case change.Mode != nil && *change.Mode&0o200 == 0:
 			w.files.holdWriters(r.caller, n)
 		}
+		endResize := func() {}
+		if change.Size != nil {
+			if endResize, err = w.saver.beginResize(r.caller, n); err != nil {
+				return err
+			}
+		}
 		err = w.alter(r.caller, n, func(t origin.Target) (origin.Attr, error) { return w.apply(r.caller, t, writer, change) })
+		endResize()
 		if errors.Is(err, syscall.EPERM) && setsNothing(in) { // The write that follows will clear the bits.
 			err = nil
 		}

@@ -106,6 +106,7 @@ func TestASaveStaysFailedWhenItsWriterIgnoresTheError(t *testing.T) {
 			n.Fails(call, errors.Join(err, report(file)), unix.EDQUOT)
 			n.Network(node.Net{"write_errno": 0})
 			_, _ = file.WriteString("written")
+			n.Fails("a truncation after a failed "+call, file.Truncate(0), unix.EDQUOT)
 			n.Fails("close after a failed "+call, file.Close(), unix.EDQUOT)
 		}
 		checkKept(t, n, "quota")
