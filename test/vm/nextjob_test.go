@@ -43,7 +43,7 @@ func TestTheNextJobReadsNothingAndSeesWhatChanged(t *testing.T) {
 				g.Errorf("the next job with %s made %d requests for %d files; did it read data? %v", mode, calls, files, fetched)
 			}
 		}
-		g.sh(owner, "cd $TRUTH/data; rm shard-00; echo new > added; echo replaced > next; mv next shard-01; echo edited > shard-02")
+		g.sh(root, "cd $TRUTH/data; rm shard-00; echo new > added; echo replaced > next; mv next shard-01; echo edited > shard-02")
 		g.wholeJob(":static")
 	})
 }
