@@ -67,13 +67,6 @@ var ways = map[string]func(r *Reader) []byte{
 		}
 		return got
 	},
-	"Send": func(r *Reader) (got []byte) {
-		r.Send(ChunkSize, 10, func(fd int) bool {
-			got = make([]byte, 10)
-			return store.ReadFull(fd, got, ChunkSize) == nil
-		})
-		return got
-	},
 	"Present": func(r *Reader) (got []byte) {
 		for off, chunk := range r.Present() {
 			if off == ChunkSize {

@@ -122,18 +122,15 @@ func (co *core) find(id uint64) (n *node) {
 	return n
 }
 
-// errAnswered is for a handler that has sent its own reply.
-var errAnswered = errors.New("answered")
-
 func status(err error) fuse.Status {
-	switch {
-	case err == nil:
+	if err == nil {
 		return fuse.OK
-	case errors.Is(err, errAnswered):
-		return device.Answered
 	}
 	return fuse.Status(errnoOf(err))
 }
+
+// firstInternalErrno is where the kernel's own error numbers begin. It refuses a reply with one of those.
+const firstInternalErrno = 512
 
 // errnoOf is what a program is told of an error.
 func errnoOf(err error) syscall.Errno {
@@ -141,7 +138,7 @@ func errnoOf(err error) syscall.Errno {
 	switch {
 	case errors.Is(err, origin.ErrChanged):
 		return syscall.ESTALE
-	case !isErrno || errno >= syscall.Errno(device.Answered):
+	case !isErrno || errno >= firstInternalErrno:
 		return syscall.EIO
 	case errno == syscall.ENOSYS: // The kernel would stop sending that request, for the whole mount.
 		return syscall.ENOTSUP

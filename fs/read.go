@@ -13,9 +13,6 @@ import (
 	"stagefs/internal/origin"
 )
 
-// spliceFrom is the least read that is quicker to splice than to copy.
-const spliceFrom = 32 << 10
-
 // reads answers the requests that read an open file.
 type reads struct {
 	*core
@@ -69,7 +66,7 @@ func (rd *reads) read(r request, fh uint64, buf []byte, off int64) (n int, err e
 		} else {
 			n, err = rd.readCached(r, plan, buf, off)
 		}
-		if plan.record && (err == nil || errors.Is(err, errAnswered)) {
+		if plan.record && err == nil {
 			rd.recordServed(r.node, plan.version, off, int64(n))
 		}
 		if !errors.Is(err, errTryAgain) {
@@ -132,10 +129,7 @@ func (rd *reads) recordServed(n *node, version cache.Version, off, size int64) {
 func (rd *reads) readCached(r request, plan readPlan, buf []byte, off int64) (int, error) {
 	n := r.node
 	part := buf[:max(0, min(int64(len(buf)), plan.version.Size-off))]
-	splice := func(fd int) bool { return rd.device.Splice(r.id, fd, off, len(part)) }
-	if len(part) >= spliceFrom && plan.content.Send(off, len(part), splice) {
-		return len(part), errAnswered
-	}
+	// A spliced reply would save a copy, but nothing could tell whether the file changed on the way.
 	err := plan.content.ReadAt(part, off, rd.giveUp(r.caller))
 	newer, changed := errors.AsType[newerVersion](err)
 	switch {

@@ -13,7 +13,7 @@ const settleTime = time.Second
 
 // Checks remembers which chunks of a copy have matched their checksums, and which this client has
 // written, for as long as the file keeps its ctime and the client its session with the ledger. It
-// outlives a [File], so that each client checks a chunk once.
+// outlives a [File], so that each client checks a chunk of a whole copy once.
 type Checks struct {
 	ctime   int64
 	session uint32
@@ -32,6 +32,12 @@ func (c *Checks) observe(st *unix.Stat_t, id uint64, session uint32) {
 	if ctime != c.ctime || session != c.session || !settled {
 		*c = Checks{ctime: ctime, session: session, era: c.era + 1}
 	}
+}
+
+// doubt has every chunk checked again. Our own write moves the ctime, and so hides any that overlaps it.
+func (c *Checks) doubt() {
+	c.checked = chunkSet{}
+	c.era++
 }
 
 func (c *Checks) isSound(chunk int64) bool { return c.checked.has(chunk) || c.written.has(chunk) }

@@ -135,7 +135,9 @@ func (f *File) statLocked(fd int) (st unix.Stat_t, err error) {
 	if st.Nlink == 0 {
 		return st, unix.ENOENT
 	}
-	if !f.inWrite {
+	if f.inWrite {
+		f.checks.doubt()
+	} else {
 		f.checks.observe(&st, f.id, f.disk.session.Load())
 	}
 	return st, nil

@@ -71,11 +71,12 @@ func (f *File) beginWrite(fd int) error {
 	return err
 }
 
-// endWrite carries the checks over our own change of the ctime.
+// endWrite carries the list of written chunks over our own change of the ctime.
 func (f *File) endWrite(fd int, chunk int64, stored bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.inWrite = false
+	f.checks.doubt()
 	var st unix.Stat_t
 	if stored && unix.Fstat(fd, &st) == nil {
 		f.checks.ctime = st.Ctim.Nano()

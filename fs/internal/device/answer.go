@@ -31,12 +31,8 @@ const (
 	headerSize = int(unsafe.Sizeof(fuse.OutHeader{}))
 )
 
-const (
-	// Answered is the status of a request whose handler has replied by itself.
-	Answered = fuse.Status(511)
-	// RootAlias stands for the root in requests for the one name that go-fuse keeps to itself.
-	RootAlias = 1 << 62
-)
+// RootAlias stands for the root in requests for the one name that go-fuse keeps to itself.
+const RootAlias = 1 << 62
 
 var longReplies = sync.Pool{New: func() any { return new([MaxWrite + 4096]byte) }}
 
@@ -77,7 +73,7 @@ func (d *Device) answer(fd int, s *slot) {
 	if !status.Ok() {
 		n = copy(room, outHeader(header.Unique, status, 0))
 	}
-	if reply := (*fuse.OutHeader)(unsafe.Pointer(&room[0])); n > 0 && reply.Status != -int32(Answered) {
+	if n > 0 {
 		if !long {
 			s.state().Store(answered)
 		}

@@ -7,7 +7,6 @@ import (
 	"unsafe"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
-	"github.com/hanwen/go-fuse/v2/splice"
 	"golang.org/x/sys/unix"
 )
 
@@ -15,38 +14,6 @@ const (
 	ioctlBackingOpen  = 0x4010e501
 	ioctlBackingClose = 0x4004e502
 )
-
-// pipes bounds the pipes in use, whose size counts against a limit that the user's job shares.
-var pipes = make(chan struct{}, 12)
-
-// Splice answers a READ with exactly that range of a file, without copying it through this
-// process. If it returns false, nothing was sent.
-func (d *Device) Splice(unique uint64, file int, off int64, size int) bool {
-	select {
-	case pipes <- struct{}{}:
-		defer func() { <-pipes }()
-	default:
-		return false
-	}
-	pipe, err := splice.Get()
-	if err != nil {
-		return false
-	}
-	defer splice.Done(pipe)
-	if pipe.Grow(size+3*os.Getpagesize()) != nil {
-		return false
-	}
-	if _, err := pipe.Write(outHeader(unique, fuse.OK, size)); err != nil {
-		return false
-	}
-	if n, err := pipe.LoadFromAt(uintptr(file), size, off); err != nil || n != size {
-		return false
-	}
-	return d.use(func(fd int) error {
-		_, err := pipe.WriteTo(uintptr(fd), headerSize+size)
-		return err
-	}) == nil
-}
 
 func (d *Device) use(f func(fd int) error) error {
 	fd := d.hold()

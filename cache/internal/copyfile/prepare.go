@@ -33,31 +33,6 @@ func (f *File) recentLocked(number int64) *recentChunk {
 	return &f.recent[number%int64(len(f.recent))]
 }
 
-// Send offers the file to send once the chunks that hold a range are checked and its pages are in
-// memory, so that send does not wait for the disk. On an error it returns the chunk that is at fault.
-func (f *File) Send(off, size int64, chunks []Chunk, send func(fd int) bool) (sent bool, bad Chunk, err error) {
-	if size == f.version.Size && len(chunks) == 1 {
-		return false, Chunk{}, nil // ReadAt has to read it only once.
-	}
-	for _, chunk := range chunks {
-		if err := f.prepare(chunk, off, size); err != nil {
-			return false, chunk, err
-		}
-	}
-	fd := f.shared(false)
-	if fd == nil {
-		return false, Chunk{}, nil
-	}
-	defer fd.Release()
-	for _, chunk := range chunks {
-		_, good, err := f.observe(fd.N, chunk)
-		if err != nil || !good {
-			return false, chunk, err
-		}
-	}
-	return send(fd.N), Chunk{}, nil
-}
-
 // Prepare checks a chunk if need be, and brings it into memory.
 func (f *File) Prepare(chunk Chunk) error {
 	if f.version.Chunks() > 1 {

@@ -1,0 +1,46 @@
+package copyfile
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"stagefs/cache/internal/store"
+)
+
+func TestOurOwnWriteDoesNotHideOneThatOverlapsIt(t *testing.T) {
+	must := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	onDisk, err := os.Create(filepath.Join(t.TempDir(), "copy"))
+	must(err)
+	defer onDisk.Close()
+	fd := int(onDisk.Fd())
+	file := NewDisk("").File(1, store.Version{Size: 2 * store.ChunkSize}, nil)
+	data := make([]byte, store.ChunkSize)
+	first := Chunk{Sum: store.Checksum(data)}
+	isTrusted := func() bool {
+		_, good, err := file.observe(fd, first)
+		must(err)
+		return good
+	}
+
+	must(file.writeAndStamp(fd, Write{Data: data}))
+	_, err = file.load(fd, first, 0, 0)
+	must(err)
+	if !isTrusted() {
+		t.Fatal("the check of a sound chunk was not remembered")
+	}
+
+	must(file.beginWrite(fd))
+	_, err = onDisk.WriteAt([]byte("spoilt"), 0)
+	must(err)
+	must(file.writeAndStamp(fd, Write{Chunk: 1, Data: data}))
+	file.endWrite(fd, 1, true)
+	if isTrusted() {
+		t.Error("the spoilt chunk would be served without a check")
+	}
+}
