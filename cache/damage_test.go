@@ -172,7 +172,7 @@ func TestAChunkThatChangesAfterItWasPreparedIsAMiss(t *testing.T) {
 		c.Prepare("/o/file", chunk)
 	}
 	spoil(t, cacheFileOf(r), 1)
-	if got := ways["Send"](r); got != nil {
+	if got := ways["ReadAt"](r); got != nil {
 		t.Errorf("sent %q", got)
 	}
 	if fetched := readChunks(t, r, source, 1); fetched == 0 {
