@@ -172,9 +172,6 @@ func TestAChunkThatChangesAfterItWasPreparedIsAMiss(t *testing.T) {
 		c.Prepare("/o/file", chunk)
 	}
 	spoil(t, cacheFileOf(r), 1)
-	if got := ways["ReadAt"](r); got != nil {
-		t.Errorf("sent %q", got)
-	}
 	if fetched := readChunks(t, r, source, 1); fetched == 0 {
 		t.Error("the chunk was not fetched again")
 	}

@@ -14,20 +14,23 @@ type Damage struct {
 	Apply func(path string, size int64) error
 }
 
+// Overwritten changes every byte in place.
+var Overwritten = Damage{"overwritten", func(path string, size int64) error {
+	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	_, err = file.Write(node.Random(int(size)))
+	return err
+}}
+
 // Damages are the ways to spoil a file.
 var Damages = []Damage{
 	{"deleted", func(path string, _ int64) error { return os.Remove(path) }},
 	{"emptied", func(path string, _ int64) error { return os.Truncate(path, 0) }},
 	{"truncated", func(path string, size int64) error { return os.Truncate(path, size/2) }},
-	{"overwritten", func(path string, size int64) error {
-		file, err := os.OpenFile(path, os.O_WRONLY, 0)
-		if err != nil {
-			return err
-		}
-		defer file.Close()
-		_, err = file.Write(node.Random(int(size)))
-		return err
-	}},
+	Overwritten,
 	{"replaced", func(path string, size int64) error {
 		if err := os.WriteFile(path+".new", node.Random(int(size)), 0o644); err != nil {
 			return err
