@@ -21,6 +21,7 @@ const (
 	CreatingGone
 	Backup
 	BackupGone
+	HidesRights
 )
 
 // Owner is a part of a mount's state that journals itself.
