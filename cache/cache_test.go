@@ -312,14 +312,13 @@ func TestOnlyAFileThatIsReadAllOverIsFetchedWhole(t *testing.T) {
 func TestFillingChosenChunksFetchesNoOthers(t *testing.T) {
 	c, source := openCache(t.TempDir(), 64<<20), newSource(1, 12*ChunkSize)
 	defer c.Close()
-	r := c.Open("/o/file", source.version(), source)
-	defer r.Close()
-	for _, chunk := range []int64{0, 1, 2, 3, 4, 6, 7, 8, 9, 11, 11} {
-		if cached, err := r.FillChunk(chunk*ChunkSize + 5); !cached || err != nil {
+	for _, chunk := range []int64{0, 1, 2, 3, 4, 6, 7, 8, 9, 11, 11, 12, -1} { // The file lacks the last two.
+		request := Fill{Path: "/o/file", Version: source.version(), Source: source, Reason: Expected, Chunk: chunk}
+		if cached, err := c.Fill(request); !cached || err != nil {
 			t.Errorf("chunk %d: %v, %v", chunk, cached, err)
 		}
 	}
-	if fetched := source.fetched.Load(); fetched != 10*ChunkSize || r.pattern.hot {
+	if fetched := source.fetched.Load(); fetched != 10*ChunkSize {
 		t.Errorf("fetched %d MiB for 10 chunks", fetched>>20)
 	}
 }

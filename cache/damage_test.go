@@ -119,7 +119,8 @@ func TestOurOwnWriteDoesNotCoverUpAnotherProgramsWrite(t *testing.T) {
 
 func mustFill(t *testing.T, r *Reader) {
 	t.Helper()
-	if complete, err := r.Fill(r.cache.Room(), ignoreProgress); !complete || err != nil {
+	request := Fill{Path: r.path, Version: r.version, Source: r.source, Reason: Requested, Room: r.cache.Room()}
+	if complete, err := r.cache.Fill(request); !complete || err != nil {
 		t.Fatalf("complete: %v, %v", complete, err)
 	}
 }

@@ -27,78 +27,106 @@ func (c *Cache) HasRoom(bytes int64) bool {
 	return free > 0 && bytes <= free
 }
 
-// Fill copies the whole version, and reports whether there was room. progress is told of bytes
-// as they become present, and of none while waiting; its error ends the fill.
-func (r *Reader) Fill(room Room, progress func(bytes int64) error) (bool, error) {
-	why := purpose{right: wire.RightFree, patient: true}
-	if room.given {
-		why.right = wire.RightClaimed
-		why.claim = room.claim
-	}
-	r.view.load(r.path)
-	// An entry that proves to be gone is replaced once, and its bytes are not reported twice.
-	var reported, seen int64
-	once := func(bytes int64) error {
-		seen += bytes
-		news := max(0, seen-reported)
-		reported += news
-		return progress(news)
-	}
-	complete, broken, err := r.fill(why, maxAhead/2, once)
-	if broken && err == nil {
-		seen = 0
-		complete, _, err = r.fill(why, maxAhead/2, once)
+// Reason says why a file is copied before anyone reads it. That decides what the copy may evict.
+type Reason uint8
+
+const (
+	// Speculative is for a file that may be read soon. It takes free room only, and until it is read
+	// it is the first to be evicted.
+	Speculative Reason = iota
+	// Expected is for one chunk that an earlier start of the job has read. It makes room as a read would.
+	Expected
+	// Requested is for a file that a user has named. It evicts what its [Room] allows, and waits for
+	// a slow ledger or disk.
+	Requested
+)
+
+// Fill asks for a copy of a version, which must not be empty, of the file at an absolute path.
+type Fill struct {
+	Path    string
+	Version Version
+	Source  Source
+	Reason  Reason
+	Chunk   int64 // for Expected
+	Room    Room  // for Requested
+	// Progress, if set, is told of bytes as they become present, and of none while waiting.
+	// Its error ends the fill.
+	Progress func(bytes int64) error
+}
+
+// Fill copies a file or a chunk, and reports whether there was room for all of it. Unlike a read, it
+// starts no read-ahead, counts as no hit, and fetches nothing that it has no room for.
+func (c *Cache) Fill(f Fill) (complete bool, err error) {
+	r := c.openToFill(f)
+	defer r.Close()
+	job := r.jobFor(f)
+	complete, broken, err := r.fill(job)
+	if broken && err == nil { // An entry that proves to be gone is replaced once.
+		complete, _, err = r.fill(job)
 	}
 	return complete, err
 }
 
-// Guess copies a file that may be read soon, into free room only, and reports whether there was
-// any. Until it is read, the copy is the first to be evicted.
-func (c *Cache) Guess(path string, version Version, source Source) (bool, error) {
+func (c *Cache) openToFill(f Fill) *Reader {
 	v := c.view
-	v.load(path)
+	v.load(f.Path)
+	if f.Reason != Speculative {
+		return c.Open(f.Path, f.Version, f.Source)
+	}
 	v.mu.Lock()
-	r := c.openLocked(path, version, source, false)
+	defer v.mu.Unlock()
+	r := c.openLocked(f.Path, f.Version, f.Source, false)
 	if !r.entry.used && !r.entry.Whole() {
 		r.entry.guessed = true
 	}
-	v.mu.Unlock()
-	defer r.Close()
-	complete, _, err := r.fill(purpose{right: wire.RightFree}, 1, ignoreProgress)
-	return complete, err
+	return r
 }
 
-// FillChunk copies the chunk that holds an offset, and reports whether it is then cached. Unlike a
-// read, it starts no read-ahead, counts as no hit, and fetches nothing that it has no room for.
-func (r *Reader) FillChunk(off int64) (bool, error) {
-	v, chunk := r.view, off/ChunkSize
-	if off < 0 || off >= r.version.Size {
-		return false, nil
-	}
-	e := r.enter()
-	if e == nil {
-		v.mu.Unlock()
-		return false, nil
-	}
-	defer v.release(e)
-	f, present := e.use.fetches[chunk], e.Has(chunk)
-	if f == nil && !present {
-		f = r.startLocked(chunk, purpose{right: wire.RightEarned})
-	}
-	v.mu.Unlock()
-	if present {
-		return true, nil
-	}
-	<-f.done
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	return e.Has(chunk), f.err
+// fillJob is a run of chunks to fetch. Past the file's last chunk it goes on with the first.
+type fillJob struct {
+	why          purpose
+	first, count int64
+	parallel     int
+	progress     func(bytes int64) error // may be nil
+	reported     int64                   // bytes, so that a second try reports none twice
 }
 
-func ignoreProgress(int64) error { return nil }
+func (r *Reader) wholeFile(why purpose, parallel int) *fillJob {
+	return &fillJob{why: why, first: r.firstToFill(), count: r.version.Chunks(), parallel: parallel}
+}
 
-// fill fetches every absent chunk, that many at once, until one fails or the reader closes.
-func (r *Reader) fill(why purpose, parallel int, progress func(bytes int64) error) (complete, broken bool, err error) {
+func (r *Reader) jobFor(f Fill) (job *fillJob) {
+	switch f.Reason {
+	case Speculative:
+		job = r.wholeFile(purpose{right: wire.RightFree}, 1)
+	case Expected:
+		job = &fillJob{why: purpose{right: wire.RightEarned}, first: f.Chunk, parallel: 1}
+		if 0 <= f.Chunk && f.Chunk < r.version.Chunks() { // The file may have shrunk since.
+			job.count = 1
+		}
+	case Requested:
+		job = r.wholeFile(purpose{right: wire.RightFree, patient: true}, maxAhead/2)
+		if f.Room.given {
+			job.why.right = wire.RightClaimed
+			job.why.claim = f.Room.claim
+		}
+	}
+	job.progress = f.Progress
+	return job
+}
+
+// report tells of the job's progress, now that it has found that many bytes present in all.
+func (job *fillJob) report(present int64) error {
+	if job.progress == nil {
+		return nil
+	}
+	news := max(0, present-job.reported)
+	job.reported += news
+	return job.progress(news)
+}
+
+// fill fetches the job's absent chunks, until one fails or the reader closes.
+func (r *Reader) fill(job *fillJob) (complete, broken bool, err error) {
 	v := r.view
 	e := r.enter()
 	v.mu.Unlock()
@@ -107,28 +135,26 @@ func (r *Reader) fill(why purpose, parallel int, progress func(bytes int64) erro
 	}
 	defer v.release(e)
 	var running []*fetch
-	first, chunks := r.firstToFill(), r.version.Chunks()
-	for seen := int64(0); ; running = running[1:] {
-		present := int64(0)
+	var seen, present int64
+	for ; ; running = running[1:] {
 		v.mu.Lock()
-		for ; r.entry == e && seen < chunks && len(running) < parallel; seen++ {
-			next := (first + seen) % chunks
+		for ; r.entry == e && seen < job.count && len(running) < job.parallel; seen++ {
+			next := (job.first + seen) % r.version.Chunks()
 			switch f := e.use.fetches[next]; {
 			case e.Has(next):
 				present += r.version.ChunkLength(next)
 			case f != nil:
 				running = append(running, f)
 			default:
-				running = append(running, r.startLocked(next, why))
+				running = append(running, r.startLocked(next, job.why))
 			}
 		}
-		complete = e.Whole()
 		v.mu.Unlock()
-		if err := progress(present); err != nil || len(running) == 0 {
-			return complete, false, err
+		if err := job.report(present); err != nil || len(running) == 0 {
+			return seen == job.count && len(running) == 0, false, err
 		}
 		f := running[0]
-		if err := f.wait(func() error { return progress(0) }); err != nil {
+		if err := f.wait(func() error { return job.report(present) }); err != nil {
 			return false, false, err
 		}
 		v.mu.Lock()
@@ -137,8 +163,6 @@ func (r *Reader) fill(why purpose, parallel int, progress func(bytes int64) erro
 		if !stored {
 			return false, broken, f.err
 		}
-		if err := progress(r.version.ChunkLength(f.chunk)); err != nil {
-			return false, false, err
-		}
+		present += r.version.ChunkLength(f.chunk)
 	}
 }

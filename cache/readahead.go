@@ -142,5 +142,5 @@ func (r *Reader) noteMissLocked(chunk int64) {
 		return
 	}
 	p.hot = true
-	go func() { _, _, _ = r.fill(purpose{right: wire.RightEarned}, maxAhead/4, ignoreProgress) }()
+	go func() { _, _, _ = r.fill(r.wholeFile(purpose{right: wire.RightEarned}, maxAhead/4)) }()
 }

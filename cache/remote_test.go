@@ -18,9 +18,7 @@ import (
 // prefetch fills a path, displacing what it must, and reports whether there was room.
 func prefetch(t *testing.T, s *server, room Room, path string, source *memory) bool {
 	t.Helper()
-	r := s.Open(path, source.version(), source)
-	defer r.Close()
-	complete, err := r.Fill(room, ignoreProgress)
+	complete, err := s.Fill(Fill{Path: path, Version: source.version(), Source: source, Reason: Requested, Room: room})
 	must(t, err)
 	return complete
 }

@@ -6,7 +6,7 @@ import "stagefs/cache/internal/wire"
 type SharedSource interface {
 	Source
 	// KeptElsewhere reports whether another cache keeps the chunk at an offset. A copy of such a
-	// chunk takes only spare room, unless [Reader.Fill] asks for it.
+	// chunk takes only spare room, unless a user has asked for it.
 	KeptElsewhere(off int64) bool
 	// Position is where this cache starts to fill a whole file, as a share of its length from 0 up
 	// to 1. Caches that fill one file together then do not all wait for the same chunk.

@@ -66,7 +66,9 @@ func assemble(config Config) (*Mount, handler) {
 	versions := &versions{core: co, files: files}
 	fetching := &fetching{co, map[fetchKey]struct{}{}}
 	tree := &prefetchTree{core: co, files: files, fetching: fetching}
-	observer := &observer{core: co, ahead: prefetch.NewAhead(tree, config.Cache, config.TTL, co.stopping)}
+	observer := &observer{core: co, prefetcher: prefetch.New(prefetch.Options{
+		Tree: tree, Cache: config.Cache, Root: config.OriginPath, TTL: config.TTL, User: config.User, Log: config.Log,
+	})}
 	retries := &retries{co, map[proc.Thread]refusal{}}
 	inFlight := &inFlight{co, map[proc.Thread]struct{}{}, map[uint64]*outcome{}}
 	passthrough := &passthrough{core: co, files: files}

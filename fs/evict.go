@@ -43,7 +43,7 @@ func (m *Mount) Evict(path string) cache.Evicted {
 		return cache.Evicted{}
 	}
 	m.Settle(time.Second)
-	m.observer.ahead.Forget()
+	m.observer.prefetcher.Forget()
 	m.peers.distrust()
 	m.expireTree(path, func(n *node) { m.nodes.Clear(n, inode.Pinned) })
 	var files []string

@@ -51,7 +51,9 @@ func Start(config Config) (*Mount, error) {
 		return nil, err
 	}
 	m.startHidingRights()
-	m.observer.startTrace(m.tree)
+	if config.TraceFile != "" && !m.counts.inherited {
+		m.observer.prefetcher.StartTrace(config.TraceFile, config.WriteTrace)
+	}
 	m.device.Serve()
 	m.background(m.reclaim)
 	m.background(m.keepHouse)
@@ -101,7 +103,7 @@ func (m *Mount) Pause() {
 // End stops serving for good. If the kernel has let go, it publishes the saves whose RELEASE
 // was lost on the way; any other pending save is discarded.
 func (m *Mount) End() {
-	defer m.observer.endTrace()()
+	defer m.observer.prefetcher.EndTrace()()
 	m.device.Stop(0)
 	m.Settle(endPatience)
 	select {
@@ -111,7 +113,7 @@ func (m *Mount) End() {
 		m.saver.mountEnded(false)
 	}
 	m.backups.mountEnded()
-	m.observer.ahead.Forget()
+	m.observer.prefetcher.Stop()
 	if m.origin.Down() == nil {
 		m.files.clock.Finish(2 * settle.Window)
 	} else {

@@ -267,7 +267,7 @@ func (p *peers) vouch(c caller, n *node) bool {
 		return false
 	}
 	if len(answer.body) > 0 { // Without room, the reader asks for them again.
-		_, _ = p.cache.Guess(path, versionOf(known), smallFile{p, path, answer.body})
+		_, _ = p.cache.Fill(cache.Fill{Path: path, Version: versionOf(known), Source: smallFile{p, path, answer.body}})
 	}
 	p.lock.Do(func() {
 		ok = n.Attr().SameVersion(known) && p.nodes.Revalidate(n, answer.Attr, answer.asOf)

@@ -65,23 +65,13 @@ func (t *prefetchTree) lookup(c caller, path string) (n *node, attr origin.Attr,
 	return n, attr, err
 }
 
-func (t *prefetchTree) Absolute(path string) string { return t.paths.absolute(path) }
-
-func (t *prefetchTree) Stat(c origin.Caller, path string) (origin.Attr, error) {
+func (t *prefetchTree) Stat(c origin.Caller, path string) (origin.Attr, string, error) {
 	n, attr, err := t.lookup(treeCaller(c), path)
-	if err == nil && attr.Kind() == unix.S_IFLNK {
-		_, _ = t.lookups.readlink(treeCaller(c), n)
-	}
-	return attr, err
-}
-
-func (t *prefetchTree) Readlink(c origin.Caller, path string) (string, error) {
-	n, _, err := t.lookup(treeCaller(c), path)
-	if err != nil {
-		return "", err
+	if err != nil || attr.Kind() != unix.S_IFLNK {
+		return attr, "", err
 	}
 	target, err := t.lookups.readlink(treeCaller(c), n)
-	return string(target), err
+	return attr, string(target), err
 }
 
 func (t *prefetchTree) List(c origin.Caller, path string) (listing *inode.Listing, err error) {
@@ -105,7 +95,6 @@ func (t *prefetchTree) Open(c origin.Caller, path string) (prefetch.File, error)
 	if err != nil {
 		return prefetch.File{}, err
 	}
-	t.cache.Load(t.paths.absolute(path))
 	_, fetched := t.fetching.begin(full, at)
 	if file, ok := t.openAtPeer(full, at, fetched); ok {
 		return file, nil
@@ -170,30 +159,19 @@ func (t *prefetchTree) Pin(path string) {
 	})
 }
 
-func (t *prefetchTree) Check(c origin.Caller, path string) (need prefetch.Need) {
-	full, absolute := treeCaller(c), t.paths.absolute(path)
+func (t *prefetchTree) Inspect(c origin.Caller, path string) (state prefetch.FileState, err error) {
+	full := treeCaller(c)
 	at, err := t.dentryAt(full, path)
 	if err != nil {
-		return prefetch.Nothing
+		return state, err
 	}
-	t.cache.Load(absolute)
-	_, cached := t.cache.Version(absolute)
 	t.lock.Do(func() {
 		n := at.Child()
-		// A program has got to it first, or has read it and found no room for it.
-		taken := t.fetching.hasLocked(at) || n != nil && (n.Open != nil || n.WasRead() && !cached)
-		switch {
-		case cached && t.config.TTL == 0: // Its open will ask the origin in any case.
-		case n != nil && t.nodes.Fresh(n) && t.files.hasCopyLocked(n, full.uid):
-		case taken:
-			need = prefetch.Taken
-		case cached:
-			need = prefetch.Revalidation
-		default:
-			need = prefetch.Data
-		}
+		state.Ready = n != nil && t.nodes.Fresh(n) && t.files.hasCopyLocked(n, full.uid)
+		state.Busy = t.fetching.hasLocked(at) || n != nil && n.Open != nil
+		state.WasRead = n != nil && n.WasRead()
 	})
-	return need
+	return state, nil
 }
 
 // Revalidate needs no open to show that a user may read a copy in their own cache: they have fetched

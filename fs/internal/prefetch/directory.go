@@ -3,7 +3,9 @@ package prefetch
 import (
 	"slices"
 	"strings"
+	"sync"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -16,16 +18,38 @@ const (
 	missesBeforeListing = 3
 	// statsPerLookup is how many attributes are fetched ahead for each one that a program asks for.
 	statsPerLookup = 8
-	// leastReplanAfter keeps a short TTL from making a directory's prefetch start over all the time.
-	leastReplanAfter = 10 * time.Second
 )
 
-// Use is a program's use of a path.
-type Use struct {
-	Path    string
-	As      *origin.Identity
-	DirSize int64 // of the directory that holds it
-	Missed  bool  // the program had to wait for the origin
+// directories is the source that works in the directories that programs work in. It asks for their
+// listings, and for the attributes and the small files that the programs have not got to yet.
+type directories struct {
+	ttl time.Duration
+
+	mu        sync.Mutex
+	byPath    map[string]*directory
+	busy      []*directory // those that may have work, the most recent last
+	bytes     int          // the memory of the directories, without their queued names
+	nameBytes int          // the memory of those names
+	credit    fileCredit
+}
+
+// directory is what programs have done in one directory, and the work that follows from it.
+type directory struct {
+	path    string
+	as      *origin.Identity
+	since   time.Time
+	busy    bool
+	dropped bool // it is no longer in byPath
+
+	listedByProgram bool
+	lookups, opens  int
+	missingNames    int // lookups that the origin answered with "not found"
+	fileSize        int64
+
+	listing    phase
+	attributes nameQueue
+	statCredit int
+	files      nameQueue
 }
 
 // phase is how far one kind of work has got in a directory.
@@ -34,87 +58,103 @@ type phase uint8
 const (
 	unwanted phase = iota
 	wanted
-	planning
-	planned
+	started
 )
 
-// queue is the names in a directory that still need one kind of work.
-type queue struct {
+// nameQueue is the names in a directory that still need one kind of work.
+type nameQueue struct {
 	phase  phase
 	names  []string
+	bytes  int       // the memory of names, none of which is freed until the last has been taken
 	recent [3]string // the last names that a program missed, the latest last
 	misses int
 }
 
-func (q *queue) miss(name string) {
+func (q *nameQueue) miss(name string) {
 	q.misses++
-	q.recent = [3]string{q.recent[1], q.recent[2], name}
+	q.recent = [3]string{q.recent[1], q.recent[2], strings.Clone(name)}
 }
 
-func (q *queue) want() { q.phase = max(q.phase, wanted) }
+func (q *nameQueue) want() { q.phase = max(q.phase, wanted) }
 
-func (q *queue) pop() (name string) {
-	name, q.names = q.names[0], q.names[1:]
-	if len(q.names) == 0 {
-		q.names = nil
-	}
-	return name
+func newDirectories(ttl time.Duration) *directories {
+	return &directories{ttl: ttl, byPath: map[string]*directory{}, credit: newFileCredit()}
 }
 
-// directory is what programs have done in one directory, and the work that follows from it.
-type directory struct {
-	path  string
-	as    *origin.Identity
-	since time.Time
-	busy  bool
-
-	listedByProgram bool
-	lookups, opens  int
-	missingNames    int // lookups that the origin answered with "not found"
-	fileSize        int64
-
-	listing    phase
-	attributes queue
-	statCredit int
-	files      queue
+func (all *directories) forget() {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	all.forgetLocked()
 }
 
-func (a *Ahead) directoryLocked(path string, as *origin.Identity) *directory {
-	d := a.dirs[path]
-	if d == nil {
-		if len(a.dirs) == maxDirectories {
-			clear(a.dirs)
-		}
-		d = &directory{path: strings.Clone(path), since: time.Now()}
-		a.dirs[d.path] = d
+func (all *directories) forgetLocked() {
+	for _, d := range all.byPath {
+		all.dropLocked(d)
 	}
-	// What was fetched ahead has expired, so a program that comes back needs the same again.
-	if a.ttl > 0 && !d.busy && time.Since(d.since) > max(a.ttl, leastReplanAfter) {
-		d = &directory{path: d.path, since: time.Now(), listedByProgram: d.listedByProgram}
-		a.dirs[d.path] = d
+	all.busy = nil
+}
+
+func (all *directories) dropLocked(d *directory) {
+	d.dropped = true
+	all.setNamesLocked(&d.attributes, nil, 0)
+	all.setNamesLocked(&d.files, nil, 0)
+	all.bytes -= d.size()
+	delete(all.byPath, d.path)
+}
+
+func (d *directory) size() int { return int(unsafe.Sizeof(*d)) + len(d.path) }
+
+// getLocked finds or makes a directory's record.
+func (all *directories) getLocked(path string, as *origin.Identity) *directory {
+	old := all.byPath[path]
+	if old != nil && !all.hasExpired(old) {
+		old.as = as
+		return old
 	}
-	d.as = as
+	d := &directory{path: strings.Clone(path), as: as, since: time.Now()}
+	if old != nil {
+		d.listedByProgram = old.listedByProgram
+		all.dropLocked(old)
+	}
+	if all.bytes >= maxDirectoryBytes {
+		all.forgetLocked()
+	}
+	all.byPath[d.path] = d
+	all.bytes += d.size()
 	return d
+}
+
+// hasExpired reports whether what was fetched ahead is stale, so that a program needs the same again.
+func (all *directories) hasExpired(d *directory) bool {
+	return all.ttl > 0 && !d.busy && time.Since(d.since) > max(all.ttl, leastReplanAfter)
+}
+
+func (all *directories) markBusyLocked(d *directory) {
+	if !d.busy && !d.dropped {
+		d.busy = true
+		all.busy = append(all.busy, d)
+	}
 }
 
 // missesToList grows with the directory, because a large one is dear to list.
 func missesToList(dirSize int64) int { return missesBeforeListing + int(dirSize>>16) }
 
-// LookedUp notes a lookup, which found a file of that kind or, with zero, none.
-func (a *Ahead) LookedUp(use Use, kind uint32) {
-	if a.ttl == 0 {
-		return
-	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
+func (all *directories) listed(path string, as *origin.Identity) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	all.getLocked(path, as).listedByProgram = true
+}
+
+func (all *directories) lookedUp(use Use, found bool) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
 	dir, name := split(use.Path)
-	a.walk.lookedUp(dir, name)
-	if !use.Missed && a.dirs[dir] == nil {
+	if !use.Missed && all.byPath[dir] == nil {
 		return
 	}
-	d := a.directoryLocked(dir, use.As)
+	d := all.getLocked(dir, use.As)
 	switch {
-	case kind != 0:
+	case found:
 		d.lookups++
 		d.statCredit += statsPerLookup
 		if use.Missed {
@@ -131,63 +171,123 @@ func (a *Ahead) LookedUp(use Use, kind uint32) {
 	if onlyStats && d.attributes.misses >= missesToList(use.DirSize) {
 		d.attributes.want()
 	}
-	a.markBusyLocked(d)
-	a.startLocked()
+	all.markBusyLocked(d)
 }
 
-func (a *Ahead) nextInDirectoryLocked(d *directory) task {
-	c := backgroundCaller(d.as)
+// next serves first the directory that a program came to last.
+func (all *directories) next() (hint, supply) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	for len(all.busy) > 0 {
+		last := len(all.busy) - 1
+		d := all.busy[last]
+		if h, state := all.nextInLocked(d); state == ready {
+			return h, ready
+		}
+		d.busy = false
+		all.busy = slices.Delete(all.busy, last, last+1)
+	}
+	return hint{}, waiting
+}
+
+func (all *directories) nextInLocked(d *directory) (hint, supply) {
 	switch {
 	case d.files.phase == wanted:
-		return a.planLocked(d, &d.files, func(e inode.Entry) bool { return e.Kind == unix.S_IFREG })
+		return all.listForLocked(d, &d.files, func(e inode.Entry) bool { return e.Kind == unix.S_IFREG }), ready
 	case d.attributes.phase == wanted:
-		return a.planLocked(d, &d.attributes, func(inode.Entry) bool { return true })
+		return all.listForLocked(d, &d.attributes, func(inode.Entry) bool { return true }), ready
 	case d.listing == wanted:
-		d.listing = planned
-		return func() { _, _ = a.tree.List(c, d.path) }
-	case len(d.files.names) > 0 && a.files.left > 0:
-		return a.warmLocked(d, d.files.pop())
+		d.listing = started
+		return hint{action: list, path: d.path, caller: backgroundCaller(d.as)}, ready
+	case len(d.files.names) > 0 && all.credit.left > 0:
+		return all.fillLocked(d, all.popLocked(&d.files)), ready
 	case len(d.attributes.names) > 0 && d.statCredit > 0:
 		d.statCredit--
-		path := join(d.path, d.attributes.pop())
-		return func() { _, _ = a.tree.Stat(c, path) }
+		path := join(d.path, all.popLocked(&d.attributes))
+		return hint{action: stat, path: path, caller: backgroundCaller(d.as)}, ready
 	}
-	return nil
+	return hint{}, waiting
 }
 
-// planLocked returns the task that lists a directory and fills a queue with the entries that match.
-func (a *Ahead) planLocked(d *directory, q *queue, match func(inode.Entry) bool) task {
-	q.phase = planning
-	d.listing = planned
-	c, recent := backgroundCaller(d.as), q.recent
-	return func() {
-		var names []string
-		if listing, err := a.tree.List(c, d.path); err == nil {
-			names = inReadingOrder(listing, recent, match)
+// listForLocked returns the hint that lists a directory, and then fills a queue with the entries that match.
+func (all *directories) listForLocked(d *directory, q *nameQueue, match func(inode.Entry) bool) hint {
+	q.phase = started
+	d.listing = started
+	recent := q.recent
+	return hint{action: list, path: d.path, caller: backgroundCaller(d.as), done: func(result outcome) {
+		if result.err != nil {
+			return
 		}
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		q.phase = planned
-		q.names = names
-		a.markBusyLocked(d)
+		names, bytes := inReadingOrder(result.listing, recent, match)
+		all.mu.Lock()
+		defer all.mu.Unlock()
+		if !d.dropped {
+			all.makeRoomForNamesLocked(bytes)
+			all.setNamesLocked(q, names, bytes)
+			all.markBusyLocked(d)
+		}
+	}}
+}
+
+// makeRoomForNamesLocked empties queues, in no order, until that many bytes more fit or all are empty.
+// A program that comes back to such a directory has it queued again.
+func (all *directories) makeRoomForNamesLocked(bytes int) {
+	for _, d := range all.byPath {
+		if all.nameBytes+bytes <= maxQueuedNameBytes {
+			return
+		}
+		for _, q := range []*nameQueue{&d.attributes, &d.files} {
+			if len(q.names) > 0 {
+				all.setNamesLocked(q, nil, 0)
+				q.phase = unwanted
+				q.misses = 0
+			}
+		}
 	}
+}
+
+func (all *directories) setNamesLocked(q *nameQueue, names []string, bytes int) {
+	if len(names) == 0 {
+		names, bytes = nil, 0
+	}
+	all.nameBytes += bytes - q.bytes
+	q.names = names
+	q.bytes = bytes
+}
+
+func (all *directories) popLocked(q *nameQueue) string {
+	name := q.names[0]
+	all.setNamesLocked(q, q.names[1:], q.bytes)
+	return name
 }
 
 // inReadingOrder lists the entries that match, starting after the latest name. Programs go through a
-// directory either by name or as it is listed, and the recent names tell which.
-func inReadingOrder(listing *inode.Listing, recent [3]string, match func(inode.Entry) bool) (names []string) {
+// directory either by name or as it is listed, and the recent names tell which. bytes is the memory
+// that the names keep in use, which includes the listing's other names.
+func inReadingOrder(listing *inode.Listing, recent [3]string, match func(inode.Entry) bool) (names []string, bytes int) {
 	for entry := range listing.After(0) {
+		bytes += len(entry.Name)
 		if match(entry) {
 			names = append(names, entry.Name)
 		}
 	}
 	at := slices.Index(names, recent[2])
-	before := func(steps int) string { return names[max(0, at-steps)] }
-	goesAsListed := at >= 0 && (recent[1] == "" && at == 0 || recent[1] == before(1) && (recent[0] == "" || recent[0] == before(2)))
-	if !goesAsListed {
+	if !goesAsListed(names, at, recent) {
 		slices.Sort(names)
 		at, _ = slices.BinarySearch(names, recent[2])
 	}
 	at = min(at+1, len(names))
-	return slices.Concat(names[at:], names[:at])
+	return slices.Concat(names[at:], names[:at]), bytes + len(names)*stringHeader
+}
+
+// goesAsListed reports whether the recent names are those that end at an index.
+func goesAsListed(names []string, at int, recent [3]string) bool {
+	if at < 0 {
+		return false
+	}
+	if recent[1] == "" {
+		return at == 0
+	}
+	before := func(steps int) string { return names[max(0, at-steps)] }
+	return recent[1] == before(1) && (recent[0] == "" || recent[0] == before(2))
 }

@@ -2,28 +2,30 @@ package prefetch
 
 import (
 	"context"
-	"path"
-	"sync"
+	"errors"
+	"fmt"
 	"sync/atomic"
-	"syscall"
-	"time"
-	"unsafe"
-
-	"golang.org/x/sync/errgroup"
 
 	"stagefs/cache"
 	"stagefs/internal/origin"
 )
 
-const (
-	// planWorkers is how many files or directories a plan works on at once.
-	planWorkers = 16
-	// A few large files at a time fill the link, and leave few half-copied when room runs out.
-	largeFile    = 4 * cache.ChunkSize
-	largeWorkers = 3
-	// maxPlanBytes is the memory for a plan's paths. Files past it are counted, and skipped.
-	maxPlanBytes = 256 << 20
-)
+// Plan is the files that a user has asked to have cached.
+type Plan struct {
+	// Files and Bytes are what was asked for, and Room is the most that can fit.
+	Files, Bytes, Room int64
+
+	queue        *queue
+	slots        planSlots
+	cache        Cache
+	absolute     func(path string) string
+	as           *origin.Identity
+	warn         func(error)
+	room         cache.Room
+	small, large packedPaths
+
+	doneFiles, doneBytes, skipped, failed atomic.Int64
+}
 
 // Progress is what a plan has done so far.
 type Progress struct {
@@ -31,40 +33,35 @@ type Progress struct {
 	Skipped, Failed int64 // files without room, and paths with an error
 }
 
-// Plan is the files that a user has asked to have cached.
-type Plan struct {
-	tree   Tree
-	cache  *cache.Cache
-	room   cache.Room
-	as     *origin.Identity
-	failed func(path string, err error)
-	large  chan struct{}
-
-	doneFiles, doneBytes, skipped, failures atomic.Int64
-
-	mu           sync.Mutex
-	paths        []string
-	files, bytes int64
-	memory       int
-	targets      map[string]bool // of the symbolic links that this round of Add has found
-
-	roots map[string]bool // what the rounds of Add have started from; changed only between rounds
-}
-
-// NewPlan is empty. failed is told of each path that fails, from any goroutine.
-func NewPlan(tree Tree, c *cache.Cache, room cache.Room, as *origin.Identity, failed func(string, error)) *Plan {
-	return &Plan{
-		tree: tree, cache: c, room: room, as: as, failed: failed, large: make(chan struct{}, largeWorkers),
-		targets: map[string]bool{}, roots: map[string]bool{},
+// Plan finds the files at and below paths, and those that symbolic links there lead to. warn is told
+// of each path that fails, here and in Run, from any goroutine. The caller must cancel ctx when it
+// has finished with the plan, to give its memory to other plans.
+func (p *Prefetcher) Plan(ctx context.Context, paths []string, warn func(error)) *Plan {
+	memory := &memoryAccount{budget: planMemory}
+	context.AfterFunc(ctx, memory.close)
+	room := p.options.Cache.Room()
+	plan := &Plan{
+		Room: room.Bytes, queue: p.queue, slots: p.planSlots, cache: p.options.Cache,
+		absolute: p.executor.absolute, as: p.options.User, warn: warn, room: room,
 	}
+	found := &survey{caller: plan.caller(ctx), memory: memory, fail: plan.fail, targets: map[string]bool{}}
+	for len(paths) > 0 && ctx.Err() == nil {
+		found.beginRound(paths)
+		<-p.queue.add(ctx, limited{found, plan.slots.all})
+		paths = found.endRound()
+	}
+	plan.Files, plan.Bytes = found.files, found.bytes
+	plan.small, plan.large = found.small, found.large
+	if found.leftOut > 0 {
+		plan.skipped.Add(found.leftOut)
+		warn(fmt.Errorf("left out %d files, because %w", found.leftOut, errPlanMemory))
+	}
+	return plan
 }
-
-// Size counts the files of the plan, and their bytes.
-func (p *Plan) Size() (files, bytes int64) { return p.files, p.bytes }
 
 // Progress may be called during Run.
 func (p *Plan) Progress() Progress {
-	return Progress{p.doneFiles.Load(), p.doneBytes.Load(), p.skipped.Load(), p.failures.Load()}
+	return Progress{Files: p.doneFiles.Load(), Bytes: p.doneBytes.Load(), Skipped: p.skipped.Load(), Failed: p.failed.Load()}
 }
 
 func (p *Plan) caller(ctx context.Context) origin.Caller {
@@ -72,172 +69,65 @@ func (p *Plan) caller(ctx context.Context) origin.Caller {
 }
 
 func (p *Plan) fail(path string, err error) {
-	p.failures.Add(1)
-	p.failed(path, err)
+	if outside, escapes := errors.AsType[escape](err); escapes {
+		p.warn(fmt.Errorf("left out %q, which is a symbolic link to %q, outside the mount", p.absolute(path), outside.target))
+		return
+	}
+	p.failed.Add(1)
+	p.warn(fmt.Errorf("cannot prefetch %q: %w", p.absolute(path), err))
 }
 
-// Add finds the files at and below paths, and those that symbolic links there lead to. Each round
-// visits the targets that the last has found, so no file is counted twice, and loops end.
-func (p *Plan) Add(ctx context.Context, paths []string) {
-	for ; len(paths) > 0; paths = p.nextRound() {
-		paths = outermost(paths)
-		for _, path := range paths {
-			p.roots[path] = true
-		}
-		p.visitAll(ctx, paths)
-	}
-}
-
-func (p *Plan) visitAll(ctx context.Context, paths []string) {
-	var workers errgroup.Group
-	workers.SetLimit(planWorkers)
-	for _, path := range paths {
-		workers.Go(func() error {
-			if err := p.visit(ctx, &workers, path); err != nil {
-				p.fail(path, err)
-			}
-			return nil
-		})
-	}
-	_ = workers.Wait()
-}
-
-// outermost leaves out the paths that are named twice, or lie below another.
-func outermost(paths []string) (kept []string) {
-	done := map[string]bool{}
-	for _, named := range paths {
-		done[named] = false
-	}
-	for _, named := range paths {
-		covered := done[named]
-		for dir := named; dir != "." && dir != "/" && !covered; {
-			dir = path.Dir(dir)
-			_, covered = done[dir]
-		}
-		if !covered {
-			done[named] = true
-			kept = append(kept, named)
-		}
-	}
-	return kept
-}
-
-func (p *Plan) visit(ctx context.Context, workers *errgroup.Group, path string) error {
-	attr, err := p.tree.Stat(p.caller(ctx), path)
-	switch {
-	case err != nil:
-		return err
-	case attr.IsDir():
-		return p.visitDirectory(ctx, workers, path)
-	case attr.IsRegular():
-		p.addFile(path, attr.Size)
-	case attr.Kind() == syscall.S_IFLNK:
-		return p.followLink(ctx, path)
-	}
-	return nil
-}
-
-func (p *Plan) addFile(path string, size int64) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.files++
-	p.bytes += size
-	p.memory += len(path) + int(unsafe.Sizeof(path))
-	if p.memory <= maxPlanBytes {
-		p.paths = append(p.paths, path)
-	} else {
-		p.skipped.Add(1)
-	}
-}
-
-func (p *Plan) visitDirectory(ctx context.Context, workers *errgroup.Group, dir string) error {
-	listing, err := p.tree.List(p.caller(ctx), dir)
-	if err != nil {
-		return err
-	}
-	for entry := range listing.After(0) {
-		if ctx.Err() != nil {
-			break
-		}
-		path := join(dir, entry.Name)
-		if p.roots[path] { // An earlier round has been there.
-			continue
-		}
-		work := func() error {
-			if err := p.visit(ctx, workers, path); err != nil && !origin.Missing(err) {
-				p.fail(path, err)
-			}
-			return nil
-		}
-		if !workers.TryGo(work) { // Waiting for a worker would deadlock once all are in directories.
-			_ = work()
-		}
-	}
-	return nil
-}
-
-// Run copies the files. With pin, they stay until the mount ends.
+// Run copies the files, displacing whatever has not been used since the plan was begun.
+// With pin, they stay until the mount ends.
 func (p *Plan) Run(ctx context.Context, pin bool) {
-	for _, path := range p.paths { // What is cached already must not be displaced by the rest.
-		p.cache.Keep(p.tree.Absolute(path), false)
-	}
-	var workers errgroup.Group
-	workers.SetLimit(planWorkers)
-	for _, path := range p.paths {
-		if ctx.Err() != nil {
-			break
+	// What is cached already must not be displaced by the rest.
+	for _, paths := range []*packedPaths{&p.small, &p.large} {
+		for path := range paths.all() {
+			if ctx.Err() != nil {
+				return
+			}
+			p.cache.Keep(p.absolute(path), false)
 		}
-		workers.Go(func() error {
-			switch copied, err := p.copy(ctx, path, pin); {
-			case err != nil:
-				p.fail(path, err)
-			case copied:
+	}
+	hintFor := func(path string) hint { return p.fillHint(ctx, path, pin) }
+	large := limited{&pathSource{p.large, hintFor}, p.slots.large}
+	largeEnded := p.queue.add(ctx, limited{large, p.slots.all})
+	<-p.queue.add(ctx, limited{&pathSource{p.small, hintFor}, p.slots.all})
+	<-largeEnded
+}
+
+func (p *Plan) fillHint(ctx context.Context, path string, pin bool) hint {
+	progress := func(bytes int64) error {
+		p.doneBytes.Add(bytes)
+		return ctx.Err()
+	}
+	return hint{
+		action: fill, path: path, caller: p.caller(ctx), pin: pin,
+		copy: cache.Fill{Reason: cache.Requested, Room: p.room, Progress: progress},
+		done: func(result outcome) {
+			switch {
+			case result.err != nil:
+				p.fail(path, result.err)
+			case result.complete:
 				p.doneFiles.Add(1)
 			default:
 				p.skipped.Add(1)
 			}
-			return nil
-		})
+		},
 	}
-	_ = workers.Wait()
 }
 
-// openSettled opens a file, and waits for it to come to rest if it has only just been written.
-func (p *Plan) openSettled(ctx context.Context, path string) (File, error) {
-	file, err := p.tree.Open(p.caller(ctx), path)
-	if err != nil || file.SettlesIn == 0 {
-		return file, err
-	}
-	file.Close()
-	time.Sleep(file.SettlesIn)
-	return p.tree.Open(p.caller(ctx), path)
+// pathSource gives one hint for each of its paths. Only the queue uses it, so it needs no mutex.
+type pathSource struct {
+	paths   packedPaths
+	hintFor func(path string) hint
 }
 
-func (p *Plan) copy(ctx context.Context, path string, pin bool) (copied bool, err error) {
-	file, err := p.openSettled(ctx, path)
-	if err != nil {
-		return false, err
+func (s *pathSource) isEmpty() bool { return s.paths.isEmpty() }
+
+func (s *pathSource) next() (hint, supply) {
+	if s.isEmpty() {
+		return hint{}, exhausted
 	}
-	defer file.Close()
-	file.Share()
-	switch {
-	case file.Source == nil: // It is being written.
-		return false, syscall.EBUSY
-	case file.Version.Size == 0:
-		return true, nil
-	case file.Version.Size > largeFile:
-		p.large <- struct{}{}
-		defer func() { <-p.large }()
-	}
-	reader := p.cache.Open(file.Path, file.Version, file.Source)
-	defer reader.Close()
-	copied, err = reader.Fill(p.room, func(bytes int64) error {
-		p.doneBytes.Add(bytes)
-		return ctx.Err()
-	})
-	if copied && pin {
-		p.cache.Keep(file.Path, true)
-		p.tree.Pin(path)
-	}
-	return copied, err
+	return s.hintFor(s.paths.pop()), ready
 }

@@ -1,174 +1,86 @@
 package prefetch
 
 import (
-	"context"
 	"sync"
-	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"stagefs/cache"
 	"stagefs/fs/internal/trace"
 	"stagefs/internal/origin"
 )
 
-const (
-	// A replay may be that many bytes ahead of the job, and twice as many more as the job has used of
-	// the trace. So it soon stops if the job does something else this time.
-	replayCredit = 32 << 20
-	// maxOpenFiles is how many large files a replay keeps open, for their further chunks.
-	maxOpenFiles = 128
-)
+// A replay may be replayCredit bytes ahead of the job, and twice as many more as the job has used of
+// the trace. So it soon stops if the job does something else this time.
+const replayCredit = 32 << 20
 
-// Replay does ahead of a job what an earlier start of it did, in the same order but in parallel.
-type Replay struct {
-	tree     Tree
-	cache    *cache.Cache
-	caller   origin.Caller
-	metadata bool // it is worth fetching, because the TTL is above zero
+// replay is the source that asks for what an earlier start of the job did, in the same order.
+type replay struct {
+	caller       origin.Caller
+	withMetadata bool
 
-	mu       sync.Mutex
-	unused   map[trace.Event]int64 // the cost of each event that the job has not got to
-	credit   int64
-	progress chan struct{} // has a token after the credit has risen
-	open     map[string]func() (File, error)
+	mu      sync.Mutex
+	entries []trace.Entry         // those that have not been asked for yet
+	unused  map[trace.Event]int64 // the cost of each event that the job has not got to
+	credit  int64
 }
 
-// NewReplay prepares to replay as that user.
-func NewReplay(tree Tree, c *cache.Cache, as *origin.Identity, ttl time.Duration) *Replay {
-	return &Replay{
-		tree: tree, cache: c, caller: backgroundCaller(as), metadata: ttl > 0,
-		credit: replayCredit, progress: make(chan struct{}, 1), open: map[string]func() (File, error){},
-	}
+func newReplay(as *origin.Identity, withMetadata bool) *replay {
+	return &replay{caller: backgroundCaller(as), withMetadata: withMetadata, credit: replayCredit}
 }
 
-// Used notes something that the job has done for the first time. It may be called inside a step.
-func (r *Replay) Used(event trace.Event) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	cost, expected := r.unused[event]
-	if !expected {
-		return
-	}
-	delete(r.unused, event)
-	r.credit += 2 * cost
-	select {
-	case r.progress <- struct{}{}:
-	default:
-	}
-}
-
-// Run replays entries until they run out or ctx ends.
-func (r *Replay) Run(ctx context.Context, entries []trace.Entry) {
+// load replaces what is to be replayed.
+func (r *replay) load(entries []trace.Entry) {
 	unused := make(map[trace.Event]int64, len(entries))
 	for _, entry := range entries {
 		unused[entry.Event] = entry.Bytes + callCost
 	}
 	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.entries = entries
 	r.unused = unused
-	r.mu.Unlock()
-
-	var group errgroup.Group
-	group.SetLimit(workers)
-	for _, entry := range entries {
-		if (r.metadata || entry.Kind == trace.Read) && r.pay(ctx, entry.Event) {
-			group.Go(func() error {
-				r.replay(entry)
-				return nil
-			})
-		}
-	}
-	_ = group.Wait()
-	r.finish()
 }
 
-// pay waits for the credit for an event. It reports false if the job has got there first.
-func (r *Replay) pay(ctx context.Context, event trace.Event) bool {
-	for ctx.Err() == nil {
-		r.mu.Lock()
-		cost, wanted := r.unused[event]
-		paid := wanted && r.credit > 0
-		if paid {
-			r.credit -= cost
-		}
-		r.mu.Unlock()
-		if paid || !wanted {
-			return paid
-		}
-		select {
-		case <-r.progress:
-		case <-ctx.Done():
-		}
-	}
-	return false
-}
-
-func (r *Replay) replay(entry trace.Entry) {
-	switch entry.Kind {
-	case trace.Lookup:
-		_, _ = r.tree.Stat(r.caller, entry.Path)
-	case trace.List:
-		_, _ = r.tree.List(r.caller, entry.Path)
-	case trace.Read:
-		r.read(entry)
-	}
-}
-
-func (r *Replay) read(entry trace.Entry) {
-	need := r.tree.Check(r.caller, entry.Path)
-	r.cache.Prepare(r.tree.Absolute(entry.Path), entry.Chunk)
-	if need == Revalidation && r.tree.Revalidate(r.caller, entry.Path) {
-		return
-	}
-	isWholeFile := entry.Chunk == 0 && entry.Bytes < cache.ChunkSize
-	if need == Nothing || need == Taken && isWholeFile {
-		return
-	}
-	open, kept := r.opener(entry.Path, isWholeFile)
-	file, err := open()
-	if err != nil {
-		return
-	}
-	if !kept {
-		defer file.Close()
-	}
-	off := entry.Chunk * cache.ChunkSize
-	if file.Source == nil || file.MayBeOnTape || off >= file.Version.Size || r.cache.Has(file.Path, file.Version) {
-		return
-	}
-	reader := r.cache.Open(file.Path, file.Version, file.Source)
-	defer reader.Close()
-	_, _ = reader.FillChunk(off)
-}
-
-// opener returns a way to open a file, and whether the replay keeps the file until it has finished.
-func (r *Replay) opener(path string, isWholeFile bool) (open func() (File, error), kept bool) {
+// used notes something that the job has done for the first time, and reports whether the trace has it.
+func (r *replay) used(event trace.Event) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.open[path] == nil && (isWholeFile || len(r.open) == maxOpenFiles) {
-		return func() (File, error) { return r.tree.Open(r.caller, path) }, false
-	}
-	if r.open[path] == nil {
-		r.open[path] = sync.OnceValues(func() (File, error) {
-			file, err := r.tree.Open(r.caller, path)
-			if err == nil {
-				file.Share()
-			}
-			return file, err
-		})
-	}
-	return r.open[path], true
+	cost, expected := r.unused[event]
+	delete(r.unused, event)
+	r.credit += 2 * cost
+	return expected
 }
 
-func (r *Replay) finish() {
+func (r *replay) next() (hint, supply) {
 	r.mu.Lock()
-	opened := r.open
-	r.open = nil
-	r.unused = nil
-	r.mu.Unlock()
-	for _, open := range opened {
-		if file, err := open(); err == nil {
-			file.Close()
+	defer r.mu.Unlock()
+	for ; len(r.entries) > 0; r.entries = r.entries[1:] {
+		entry := r.entries[0]
+		cost, isAhead := r.unused[entry.Event]
+		worthFetching := r.withMetadata || entry.Kind == trace.Read
+		if !isAhead || !worthFetching {
+			continue
 		}
+		if r.credit <= 0 {
+			return hint{}, waiting
+		}
+		r.credit -= cost
+		r.entries = r.entries[1:]
+		return r.hintFor(entry), ready
 	}
+	return hint{}, exhausted
+}
+
+func (r *replay) hintFor(entry trace.Entry) hint {
+	h := hint{path: entry.Path, caller: r.caller}
+	switch entry.Kind {
+	case trace.Lookup:
+		h.action = stat
+	case trace.List:
+		h.action = list
+	case trace.Read:
+		h.action = fill
+		h.copy = cache.Fill{Reason: cache.Expected, Chunk: entry.Chunk}
+		isWholeFile := entry.Chunk == 0 && entry.Bytes < cache.ChunkSize
+		h.keepOpen = !isWholeFile
+	}
+	return h
 }

@@ -13,6 +13,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/google/renameio/v2"
+
 	"stagefs/cache"
 	"stagefs/fs/internal/journal"
 )
@@ -42,7 +44,8 @@ func entryFields(f *journal.Fields, e *Entry) {
 
 func (e Entry) valid() bool {
 	plainPath := filepath.IsLocal(e.Path) && filepath.Clean(e.Path) == e.Path
-	return plainPath && e.Chunk >= 0 && e.Chunk < math.MaxInt64/cache.ChunkSize && e.Bytes >= 0 && e.Bytes <= cache.ChunkSize
+	knownKind := Lookup <= e.Kind && e.Kind <= Read
+	return knownKind && plainPath && e.Chunk >= 0 && e.Chunk < math.MaxInt64/cache.ChunkSize && e.Bytes >= 0 && e.Bytes <= cache.ChunkSize
 }
 
 // Load reads a trace. It may hang, since the file is usually on network storage.
@@ -93,28 +96,27 @@ func Save(path string, entries []Entry) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	// The temporary name ends like a trace's, so one that a kill leaves behind is pruned in its turn.
-	temp, err := os.CreateTemp(dir, ".*"+suffix)
-	if err != nil {
-		return err
-	}
-	_, err = temp.Write(packed.Bytes())
-	if err = errors.Join(err, temp.Close()); err == nil {
-		err = os.Rename(temp.Name(), path)
-	}
-	if err != nil {
-		_ = os.Remove(temp.Name())
+	if err := renameio.WriteFile(path, packed.Bytes(), 0o600, renameio.WithTempDir(dir)); err != nil {
 		return err
 	}
 	prune(dir)
 	return nil
 }
 
+// isTrace includes the temporary file that a kill in Save leaves behind, so that it is pruned in
+// its turn. Its name is a dot, the trace's name and a number.
+func isTrace(name string) bool {
+	if strings.HasPrefix(name, ".") {
+		name = strings.TrimRight(name, "0123456789")
+	}
+	return strings.HasSuffix(name, suffix)
+}
+
 func prune(dir string) {
 	listed, _ := os.ReadDir(dir)
 	var traces []fs.FileInfo
 	for _, entry := range listed {
-		if !strings.HasSuffix(entry.Name(), suffix) {
+		if !isTrace(entry.Name()) {
 			continue
 		}
 		if info, err := entry.Info(); err == nil && info.Mode().IsRegular() {

@@ -6,15 +6,10 @@ package trace
 import (
 	"sync"
 	"sync/atomic"
-	"time"
 )
 
-const (
-	// Duration is how long a job counts as starting.
-	Duration = time.Minute
-	// MaxEntries is the most that a trace holds.
-	MaxEntries = 50_000
-)
+// MaxEntries is the most that a trace holds.
+const MaxEntries = 50_000
 
 // Kind is what a job did with a path.
 type Kind uint8
