@@ -29,7 +29,7 @@ type section struct {
 var sections = []section{
 	{"jobs", jobs}, {"speed", speed}, {"ttl", defaultTTL}, {"bypass", bypass}, {"readers", readers}, {"epochs", epochs},
 	{"scratch", scratch}, {"outputs", outputs}, {"start", start}, {"recovery", recovery}, {"handover", handover}, {"listing", listing}, {"scale", scale},
-	{"share", manyNodes},
+	{"memory", memory}, {"share", manyNodes},
 }
 
 func main() {

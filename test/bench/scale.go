@@ -3,19 +3,16 @@ package main
 import (
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
-
-	"golang.org/x/sys/unix"
 
 	"stagefs/test/node"
 )
 
-type scaleFigures struct{ mount, resident, journal, open, eviction float64 }
+type scaleFigures struct{ mount, open, eviction float64 }
 
 func scale(b *bench) {
 	defer b.memoryOrigin()()
-	b.row("Cached files", "Mount and first read", ":static job that reads one", "Memory of all processes", "Mount's journal", "Open and close", "Fill with eviction")
+	b.row("Cached files", "Mount and first read", ":static job that reads one", "Open and close", "Fill with eviction")
 	sizes := []int{b.sized(100_000), b.sized(1_000_000)}
 	var paths []string
 	var all []scaleFigures
@@ -25,10 +22,9 @@ func scale(b *bench) {
 		f := b.measureFullCache(paths, used)
 		static := b.timeStaticJob(paths[len(paths)/2])
 		all = append(all, f)
-		b.row(count(files), duration(f.mount), duration(static), megabytes(f.resident), megabytes(f.journal), duration(f.open), duration(f.eviction))
+		b.row(count(files), duration(f.mount), duration(static), duration(f.open), duration(f.eviction))
 		b.atMost("Mount with "+count(files)+" files", f.mount, 2, duration)
 		b.atMost(":static job with "+count(files)+" files", static, 2, duration)
-		b.atMost("Memory and journal with "+count(files)+" files", f.resident+f.journal, 100e6+400*float64(files), megabytes)
 	}
 	b.atMost("Open, larger cache / smaller", all[1].open/all[0].open, 1.5, times)
 	b.atMost("Eviction, larger cache / smaller", all[1].eviction/all[0].eviction, 1.5, times)
@@ -54,10 +50,6 @@ func (b *bench) measureFullCache(paths []string, used int64) (f scaleFigures) {
 	if fetched := b.MountStatus().FetchedBytes; fetched > int64(len(paths)) { // That is 1% of them.
 		b.T().Errorf("%d bytes of a cached dataset were fetched again", fetched)
 	}
-	for pid := range node.Processes() {
-		f.resident += b.residentMemory(pid)
-	}
-	f.journal = journalSize(b.ServerPID())
 
 	sample := slices.Clone(paths)
 	shuffle(sample, 1)
@@ -93,21 +85,4 @@ func (b *bench) timeStaticJob(pathInMount string) float64 {
 		return timed(func() { b.Stagefs(append(flags, command...)...) })
 	}
 	return repeat(func() float64 { return run("cat", b.Origin+strings.TrimPrefix(pathInMount, b.Mnt)) })
-}
-
-func (b *bench) residentMemory(pid int) float64 {
-	kibibytes, err := strconv.ParseFloat(strings.TrimSuffix(procField(fmt.Sprintf("/proc/%d/status", pid), "VmRSS"), " kB"), 64)
-	b.Must(err)
-	return kibibytes * node.KiB
-}
-
-// journalSize is shared memory that outlives the server, and is no part of its resident size.
-func journalSize(pid int) (bytes float64) {
-	for _, path := range node.SharedMemory(pid, "journal") {
-		var st unix.Stat_t
-		if unix.Stat(path, &st) == nil {
-			bytes += float64(st.Blocks * 512)
-		}
-	}
-	return bytes
 }

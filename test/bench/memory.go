@@ -1,0 +1,116 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/test/node"
+)
+
+// The targets, in bytes, for all of a job's processes together.
+const (
+	baseMemory    = 100e6
+	memoryPerFile = 400
+	walkMemory    = 300e6
+)
+
+// memory runs whole jobs, and samples what stagefs takes meanwhile. The origin and the cache are
+// both tmpfs, which makes no difference to the processes and saves most of the time.
+func memory(b *bench) {
+	defer b.memoryOrigin()()
+	b.Must(unix.Mount("disk", b.Disk, "tmpfs", 0, "nr_inodes=0"))
+	defer func() { b.Must(unix.Unmount(b.Disk, 0)) }()
+	files := b.sized(1_000_000)
+	for made := 0; made < files; made += filesInDir {
+		b.putTiny(fmt.Sprint("train/", made), min(filesInDir, files-made))
+	}
+	b.putTiny("flat", files)
+	b.Settle()
+
+	b.row("Job", "Server", "Daemon", "Journal", "Other processes", "Peak of all")
+	measure := func(job string, target float64, command ...string) {
+		peak := b.peakMemory(command...)
+		b.row(job, megabytes(peak.server), megabytes(peak.daemon), megabytes(peak.journal), megabytes(peak.others), megabytes(peak.total()))
+		b.atMost(job, peak.total(), target, megabytes)
+	}
+	tree := filepath.Join(b.Origin, "train")
+	measure("`du` of "+count(files)+" files in a tree", walkMemory, "du", "-s", tree)
+	measure("`du` of "+count(files)+" files in one directory", walkMemory, "du", "-s", filepath.Join(b.Origin, "flat"))
+	target := baseMemory + memoryPerFile*float64(files)
+	measure("Reading and caching "+count(files)+" files", target, b.worker, "read", tree, "4", "1")
+	if cached := len(filesUnder(filepath.Join(b.Cache, "data"))); cached < files {
+		b.T().Fatalf("only %d of %d files were cached: is the machine short of memory?", cached, files)
+	}
+	measure("Reading them in the next job", target, b.worker, "read", tree, "4", "2")
+}
+
+// footprint is the bytes that stagefs takes at one moment.
+type footprint struct{ server, daemon, journal, others float64 }
+
+func (f footprint) total() float64 { return f.server + f.daemon + f.journal + f.others }
+
+// peakMemory runs a command as a job, and returns the largest of five samples a second.
+func (b *bench) peakMemory(command ...string) (peak footprint) {
+	b.WaitForNoProcesses()
+	flags := []string{"run", b.Origin + ":static", "--quiet", "--cache-size=90%", "--trace-dir=none", "--"}
+	job := b.Command("stagefs", append(flags, command...)...)
+	job.Stderr = os.Stderr
+	b.Must(job.Start())
+	ended := make(chan error)
+	go func() { ended <- job.Wait() }()
+	for {
+		select {
+		case err := <-ended:
+			b.Must(err)
+			return peak
+		case <-time.After(200 * time.Millisecond):
+		}
+		if now := takeFootprint(command[0]); now.total() > peak.total() {
+			peak = now
+		}
+	}
+}
+
+// takeFootprint counts every process of the node but the job's own program.
+func takeFootprint(program string) (f footprint) {
+	for pid, commandLine := range node.Processes() {
+		switch {
+		case strings.HasPrefix(commandLine, program):
+		case strings.HasPrefix(commandLine, "stagefs server"):
+			f.server += proportionalSize(pid)
+			f.journal += journalSize(pid)
+		case strings.HasPrefix(commandLine, "stagefs daemon"):
+			f.daemon += proportionalSize(pid)
+		default:
+			f.others += proportionalSize(pid)
+		}
+	}
+	return f
+}
+
+// proportionalSize is a process's resident memory, in which a page that it shares, such as one of
+// the program's, counts only in part. It is zero for a process that has ended.
+func proportionalSize(pid int) float64 {
+	rollup, _ := os.ReadFile(fmt.Sprintf("/proc/%d/smaps_rollup", pid))
+	_, rest, _ := strings.Cut(string(rollup), "\nPss:")
+	number, _, _ := strings.Cut(rest, "kB")
+	kibibytes, _ := strconv.ParseFloat(strings.TrimSpace(number), 64)
+	return kibibytes * node.KiB
+}
+
+// journalSize is shared memory that outlives the server, and is no part of its resident size.
+func journalSize(pid int) (bytes float64) {
+	for _, path := range node.SharedMemory(pid, "journal") {
+		var st unix.Stat_t
+		if unix.Stat(path, &st) == nil {
+			bytes = max(bytes, float64(st.Blocks*512)) // There may be several descriptors of it.
+		}
+	}
+	return bytes
+}
