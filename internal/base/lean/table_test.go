@@ -58,3 +58,27 @@ func TestDeletingInOrderLeavesNoLongRuns(t *testing.T) {
 		}
 	}
 }
+
+func TestATableThatEmptiesGivesItsSlotsBack(t *testing.T) {
+	var table Table[int, int, itself]
+	for key := range 10_000 {
+		table.Add(&key)
+	}
+	for key := 1; key < 10_000; key++ {
+		table.Delete(key)
+	}
+	if table.Get(0) == nil || len(table.slots) >= minShrink {
+		t.Errorf("%d values are left in %d slots", table.Len(), len(table.slots))
+	}
+}
+
+func TestAnArraysElementsStayWhereTheyAre(t *testing.T) {
+	var array Array[uint32]
+	first := array.At(0)
+	for index := range uint32(3 * pageLength) {
+		*array.At(index) = index + 1
+	}
+	if first != array.At(0) || *first != 1 || *array.At(pageLength) != pageLength+1 || *array.At(9 * pageLength) != 0 {
+		t.Error("an element has moved or changed")
+	}
+}
