@@ -24,6 +24,16 @@ func Number[T ~int | ~int32 | ~int64 | ~uint8 | ~uint16 | ~uint32 | ~uint64 | ~u
 	*value, f.Bytes = T(number), f.Bytes[n:]
 }
 
+// Near is an integer field that is often close to another, which has come before it.
+func Near(f *Fields, value *int64, other int64) {
+	difference := *value - other
+	zigzag := uint64(difference<<1 ^ difference>>63)
+	Number(f, &zigzag)
+	if f.Reading {
+		*value = other + (int64(zigzag>>1) ^ -int64(zigzag&1))
+	}
+}
+
 // Flag is one boolean field.
 func (f *Fields) Flag(value *bool) {
 	var number uint8

@@ -2,17 +2,17 @@
 // what the one before it knew. The records between two commits are all there or all absent,
 // whenever their writer dies.
 //
-// The memory is a header and a row of windows. A record is its length and its bytes, padded to
+// The memory is a header and a ring of windows. A record is its length and its bytes, padded to
 // four; a zero length ends the window, and a commit stores the length of its first record.
-// Windows that a snapshot has replaced are holes. Since `ulimit -f` applies to shared memory
-// too, under such a limit the windows form a ring that fits within it.
+// Windows that a snapshot has replaced are holes, so the ring's size costs nothing. It is as large
+// as `ulimit -f` allows, which applies to shared memory too.
 package journal
 
 import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"math"
+	"sync"
 	"sync/atomic"
 	"unsafe"
 
@@ -25,6 +25,9 @@ const (
 	// MaxRecord is the largest record, in bytes.
 	MaxRecord = 64 << 10
 	window    = 1 << 20 // The header has the first to itself.
+	maxRing   = 1 << 20
+	// slackWindows is how much any journal may grow before a snapshot is worth its time.
+	slackWindows = 4
 )
 
 var (
@@ -36,17 +39,18 @@ var (
 // header is the start of the memory.
 type header struct {
 	First      int64 // the first window that counts
-	Ring       int64 // how many windows the ring has, or zero
-	Next       int64 // the window after the present one; without a ring, the memory's size tells
+	Next       int64 // the window after the present one
+	Ring       int64 // how many windows the ring has
 	Incomplete bool  // a record has been lost
 }
 
 // Journal is not safe for concurrent use.
 type Journal struct {
+	closing  sync.Mutex // keeps fd open while windows are freed
 	fd       int
 	header   header
-	limit    int64  // how many windows fit in a file, the header's too
-	mapped   []byte // the present window
+	freed    atomic.Int64 // the windows before this one are holes, and may be used again
+	mapped   []byte       // the present window
 	at       int
 	pending  struct{ at, size int } // the first record since the last commit
 	snapshot int64                  // how many windows the last snapshot took
@@ -54,7 +58,7 @@ type Journal struct {
 
 // Open takes over fd, and gives each record to found, oldest first. found must not keep it.
 func Open(fd int, found func(record []byte) error) (*Journal, error) {
-	j := &Journal{fd: fd, limit: descriptor.MaxFileSize() / window}
+	j := &Journal{fd: fd}
 	if err := j.load(found); err != nil {
 		j.Close()
 		return nil, err
@@ -76,14 +80,12 @@ func (j *Journal) load(found func(record []byte) error) error {
 	if _, err := binary.Decode(buf, binary.NativeEndian, h); err != nil {
 		return err
 	}
-	if h.Ring == 0 {
-		h.Next = max(1, st.Size/window)
-	}
-	if h.First < 1 || h.First > h.Next || h.Ring < 0 || h.Next-h.First > st.Size/window {
+	if h.First < 1 || h.First > h.Next || h.Ring < 1 || h.Ring > maxRing || h.Next-h.First > min(h.Ring, st.Size/window) {
 		return ErrDamaged
 	}
+	j.punch(max(1, h.Next-h.Ring), h.First) // The last server may have died before it did.
 	for number := h.First; number < h.Next; number++ {
-		if _, err := unix.Pread(j.fd, buf, j.offsetOf(number)); err != nil {
+		if _, err := unix.Pread(j.fd, buf, h.offsetOf(number)); err != nil {
 			return err
 		}
 		if err := parse(buf, found); err != nil {
@@ -94,23 +96,16 @@ func (j *Journal) load(found func(record []byte) error) error {
 }
 
 func (j *Journal) create() error {
-	j.header = header{First: 1, Next: 1}
-	switch {
-	case j.limit < 2: // Nothing can be recorded, so the memory stays empty for every server.
+	j.header = header{First: 1, Next: 1, Ring: min(maxRing, descriptor.MaxFileSize()/window-1)}
+	j.freed.Store(1)
+	if j.header.Ring < 1 { // Nothing can be recorded, so the memory stays empty for every server.
 		j.header.Incomplete = true
 		return nil
-	case j.limit < math.MaxInt64/window:
-		j.header.Ring = j.limit - 1
 	}
 	return j.writeHeader()
 }
 
-func (j *Journal) offsetOf(number int64) int64 {
-	if j.header.Ring > 0 {
-		number = 1 + (number-1)%j.header.Ring
-	}
-	return number * window
-}
+func (h *header) offsetOf(number int64) int64 { return (1 + (number-1)%h.Ring) * window }
 
 func parse(buf []byte, found func(record []byte) error) error {
 	for len(buf) >= 4 {
@@ -187,17 +182,14 @@ func (j *Journal) Commit() {
 func (j *Journal) advance() (err error) {
 	j.unmap()
 	h := &j.header
-	offset := j.offsetOf(h.Next)
-	if offset/window >= j.limit || h.Ring > 0 && h.Next-h.First >= h.Ring {
+	if h.Next-j.freed.Load() >= h.Ring {
 		return errFull
 	}
-	if h.Ring > 0 && h.Next > h.Ring {
-		err = punch(j.fd, offset, window)
-	} else {
-		err = unix.Ftruncate(j.fd, offset+window)
-	}
-	if err != nil {
-		return err
+	offset := h.offsetOf(h.Next)
+	if h.Next <= h.Ring {
+		if err := unix.Ftruncate(j.fd, offset+window); err != nil {
+			return err
+		}
 	}
 	j.mapped, err = unix.Mmap(j.fd, offset, window, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	if err != nil {
@@ -207,8 +199,17 @@ func (j *Journal) advance() (err error) {
 	return j.writeHeader()
 }
 
-func punch(fd int, offset, size int64) error {
-	return unix.Fallocate(fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, offset, size)
+// punch makes holes of the windows before to. It may run beside the journal's other methods.
+func (j *Journal) punch(from, to int64) {
+	const mode = unix.FALLOC_FL_PUNCH_HOLE | unix.FALLOC_FL_KEEP_SIZE
+	j.closing.Lock()
+	defer j.closing.Unlock()
+	for number := from; number < to; number++ {
+		if unix.Fallocate(j.fd, mode, j.header.offsetOf(number), window) != nil {
+			to = number // Its old records would be read again, so the ring ends here for now.
+		}
+	}
+	j.freed.Store(to)
 }
 
 func (j *Journal) unmap() {
@@ -220,20 +221,19 @@ func (j *Journal) unmap() {
 	j.at = 0
 }
 
-// Compact, if the journal has grown enough to be worth it, replaces all records by those that
-// snapshot appends. A death half-way leaves both, so records must be safe to read twice.
-// The caller calls free afterwards, without its lock.
-func (j *Journal) Compact(snapshot func() error) (free func(), err error) {
+// Compact replaces all records by those that snapshot appends, if a quarter of the journal may be
+// needless. That is judged by the last snapshot and by expected, the caller's guess at the next one's
+// bytes. A death half-way leaves both, so records must be safe to read twice.
+// The caller calls free afterwards, without its lock, and before it compacts again.
+func (j *Journal) Compact(expected int64, snapshot func() error) (free func(), err error) {
 	h := &j.header
-	worthIt := 2*j.snapshot + 4
-	if h.Ring > 0 {
-		worthIt = min(worthIt, max(2, h.Ring/2))
-	}
+	needed := max(j.snapshot, expected/window)
+	worthIt := min(needed+needed/3+slackWindows, max(2, h.Ring/2))
 	if j.fd < 0 || h.Next-h.First < worthIt {
 		return func() {}, nil
 	}
 	j.unmap()
-	old, first := h.First, h.Next
+	first := h.Next
 	if err := snapshot(); err != nil || j.fd < 0 {
 		return func() {}, err
 	}
@@ -243,26 +243,14 @@ func (j *Journal) Compact(snapshot func() error) (free func(), err error) {
 	if err := j.writeHeader(); err != nil {
 		return func() {}, err
 	}
-	return j.freeWindows(old, first), nil
-}
-
-func (j *Journal) freeWindows(from, to int64) (later func()) {
-	if j.header.Ring > 0 { // They may be in use again by the time that later runs.
-		for number := from; number < to; number++ {
-			_ = punch(j.fd, j.offsetOf(number), window)
-		}
-		return func() {}
-	}
-	own, _ := unix.FcntlInt(uintptr(j.fd), unix.F_DUPFD_CLOEXEC, 0) // The journal may be closed meanwhile.
-	return func() {
-		_ = punch(own, from*window, (to-from)*window)
-		_ = unix.Close(own)
-	}
+	return func() { j.punch(j.freed.Load(), first) }, nil
 }
 
 // Close lets go of the memory.
 func (j *Journal) Close() {
 	j.unmap()
+	j.closing.Lock()
+	defer j.closing.Unlock()
 	if j.fd >= 0 {
 		_ = unix.Close(j.fd)
 		j.fd = -1

@@ -48,7 +48,9 @@ func FuzzAnyMemoryIsRefusedOrCanBeAppendedTo(f *testing.F) {
 	f.Add(uint64(1<<63), []byte{})
 	f.Fuzz(func(t *testing.T, first uint64, content []byte) {
 		memory := newMemory(t)
-		_, err := unix.Pwrite(memory, binary.NativeEndian.AppendUint64(nil, first), 0)
+		encoded, err := binary.Append(nil, binary.NativeEndian, header{First: int64(first), Next: 2, Ring: 8})
+		must(t, err)
+		_, err = unix.Pwrite(memory, encoded, 0)
 		must(t, err)
 		_, err = unix.Pwrite(memory, content, window)
 		must(t, errors.Join(err, unix.Ftruncate(memory, 2*window)))

@@ -72,7 +72,11 @@ func TestCompactingFreesWhatTheSnapshotReplaces(t *testing.T) {
 	if _, records := reopen(t, memory); len(records) != count {
 		t.Fatalf("got %d records of %d", len(records), count)
 	}
-	free, err := j.Compact(func() error { return j.Append([]byte("all")) })
+	_, _ = j.Compact(count*1000, func() error {
+		t.Error("a journal that is no larger than expected was compacted")
+		return ErrDamaged
+	})
+	free, err := j.Compact(0, func() error { return j.Append([]byte("all")) })
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -22,6 +22,7 @@ const (
 	Backup
 	BackupGone
 	HidesRights
+	NodeUse
 )
 
 // Owner is a part of a mount's state that journals itself.
@@ -39,6 +40,8 @@ type Log struct {
 	fields  Fields
 	failed  func(error)
 	lastErr error
+
+	expected int64
 }
 
 // NewLog makes a log that tells failed of each record that it cannot write.
@@ -92,11 +95,18 @@ func (l *Log) note(err error) {
 // Commit makes the records since the last commit count.
 func (l *Log) Commit() { l.journal.Commit() }
 
+// Expect says roughly how many bytes a snapshot would take now, so that a journal which has only
+// grown with the state is not compacted in vain.
+func (l *Log) Expect(bytes int64) { l.expected = bytes }
+
+// LastSize is how many bytes of the journal the last record took.
+func (l *Log) LastSize() int { return padded(len(l.fields.Bytes)) }
+
 // Compact replaces all records by the owners' snapshots, if the journal has grown enough for that.
 // Other records may come between those of a snapshot. free gives the old memory back, which is slow.
 func (l *Log) Compact() (free func()) {
 	l.lastErr = nil
-	free, err := l.journal.Compact(func() error {
+	free, err := l.journal.Compact(l.expected, func() error {
 		for _, owner := range l.owners {
 			owner.Snapshot()
 		}

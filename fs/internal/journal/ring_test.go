@@ -29,7 +29,7 @@ func TestUnderAFileSizeLimitTheJournalGoesRoundWithinIt(t *testing.T) {
 		add(t, j, record)
 		j.Commit()
 		want = append(want, record)
-		free, err := j.Compact(func() error {
+		free, err := j.Compact(0, func() error {
 			want = []string{"all"}
 			return j.Append([]byte("all"))
 		})
