@@ -1,26 +1,20 @@
 package upgrade
 
 import (
-	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
-	"stagefs/internal/service/control"
 	"stagefs/test/node"
 )
 
 // playOtherDaemon greets at the cache's address as a daemon with another protocol does, until stop.
 func playOtherDaemon(n *node.Node) (stop func()) {
 	n.Mount().Stop() // This makes the cache directory.
-	listener, err := control.CacheAddress(n.Cache).Listen()
+	stop, err := node.PlayOtherDaemon(n.Cache, "v0.7")
 	n.Must(err)
-	go control.Accept(listener, slog.Default(), func(conn *control.Conn) {
-		hello := control.Hello{Protocol: control.Protocol + 1, Version: "v0.7"}
-		_, _ = conn.Call(control.Message{Op: control.OpHello, Hello: &hello})
-	})
-	return func() { _ = listener.Close() }
+	return stop
 }
 
 const otherDaemon = "is in use by another release of stagefs, version v0.7"

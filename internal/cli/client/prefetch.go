@@ -1,10 +1,12 @@
 package client
 
 import (
+	"context"
 	"time"
 
 	"stagefs/internal/service/control"
 	"stagefs/internal/service/keeper"
+	"stagefs/internal/service/mounts"
 )
 
 // Observer hears how a prefetch goes, one mount after another.
@@ -69,4 +71,16 @@ func (p *prefetch) talk(conn *control.Conn) error {
 			return nil
 		}
 	}
+}
+
+// PrefetchIn copies what is under one path inside a mount, until that is done or ctx ends.
+func PrefetchIn(ctx context.Context, m mounts.Info, inside string, observer Observer) error {
+	p := prefetch{target: &target{mount: m, paths: []control.Path{control.Path(inside)}}, observer: observer}
+	return keeper.Talk(m, func(conn *control.Conn) error {
+		defer context.AfterFunc(ctx, func() { _ = conn.Close() })() // The server stops when we hang up.
+		if err := p.talk(conn); ctx.Err() == nil {
+			return err
+		}
+		return nil
+	})
 }

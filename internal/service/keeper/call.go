@@ -81,7 +81,7 @@ func Ask(m mounts.Info, request control.Message, limit time.Duration) (answer co
 }
 
 // Settle waits a while for the saves of closed files to reach the origin.
-func (k *Keeper) Settle() error { return k.patiently(func() error { return awaitSaves(k.info()) }) }
+func (k *Keeper) Settle() error { return k.patiently(func() error { return awaitSaves(k.Info()) }) }
 
 // JobSignalled tells the mount that its job got a signal at that time.
 func (k *Keeper) JobSignalled(at time.Time) error {
@@ -98,7 +98,7 @@ func (k *Keeper) JobEnded(at time.Time, succeeded bool) error {
 
 func (k *Keeper) tell(news control.Message) error {
 	return k.patiently(func() error {
-		_, err := Ask(k.info(), news, endLimit)
+		_, err := Ask(k.Info(), news, endLimit)
 		return err
 	})
 }
@@ -123,3 +123,21 @@ func (k *Keeper) patiently(call func() error) error {
 		}
 	}
 }
+
+// HideRights tells a mount that programs in a user namespace are about to use it; see [control.MountSpec.OneUser].
+func HideRights(m mounts.Info) error {
+	_, err := Ask(m, control.Message{Op: control.OpHideRights}, serverLimit)
+	return err
+}
+
+// FiguresOf returns a mount's present figures.
+func FiguresOf(m mounts.Info) (control.MountStatus, error) {
+	answer, err := Ask(m, control.Message{Op: control.OpReport}, serverLimit)
+	if len(answer.Reports) == 0 {
+		return control.MountStatus{}, err
+	}
+	return answer.Reports[0].Mount, nil
+}
+
+// Figures returns the mount's present figures.
+func (k *Keeper) Figures() (control.MountStatus, error) { return FiguresOf(k.Info()) }

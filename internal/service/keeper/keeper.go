@@ -136,7 +136,8 @@ func (k *Keeper) askToEnd(force bool) error {
 	}
 }
 
-func (k *Keeper) info() mounts.Info {
+// Info identifies the mount to those who call its server.
+func (k *Keeper) Info() mounts.Info {
 	return mounts.Info{Device: k.options.Mount.Device, Point: string(k.options.Mount.Point), Source: string(k.options.Cache.Dir)}
 }
 

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"stagefs/internal/base/proc"
-	"stagefs/internal/service/mounts"
+	"stagefs/internal/rpc"
 )
 
 // parentFD is the one descriptor that a background process gets from its parent.
@@ -84,7 +84,7 @@ func (s *starter) start(c Command) (*os.Process, error) {
 
 // fork runs on the starter's thread.
 func (s *starter) fork(c Command) (pid int, err error) {
-	parent, err := mounts.ReceiveDescriptor(s.theirs)
+	parent, err := rpc.ReceiveDescriptor(s.theirs)
 	if err != nil {
 		return 0, err
 	}
