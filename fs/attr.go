@@ -2,44 +2,32 @@ package fs
 
 import (
 	"errors"
-	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"stagefs/fs/internal/inode"
+	"stagefs/fs/internal/paths"
+	"stagefs/fs/internal/request"
 	"stagefs/internal/origin"
 )
 
 // blockSize is what programs are told to read and write at a time. Each write is a round trip.
 const blockSize = 128 << 10
 
-// directoryTTL is the least time for which the kernel may trust the name of a directory.
-const directoryTTL = time.Second
-
-// attributes answers the requests that ask about a node.
-type attributes struct {
-	*core
-	files    *openFiles
-	versions *versions
-
-	lastStatfs atomic.Pointer[fuse.StatfsOut] // for an outage
-}
-
-// shownAttrLocked is what stat gives. An edit shows at once, since that is how a program learns to read again.
-func shownAttrLocked(n *node) origin.Attr {
-	if n.Open != nil && n.Open.edit != nil {
-		return n.Open.edit.attr
-	}
-	return n.Attr()
-}
-
 // fillAttrLocked returns how long the kernel may trust the attributes.
-func (a *attributes) fillAttrLocked(n *node, out *fuse.Attr) time.Duration {
-	attr := shownAttrLocked(n)
-	*out = fuse.Attr{
-		Ino: a.inodeNumberLocked(n), Size: uint64(attr.Size), Blocks: uint64(attr.Blocks), Blksize: blockSize,
+func (h *handler) fillAttrLocked(n *inode.Node, out *fuse.Attr) time.Duration {
+	attr, timeout := h.files.AttrLocked(n)
+	*out = h.kernelAttrLocked(n, attr)
+	return timeout
+}
+
+func (h *handler) kernelAttrLocked(n *inode.Node, attr origin.Attr) fuse.Attr {
+	attr = h.rights.Show(n, attr)
+	out := fuse.Attr{
+		Ino: h.paths.InodeNumberLocked(n), Size: uint64(attr.Size), Blocks: uint64(attr.Blocks), Blksize: blockSize,
 		Mode: uint32(attr.Mode), Nlink: attr.Nlink, Owner: fuse.Owner{Uid: attr.UID, Gid: attr.GID},
 	}
 	if !attr.IsDir() {
@@ -48,11 +36,7 @@ func (a *attributes) fillAttrLocked(n *node, out *fuse.Attr) time.Duration {
 	out.Atime, out.Atimensec = splitTime(attr.Atime)
 	out.Mtime, out.Mtimensec = splitTime(attr.Mtime)
 	out.Ctime, out.Ctimensec = splitTime(attr.Ctime)
-	a.showRightsLocked(n, attr, out)
-	if !a.nodes.Fresh(n) || editOfLocked(n) != nil {
-		return 0
-	}
-	return a.nodes.Remaining(n.AsOf())
+	return out
 }
 
 func splitTime(nanoseconds int64) (uint64, uint32) {
@@ -61,70 +45,68 @@ func splitTime(nanoseconds int64) (uint64, uint32) {
 }
 
 // fillEntryLocked gives the kernel a reference to a node.
-func (a *attributes) fillEntryLocked(n *node, out *fuse.EntryOut) {
-	a.nodes.Reference(n)
-	a.versions.showSizeLocked(n, shownAttrLocked(n).Size)
+func (h *handler) fillEntryLocked(n *inode.Node, out *fuse.EntryOut) {
+	h.nodes.Reference(n)
+	h.files.ShowSizeLocked(n)
 	out.NodeId = n.ID()
-	timeout := a.fillAttrLocked(n, &out.Attr)
+	timeout := h.fillAttrLocked(n, &out.Attr)
 	out.SetAttrTimeout(timeout)
 	if n.IsDir() {
-		timeout = max(timeout, directoryTTL)
+		timeout = max(timeout, paths.DirectoryTTL)
 	}
 	out.SetEntryTimeout(timeout)
 }
 
-func (a *attributes) Forget(id, count uint64) { a.lock.Do(func() { a.nodes.Forget(id, count) }) }
-
-func (a *attributes) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
-	return a.serve(&in.InHeader, func(r request) error {
-		if in.Flags()&fuse.FUSE_GETATTR_FH != 0 && a.policy.Shared() && !r.node.IsDir() {
-			return a.beforeRead(r, in, out)
+func (h *handler) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
+	return h.serve(&in.InHeader, func(r request.Request) error {
+		if in.Flags()&fuse.FUSE_GETATTR_FH != 0 && h.policy.Shared() && !r.Node.IsDir() {
+			return h.beforeRead(r, in, out)
 		}
-		if err := a.versions.refresh(r.caller, r.node); err != nil {
+		if err := h.metadata.Refresh(r.Caller, r.Node); err != nil {
 			return err
 		}
-		a.lock.Do(func() {
-			a.versions.showSizeLocked(r.node, shownAttrLocked(r.node).Size)
-			out.SetTimeout(a.fillAttrLocked(r.node, &out.Attr))
+		h.lock.Do(func() {
+			h.files.ShowSizeLocked(r.Node)
+			out.SetTimeout(h.fillAttrLocked(r.Node, &out.Attr))
 		})
 		return nil
 	})
 }
 
-func (a *attributes) Access(_ <-chan struct{}, in *fuse.AccessIn) fuse.Status {
-	return a.serve(&in.InHeader, func(r request) error {
-		var attr origin.Attr
-		var granted, hasAttr bool
-		a.lock.Do(func() {
-			attr, hasAttr = r.node.Attr(), r.node.HasAttr()
-			known := in.Mask == unix.F_OK || in.Mask == unix.R_OK && r.node.ReadableBy(r.uid)
-			granted = known && a.nodes.Fresh(r.node)
-		})
-		if granted {
-			return nil
+// beforeRead answers the GETATTR that comes before a read or a seek to the end.
+func (h *handler) beforeRead(r request.Request, in *fuse.GetAttrIn, out *fuse.AttrOut) error {
+	var cached bool
+	h.lock.Do(func() {
+		if open := h.files.HandleLocked(in.Fh()); open != nil {
+			r.As = open.As()
+			cached = open.HasContentLocked()
 		}
-		if in.Mask&unix.W_OK != 0 && a.config.ReadOnly {
+	})
+	// A copy needs no origin, so an error is left to the read that does.
+	if err := h.metadata.Refresh(r.Caller, r.Node); err != nil && (!cached || errors.Is(err, syscall.EINTR)) {
+		return err
+	}
+	h.lock.Do(func() {
+		attr, timeout := h.files.AttrBeforeReadLocked(r.Node, in.Pid)
+		out.Attr = h.kernelAttrLocked(r.Node, attr)
+		out.SetTimeout(timeout)
+	})
+	return nil
+}
+
+func (h *handler) Access(_ <-chan struct{}, in *fuse.AccessIn) fuse.Status {
+	return h.serve(&in.InHeader, func(r request.Request) error {
+		if in.Mask&unix.W_OK != 0 && h.config.ReadOnly {
 			return syscall.EROFS
 		}
-		c := r.allowStale(hasAttr && a.ridesOutOutages())
-		err := a.paths.withTarget(c, r.node, func(t origin.Target) error { return a.origin.Access(c.Caller, t, in.Mask) })
-		if err == nil && in.Mask == unix.X_OK && r.node.IsDir() { // This is all that chdir asks.
-			a.paths.enter(r.caller, r.node)
-		}
-		if !a.isStale(err) {
-			return err
-		}
-		if !r.As.Permits(attr, in.Mask) {
-			return syscall.EACCES
-		}
-		return nil
+		return h.metadata.Access(r.Caller, r.Node, in.Mask)
 	})
 }
 
-func (a *attributes) StatFs(_ <-chan struct{}, in *fuse.InHeader, out *fuse.StatfsOut) fuse.Status {
-	return a.serve(in, func(r request) error {
-		last := a.lastStatfs.Load()
-		disk, err := a.origin.StatFS(r.allowStale(last != nil).Caller, origin.Target{Path: origin.At(".")})
+func (h *handler) StatFs(_ <-chan struct{}, in *fuse.InHeader, out *fuse.StatfsOut) fuse.Status {
+	return h.serve(in, func(r request.Request) error {
+		last := h.lastStatfs.Load()
+		disk, err := h.origin.StatFS(r.WithStale(last != nil).Origin(), origin.Target{Path: origin.At(".")})
 		if errors.Is(err, origin.ErrUnavailable) {
 			*out = *last
 			return nil
@@ -132,17 +114,17 @@ func (a *attributes) StatFs(_ <-chan struct{}, in *fuse.InHeader, out *fuse.Stat
 		if err != nil {
 			return err
 		}
+		h.space.Describe(&disk)
 		*out = fuse.StatfsOut{
 			Blocks: disk.Blocks, Bfree: disk.Bfree, Bavail: disk.Bavail, Files: disk.Files, Ffree: disk.Ffree,
 			Bsize: uint32(disk.Bsize), Frsize: uint32(disk.Frsize), NameLen: uint32(disk.Namelen),
 		}
-		a.files.space.describe(out)
-		a.lastStatfs.Store(new(*out))
+		h.lastStatfs.Store(new(*out))
 		return nil
 	})
 }
 
 // Ioctl is asked by every isatty.
-func (*attributes) Ioctl(<-chan struct{}, *fuse.IoctlIn, []byte, *fuse.IoctlOut, []byte) fuse.Status {
+func (*handler) Ioctl(<-chan struct{}, *fuse.IoctlIn, []byte, *fuse.IoctlOut, []byte) fuse.Status {
 	return fuse.Status(syscall.ENOTTY)
 }

@@ -2,7 +2,6 @@ package fs
 
 import (
 	"log/slog"
-	"math"
 	"runtime/debug"
 	"time"
 
@@ -10,12 +9,19 @@ import (
 
 	"stagefs/cache"
 	"stagefs/fs/internal/device"
+	"stagefs/fs/internal/inode"
 	"stagefs/fs/internal/kind"
+	"stagefs/fs/internal/request"
+	"stagefs/fs/internal/rights"
+	"stagefs/fs/internal/save"
 	"stagefs/internal/origin"
 )
 
 // Forever is the TTL that never runs out.
-const Forever = time.Duration(math.MaxInt64)
+const Forever = inode.Forever
+
+// SaveNote says what to do with the temporary file of a save that never ends.
+type SaveNote = save.Note
 
 // Keeper holds what has to outlive the server.
 type Keeper interface {
@@ -75,8 +81,27 @@ const CloneKey = "clone"
 func (c Config) kind() kind.Request {
 	return kind.Request{
 		Scratch: c.Scratch != nil, ReadOnly: c.ReadOnly, TTLForever: c.TTL == Forever,
-		LocalLocks: c.LocalLocks, NoPassthrough: c.NoPassthrough, Root: ownUID == 0,
+		LocalLocks: c.LocalLocks, NoPassthrough: c.NoPassthrough, Root: request.OwnUID == 0,
 	}
+}
+
+// actsAsEachCaller reports whether this is root's mount for all users.
+func (c Config) actsAsEachCaller() bool { return c.AllowOther && c.User == nil && request.OwnUID == 0 }
+
+// usablePeers is nil for a mount that acts as others, since a peer has one user's rights.
+func (c Config) usablePeers() Peers {
+	if !c.ReadOnly || c.User != nil || c.actsAsEachCaller() {
+		return nil
+	}
+	return c.Peers
+}
+
+func (c Config) rights() rights.Config {
+	view := rights.Config{OneUser: c.OneUser, OwnIDs: c.OwnIDs, Private: c.Scratch != nil, GID: request.OwnGID}
+	if c.User != nil {
+		view.GID = c.User.GID
+	}
+	return view
 }
 
 // options is what to ask of the kernel.

@@ -7,54 +7,55 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
-	"stagefs/fs/internal/atomicsave"
+	"stagefs/fs/internal/inode"
+	"stagefs/fs/internal/openfile"
+	"stagefs/fs/internal/request"
+	"stagefs/fs/internal/save"
 	"stagefs/internal/origin"
 )
 
 // createOnOrigin makes and opens a file. It returns a save if the file is a temporary one.
-type createOnOrigin func(r request, mode origin.Mode) (origin.Opened, *atomicsave.Save, error)
+type createOnOrigin func(r request.Request, mode origin.Mode) (origin.Opened, *save.Save, error)
 
-func (w *writerOpens) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
-	return w.create(in, name, out, func(r request, mode origin.Mode) (origin.Opened, *atomicsave.Save, error) {
-		at := dentry{Parent: r.node, Name: name}
-		if w.saver.starts(name, in.Flags) {
-			temp, save, err := w.saver.beginCreating(r, at, in.Flags, mode)
-			if save != nil || err != nil {
-				return temp, save, err
+func (h *handler) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
+	return h.create(in, name, out, func(r request.Request, mode origin.Mode) (origin.Opened, *save.Save, error) {
+		at := inode.Dentry{Parent: r.Node, Name: name}
+		if h.saves.Starts(name, in.Flags) {
+			temp, begun, err := h.saves.BeginCreating(r, at, in.Flags, mode)
+			if begun != nil || err != nil {
+				return temp, begun, err
 			}
 		} else {
-			w.saver.publishForeign(r.caller, at)
+			h.saves.PublishForeign(r.Caller, at)
 		}
 		if in.Flags&unix.O_EXCL != 0 {
-			defer w.inFlight.trackCreation(&r)()
+			defer h.changes.TrackCreation(&r)()
 		}
-		opened, err := w.paths.open(r.caller, at, int(in.Flags)|unix.O_CREAT, mode)
+		opened, err := h.paths.Open(r.Caller, at, int(in.Flags)|unix.O_CREAT, mode)
 		if errors.Is(err, syscall.EEXIST) || errors.Is(err, syscall.EISDIR) {
-			w.doubtMissing(at)
+			h.invalidate.Missing(at)
 		}
 		return opened, nil, err
 	})
 }
 
-func (w *writerOpens) Tmpfile(_ <-chan struct{}, in *fuse.CreateIn, out *fuse.CreateOut) fuse.Status {
-	return w.create(in, "", out, func(r request, mode origin.Mode) (opened origin.Opened, _ *atomicsave.Save, err error) {
-		err = w.paths.withNode(r.caller, r.node, func(path origin.Path) (err error) {
-			opened, err = w.origin.Open(r.Caller, origin.Target{Path: path}, int(in.Flags)|unix.O_TMPFILE, mode)
-			return err
-		})
+func (h *handler) Tmpfile(_ <-chan struct{}, in *fuse.CreateIn, out *fuse.CreateOut) fuse.Status {
+	return h.create(in, "", out, func(r request.Request, mode origin.Mode) (origin.Opened, *save.Save, error) {
+		opened, err := h.paths.OpenNode(r.Caller, r.Node, int(in.Flags)|unix.O_TMPFILE, mode)
 		return opened, nil, err
 	})
 }
 
 // create makes a file with that name, or with none, and opens it.
-func (w *writerOpens) create(in *fuse.CreateIn, name string, out *fuse.CreateOut, create createOnOrigin) fuse.Status {
-	return w.serveChange(&in.InHeader, func(r request) error {
-		if h := w.files.reopen(r, &out.OpenOut); h != nil {
-			w.lock.Do(func() { w.attributes.fillEntryLocked(h.node, &out.EntryOut) })
+func (h *handler) create(in *fuse.CreateIn, name string, out *fuse.CreateOut, create createOnOrigin) fuse.Status {
+	return h.serveChange(&in.InHeader, func(r request.Request) error {
+		if open, reply := h.files.Reopen(r); open != nil {
+			out.OpenOut = openOut(reply)
+			h.lock.Do(func() { h.fillEntryLocked(open.Node(), &out.EntryOut) })
 			return nil
 		}
-		return w.files.space.forName(func() error {
-			opened, save, err := create(r, origin.Mode{Bits: in.Mode & 0o7777, Umask: in.Umask})
+		return h.space.ForName(func() error {
+			opened, begun, err := create(r, origin.Mode{Bits: in.Mode & 0o7777, Umask: in.Umask})
 			if err != nil {
 				return err
 			}
@@ -62,22 +63,22 @@ func (w *writerOpens) create(in *fuse.CreateIn, name string, out *fuse.CreateOut
 				opened.File.Close()
 				return syscall.ESTALE
 			}
-			h := &handle{id: r.id, flags: in.Flags | unix.O_CREAT, as: r.As}
-			w.giveToKeeper(r.caller, h, opened)
-			w.lock.Do(func() {
-				h.node = w.nodeOfNewFileLocked(dentry{Parent: r.node, Name: name}, opened.Attr)
-				w.attributes.fillEntryLocked(h.node, &out.EntryOut)
-				w.files.addHandleLocked(h)
-				w.startWritingLocked(h, opened, h.node.AsOf(), save, &out.OpenOut)
+			open := openfile.NewHandle(r, in.Flags|unix.O_CREAT)
+			h.files.GiveToKeeper(r.Caller, open, opened)
+			h.lock.Do(func() {
+				n := h.nodeOfNewFileLocked(inode.Dentry{Parent: r.Node, Name: name}, opened.Attr)
+				h.fillEntryLocked(n, &out.EntryOut)
+				h.files.AddLocked(open, n)
+				out.OpenOut = openOut(h.startWritingLocked(open, opened, n.AsOf(), begun))
 			})
 			return nil
 		})
 	})
 }
 
-func (w *writerOpens) nodeOfNewFileLocked(at dentry, attr origin.Attr) *node {
+func (h *handler) nodeOfNewFileLocked(at inode.Dentry, attr origin.Attr) *inode.Node {
 	if at.Name == "" {
-		return w.nodes.NewUnnamed(attr)
+		return h.nodes.NewUnnamed(attr)
 	}
-	return w.neighbours.nameMadeLocked(at, attr)
+	return h.nameMadeLocked(at, attr)
 }

@@ -4,43 +4,44 @@ import (
 	"sync/atomic"
 	"time"
 
-	"stagefs/fs/internal/atomicsave"
+	"stagefs/fs/internal/save"
 )
 
 // keepHouse does, once a second, what no request should have to wait for.
 func (m *Mount) keepHouse() {
-	const heartbeatRounds = int(atomicsave.Heartbeat / time.Second)
-	ticker := time.NewTicker(time.Second)
+	const heartbeatRounds = int(save.Heartbeat / tidyEvery)
+	h := m.handler
+	ticker := time.NewTicker(tidyEvery)
 	defer ticker.Stop()
 	var busy atomic.Bool // with work that may wait for the origin
 	for round := 1; ; round++ {
 		select {
-		case <-m.stopping:
+		case <-h.stopping:
 			return
 		case <-ticker.C:
 		}
-		m.lock.Do(m.tidyLocked)
+		h.lock.Do(h.tidyLocked)
 		if round%heartbeatRounds == 0 {
-			m.lock.Do(m.saver.temps.heartbeatLocked)
-			m.lock.Do(m.nodes.Negative.Tidy)
+			h.lock.Do(h.saves.HeartbeatLocked)
+			h.lock.Do(h.nodes.Negative.Tidy)
 		}
 		if busy.CompareAndSwap(false, true) {
-			m.background(func() {
+			go func() {
 				defer busy.Store(false)
-				m.backups.judge(func(backup atomicsave.Backup) atomicsave.Fate { return backup.WhileRunning(time.Now()) })
-			})
+				h.saves.RemoveOldBackups()
+			}()
 		}
-		m.lock.Do(func() { m.lock.After(m.records.Compact()) })
+		h.lock.Do(func() { h.lock.After(m.records.Compact()) })
 	}
 }
 
-func (m *Mount) tidyLocked() {
-	m.retries.tidyLocked()
-	m.inFlight.tidyLocked()
-	m.paths.workDirs.tidy()
-	m.nodes.Tidy()
-	if m.policy.ForgetsNodes() {
-		m.nodes.Sweep(int(m.cache.State().Files))
+func (h *handler) tidyLocked() {
+	h.retries.TidyLocked()
+	h.changes.TidyLocked()
+	h.paths.TidyLocked()
+	h.nodes.Tidy()
+	if h.policy.ForgetsNodes() {
+		h.nodes.Sweep(int(h.config.Cache.State().Files))
 	}
-	m.counts.Snapshot()
+	h.counts.Snapshot()
 }

@@ -1,10 +1,8 @@
 package fs
 
 import (
-	"cmp"
 	"errors"
 	"math"
-	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -12,8 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"stagefs/fs/internal/filelock"
-	"stagefs/fs/internal/inode"
-	"stagefs/fs/internal/invalidate"
+	"stagefs/fs/internal/request"
 	"stagefs/internal/origin"
 )
 
@@ -25,20 +22,9 @@ const (
 	lockPauseForEach = 5 * time.Millisecond
 )
 
-// locking answers the requests for flock and fcntl locks; see package filelock.
-type locking struct {
-	*core
-	files      *openFiles
-	versions   *versions
-	neighbours *neighbours
-	closes     *pendingCloses
-	saver      *saver
-	waiters    atomic.Int64
-}
-
-func lockRequest(r request, in *fuse.LkIn) filelock.Request {
+func lockRequest(r request.Request, in *fuse.LkIn) filelock.Request {
 	owner := filelock.Owner{ID: in.Owner, Flock: in.LkFlags&fuse.LK_FLOCK != 0}
-	return filelock.Request{Caller: r.Caller, Node: r.node.ID(), Handle: in.Fh, Owner: owner}
+	return filelock.Request{Caller: r.Origin(), Node: r.Node.ID(), Handle: in.Fh, Owner: owner}
 }
 
 func rangeOf(in *fuse.FileLock) unix.Flock_t {
@@ -49,30 +35,26 @@ func rangeOf(in *fuse.FileLock) unix.Flock_t {
 	return lock
 }
 
-// open returns the lock of a request's owner.
-func (l *locking) open(r request, in *fuse.LkIn) (*filelock.Lock, error) {
-	if err := l.saver.beforeLock(r.caller, r.node); err != nil {
+// openLock returns the lock of a request's owner.
+func (h *handler) openLock(r request.Request, in *fuse.LkIn) (*filelock.Lock, error) {
+	if err := h.saves.BeforeLock(r.Caller, r.Node); err != nil {
 		return nil, err
 	}
 	var base *origin.File
-	l.lock.Do(func() {
-		if h := l.files.handles.byID[in.Fh]; h != nil {
-			base = cmp.Or(h.origin, l.files.sourceLocked(r.node))
-		}
-	})
+	h.lock.Do(func() { base = h.files.LockBaseLocked(in.Fh) })
 	if base == nil {
 		return nil, syscall.EBADF
 	}
-	return l.files.locks.Open(lockRequest(r, in), base)
+	return h.locks.Open(lockRequest(r, in), base)
 }
 
-func (l *locking) GetLk(_ <-chan struct{}, in *fuse.LkIn, out *fuse.LkOut) fuse.Status {
-	return l.serve(&in.InHeader, func(r request) error {
-		lock, err := l.open(r, in)
+func (h *handler) GetLk(_ <-chan struct{}, in *fuse.LkIn, out *fuse.LkOut) fuse.Status {
+	return h.serve(&in.InHeader, func(r request.Request) error {
+		lock, err := h.openLock(r, in)
 		if err != nil {
 			return err
 		}
-		found, err := lock.File.RangeLock(r.Caller, unix.F_OFD_GETLK, rangeOf(&in.Lk))
+		found, err := lock.File.RangeLock(r.Origin(), unix.F_OFD_GETLK, rangeOf(&in.Lk))
 		out.Lk = fuse.FileLock{Typ: uint32(found.Type), Start: uint64(found.Start), End: math.MaxInt64}
 		if found.Len > 0 {
 			out.Lk.End = uint64(found.Start + found.Len - 1)
@@ -81,21 +63,23 @@ func (l *locking) GetLk(_ <-chan struct{}, in *fuse.LkIn, out *fuse.LkOut) fuse.
 	})
 }
 
-func (l *locking) SetLk(_ <-chan struct{}, in *fuse.LkIn) fuse.Status { return l.set(nil, in) }
+func (h *handler) SetLk(_ <-chan struct{}, in *fuse.LkIn) fuse.Status { return h.setLock(nil, in) }
 
-func (l *locking) SetLkw(cancel <-chan struct{}, in *fuse.LkIn) fuse.Status { return l.set(cancel, in) }
+func (h *handler) SetLkw(cancel <-chan struct{}, in *fuse.LkIn) fuse.Status {
+	return h.setLock(cancel, in)
+}
 
-// set takes or drops a lock. With a channel it waits for the lock until that is closed; with nil it does not wait.
-func (l *locking) set(interrupted <-chan struct{}, in *fuse.LkIn) fuse.Status {
+// setLock takes or drops a lock. With a channel it waits for the lock until that is closed; with nil it does not wait.
+func (h *handler) setLock(interrupted <-chan struct{}, in *fuse.LkIn) fuse.Status {
 	var unsupported bool
-	code := l.serve(&in.InHeader, func(r request) error {
+	code := h.serve(&in.InHeader, func(r request.Request) error {
 		if in.Lk.Typ == unix.F_UNLCK {
-			return l.unlock(r, in)
+			return h.unlock(r, in)
 		}
-		err := l.take(r, interrupted, in)
+		err := h.takeLock(r, interrupted, in)
 		unsupported = errors.Is(err, syscall.ENOSYS)
 		if unsupported || errors.Is(err, syscall.ENOLCK) {
-			l.log.Warn("the origin takes no locks; --locks local keeps them on this node", "cause", err)
+			h.log.Warn("the origin takes no locks; --locks local keeps them on this node", "cause", err)
 		}
 		return err
 	})
@@ -107,52 +91,52 @@ func (l *locking) set(interrupted <-chan struct{}, in *fuse.LkIn) fuse.Status {
 	return code
 }
 
-func (l *locking) unlock(r request, in *fuse.LkIn) error {
-	lock := l.files.locks.Find(lockRequest(r, in))
+func (h *handler) unlock(r request.Request, in *fuse.LkIn) error {
+	lock := h.locks.Find(lockRequest(r, in))
 	if lock == nil {
 		return nil
 	}
-	return l.files.locks.Set(r.Caller, lock, rangeOf(&in.Lk))
+	return h.locks.Set(r.Origin(), lock, rangeOf(&in.Lk))
 }
 
-// take gets a lock, and then shows its holder what others did before they let go of it.
-func (l *locking) take(r request, interrupted <-chan struct{}, in *fuse.LkIn) error {
-	lock, err := l.open(r, in)
+// takeLock gets a lock, and then shows its holder what others did before they let go of it.
+func (h *handler) takeLock(r request.Request, interrupted <-chan struct{}, in *fuse.LkIn) error {
+	lock, err := h.openLock(r, in)
 	if err != nil {
 		return err
 	}
 	want := rangeOf(&in.Lk)
-	if err := l.acquire(r, interrupted, func() error { return l.files.locks.Set(r.Caller, lock, want) }); err != nil {
+	if err := h.acquireLock(r, interrupted, func() error { return h.locks.Set(r.Origin(), lock, want) }); err != nil {
 		return err
 	}
-	if err := l.versions.revalidate(r.caller, r.node, lock.File); err != nil {
+	if err := h.files.Revalidate(r.Caller, r.Node, lock.File); err != nil {
 		want.Type = unix.F_UNLCK
-		_ = l.files.locks.Set(r.Caller, lock, want)
+		_ = h.locks.Set(r.Origin(), lock, want)
 		return err
 	}
 	if want.Type == unix.F_WRLCK { // The last holder may have made the file that this one is about to look for.
-		l.forgetMissingNames()
+		h.invalidate.MissingNames()
 	}
 	return nil
 }
 
-func (l *locking) acquire(r request, interrupted <-chan struct{}, try func() error) error {
+func (h *handler) acquireLock(r request.Request, interrupted <-chan struct{}, try func() error) error {
 	err := try()
 	if errors.Is(err, syscall.EAGAIN) { // The holder may have closed its file just now.
-		l.closes.await(notifyPatience)
-		l.neighbours.tell(Notice{Kind: LockWanted, Path: l.paths.describe(r.node)})
+		h.saves.AwaitCloses(notifyPatience)
+		h.neighbours.Tell(Notice{Kind: LockWanted, Path: h.paths.Describe(r.Node)})
 		err = try()
 	}
 	if interrupted == nil || !errors.Is(err, syscall.EAGAIN) {
 		return err
 	}
-	l.waiters.Add(1)
-	defer l.waiters.Add(-1)
-	for pause := time.Millisecond; errors.Is(err, syscall.EAGAIN); pause = min(2*pause, l.longestPause()) {
+	h.lockWaiters.Add(1)
+	defer h.lockWaiters.Add(-1)
+	for pause := time.Millisecond; errors.Is(err, syscall.EAGAIN); pause = min(2*pause, h.longestLockPause()) {
 		select {
 		case <-interrupted:
 			return syscall.EINTR
-		case <-l.stopping:
+		case <-h.stopping:
 			return syscall.EIO
 		case <-time.After(pause):
 		}
@@ -164,13 +148,6 @@ func (l *locking) acquire(r request, interrupted <-chan struct{}, try func() err
 	return err
 }
 
-func (l *locking) longestPause() time.Duration {
-	return max(longLockPause, time.Duration(l.waiters.Load())*lockPauseForEach)
-}
-
-// forgetMissingNames makes the mount look again for every name that it has found missing.
-func (co *core) forgetMissingNames() {
-	var names []inode.Key
-	co.lock.Do(func() { names = co.nodes.DistrustNames() })
-	co.kernel.Many(nil, names, invalidate.Fully)
+func (h *handler) longestLockPause() time.Duration {
+	return max(longLockPause, time.Duration(h.lockWaiters.Load())*lockPauseForEach)
 }

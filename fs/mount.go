@@ -1,35 +1,29 @@
 package fs
 
 import (
+	"context"
 	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"stagefs/fs/internal/device"
-	"stagefs/fs/internal/invalidate"
+	"stagefs/fs/internal/journal"
+	"stagefs/fs/internal/peer"
+	"stagefs/fs/internal/prefetch"
+	"stagefs/fs/internal/save"
 	"stagefs/fs/internal/settle"
+	"stagefs/internal/base/await"
 )
-
-// endPatience is how long the end of a mount waits for the origin.
-const endPatience = 10 * time.Second
 
 // Mount serves one FUSE connection. It starts and ends the parts that do the work.
 type Mount struct {
-	*core
-	files       *openFiles
-	versions    *versions
-	passthrough *passthrough
-	directories *directories
-	saver       *saver
-	backups     *backups
-	closes      *pendingCloses
-	inFlight    *inFlight
-	retries     *retries
-	listener    *listener
-	tree        *prefetchTree
-	observer    *observer
-	lent        lentSources
+	handler    *handler
+	records    *journal.Log
+	settling   *settle.Checker
+	prefetcher *prefetch.Prefetcher
+	peers      *peer.Client
+	answerer   *peer.Answerer
 
 	stop sync.Once
 }
@@ -40,112 +34,130 @@ func Prepare() { device.StartNotifiers() }
 
 // Start serves a mount, from where an earlier server left it if one did.
 func Start(config Config) (*Mount, error) {
-	m, requests := assemble(config)
-	// The journal is left alone unless we can serve: releasing a restored mount closes its open files for good.
-	err := m.connect(requests)
+	m := newMount(config)
+	h := m.handler
+	// The journal is left alone unless we can serve: closing a restored mount's files closes them for good.
+	err := m.connect()
 	if err == nil {
+		m.assemble()
 		err = m.restore()
 	}
 	if err != nil {
+		m.stopWaiting()
 		m.release()
 		return nil, err
 	}
-	m.startHidingRights()
-	if config.TraceFile != "" && !m.counts.inherited {
-		m.observer.prefetcher.StartTrace(config.TraceFile, config.WriteTrace)
+	if h.hidesRights() && h.policy.Shared() {
+		h.origin.ReadGroupEntries()
 	}
-	m.device.Serve()
-	m.background(m.reclaim)
-	m.background(m.keepHouse)
+	if config.TraceFile != "" && !h.counts.Inherited() {
+		m.prefetcher.StartTrace(config.TraceFile, config.WriteTrace)
+	}
+	h.device.Serve()
+	go m.reclaim()
+	go m.keepHouse()
 	// No path's lookup asks for the root's attributes, and in an outage it would be too late.
-	m.waitAtMost(50*time.Millisecond, func() { _ = m.versions.refresh(m.self(), m.nodes.Root()) })
+	await.AtMost(rootPatience, func() { _ = h.metadata.Refresh(h.self, h.nodes.Root()) })
 	return m, nil
 }
 
-func (m *Mount) connect(requests handler) (err error) {
-	m.device, err = device.Open(m.config.Device, m.config.Requests, requests, m.config.options(m.policy))
+func (m *Mount) connect() (err error) {
+	h := m.handler
+	h.device, err = device.Open(h.config.Device, h.config.Requests, h, h.config.options(h.policy))
 	if err != nil {
 		return err
 	}
-	m.kernel = invalidate.New(m.device)
-	m.passthrough.enabled = m.policy.Passthrough && m.device.MayPassThrough()
 	clone, held := m.takeHeld(CloneKey)
 	if !held {
 		clone = -1
 	}
-	if err := m.device.UseClone(clone); err != nil {
-		m.log.Debug("cannot clone the FUSE connection", "cause", err)
+	if err := h.device.UseClone(clone); err != nil {
+		h.log.Debug("cannot clone the FUSE connection", "cause", err)
 	}
 	return nil
 }
 
 // Unmounted is closed once the kernel has let go of the mount.
-func (m *Mount) Unmounted() <-chan struct{} { return m.device.Gone() }
+func (m *Mount) Unmounted() <-chan struct{} { return m.handler.device.Gone() }
 
 // Settle waits, that long at most, for the files that have been closed to be done with, unless
 // the origin is down. The kernel reports a last close only after it has returned.
-func (m *Mount) Settle(limit time.Duration) { m.closes.await(limit) }
+func (m *Mount) Settle(limit time.Duration) { m.handler.saves.AwaitCloses(limit) }
 
 // JobSignalled says that the job got a signal at that time, which may have cut saves short.
-func (m *Mount) JobSignalled(at time.Time) { m.saver.jobSignalled(at) }
+func (m *Mount) JobSignalled(at time.Time) { m.handler.saves.JobSignalled(at) }
 
 // JobEnded says how the job ended at that time, which decides whether the files that its saves replaced stay.
-func (m *Mount) JobEnded(at time.Time, succeeded bool) { m.backups.endJob(at, succeeded) }
+func (m *Mount) JobEnded(at time.Time, succeeded bool) { m.handler.saves.JobEnded(at, succeeded) }
+
+// PlanPrefetch fetches the metadata at and below paths, which are relative to the mount's root.
+// warn is told of each path that fails, here and in the plan's Run, from any goroutine.
+// The caller must cancel ctx when it has finished with the plan.
+func (m *Mount) PlanPrefetch(ctx context.Context, paths []string, warn func(error)) *prefetch.Plan {
+	if !m.handler.policy.CachesData() {
+		paths = nil
+	}
+	return m.prefetcher.Plan(ctx, paths, warn)
+}
 
 // Pause stops serving, for another server to take over. Requests that are still unanswered
 // after a short wait, such as waits for a lock, are left for it.
 func (m *Mount) Pause() {
-	m.device.Stop(time.Second)
-	m.files.clock.Finish(0)
-	m.lock.Do(m.counts.Snapshot)
+	h := m.handler
+	h.device.Stop(briefly)
+	m.settling.Finish(0)
+	h.lock.Do(h.counts.Snapshot)
 }
 
 // End stops serving for good. If the kernel has let go, it publishes the saves whose RELEASE
 // was lost on the way; any other pending save is discarded.
 func (m *Mount) End() {
-	defer m.observer.prefetcher.EndTrace()()
-	m.device.Stop(0)
-	m.Settle(endPatience)
+	h := m.handler
+	defer m.prefetcher.EndTrace()()
+	h.device.Stop(0)
+	m.Settle(save.EndPatience)
 	select {
 	case <-m.Unmounted():
-		m.saver.mountEnded(true)
+		h.saves.MountEnded(true)
 	default:
-		m.saver.mountEnded(false)
+		h.saves.MountEnded(false)
 	}
-	m.backups.mountEnded()
-	m.observer.prefetcher.Stop()
-	if m.origin.Down() == nil {
-		m.files.clock.Finish(2 * settle.Window)
+	m.prefetcher.Stop()
+	if h.origin.Down() == nil {
+		m.settling.Finish(2 * settle.Window)
 	} else {
-		m.files.clock.Finish(0)
+		m.settling.Finish(0)
 	}
+	m.stopWaiting()
+	h.lock.Do(func() {
+		h.files.CloseAllLocked()
+		h.metadata.CloseAllLocked()
+		h.paths.CloseLocked()
+	})
 	m.release()
 }
 
-func (m *Mount) release() {
-	m.stop.Do(func() { close(m.stopping) })
-	m.origin.Close()
-	if m.device != nil { // Those who were waiting for the origin get their answer.
-		m.device.Stop(time.Second)
+// stopWaiting gives those who are waiting for the origin their answer.
+func (m *Mount) stopWaiting() {
+	h := m.handler
+	m.stop.Do(func() { close(h.stopping) })
+	h.origin.Close()
+	if h.device != nil {
+		h.device.Stop(briefly)
 	}
-	m.lock.Do(func() {
-		for _, h := range m.files.handles.byID {
-			m.files.closeHandleLocked(h)
-		}
-		for id := range m.directories.streams {
-			m.directories.closeStreamLocked(id)
-		}
-		m.paths.workDirs.dropWhere(func(*node) bool { return true })
-	})
-	m.lock.Do(m.records.Close)
-	for _, fd := range m.config.Held {
+}
+
+func (m *Mount) release() {
+	h := m.handler
+	h.lock.Do(m.records.Close)
+	for _, fd := range h.config.Held {
 		_ = unix.Close(fd)
 	}
-	if m.device != nil {
-		m.device.Close()
+	if h.device != nil {
+		h.device.Close()
 	}
-	m.cache.Leave()
-	if m.config.Scratch != nil {
-		m.config.Scratch.Close()
+	h.config.Cache.Leave()
+	if h.config.Scratch != nil {
+		h.config.Scratch.Close()
 	}
 }

@@ -3,25 +3,27 @@ package fs
 import (
 	"stagefs/fs/internal/inode"
 	"stagefs/fs/internal/prefetch"
+	"stagefs/fs/internal/request"
 )
 
 // observer tells the prefetcher what programs do. It never waits.
 type observer struct {
-	*core
 	prefetcher *prefetch.Prefetcher
+	enabled    bool // the mount caches data
+	hasTTL     bool
 }
 
-func (o *observer) useLocked(c caller, at dentry, missed bool) (use prefetch.Use, ok bool) {
+func (o *observer) useLocked(c request.Caller, at inode.Dentry, missed bool) (use prefetch.Use, ok bool) {
 	path, ok := at.Path("")
-	if !ok || !o.policy.CachesData() {
+	if !ok || !o.enabled {
 		return use, false
 	}
 	return prefetch.Use{Path: path, As: c.As, DirSize: at.Parent.Attr().Size, Missed: missed}, true
 }
 
 // lookedUpLocked is for a lookup that has found a node, or with nil none.
-func (o *observer) lookedUpLocked(c caller, at dentry, n *node, missed bool) {
-	if o.config.TTL == 0 {
+func (o *observer) lookedUpLocked(c request.Caller, at inode.Dentry, n *inode.Node, missed bool) {
+	if !o.hasTTL {
 		return
 	}
 	if use, ok := o.useLocked(c, at, missed); ok {
@@ -29,31 +31,24 @@ func (o *observer) lookedUpLocked(c caller, at dentry, n *node, missed bool) {
 	}
 }
 
-// listed is for a program's listing of a directory.
-func (o *observer) listed(c caller, dir *node, listing *inode.Listing) {
-	var path string
-	var ok bool
-	o.lock.Do(func() { path, ok = o.paths.ofLocked(dir) })
-	if ok && o.policy.CachesData() {
+// listed is for a program's listing of the directory at a path.
+func (o *observer) listed(c request.Caller, path string, listing *inode.Listing) {
+	if o.enabled {
 		o.prefetcher.Listed(path, c.As, listing)
 	}
 }
 
 // openedLocked is for a reader's open, which may have had to ask the origin.
-func (o *observer) openedLocked(c caller, n *node, askedOrigin bool) {
-	content, size := n.Open.content, n.Attr().Size
-	if content == nil && size > 0 {
-		return
-	}
+func (o *observer) openedLocked(c request.Caller, n *inode.Node, askedOrigin, filled bool) {
 	// At a TTL of zero every open asks the origin, and no prefetch can change that.
-	missed := askedOrigin && o.config.TTL > 0 || content != nil && !content.Complete()
+	missed := askedOrigin && o.hasTTL || !filled
 	if use, ok := o.useLocked(c, n.Dentry(), missed); ok {
-		o.prefetcher.Opened(use, size)
+		o.prefetcher.Opened(use, n.Attr().Size)
 	}
 }
 
 // readLocked is for a read of a cached file.
-func (o *observer) readLocked(n *node, off, length int64) {
+func (o *observer) readLocked(n *inode.Node, off, length int64) {
 	if !o.prefetcher.WantsRead(off, length) {
 		return
 	}

@@ -2,50 +2,36 @@ package fs
 
 import (
 	"errors"
-	"path"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
+	"stagefs/cache"
 	"stagefs/fs/internal/inode"
+	"stagefs/fs/internal/metadata"
+	"stagefs/fs/internal/openfile"
+	"stagefs/fs/internal/paths"
+	"stagefs/fs/internal/peer"
 	"stagefs/fs/internal/prefetch"
+	"stagefs/fs/internal/request"
+	"stagefs/fs/internal/step"
 	"stagefs/internal/origin"
 )
 
 // prefetchTree is the mount as package prefetch sees it. What it finds is entered in the table.
 type prefetchTree struct {
-	*core
-	files       *openFiles
-	lookups     *lookups
-	directories *directories
-	fetching    *fetching
+	lock     *step.Lock
+	nodes    *inode.Table
+	paths    *paths.Resolver
+	origin   *origin.Origin
+	cache    *cache.Cache
+	metadata *metadata.Store
+	files    *openfile.Table
+	peers    *peer.Client
 }
 
-func treeCaller(c origin.Caller) caller {
-	full := callerAs(c.As)
-	full.Caller = c
-	return full
-}
-
-// dentryAt finds a path's directory, and asks the origin only if the table lacks or doubts it.
-func (t *prefetchTree) dentryAt(c caller, at string) (found dentry, err error) {
-	var known bool
-	t.lock.Do(func() {
-		found = t.nodes.DentryAt(at)
-		known = found.Parent != nil && !found.Parent.Is(inode.Expired)
-	})
-	if known {
-		return found, nil
-	}
-	dir, err := t.lookups.resolve(c, path.Dir(at))
-	if err == nil && !dir.IsDir() {
-		err = syscall.ENOTDIR
-	}
-	return dentry{Parent: dir, Name: path.Base(at)}, err
-}
-
-func (t *prefetchTree) lookup(c caller, path string) (n *node, attr origin.Attr, err error) {
-	found := func(found *node, _ bool) {
+func (t *prefetchTree) lookup(c request.Caller, path string) (n *inode.Node, attr origin.Attr, err error) {
+	found := func(found *inode.Node, _ bool) {
 		if found != nil {
 			n, attr = found, found.Attr()
 		}
@@ -54,31 +40,31 @@ func (t *prefetchTree) lookup(c caller, path string) (n *node, attr origin.Attr,
 		t.lock.Do(func() { found(t.nodes.Root(), false) })
 		return n, attr, nil
 	}
-	at, err := t.dentryAt(c, path)
+	at, err := t.metadata.DentryAt(c, path)
 	if err == nil {
-		_, err = t.lookups.lookup(c, at, found)
+		_, err = t.metadata.Lookup(c, at, found)
 	}
 	if errors.Is(err, origin.ErrMoved) { // Another directory may have the name now.
-		n, err = t.lookups.resolve(c, path)
+		n, err = t.metadata.Resolve(c, path)
 		t.lock.Do(func() { found(n, false) })
 	}
 	return n, attr, err
 }
 
 func (t *prefetchTree) Stat(c origin.Caller, path string) (origin.Attr, string, error) {
-	n, attr, err := t.lookup(treeCaller(c), path)
+	n, attr, err := t.lookup(request.For(c), path)
 	if err != nil || attr.Kind() != unix.S_IFLNK {
 		return attr, "", err
 	}
-	target, err := t.lookups.readlink(treeCaller(c), n)
+	target, err := t.metadata.Readlink(request.For(c), n)
 	return attr, string(target), err
 }
 
 func (t *prefetchTree) List(c origin.Caller, path string) (listing *inode.Listing, err error) {
-	var dir *node
+	var dir *inode.Node
 	t.lock.Do(func() { dir = t.nodes.NodeAt(path) })
 	if dir == nil {
-		dir, _, err = t.lookup(treeCaller(c), path)
+		dir, _, err = t.lookup(request.For(c), path)
 	}
 	if err != nil {
 		return nil, err
@@ -86,38 +72,38 @@ func (t *prefetchTree) List(c origin.Caller, path string) (listing *inode.Listin
 	if !dir.IsDir() {
 		return nil, syscall.ENOTDIR
 	}
-	return t.directories.list(treeCaller(c), dir, nil)
+	return t.metadata.List(request.For(c), dir)
 }
 
 func (t *prefetchTree) Open(c origin.Caller, path string) (prefetch.File, error) {
-	full := treeCaller(c)
-	at, err := t.dentryAt(full, path)
+	full := request.For(c)
+	at, err := t.metadata.DentryAt(full, path)
 	if err != nil {
 		return prefetch.File{}, err
 	}
-	_, fetched := t.fetching.begin(full, at)
+	_, fetched := t.metadata.BeginFetch(full, at)
 	if file, ok := t.openAtPeer(full, at, fetched); ok {
 		return file, nil
 	}
 	start := t.nodes.Now()
-	opened, err := t.paths.open(full, at, unix.O_RDONLY, origin.Mode{})
+	opened, err := t.paths.Open(full, at, unix.O_RDONLY, origin.Mode{})
 	if err != nil {
 		fetched()
 		return prefetch.File{}, err
 	}
-	file := prefetch.File{Version: versionOf(opened.Attr), MayBeOnTape: opened.Attr.MayBeOnTape(), Share: fetched, Close: func() {
+	file := prefetch.File{Version: inode.VersionOf(opened.Attr), MayBeOnTape: opened.Attr.MayBeOnTape(), Share: fetched, Close: func() {
 		fetched()
 		opened.File.Close()
 	}}
 	t.lock.Do(func() {
-		n := t.enterLocked(at, opened.Attr, start)
+		n := t.metadata.EnterLocked(at, opened.Attr, start)
 		if n == nil {
 			return
 		}
-		t.nodes.Permit(n, full.uid)
-		file.Path, _ = at.Path(t.paths.prefix)
-		if t.files.cacheableLocked(n, file.Path) {
-			file.Source = fetcher{t.files, nil, file.Path, opened.File, c.As, file.Version}
+		t.nodes.Permit(n, full.UID)
+		file.Path, _ = t.paths.AbsoluteNameLocked(at)
+		if t.files.CacheableLocked(n, file.Path) {
+			file.Source = t.files.Source(file.Path, file.Version, opened.File, c.As)
 		} else {
 			file.SettlesIn = t.nodes.SettlesIn(n)
 		}
@@ -125,30 +111,22 @@ func (t *prefetchTree) Open(c origin.Caller, path string) (prefetch.File, error)
 	return file, nil
 }
 
-// enterLocked puts a file that the kernel has not asked for in the table. It returns nil if the
-// table has newer news, or a program is busy with the name.
-func (t *prefetchTree) enterLocked(at dentry, attr origin.Attr, start inode.Instant) *node {
-	_, reachable := at.Path("")
-	if !reachable || !attr.IsRegular() || t.nodes.Get(at.Parent.ID()) == nil {
-		return nil
+// openAtPeer is Open for a small file that a peer owns. The caller has begun fetching the name.
+func (t *prefetchTree) openAtPeer(c request.Caller, at inode.Dentry, fetched func()) (file prefetch.File, ok bool) {
+	found, source, ok := t.peers.OpenSmall(c, at)
+	if !ok {
+		return file, false
 	}
-	if known := at.Child(); known != nil {
-		outdated := !known.Attr().SameVersion(attr)
-		if known.Is(inode.NameLocked) || pendingSaveLocked(known) != nil || outdated && known.Open != nil {
-			return nil
+	file = prefetch.File{Version: inode.VersionOf(found.Attr), Source: source, Share: fetched, Close: fetched}
+	t.lock.Do(func() {
+		file.Path, _ = t.paths.AbsoluteNameLocked(at)
+		n := t.metadata.EnterLocked(at, found.Attr, found.AsOf)
+		ok = n != nil && t.files.CacheableLocked(n, file.Path)
+		if ok {
+			t.nodes.Permit(n, c.UID)
 		}
-		if outdated && known.KnownToKernel() { // The kernel has to be told.
-			t.invalidateLocked(known)
-		}
-	}
-	n := t.nodes.Place(at, attr, start)
-	if at.Parent.NamesChangedAt() > start {
-		t.nodes.Expire(n)
-	}
-	if !n.Attr().SameVersion(attr) {
-		return nil
-	}
-	return n
+	})
+	return file, ok
 }
 
 func (t *prefetchTree) Pin(path string) {
@@ -160,15 +138,15 @@ func (t *prefetchTree) Pin(path string) {
 }
 
 func (t *prefetchTree) Inspect(c origin.Caller, path string) (state prefetch.FileState, err error) {
-	full := treeCaller(c)
-	at, err := t.dentryAt(full, path)
+	full := request.For(c)
+	at, err := t.metadata.DentryAt(full, path)
 	if err != nil {
 		return state, err
 	}
 	t.lock.Do(func() {
 		n := at.Child()
-		state.Ready = n != nil && t.nodes.Fresh(n) && t.files.hasCopyLocked(n, full.uid)
-		state.Busy = t.fetching.hasLocked(at) || n != nil && n.Open != nil
+		state.Ready = n != nil && t.nodes.Fresh(n) && t.files.HasCopyLocked(n, full.UID)
+		state.Busy = t.metadata.IsFetchingLocked(at) || n != nil && n.Is(inode.Open)
 		state.WasRead = n != nil && n.WasRead()
 	})
 	return state, nil
@@ -177,23 +155,33 @@ func (t *prefetchTree) Inspect(c origin.Caller, path string) (state prefetch.Fil
 // Revalidate needs no open to show that a user may read a copy in their own cache: they have fetched
 // it themselves, and with the same ctime it has the same rights. Only their groups may have changed.
 func (t *prefetchTree) Revalidate(c origin.Caller, path string) (trusted bool) {
-	full := treeCaller(c)
-	at, err := t.dentryAt(full, path)
-	if err != nil || ownUID == 0 {
+	full := request.For(c)
+	at, err := t.metadata.DentryAt(full, path)
+	if err != nil || request.OwnUID == 0 {
 		return false
 	}
-	_, fetched := t.fetching.begin(full, at)
+	_, fetched := t.metadata.BeginFetch(full, at)
 	defer fetched()
 	attr, start, err := t.statAsAtOpen(full, at, path)
 	if err != nil || !c.As.Permits(attr, unix.R_OK) {
 		return false
 	}
 	t.lock.Do(func() {
-		n := t.enterLocked(at, attr, start)
-		trusted = n != nil && t.cache.Has(t.paths.absolute(path), versionOf(attr))
+		n := t.metadata.EnterLocked(at, attr, start)
+		trusted = n != nil && t.cache.Has(t.paths.Absolute(path), inode.VersionOf(attr))
 		if trusted {
-			t.nodes.Permit(n, full.uid)
+			t.nodes.Permit(n, full.UID)
 		}
 	})
 	return trusted
+}
+
+// statAsAtOpen gives a file's attributes as an open would find them, here or at a peer, and when that was.
+func (t *prefetchTree) statAsAtOpen(c request.Caller, at inode.Dentry, path string) (origin.Attr, inode.Instant, error) {
+	if found, ok := t.peers.StatAsAtOpen(c, at); ok {
+		return found.Attr, found.AsOf, nil
+	}
+	start := t.nodes.Now()
+	attr, err := t.origin.StatAsAtOpen(c.Origin(), origin.Target{Path: origin.At(path)})
+	return attr, start, err
 }

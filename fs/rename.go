@@ -6,128 +6,128 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"stagefs/fs/internal/inode"
+	"stagefs/fs/internal/request"
 	"stagefs/internal/origin"
 )
 
 // renaming is one rename, with the nodes at its two names.
 type renaming struct {
-	from, to      dentry
-	moved, victim *node // nil where the table has none
+	from, to      inode.Dentry
+	moved, victim *inode.Node // nil where the table has none
 	flags         uint
 	request       uint64 // zero for another mount's rename
 }
 
 func (rn renaming) exchanges() bool { return rn.flags&unix.RENAME_EXCHANGE != 0 }
 
-func (ns *names) Rename(_ <-chan struct{}, in *fuse.RenameIn, oldName, newName string) fuse.Status {
-	return ns.serveChange(&in.InHeader, func(r request) error {
-		if r.Repeat && ns.inFlight.wasRenamed(r.id) {
+func (h *handler) Rename(_ <-chan struct{}, in *fuse.RenameIn, oldName, newName string) fuse.Status {
+	return h.serveChange(&in.InHeader, func(r request.Request) error {
+		if r.Repeat && h.changes.WasRenamed(r.ID) {
 			return nil
 		}
 		rn := renaming{
-			from: dentry{Parent: r.node, Name: oldName}, to: dentry{Parent: ns.find(in.Newdir), Name: newName},
-			flags: uint(in.Flags), request: r.id,
+			from: inode.Dentry{Parent: r.Node, Name: oldName}, to: inode.Dentry{Parent: h.find(in.Newdir), Name: newName},
+			flags: uint(in.Flags), request: r.ID,
 		}
 		if rn.to.Parent == nil {
 			return syscall.ESTALE
 		}
-		defer ns.inFlight.finish(r.id)
-		unlock, err := ns.lockNames(r.caller, func() []*node {
+		defer h.changes.Finish(r.ID)
+		unlock, err := h.paths.LockNames(r.Caller, func() []*inode.Node {
 			rn.moved, rn.victim = rn.from.Child(), rn.to.Child()
-			return []*node{rn.moved, rn.victim}
+			return []*inode.Node{rn.moved, rn.victim}
 		})
 		if err != nil {
 			return err
 		}
 		defer unlock()
-		if err := ns.inheritHiddenRights(r.caller, rn); err != nil {
+		if err := h.inheritHiddenRights(r.Caller, rn); err != nil {
 			return err
 		}
-		if err := ns.finishWrites(r.caller, rn); err != nil {
+		if err := h.finishWrites(r.Caller, rn); err != nil {
 			return err
 		}
-		return ns.rename(r.caller, rn)
+		return h.rename(r.Caller, rn)
 	})
 }
 
 // finishWrites comes before a rename. It publishes the source's save, and
 // the target's unless the rename overwrites it. A file that is to get an --atomic name is checked.
-func (ns *names) finishWrites(c caller, rn renaming) error {
-	if err := ns.saver.publishNow(c, rn.moved); err != nil {
+func (h *handler) finishWrites(c request.Caller, rn renaming) error {
+	if err := h.saves.PublishNow(c, rn.moved); err != nil {
 		return err
 	}
 	if rn.flags != 0 {
-		if err := ns.saver.publishNow(c, rn.victim); err != nil {
+		if err := h.saves.PublishNow(c, rn.victim); err != nil {
 			return err
 		}
 	}
 	if rn.exchanges() {
-		if err := ns.saver.checkSource(c, rn.victim, rn.from); err != nil {
+		if err := h.saves.CheckSource(c, rn.victim, rn.from); err != nil {
 			return err
 		}
 	}
-	return ns.saver.checkSource(c, rn.moved, rn.to)
+	return h.saves.CheckSource(c, rn.moved, rn.to)
 }
 
-func (ns *names) rename(c caller, rn renaming) error {
+func (h *handler) rename(c request.Caller, rn renaming) error {
 	var ino uint64
-	ns.lock.Do(func() {
+	h.lock.Do(func() {
 		if rn.moved != nil {
 			ino = rn.moved.Attr().Ino
 		}
 	})
-	overwritten, wasSaving := ns.saver.tempFileOf(rn.victim)
 	var from, to string
-	err := ns.paths.withDentries(c, rn.from, rn.to, func(fromPath, toPath origin.Path) error {
-		from, to = fromPath.String(), toPath.String()
-		rename := func() error { return ns.origin.Rename(c.Caller, fromPath, toPath, rn.flags, ino) }
-		if rn.exchanges() {
-			return rename()
-		}
-		return ns.takeName(c, rn.victim, toPath, rename)
+	err := h.saves.ReplaceName(c, rn.victim, func() error {
+		return h.paths.WithDentries(c, rn.from, rn.to, func(fromPath, toPath origin.Path) error {
+			from, to = fromPath.String(), toPath.String()
+			rename := func() error { return h.origin.Rename(c.Origin(), fromPath, toPath, rn.flags, ino) }
+			if rn.exchanges() {
+				return rename()
+			}
+			return h.takeName(c, rn.victim, toPath, rename)
+		})
 	})
 	if err != nil {
-		ns.doubt(rn.from, err)
+		h.doubt(rn.from, err)
 		return err
 	}
-	if wasSaving {
-		ns.temps.remove(c.As, overwritten)
-	}
-	ns.lock.Do(func() {
+	h.lock.Do(func() {
 		if !rn.exchanges() {
-			ns.counts.moveLossLocked(rn.from, rn.to)
-			notice := Notice{Kind: Renamed, Path: ns.paths.absolute(from), NewPath: ns.paths.absolute(to)}
-			ns.lock.After(func() { ns.neighbours.tell(notice) })
+			h.counts.MoveLossLocked(rn.from, rn.to)
+			notice := Notice{Kind: Renamed, Path: h.paths.Absolute(from), NewPath: h.paths.Absolute(to)}
+			h.lock.After(func() { h.neighbours.Tell(notice) })
 		}
-		ns.movedLocked(rn)
+		h.movedLocked(rn)
 	})
 	// This comes after the journal has the rename. Done twice, it would remove the backup that it has moved.
 	if !rn.exchanges() && rn.moved != rn.victim {
 		if rn.victim != nil {
-			ns.backups.nameGone(c, rn.to)
+			h.saves.RemoveBackup(c, rn.to)
 		}
-		ns.backups.nameMoved(c, rn.from, rn.to)
+		h.saves.MoveBackup(c, rn.from, rn.to)
 	}
 	return nil
 }
 
 // movedLocked books this mount's own rename.
-func (ns *names) movedLocked(rn renaming) {
-	ns.inFlight.renamedLocked(rn.request)
-	ns.moveLocked(rn)
-	ns.neighbours.nameChangedLocked(rn.from)
-	ns.neighbours.nameChangedLocked(rn.to)
+func (h *handler) movedLocked(rn renaming) {
+	h.changes.RenamedLocked(rn.request)
+	h.moveLocked(rn)
+	h.saves.NameChangedLocked(rn.from)
+	h.saves.NameChangedLocked(rn.to)
 }
 
 // moveLocked does a rename in the table.
-func (ns *names) moveLocked(rn renaming) {
+func (h *handler) moveLocked(rn renaming) {
 	switch {
 	case rn.moved == rn.victim: // Two names of one file: nothing happens.
 	case rn.exchanges():
-		ns.nodes.Move(rn.from, rn.to, rn.moved, rn.victim)
+		h.nodes.Move(rn.from, rn.to, rn.moved, rn.victim)
 	default:
-		ns.removedLocked(rn.victim, rn.to)
-		ns.nodes.Move(rn.from, rn.to, rn.moved, nil)
-		ns.nodes.Collect(rn.victim)
+		h.removedLocked(rn.victim, rn.to)
+		h.nodes.Move(rn.from, rn.to, rn.moved, nil)
+		h.nodes.Collect(rn.victim)
 	}
 }

@@ -7,81 +7,95 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"stagefs/fs/internal/inode"
+	"stagefs/fs/internal/openfile"
+	"stagefs/fs/internal/request"
 	"stagefs/internal/origin"
 )
 
-func (w *writes) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
-	return w.serveChange(&in.InHeader, func(r request) (err error) {
-		n, change := r.node, changeOf(in)
+func (h *handler) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
+	return h.serveChange(&in.InHeader, func(r request.Request) (err error) {
+		n, change := r.Node, changeOf(in)
 		var writer *origin.File
-		w.lock.Do(func() {
-			if fh, ok := in.GetFh(); ok && w.files.handles.byID[fh] != nil {
-				writer = w.files.handles.byID[fh].origin
+		h.lock.Do(func() {
+			if id, ok := in.GetFh(); ok && h.files.HandleLocked(id) != nil {
+				writer = h.files.HandleLocked(id).Origin()
 			}
-			w.interpretLocked(n, &change)
+			h.rights.Interpret(n, &change, openfile.WasMadeLocked(n) || openfile.IsUnsyncedLocked(n))
 		})
 		// Open handles must stay usable if the new mode forbids opening the file again, so their
 		// descriptors on the origin are kept from now on.
 		switch {
 		case change.Mode != nil && *change.Mode&0o400 == 0:
-			w.files.pinSource(r.caller, n)
+			h.files.PinSource(r.Caller, n)
 		case change.Mode != nil && *change.Mode&0o200 == 0:
-			w.files.holdWriters(r.caller, n)
+			h.files.PinWriters(r.Caller, n)
 		}
-		endResize := func() {}
+		alter := func() error {
+			return h.alter(r.Caller, n, func(t origin.Target) (origin.Attr, error) { return h.apply(r.Caller, t, writer, change) })
+		}
 		if change.Size != nil {
-			if endResize, err = w.saver.beginResize(r.caller, n); err != nil {
-				return err
-			}
+			err = h.resize(r.Caller, n, *change.Size, alter)
+		} else {
+			err = alter()
 		}
-		err = w.alter(r.caller, n, func(t origin.Target) (origin.Attr, error) { return w.apply(r.caller, t, writer, change) })
-		endResize()
 		if errors.Is(err, syscall.EPERM) && setsNothing(in) { // The write that follows will clear the bits.
 			err = nil
 		}
-		if change.Size != nil && err != nil && !origin.Missing(err) {
-			w.saver.fail(r.caller, n, err)
-		}
-		w.lock.Do(func() {
-			if change.Size != nil && err == nil {
-				w.files.truncatedLocked(n, *change.Size)
-			}
-			out.SetTimeout(w.attributes.fillAttrLocked(n, &out.Attr))
-		})
+		h.lock.Do(func() { out.SetTimeout(h.fillAttrLocked(n, &out.Attr)) })
 		return err
 	})
 }
 
+// resize runs truncate, which gives a file that size. A save takes that as a write.
+func (h *handler) resize(c request.Caller, n *inode.Node, size int64, truncate func() error) error {
+	endLocked, err := h.files.BeginResize(c, n)
+	if err != nil {
+		return h.saves.Told(n, err)
+	}
+	err = truncate()
+	h.lock.Do(func() {
+		endLocked()
+		if err == nil {
+			h.truncatedLocked(n, size)
+		}
+	})
+	if err != nil && !origin.Missing(err) {
+		h.saves.Fail(c, n, err)
+	}
+	return err
+}
+
 // apply makes a change through the caller's own descriptor, if it has one for writing.
-func (w *writes) apply(c caller, t origin.Target, writer *origin.File, change origin.Change) (origin.Attr, error) {
+func (h *handler) apply(c request.Caller, t origin.Target, writer *origin.File, change origin.Change) (origin.Attr, error) {
 	if writer != nil {
-		return w.origin.SetAttr(c.Caller, origin.Target{File: writer}, change)
+		return h.origin.SetAttr(c.Origin(), origin.Target{File: writer}, change)
 	}
 	// truncate(2) answers to the file's mode, not to whoever has it open for writing.
 	if change.Size != nil && t.File != nil {
-		if err := w.origin.Access(c.Caller, t, unix.W_OK); err != nil {
+		if err := h.origin.Access(c.Origin(), t, unix.W_OK); err != nil {
 			return origin.Attr{}, err
 		}
 	}
-	return w.origin.SetAttr(c.Caller, t, change)
+	return h.origin.SetAttr(c.Origin(), t, change)
 }
 
 // alter runs a change of a node's attributes, which returns the new ones.
-func (w *writes) alter(c caller, n *node, change func(origin.Target) (origin.Attr, error)) error {
+func (h *handler) alter(c request.Caller, n *inode.Node, change func(origin.Target) (origin.Attr, error)) error {
 	var attr origin.Attr
-	err := w.paths.withTarget(c, n, func(t origin.Target) (err error) {
+	err := h.files.WithTarget(c, n, func(t origin.Target) (err error) {
 		attr, err = change(t)
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	w.lock.Do(func() {
+	h.lock.Do(func() {
 		if n.IsDir() && attr.IsDir() || n.Attr().SameFile(attr) {
-			w.nodes.Altered(n, attr)
-			w.neighbours.fileChangedLocked(n)
+			h.nodes.Altered(n, attr)
+			h.neighbours.FileChangedLocked(n)
 		} else {
-			w.invalidateLocked(n)
+			h.invalidate.NodeLocked(n)
 			err = origin.ErrChanged
 		}
 	})

@@ -1,44 +1,37 @@
 package fs
 
 import (
-	"slices"
-	"time"
-
+	"stagefs/fs/internal/save"
 	"stagefs/internal/service/control"
 )
+
+// maxKeptListed keeps a mount's figures within one control message. The log names every file.
+const maxKeptListed = 100
 
 // Status is the mount's state, and its counts since it was made. The caller adds what only it knows,
 // such as the mount point. It does not wait for the origin.
 func (m *Mount) Status() control.MountStatus {
-	c := m.counts
-	s := control.MountStatus{
-		Origin: control.Path(m.config.OriginPath), OriginState: control.OriginUp, ReadOnly: m.config.ReadOnly,
-		Opens: c.opens.Load(), HitBytes: c.Hit.Load(), MissBytes: c.Miss.Load(),
-		FetchedBytes: c.Fetched.Load(), BypassBytes: c.Bypassed.Load(), WrittenBytes: c.written.Load(),
-		Changes: c.changes.Load(), Rechecks: m.nodes.Rechecks.Load(), EscapingLinks: c.escapingLinks.Load(),
-		Outages: c.earlierOutages.Load() + m.origin.Outages(), Takeovers: c.takeovers.Load(),
-		SavesDiscarded: c.savesDiscarded.Load(), StaleAnswers: c.staleAnswers.Load(), LostWrites: c.lostWrites.Load(),
-		WaitedSeconds: (time.Duration(c.earlierWaits.Load()) + m.origin.Waits.Total()).Seconds(),
-	}
-	if trouble := m.origin.Trouble(); trouble != nil {
+	h := m.handler
+	s := control.MountStatus{Origin: control.Path(h.config.OriginPath), OriginState: control.OriginUp, ReadOnly: h.config.ReadOnly}
+	if trouble := h.origin.Trouble(); trouble != nil {
 		s.OriginState = control.OriginDown
 		s.OriginError = trouble.Error()
 	}
-	if scratch := m.config.Scratch; scratch != nil {
+	if scratch := h.config.Scratch; scratch != nil {
 		s.Scratch = &control.ScratchStatus{
-			LimitBytes: scratch.Size(), UsedBytes: scratch.Used(), PeakBytes: c.scratchPeak.Load(), Refusals: c.scratchRefusals.Load(),
+			LimitBytes: scratch.Size(), UsedBytes: scratch.Used(),
+			PeakBytes: h.counts.ScratchPeak.Load(), Refusals: h.counts.ScratchRefusals.Load(),
 		}
 	}
-	m.lock.Do(func() {
-		s.Passthrough = m.passthrough.enabled
-		s.OpenFiles = int64(len(m.files.handles.byID))
-		s.SaveErrors = slices.Clone(c.saveErrors)
-		s.WriteErrors = slices.Clone(c.writeErrors)
-		s.DamagedFiles = int64(len(c.losses))
-		s.Kept = m.backups.keptLocked()
-		for _, target := range c.linkTargets {
-			s.LinkTargets = append(s.LinkTargets, control.Path(target))
-		}
+	var kept []save.KeptFile
+	h.lock.Do(func() {
+		h.counts.FillLocked(&s)
+		s.Passthrough = h.files.MayPassThroughLocked()
+		s.OpenFiles = int64(h.files.CountLocked())
+		kept = h.saves.KeptLocked()
 	})
+	for _, file := range kept[:min(len(kept), maxKeptListed)] {
+		s.Kept = append(s.Kept, control.KeptFile{Path: control.Path(file.Path), Previous: control.Path(file.Previous)})
+	}
 	return s
 }

@@ -6,13 +6,13 @@ import "time"
 const maxListingBytes = 64 << 20
 
 // listingBudget counts the memory of the listings that directories keep.
-type listingBudget[T any] struct {
-	listed map[*Node[T]]struct{} // the directories that have one
+type listingBudget struct {
+	listed map[*Node]struct{} // the directories that have one
 	bytes  int
 }
 
 // replace gives a directory another listing, or none.
-func (b *listingBudget[T]) replace(dir *Node[T], l *Listing) {
+func (b *listingBudget) replace(dir *Node, l *Listing) {
 	b.bytes += l.size() - dir.dir.listing.size()
 	dir.dir.listing = l
 	if l == nil {
@@ -24,7 +24,7 @@ func (b *listingBudget[T]) replace(dir *Node[T], l *Listing) {
 }
 
 // trim drops listings, in no order, until the rest fit. One that is new stays, however large.
-func (b *listingBudget[T]) trim(now Instant, pace func()) {
+func (b *listingBudget) trim(now Instant, pace func()) {
 	const newFor = 10 * time.Second
 	for dir := range b.listed {
 		if b.bytes <= maxListingBytes {

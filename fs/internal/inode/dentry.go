@@ -10,8 +10,8 @@ import (
 )
 
 // Dentry is a name in a directory.
-type Dentry[T any] struct {
-	Parent *Node[T]
+type Dentry struct {
+	Parent *Node
 	Name   string
 }
 
@@ -22,7 +22,7 @@ type Key struct {
 }
 
 // Key is the zero value for a dentry without a directory.
-func (d Dentry[T]) Key() Key {
+func (d Dentry) Key() Key {
 	if d.Parent == nil {
 		return Key{}
 	}
@@ -30,7 +30,7 @@ func (d Dentry[T]) Key() Key {
 }
 
 // Child is the node at the name, or nil.
-func (d Dentry[T]) Child() *Node[T] {
+func (d Dentry) Child() *Node {
 	if d.Parent == nil || d.Parent.dir == nil {
 		return nil
 	}
@@ -41,14 +41,14 @@ func (d Dentry[T]) Child() *Node[T] {
 }
 
 // Beside is another name in the same directory.
-func (d Dentry[T]) Beside(name string) Dentry[T] { return Dentry[T]{d.Parent, name} }
+func (d Dentry) Beside(name string) Dentry { return Dentry{d.Parent, name} }
 
 // maxPath ends a loop of directories, which renames made elsewhere could leave in the table.
 const maxPath = 1 << 20
 
 // Path is prefix and then the path from the mount's root. There is none below a removed directory.
 // Every open needs a path, so it is made in one piece.
-func (d Dentry[T]) Path(prefix string) (string, bool) {
+func (d Dentry) Path(prefix string) (string, bool) {
 	size := len(prefix) + len(d.Name)
 	for dir := d.Parent; dir == nil || dir.id != RootID; dir = dir.dentry.Parent {
 		if dir == nil || dir.Is(Removed) || size > maxPath {
@@ -67,40 +67,40 @@ func (d Dentry[T]) Path(prefix string) (string, bool) {
 }
 
 // directory is the state of a directory's node.
-type directory[T any] struct {
-	children  lean.Table[string, Node[T], byName[T]] // the nodes whose own dentry is here
-	aliases   map[string]*Node[T]                    // further names of files
+type directory struct {
+	children  lean.Table[string, Node, byName] // the nodes whose own dentry is here
+	aliases   map[string]*Node                 // further names of files
 	listing   *Listing
 	missing   map[string]Instant // names that were not found, and when
 	changedAt Instant            // the last change of its names through a mount of this cache
 }
 
 // expireNames is for a directory that has changed. Its listing stays, for an outage.
-func (d *directory[T]) expireNames() {
+func (d *directory) expireNames() {
 	d.missing = nil
 	if d.listing != nil {
 		d.listing.expired = true
 	}
 }
 
-type byName[T any] struct{}
+type byName struct{}
 
-func (byName[T]) Key(n *Node[T]) string { return n.dentry.Name }
+func (byName) Key(n *Node) string { return n.dentry.Name }
 
 // HasChildren reports whether any name in a directory leads to a node.
-func (n *Node[T]) HasChildren() bool {
+func (n *Node) HasChildren() bool {
 	return n.dir != nil && n.dir.children.Len()+len(n.dir.aliases) > 0
 }
 
 // Children yields the dentries that a directory has now. The table may change during the loop, so
 // one may lead nowhere by the time that it is yielded.
-func (n *Node[T]) Children() iter.Seq[Dentry[T]] {
-	return func(yield func(Dentry[T]) bool) {
+func (n *Node) Children() iter.Seq[Dentry] {
+	return func(yield func(Dentry) bool) {
 		if n.dir == nil {
 			return
 		}
 		for _, name := range slices.Collect(maps.Keys(n.dir.aliases)) {
-			if !yield(Dentry[T]{n, name}) {
+			if !yield(Dentry{n, name}) {
 				return
 			}
 		}
@@ -114,15 +114,15 @@ func (n *Node[T]) Children() iter.Seq[Dentry[T]] {
 }
 
 // NamesChangedAt is when a mount of this cache last changed a directory's names, or zero.
-func (n *Node[T]) NamesChangedAt() Instant { return n.dir.changedAt }
+func (n *Node) NamesChangedAt() Instant { return n.dir.changedAt }
 
 // addName makes a free name the node's own dentry. The one that it had becomes an alias.
-func (n *Node[T]) addName(at Dentry[T]) {
+func (n *Node) addName(at Dentry) {
 	if n.Is(Named) {
 		dir := n.dentry.Parent.dir
 		dir.children.Delete(n.dentry.Name)
 		if dir.aliases == nil {
-			dir.aliases = map[string]*Node[T]{}
+			dir.aliases = map[string]*Node{}
 		}
 		dir.aliases[n.dentry.Name] = n
 		n.extras().aliases = append(n.aliases(), n.dentry)
@@ -133,10 +133,10 @@ func (n *Node[T]) addName(at Dentry[T]) {
 }
 
 // dropName takes away one of the node's names. If that was its own dentry, an alias takes its place.
-func (n *Node[T]) dropName(at Dentry[T]) {
+func (n *Node) dropName(at Dentry) {
 	if n.dentry != at {
 		delete(at.Parent.dir.aliases, at.Name)
-		n.extra.aliases = slices.DeleteFunc(n.extra.aliases, func(alias Dentry[T]) bool { return alias == at })
+		n.extra.aliases = slices.DeleteFunc(n.extra.aliases, func(alias Dentry) bool { return alias == at })
 		return
 	}
 	at.Parent.dir.children.Delete(at.Name)

@@ -3,6 +3,4 @@
 //
 // Every function here must be called inside a step of the mount's lock. Mutators journal
 // themselves: they mark the node dirty, and [Table.Commit] records the dirty nodes as the step ends.
-//
-// The type parameter is the mount's state of an open file, which the table only points to.
 package inode

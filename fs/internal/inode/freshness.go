@@ -20,6 +20,13 @@ type Clock struct {
 	started time.Time
 }
 
+// TTL is how long metadata is trusted.
+func (c Clock) TTL() time.Duration { return c.ttl }
+
+// RidesOutOutages reports whether names, listings and closed files are served while the origin is down.
+// At a TTL of zero a program counts on the present state, so it waits as it would on the origin.
+func (c Clock) RidesOutOutages() bool { return c.ttl > 0 }
+
 // Now is the present instant.
 func (c Clock) Now() Instant { return time.Since(c.started) }
 
@@ -36,13 +43,13 @@ func (c Clock) Remaining(asOf Instant) time.Duration {
 }
 
 // Fresh reports whether a node's attributes may be served without asking the origin.
-func (t *Table[T]) Fresh(n *Node[T]) bool { return !n.Is(Expired|Changed) && t.Remaining(n.asOf) > 0 }
+func (t *Table) Fresh(n *Node) bool { return !n.Is(Expired|Changed) && t.Remaining(n.asOf) > 0 }
 
 // Settled reports whether a file has rested for long enough to be cached.
-func (t *Table[T]) Settled(n *Node[T]) bool { return !n.Is(Changed) && t.SettlesIn(n) == 0 }
+func (t *Table) Settled(n *Node) bool { return !n.Is(Changed) && t.SettlesIn(n) == 0 }
 
 // SettlesIn is how much longer a file's version is too young to cache.
-func (t *Table[T]) SettlesIn(n *Node[T]) time.Duration {
+func (t *Table) SettlesIn(n *Node) time.Duration {
 	until, young := t.young[n]
 	if !young {
 		return 0
@@ -51,12 +58,12 @@ func (t *Table[T]) SettlesIn(n *Node[T]) time.Duration {
 }
 
 // MarkSettled is for a version that the cache has a copy of, whatever its ctime suggests.
-func (t *Table[T]) MarkSettled(n *Node[T]) { delete(t.young, n) }
+func (t *Table) MarkSettled(n *Node) { delete(t.young, n) }
 
 // noteAge is for a version that has just been seen for the first time. changedAt is when we know
 // it to have been made, or zero. A ctime near our own time counts as well. That may be an accident
 // of two clocks, which only puts off caching; package settle covers the opposite error.
-func (t *Table[T]) noteAge(n *Node[T], changedAt Instant) {
+func (t *Table) noteAge(n *Node, changedAt Instant) {
 	delete(t.young, n)
 	if !n.attr.IsRegular() {
 		return
@@ -69,7 +76,7 @@ func (t *Table[T]) noteAge(n *Node[T], changedAt Instant) {
 }
 
 // Tidy forgets which files were young, once they no longer are. It is paced.
-func (t *Table[T]) Tidy() {
+func (t *Table) Tidy() {
 	for n, until := range t.young {
 		if until < t.Now() {
 			delete(t.young, n)
@@ -80,7 +87,7 @@ func (t *Table[T]) Tidy() {
 
 // Revalidate applies what a call that began at start said about a node's file. It returns false,
 // and leaves the node alone, if that has to be another node.
-func (t *Table[T]) Revalidate(n *Node[T], attr origin.Attr, start Instant) bool {
+func (t *Table) Revalidate(n *Node, attr origin.Attr, start Instant) bool {
 	switch {
 	case n.IsDir() && n != t.root && !n.attr.DirectoryID().MayBe(attr.DirectoryID()):
 		// A program whose working directory this is must not end up in the one that has its name now.
@@ -96,7 +103,7 @@ func (t *Table[T]) Revalidate(n *Node[T], attr origin.Attr, start Instant) bool 
 	return true
 }
 
-func (t *Table[T]) mayBecome(n *Node[T], attr origin.Attr) bool {
+func (t *Table) mayBecome(n *Node, attr origin.Attr) bool {
 	switch {
 	case n.attr.Kind() != attr.Kind():
 		return false
@@ -110,18 +117,12 @@ func (t *Table[T]) mayBecome(n *Node[T], attr origin.Attr) bool {
 }
 
 // SetVersion makes attr the node's version, as of that instant.
-func (t *Table[T]) SetVersion(n *Node[T], attr origin.Attr, asOf Instant) {
+func (t *Table) SetVersion(n *Node, attr origin.Attr, asOf Instant) {
 	isNew := !n.attr.SameVersion(attr)
 	changedAt := t.timeOfChange(n, attr)
 	if isNew {
 		t.setReader(n, nobody)
 		t.dropData(n, !n.Is(Changed))
-		if !n.attr.SameFile(attr) { // What became of writes to the old file says nothing about this one.
-			t.Clear(n, Unsynced|WriteFailed|PagesLost)
-		}
-		if attr.IsRegular() && !n.attr.SameFile(attr) {
-			t.Clear(n, Made)
-		}
 		if n.dir != nil {
 			n.dir.expireNames()
 		}
@@ -135,7 +136,7 @@ func (t *Table[T]) SetVersion(n *Node[T], attr origin.Attr, asOf Instant) {
 }
 
 // timeOfChange is when a node's file became attr, if we have seen that happen, or else zero.
-func (t *Table[T]) timeOfChange(n *Node[T], attr origin.Attr) Instant {
+func (t *Table) timeOfChange(n *Node, attr origin.Attr) Instant {
 	switch {
 	case n.Is(Changed):
 		return n.asOf
@@ -145,7 +146,7 @@ func (t *Table[T]) timeOfChange(n *Node[T], attr origin.Attr) Instant {
 	return 0
 }
 
-func (t *Table[T]) setAttr(n *Node[T], attr origin.Attr) {
+func (t *Table) setAttr(n *Node, attr origin.Attr) {
 	t.unindex(n)
 	if attr.Nlink > 1 && !attr.IsDir() {
 		t.hardLinks[fileIDOf(attr)] = n
@@ -157,16 +158,14 @@ func (t *Table[T]) setAttr(n *Node[T], attr origin.Attr) {
 	}
 }
 
-func (t *Table[T]) dropData(n *Node[T], elsewhere bool) {
+func (t *Table) dropData(n *Node, elsewhere bool) {
 	if n.attr.IsRegular() {
-		n.flags &^= Served
-		n.SetServedRecord(nil)
 		t.owner.DataChanged(n, elsewhere)
 	}
 }
 
 // MarkChanged notes that a mount of this cache has changed a node, without knowing its attributes now.
-func (t *Table[T]) MarkChanged(n *Node[T]) {
+func (t *Table) MarkChanged(n *Node) {
 	n.asOf = t.Now()
 	t.dropData(n, false)
 	t.Set(n, Changed)
@@ -174,14 +173,14 @@ func (t *Table[T]) MarkChanged(n *Node[T]) {
 
 // Altered is MarkChanged with the attributes after the change. The origin's clock may be too
 // coarse to show it, so the right to read is checked again in any case.
-func (t *Table[T]) Altered(n *Node[T], attr origin.Attr) {
+func (t *Table) Altered(n *Node, attr origin.Attr) {
 	t.MarkChanged(n)
 	t.setReader(n, nobody)
 	t.SetVersion(n, attr, t.Now())
 }
 
 // Doubt has a node revalidated, and not by a call that has begun already.
-func (t *Table[T]) Doubt(n *Node[T]) {
+func (t *Table) Doubt(n *Node) {
 	n.flags |= Expired
 	n.asOf = t.Now()
 }

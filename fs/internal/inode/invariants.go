@@ -5,14 +5,14 @@ import (
 	"fmt"
 )
 
-func (t *Table[T]) mustBeSound(n *Node[T]) {
+func (t *Table) mustBeSound(n *Node) {
 	if err := t.check(n); err != nil {
 		panic(fmt.Sprintf("node %d (%q) breaks an invariant: %v", n.id, n.dentry.Name, err))
 	}
 }
 
 // check tests the invariants of one node, which may have just left the table.
-func (t *Table[T]) check(n *Node[T]) error {
+func (t *Table) check(n *Node) error {
 	switch {
 	case n.id > t.lastID:
 		return errors.New("its id has not been given out")

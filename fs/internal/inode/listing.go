@@ -123,7 +123,7 @@ func (l *Listing) size() int {
 func (l *Listing) AsOf() Instant { return l.asOf }
 
 // Listing returns a directory's listing if that user may see it, and whether it is fresh.
-func (t *Table[T]) Listing(dir *Node[T], uid uint32) (l *Listing, fresh bool) {
+func (t *Table) Listing(dir *Node, uid uint32) (l *Listing, fresh bool) {
 	l = dir.dir.listing
 	if l == nil || l.reader != permitFor(uid) {
 		return nil, false
@@ -132,7 +132,7 @@ func (t *Table[T]) Listing(dir *Node[T], uid uint32) (l *Listing, fresh bool) {
 }
 
 // SetListing keeps what a user's call that began at start has listed, unless the names have changed since.
-func (t *Table[T]) SetListing(dir *Node[T], l *Listing, uid uint32, start Instant) {
+func (t *Table) SetListing(dir *Node, l *Listing, uid uint32, start Instant) {
 	l.dev = dir.attr.Dev
 	l.asOf = start
 	l.reader = permitFor(uid)
@@ -142,7 +142,7 @@ func (t *Table[T]) SetListing(dir *Node[T], l *Listing, uid uint32, start Instan
 }
 
 // Expire has a node's attributes, and a directory's listing, fetched again.
-func (t *Table[T]) Expire(n *Node[T]) {
+func (t *Table) Expire(n *Node) {
 	n.flags |= Expired
 	if n.dir != nil {
 		t.listings.replace(n, nil)
@@ -150,7 +150,7 @@ func (t *Table[T]) Expire(n *Node[T]) {
 }
 
 // MarkNamesChanged notes that a mount of this cache has changed the names in a directory.
-func (t *Table[T]) MarkNamesChanged(dir *Node[T]) {
+func (t *Table) MarkNamesChanged(dir *Node) {
 	t.MarkChanged(dir)
 	dir.dir.changedAt = dir.asOf
 	t.listings.replace(dir, nil)
@@ -158,7 +158,7 @@ func (t *Table[T]) MarkNamesChanged(dir *Node[T]) {
 
 // DistrustNames makes the mount look again for every name that it has found missing, and returns
 // those that the kernel remembers. It is paced.
-func (t *Table[T]) DistrustNames() []Key {
+func (t *Table) DistrustNames() []Key {
 	t.namesFrom = t.Now()
 	keys := t.Negative.takeAll()
 	for _, key := range keys {

@@ -10,7 +10,7 @@ import (
 const maxMissing = 256
 
 // NoteMissing remembers that a call which began at start did not find a name.
-func (t *Table[T]) NoteMissing(at Dentry[T], start Instant) {
+func (t *Table) NoteMissing(at Dentry, start Instant) {
 	dir := at.Parent.dir
 	if dir.changedAt >= start || len(dir.missing) >= maxMissing {
 		return
@@ -22,7 +22,7 @@ func (t *Table[T]) NoteMissing(at Dentry[T], start Instant) {
 }
 
 // KnownMissing reports whether a user's lookup of a name can be answered with "not found", and as of when.
-func (t *Table[T]) KnownMissing(at Dentry[T], uid uint32) (asOf Instant, missing bool) {
+func (t *Table) KnownMissing(at Dentry, uid uint32) (asOf Instant, missing bool) {
 	if asOf, noted := at.Parent.dir.missing[at.Name]; noted && t.namesFresh(asOf) {
 		return asOf, true
 	}
@@ -33,7 +33,7 @@ func (t *Table[T]) KnownMissing(at Dentry[T], uid uint32) (asOf Instant, missing
 	return listing.asOf, true
 }
 
-func (t *Table[T]) namesFresh(asOf Instant) bool { return asOf >= t.namesFrom && t.Remaining(asOf) > 0 }
+func (t *Table) namesFresh(asOf Instant) bool { return asOf >= t.namesFrom && t.Remaining(asOf) > 0 }
 
 // rulesOut reports whether a lookup of a name is sure to fail in the directory that was listed.
 // An origin may have names that it does not list (.snapshot, .zfs, ~snapshot, @GMT-…), and may ignore

@@ -6,11 +6,11 @@ import (
 	"stagefs/internal/origin"
 )
 
-func (t *Table[T]) newNode(attr origin.Attr, asOf Instant) *Node[T] {
+func (t *Table) newNode(attr origin.Attr, asOf Instant) *Node {
 	t.lastID++
-	n := &Node[T]{id: t.lastID, asOf: asOf}
+	n := &Node{id: t.lastID, asOf: asOf}
 	if attr.IsDir() {
-		n.dir = &directory[T]{}
+		n.dir = &directory{}
 	}
 	t.nodes.Add(n)
 	t.setAttr(n, attr)
@@ -19,14 +19,14 @@ func (t *Table[T]) newNode(attr origin.Attr, asOf Instant) *Node[T] {
 }
 
 // NewUnnamed makes the node of a file that was opened with O_TMPFILE.
-func (t *Table[T]) NewUnnamed(attr origin.Attr) *Node[T] {
+func (t *Table) NewUnnamed(attr origin.Attr) *Node {
 	n := t.newNode(attr, t.Now())
 	n.flags |= Removed
 	return n
 }
 
 // Place returns the node for what a call that began at start found at a name, making one if need be.
-func (t *Table[T]) Place(at Dentry[T], attr origin.Attr, start Instant) *Node[T] {
+func (t *Table) Place(at Dentry, attr origin.Attr, start Instant) *Node {
 	n := at.Child()
 	isOtherFile := n == nil || !n.attr.SameFile(attr)
 	if linked := t.hardLinks[fileIDOf(attr)]; linked != nil && isOtherFile && !attr.IsDir() {
@@ -46,7 +46,7 @@ func (t *Table[T]) Place(at Dentry[T], attr origin.Attr, start Instant) *Node[T]
 }
 
 // Attach makes at lead to n, and makes it the name by which n is reached on the origin.
-func (t *Table[T]) Attach(n *Node[T], at Dentry[T]) {
+func (t *Table) Attach(n *Node, at Dentry) {
 	if n.Is(Named) && n.dentry == at {
 		return
 	}
@@ -64,7 +64,7 @@ func (t *Table[T]) Attach(n *Node[T], at Dentry[T]) {
 }
 
 // detach takes a name away from the node that it leads to, if any, and returns that.
-func (t *Table[T]) detach(at Dentry[T]) *Node[T] {
+func (t *Table) detach(at Dentry) *Node {
 	n := at.Child()
 	if n != nil {
 		n.dropName(at)
@@ -74,10 +74,10 @@ func (t *Table[T]) detach(at Dentry[T]) *Node[T] {
 }
 
 // Unlink forgets a name that the origin turns out not to have.
-func (t *Table[T]) Unlink(at Dentry[T]) { t.Collect(t.detach(at)) }
+func (t *Table) Unlink(at Dentry) { t.Collect(t.detach(at)) }
 
 // Retire takes all of a node's names, so that they get a new node. Its handles carry on.
-func (t *Table[T]) Retire(n *Node[T]) {
+func (t *Table) Retire(n *Node) {
 	for n.Is(Named) && n != t.root {
 		t.detach(n.dentry)
 	}
@@ -87,7 +87,7 @@ func (t *Table[T]) Retire(n *Node[T]) {
 
 // Remove books that a node has lost a name through a mount of this cache. The caller has locked
 // the node's name, or collects the node afterwards.
-func (t *Table[T]) Remove(n *Node[T], at Dentry[T]) {
+func (t *Table) Remove(n *Node, at Dentry) {
 	if at.Child() == n {
 		t.detach(at)
 	}
@@ -110,11 +110,11 @@ func (t *Table[T]) Remove(n *Node[T], at Dentry[T]) {
 
 // Move books a rename. moved is the node from the old name, and swapped the one that an exchange
 // puts there. Either is nil if the table has none.
-func (t *Table[T]) Move(from, to Dentry[T], moved, swapped *Node[T]) {
+func (t *Table) Move(from, to Dentry, moved, swapped *Node) {
 	if swapped != nil || moved != nil && moved.IsDir() {
 		t.moves++
 	}
-	left := [...]*Node[T]{t.detach(from), t.detach(to)}
+	left := [...]*Node{t.detach(from), t.detach(to)}
 	if moved != nil {
 		t.Attach(moved, to)
 		t.MarkChanged(moved)
@@ -129,9 +129,9 @@ func (t *Table[T]) Move(from, to Dentry[T], moved, swapped *Node[T]) {
 }
 
 // Moves counts the renames that have changed the paths of other nodes.
-func (t *Table[T]) Moves() int { return t.moves }
+func (t *Table) Moves() int { return t.moves }
 
-func (t *Table[T]) unindex(n *Node[T]) {
+func (t *Table) unindex(n *Node) {
 	if id := fileIDOf(n.attr); t.hardLinks[id] == n {
 		delete(t.hardLinks, id)
 	}

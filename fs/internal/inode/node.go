@@ -2,34 +2,30 @@ package inode
 
 import (
 	"bytes"
-	"cmp"
 	"iter"
 	"slices"
-	"syscall"
 
-	"stagefs/fs/internal/served"
+	"stagefs/cache"
 	"stagefs/internal/origin"
 )
 
 // Node is a file, directory or link, which the kernel knows as an inode. There is one for every
 // cached file, so it is kept to 144 bytes.
-type Node[T any] struct {
-	// Open is the state of the file while it is open. Such a node is never dropped.
-	Open *T
-
+type Node struct {
 	id      uint64
-	dentry  Dentry[T]
+	dentry  Dentry
 	attr    origin.Attr
 	asOf    Instant // attr was true then; older news is ignored
-	dir     *directory[T]
-	extra   *extra[T]
+	dir     *directory
+	extra   *extra
 	reader  permit // who the origin let open this version
 	lookups uint16 // the kernel's references
 	flags   Flags
+	marks   Marks
 }
 
 // Flags are facts about a node.
-type Flags uint16
+type Flags uint8
 
 const (
 	// Named means that the node's own dentry leads to it. If not, that is where it last was.
@@ -38,46 +34,33 @@ const (
 	Removed
 	// Changed means that a mount of this cache has changed it since its attributes were fetched.
 	Changed
-	// StalePages means that the kernel may hold pages that are not this version's.
-	StalePages
 	// Pinned means that its copy stays in the cache until the mount ends.
 	Pinned
 	// Expired means that its attributes have to be revalidated, whatever the TTL.
 	Expired
 	// NameLocked means that a call is changing its name.
 	NameLocked
-	// Opening means that a first reader is opening it on the origin, and others wait their turn.
-	Opening
-	// Served means that the kernel may have been given bytes of this version.
-	Served
-	// Unsynced means that it was written through the mount, and may not be on the origin's disks.
-	Unsynced
-	// WriteFailed means that a write through the mount has failed since it was last empty.
-	WriteFailed
-	// PagesLost means that pages of a mapping could not be written, which nobody was told.
-	PagesLost
-	// Live means that it has been seen to change while it was open and too young to cache.
-	Live
-	// Freed means that a scratch has taken back its space.
-	Freed
-	// Made means that the file was created through the mount.
-	Made
+	// Open means that it has handles. Such a node is never dropped.
+	Open
 
 	dirty // it is on the table's list of nodes to journal
 
-	journalled = Named | Removed | Changed | StalePages | Pinned | Unsynced | WriteFailed | PagesLost | Live | Freed | Made
-
-	// OneUser, on the root, means that the mount has been lent to a user namespace. No directory is Made.
-	OneUser = Made
+	journalled = Named | Removed | Changed | Pinned
 )
 
+// Marks are the [Owner]'s facts about a node. They are kept here because they outlast the node's
+// handles, and a bit in each node costs no memory. The table journals them, and gives them no meaning.
+type Marks uint8
+
+// Assumed is the one mark that is not journalled. A later server gives it to every regular file.
+const Assumed Marks = 1 << 7
+
 // extra is what few nodes have.
-type extra[T any] struct {
-	aliases  []Dentry[T] // further names, each of which leads to the node
-	target   []byte      // of a symbolic link
-	followed bool        // a program has read the link
-	served   *served.Record
-	failure  syscall.Errno // with WriteFailed
+type extra struct {
+	aliases  []Dentry // further names, each of which leads to the node
+	target   []byte   // of a symbolic link
+	tempName string
+	followed bool // a program has read the link
 }
 
 // permit remembers the last user whom the origin let read something.
@@ -88,44 +71,44 @@ const nobody permit = 0
 func permitFor(uid uint32) permit { return permit(uid + 1) }
 
 // ID is the number by which the kernel knows the node.
-func (n *Node[T]) ID() uint64 { return n.id }
+func (n *Node) ID() uint64 { return n.id }
 
 // Attr is what was last known of the node.
-func (n *Node[T]) Attr() origin.Attr { return n.attr }
+func (n *Node) Attr() origin.Attr { return n.attr }
 
 // AsOf is when its attributes were last fetched or changed.
-func (n *Node[T]) AsOf() Instant { return n.asOf }
+func (n *Node) AsOf() Instant { return n.asOf }
 
 // Is reports whether the node has any of the flags.
-func (n *Node[T]) Is(flags Flags) bool { return n.flags&flags != 0 }
+func (n *Node) Is(flags Flags) bool { return n.flags&flags != 0 }
 
 // IsDir reports whether it is a directory. That never changes, so it needs no lock.
-func (n *Node[T]) IsDir() bool { return n.dir != nil }
+func (n *Node) IsDir() bool { return n.dir != nil }
 
 // Dentry is the name by which the node is reached on the origin, or last was.
-func (n *Node[T]) Dentry() Dentry[T] { return n.dentry }
+func (n *Node) Dentry() Dentry { return n.dentry }
 
 // Dentries lists all the names that it is known by.
-func (n *Node[T]) Dentries() []Dentry[T] { return append(slices.Clone(n.aliases()), n.dentry) }
+func (n *Node) Dentries() []Dentry { return append(slices.Clone(n.aliases()), n.dentry) }
 
 // KnownToKernel reports whether the kernel has a reference to the node.
-func (n *Node[T]) KnownToKernel() bool { return n.lookups > 0 || n.id == RootID }
+func (n *Node) KnownToKernel() bool { return n.lookups > 0 || n.id == RootID }
 
 // ReadableBy reports whether the origin has let that user open this version.
-func (n *Node[T]) ReadableBy(uid uint32) bool { return n.reader == permitFor(uid) }
+func (n *Node) ReadableBy(uid uint32) bool { return n.reader == permitFor(uid) }
 
 // WasRead reports whether the origin has let anyone open this version.
-func (n *Node[T]) WasRead() bool { return n.reader != nobody }
+func (n *Node) WasRead() bool { return n.reader != nobody }
 
 // HasAttr reports whether the attributes have ever been fetched. Only the root's may not have been.
-func (n *Node[T]) HasAttr() bool { return n.attr != unknownRoot }
+func (n *Node) HasAttr() bool { return n.attr != unknownRoot }
 
 // UsableWhenStale reports whether the attributes may be served while the origin is down.
-func (n *Node[T]) UsableWhenStale() bool { return n.HasAttr() && (n.IsDir() || !n.Is(Changed)) }
+func (n *Node) UsableWhenStale() bool { return n.HasAttr() && (n.IsDir() || !n.Is(Changed)) }
 
 // Ancestry yields n, which may be nil, and the directories above it.
-func (n *Node[T]) Ancestry() iter.Seq[*Node[T]] {
-	return func(yield func(*Node[T]) bool) {
+func (n *Node) Ancestry() iter.Seq[*Node] {
+	return func(yield func(*Node) bool) {
 		for depth, at := 0, n; at != nil && depth < maxPath; depth, at = depth+1, at.dentry.Parent {
 			if !yield(at) {
 				return
@@ -135,7 +118,7 @@ func (n *Node[T]) Ancestry() iter.Seq[*Node[T]] {
 }
 
 // UnderRename reports whether a call is changing the name of n, or of a directory above it.
-func (n *Node[T]) UnderRename() bool {
+func (n *Node) UnderRename() bool {
 	for at := range n.Ancestry() {
 		if at.Is(NameLocked) {
 			return true
@@ -145,7 +128,7 @@ func (n *Node[T]) UnderRename() bool {
 }
 
 // Target is where a symbolic link points, or nil if that is not known.
-func (n *Node[T]) Target() []byte {
+func (n *Node) Target() []byte {
 	if n.extra == nil {
 		return nil
 	}
@@ -153,51 +136,57 @@ func (n *Node[T]) Target() []byte {
 }
 
 // SetTarget remembers where a symbolic link points. A later server asks again.
-func (n *Node[T]) SetTarget(target []byte) { n.extras().target = bytes.Clone(target) }
+func (n *Node) SetTarget(target []byte) { n.extras().target = bytes.Clone(target) }
 
 // MarkFollowed notes that a program has read a symbolic link, and reports whether it is the first.
-func (n *Node[T]) MarkFollowed() (first bool) {
+func (n *Node) MarkFollowed() (first bool) {
 	first = !n.extras().followed
 	n.extra.followed = true
 	return first
 }
 
-// ServedRecord says which bytes were served. If it is nil and the node is Served, any may have been.
-func (n *Node[T]) ServedRecord() *served.Record {
-	if n.extra == nil {
-		return nil
-	}
-	return n.extra.served
-}
+// HasMark reports whether the node has any of the marks.
+func (n *Node) HasMark(marks Marks) bool { return n.marks&marks != 0 }
 
-// SetServedRecord replaces the record. A later server does without.
-func (n *Node[T]) SetServedRecord(record *served.Record) {
-	if record == nil && n.extra == nil {
-		return
-	}
-	n.extras().served = record
-	if record == nil && len(n.extra.aliases) == 0 && n.extra.target == nil && !n.Is(WriteFailed) {
+// HasTempName reports whether the file is on the origin under a temporary name, as a pending save's is.
+func (n *Node) HasTempName() bool { return n != nil && n.extra != nil && n.extra.tempName != "" }
+
+// SetTempName gives the file's name on the origin, or with "" makes that its own again. Whoever
+// sets it journals it.
+func (n *Node) SetTempName(name string) {
+	n.extras().tempName = name
+	if name == "" && len(n.extra.aliases) == 0 { // A job may save very many files.
 		n.extra = nil
 	}
 }
 
-// WriteFailure is the error of the last write that failed, if the node is WriteFailed. A later
-// server knows only that there was one.
-func (n *Node[T]) WriteFailure() error {
-	if !n.Is(WriteFailed) {
-		return nil
+// OriginDentry is the name that the file has on the origin. Without one, it has no parent.
+func (n *Node) OriginDentry() Dentry {
+	switch {
+	case n.Is(Removed):
+		return Dentry{}
+	case n.HasTempName():
+		return n.dentry.Beside(n.extra.tempName)
 	}
-	return cmp.Or(n.extras().failure, syscall.EIO)
+	return n.dentry
 }
 
-func (n *Node[T]) extras() *extra[T] {
+// Version is how the cache knows the node's present version.
+func (n *Node) Version() cache.Version { return VersionOf(n.attr) }
+
+// VersionOf is how the cache knows a file with those attributes.
+func VersionOf(attr origin.Attr) cache.Version {
+	return cache.Version{Inode: attr.Ino, Size: attr.Size, Mtime: attr.Mtime, Ctime: attr.Ctime}
+}
+
+func (n *Node) extras() *extra {
 	if n.extra == nil {
-		n.extra = &extra[T]{}
+		n.extra = &extra{}
 	}
 	return n.extra
 }
 
-func (n *Node[T]) aliases() []Dentry[T] {
+func (n *Node) aliases() []Dentry {
 	if n.extra == nil {
 		return nil
 	}

@@ -6,13 +6,13 @@ import (
 )
 
 // nodeRecord is a node as the journal has it, with the ids of its directories.
-type nodeRecord[T any] struct {
-	node    *Node[T]
+type nodeRecord struct {
+	node    *Node
 	own     Key
 	aliases []Key
 }
 
-func (r *nodeRecord[T]) fields(f *journal.Fields) {
+func (r *nodeRecord) fields(f *journal.Fields) {
 	n, a := r.node, &r.node.attr
 	flags := n.flags & journalled
 	journal.Number(f, &n.id)
@@ -20,6 +20,7 @@ func (r *nodeRecord[T]) fields(f *journal.Fields) {
 	if f.Reading {
 		n.flags = flags & journalled
 	}
+	journal.Number(f, &n.marks)
 	journal.Number(f, &a.Ino)
 	for _, field := range [...]*int64{&a.Size, &a.Blocks, &a.Atime, &a.Mtime, &a.Ctime} {
 		journal.Number(f, field)
@@ -40,7 +41,7 @@ func (k *Key) fields(f *journal.Fields) {
 	f.Text(&k.Name)
 }
 
-func (t *Table[T]) markDirty(n *Node[T]) {
+func (t *Table) markDirty(n *Node) {
 	if !n.Is(dirty) {
 		n.flags |= dirty
 		t.dirty = append(t.dirty, n)
@@ -48,7 +49,7 @@ func (t *Table[T]) markDirty(n *Node[T]) {
 }
 
 // Commit journals the nodes that have changed. It belongs at the end of every step.
-func (t *Table[T]) Commit() {
+func (t *Table) Commit() {
 	for _, n := range t.dirty {
 		n.flags &^= dirty
 		if t.has(n) {
@@ -64,8 +65,8 @@ func (t *Table[T]) Commit() {
 	t.dirty = t.dirty[:0]
 }
 
-func (t *Table[T]) record(n *Node[T]) {
-	r := nodeRecord[T]{node: n, own: n.dentry.Key()}
+func (t *Table) record(n *Node) {
+	r := nodeRecord{node: n, own: n.dentry.Key()}
 	for _, alias := range n.aliases() {
 		r.aliases = append(r.aliases, alias.Key())
 	}
@@ -73,7 +74,7 @@ func (t *Table[T]) record(n *Node[T]) {
 }
 
 // LastID is the highest id so far, which may be that of a node that is gone.
-func (t *Table[T]) LastID() uint64 { return t.lastID }
+func (t *Table) LastID() uint64 { return t.lastID }
 
 // SkipIDs makes every later node's id higher than that one.
-func (t *Table[T]) SkipIDs(id uint64) { t.lastID = max(t.lastID, id) }
+func (t *Table) SkipIDs(id uint64) { t.lastID = max(t.lastID, id) }

@@ -6,18 +6,18 @@ import (
 )
 
 // Journalled is a table as the journal sees it. It builds the table from an earlier server's records.
-type Journalled[T any] struct {
-	table    *Table[T]
-	replayed map[uint64]nodeRecord[T] // until Restore
+type Journalled struct {
+	table    *Table
+	replayed map[uint64]nodeRecord // until Restore
 }
 
 // NewJournalled takes a table that is still empty.
-func NewJournalled[T any](table *Table[T]) *Journalled[T] {
-	return &Journalled[T]{table: table, replayed: map[uint64]nodeRecord[T]{}}
+func NewJournalled(table *Table) *Journalled {
+	return &Journalled{table: table, replayed: map[uint64]nodeRecord{}}
 }
 
 // Snapshot records the whole table anew. It is paced.
-func (j *Journalled[T]) Snapshot() {
+func (j *Journalled) Snapshot() {
 	for n := range j.table.All() {
 		j.table.record(n)
 	}
@@ -25,15 +25,15 @@ func (j *Journalled[T]) Snapshot() {
 }
 
 // Replay applies a record, if it is about the table. Restore follows the last.
-func (j *Journalled[T]) Replay(kind journal.Kind, f *journal.Fields) {
+func (j *Journalled) Replay(kind journal.Kind, f *journal.Fields) {
 	t := j.table
 	switch kind {
 	case journal.Node:
 		peek := *f
 		id := journal.ReadID(&peek)
-		r := nodeRecord[T]{node: j.replayed[id].node} // A node has many records, so its memory is used again.
+		r := nodeRecord{node: j.replayed[id].node} // A node has many records, so its memory is used again.
 		if r.node == nil {
-			r.node = &Node[T]{}
+			r.node = &Node{}
 		}
 		r.fields(f)
 		j.replayed[id] = r
@@ -48,7 +48,7 @@ func (j *Journalled[T]) Replay(kind journal.Kind, f *journal.Fields) {
 }
 
 // Restore builds the table from the records that were replayed.
-func (j *Journalled[T]) Restore() {
+func (j *Journalled) Restore() {
 	for _, r := range j.replayed {
 		j.restoreNode(r.node)
 	}
@@ -65,7 +65,7 @@ func (j *Journalled[T]) Restore() {
 	}
 }
 
-func (j *Journalled[T]) restoreNode(n *Node[T]) {
+func (j *Journalled) restoreNode(n *Node) {
 	t := j.table
 	attr := n.attr
 	switch {
@@ -76,7 +76,7 @@ func (j *Journalled[T]) restoreNode(n *Node[T]) {
 		t.root.reader = n.reader
 		n = t.root
 	case attr.IsDir():
-		n.dir = &directory[T]{}
+		n.dir = &directory{}
 		fallthrough
 	default:
 		t.nodes.Add(n)
@@ -85,14 +85,14 @@ func (j *Journalled[T]) restoreNode(n *Node[T]) {
 	// How old the attributes are is not recorded, so they serve only while the origin is down.
 	n.flags |= Expired
 	if attr.IsRegular() {
-		n.flags |= Served
+		n.marks |= Assumed
 	}
 	t.owner.AttrChanging(n, attr)
 	n.attr = attr
 	t.noteAge(n, 0)
 }
 
-func (j *Journalled[T]) restoreNames(r nodeRecord[T]) {
+func (j *Journalled) restoreNames(r nodeRecord) {
 	t, n := j.table, r.node
 	wasNamed := n.Is(Named)
 	n.flags &^= Named
@@ -110,6 +110,6 @@ func (j *Journalled[T]) restoreNames(r nodeRecord[T]) {
 	}
 }
 
-func (j *Journalled[T]) dentryOf(key Key) Dentry[T] {
-	return Dentry[T]{j.table.Get(key.Parent), key.Name}
+func (j *Journalled) dentryOf(key Key) Dentry {
+	return Dentry{j.table.Get(key.Parent), key.Name}
 }

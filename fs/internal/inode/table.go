@@ -5,7 +5,6 @@ import (
 	"math"
 	"strings"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -22,43 +21,47 @@ const RootID = 1
 const maxAliases = 32
 
 // Owner is how the table reaches the state of open files, which it does not know itself.
-type Owner[T any] interface {
+type Owner interface {
 	// MayBecome reports whether a regular file's node may stand for another version.
-	MayBecome(n *Node[T], attr origin.Attr) bool
+	MayBecome(n *Node, attr origin.Attr) bool
 	// DataChanged says that what was cached or paged in for a regular file no longer counts.
 	// With elsewhere, we have only just learnt of it from the origin.
-	DataChanged(n *Node[T], elsewhere bool)
+	DataChanged(n *Node, elsewhere bool)
 	// AttrChanging comes before a node gets those attributes. A new node has none yet.
-	AttrChanging(n *Node[T], attr origin.Attr)
+	AttrChanging(n *Node, attr origin.Attr)
+	// Needs reports whether a node that nothing else uses has to stay in the table.
+	Needs(n *Node) bool
+	// Dropped says that a node has left the table.
+	Dropped(n *Node)
 }
 
 // Table is all the nodes of a mount.
-type Table[T any] struct {
+type Table struct {
 	Clock
 	// Negative has the names that the kernel remembers as missing.
 	Negative *NegativeDentries
 	// Rechecks counts the calls to the origin that found nothing new.
 	Rechecks atomic.Int64
 
-	owner Owner[T]
+	owner Owner
 	log   *journal.Log
 	pace  func()
 
-	root      *Node[T]
-	nodes     lean.Table[uint64, Node[T], byID[T]]
-	hardLinks map[FileID]*Node[T]  // files with several names
-	young     map[*Node[T]]Instant // versions that are too young to cache, and until when
-	dirty     []*Node[T]
+	root      *Node
+	nodes     lean.Table[uint64, Node, byID]
+	hardLinks map[FileID]*Node  // files with several names
+	young     map[*Node]Instant // versions that are too young to cache, and until when
+	dirty     []*Node
 	lastID    uint64
 	moves     int     // renames of directories so far
 	nextSweep int     // the number of nodes at which a sweep is worth another try
 	namesFrom Instant // listings older than this are not trusted
-	listings  listingBudget[T]
+	listings  listingBudget
 }
 
-type byID[T any] struct{}
+type byID struct{}
 
-func (byID[T]) Key(n *Node[T]) uint64 { return n.id }
+func (byID) Key(n *Node) uint64 { return n.id }
 
 // FileID tells one file on the origin from another.
 type FileID struct {
@@ -72,32 +75,35 @@ func fileIDOf(attr origin.Attr) FileID { return FileID{attr.Dev, attr.Ino} }
 var unknownRoot = origin.Attr{Mode: unix.S_IFDIR}
 
 // NewTable has only a root. Long loops call pace in each round, which may let other steps in.
-func NewTable[T any](ttl time.Duration, owner Owner[T], log *journal.Log, pace func()) *Table[T] {
-	t := &Table[T]{
-		Clock: Clock{ttl: ttl, started: time.Now()}, owner: owner, log: log, pace: pace,
-		root:      &Node[T]{id: RootID, attr: unknownRoot, dir: &directory[T]{}, flags: Named | Expired},
-		hardLinks: map[FileID]*Node[T]{}, young: map[*Node[T]]Instant{}, lastID: RootID,
-		listings: listingBudget[T]{listed: map[*Node[T]]struct{}{}},
+func NewTable(ttl time.Duration, log *journal.Log, pace func()) *Table {
+	t := &Table{
+		Clock: Clock{ttl: ttl, started: time.Now()}, log: log, pace: pace,
+		root:      &Node{id: RootID, attr: unknownRoot, dir: &directory{}, flags: Named | Expired},
+		hardLinks: map[FileID]*Node{}, young: map[*Node]Instant{}, lastID: RootID,
+		listings: listingBudget{listed: map[*Node]struct{}{}},
 	}
 	t.Negative = &NegativeDentries{clock: t.Clock, log: log, pace: pace, until: map[Key]Instant{}}
 	t.nodes.Add(t.root)
 	return t
 }
 
+// SetOwner comes before the first change of a node.
+func (t *Table) SetOwner(owner Owner) { t.owner = owner }
+
 // Root never changes, so it needs no lock.
-func (t *Table[T]) Root() *Node[T] { return t.root }
+func (t *Table) Root() *Node { return t.root }
 
 // Get returns the node with that id, or nil.
-func (t *Table[T]) Get(id uint64) *Node[T] { return t.nodes.Get(id) }
+func (t *Table) Get(id uint64) *Node { return t.nodes.Get(id) }
 
 // ByFileID returns the node of a file with several names, or nil.
-func (t *Table[T]) ByFileID(id FileID) *Node[T] { return t.hardLinks[id] }
+func (t *Table) ByFileID(id FileID) *Node { return t.hardLinks[id] }
 
-func (t *Table[T]) has(n *Node[T]) bool { return t.nodes.Get(n.id) == n }
+func (t *Table) has(n *Node) bool { return t.nodes.Get(n.id) == n }
 
 // All yields the nodes that the table has now, and still has when their turn comes. It is paced.
-func (t *Table[T]) All() iter.Seq[*Node[T]] {
-	return func(yield func(*Node[T]) bool) {
+func (t *Table) All() iter.Seq[*Node] {
+	return func(yield func(*Node) bool) {
 		nodes := t.nodes // A copy keeps its slots, even if the table is rebuilt.
 		for n := range nodes.All() {
 			if t.has(n) && !yield(n) {
@@ -109,12 +115,12 @@ func (t *Table[T]) All() iter.Seq[*Node[T]] {
 }
 
 // Subtree yields a node, if there is one, and the nodes below it. It is paced.
-func (t *Table[T]) Subtree(top *Node[T]) iter.Seq[*Node[T]] {
-	return func(yield func(*Node[T]) bool) {
+func (t *Table) Subtree(top *Node) iter.Seq[*Node] {
+	return func(yield func(*Node) bool) {
 		if top == nil || !yield(top) {
 			return
 		}
-		for dirs := []*Node[T]{top}; len(dirs) > 0; dirs = dirs[1:] {
+		for dirs := []*Node{top}; len(dirs) > 0; dirs = dirs[1:] {
 			for at := range dirs[0].Children() {
 				n := at.Child()
 				if n != nil && !yield(n) {
@@ -130,23 +136,23 @@ func (t *Table[T]) Subtree(top *Node[T]) iter.Seq[*Node[T]] {
 }
 
 // DentryAt finds a path's directory. The dentry has no parent if that is not known.
-func (t *Table[T]) DentryAt(path string) Dentry[T] {
+func (t *Table) DentryAt(path string) Dentry {
 	dir := t.root
 	for {
 		name, rest, deeper := strings.Cut(path, "/")
-		at := Dentry[T]{dir, name}
+		at := Dentry{dir, name}
 		if !deeper {
 			return at
 		}
 		dir, path = at.Child(), rest
 		if dir == nil || !dir.IsDir() {
-			return Dentry[T]{}
+			return Dentry{}
 		}
 	}
 }
 
 // NodeAt returns the node at a path, or nil. The root's path is ".".
-func (t *Table[T]) NodeAt(path string) *Node[T] {
+func (t *Table) NodeAt(path string) *Node {
 	if path == "." {
 		return t.root
 	}
@@ -154,12 +160,12 @@ func (t *Table[T]) NodeAt(path string) *Node[T] {
 }
 
 // Set gives a node flags.
-func (t *Table[T]) Set(n *Node[T], flags Flags) { t.setFlags(n, n.flags|flags) }
+func (t *Table) Set(n *Node, flags Flags) { t.setFlags(n, n.flags|flags) }
 
 // Clear takes flags from a node.
-func (t *Table[T]) Clear(n *Node[T], flags Flags) { t.setFlags(n, n.flags&^flags) }
+func (t *Table) Clear(n *Node, flags Flags) { t.setFlags(n, n.flags&^flags) }
 
-func (t *Table[T]) setFlags(n *Node[T], flags Flags) {
+func (t *Table) setFlags(n *Node, flags Flags) {
 	differs := n.flags ^ flags
 	n.flags = flags
 	if differs&journalled != 0 {
@@ -167,16 +173,24 @@ func (t *Table[T]) setFlags(n *Node[T], flags Flags) {
 	}
 }
 
-// FailWrite makes a node WriteFailed.
-func (t *Table[T]) FailWrite(n *Node[T], errno syscall.Errno) {
-	t.Set(n, WriteFailed)
-	n.extras().failure = errno
+// Mark gives a node marks.
+func (t *Table) Mark(n *Node, marks Marks) { t.setMarks(n, n.marks|marks) }
+
+// Unmark takes marks from a node.
+func (t *Table) Unmark(n *Node, marks Marks) { t.setMarks(n, n.marks&^marks) }
+
+func (t *Table) setMarks(n *Node, marks Marks) {
+	differs := n.marks ^ marks
+	n.marks = marks
+	if differs&^Assumed != 0 {
+		t.markDirty(n)
+	}
 }
 
 // Permit notes that the origin has let that user open the node's version.
-func (t *Table[T]) Permit(n *Node[T], uid uint32) { t.setReader(n, permitFor(uid)) }
+func (t *Table) Permit(n *Node, uid uint32) { t.setReader(n, permitFor(uid)) }
 
-func (t *Table[T]) setReader(n *Node[T], reader permit) {
+func (t *Table) setReader(n *Node, reader permit) {
 	if n.reader != reader {
 		n.reader = reader
 		t.markDirty(n)
@@ -185,7 +199,7 @@ func (t *Table[T]) setReader(n *Node[T], reader permit) {
 
 // Reference counts a reference that the kernel is about to get. At a TTL of zero the count rises
 // with every use. It sticks at its top, which only keeps the node.
-func (t *Table[T]) Reference(n *Node[T]) {
+func (t *Table) Reference(n *Node) {
 	if n.lookups < math.MaxUint16 {
 		n.lookups++
 		t.markDirty(n)
@@ -193,7 +207,7 @@ func (t *Table[T]) Reference(n *Node[T]) {
 }
 
 // Forget takes back references. A node with a name stays: it can be served while the origin is down.
-func (t *Table[T]) Forget(id, count uint64) {
+func (t *Table) Forget(id, count uint64) {
 	n := t.Get(id)
 	if n == nil || n == t.root || n.lookups == math.MaxUint16 {
 		return
@@ -204,11 +218,12 @@ func (t *Table[T]) Forget(id, count uint64) {
 }
 
 // Collect drops a node, if there is one, that nothing can reach any more.
-func (t *Table[T]) Collect(n *Node[T]) {
-	if n == nil || n.Is(Named|NameLocked) || n.lookups > 0 || n.Open != nil || !t.has(n) {
+func (t *Table) Collect(n *Node) {
+	if n == nil || n.Is(Named|NameLocked|Open) || n.lookups > 0 || !t.has(n) {
 		return
 	}
 	t.nodes.Delete(n.id)
+	t.owner.Dropped(n)
 	t.unindex(n)
 	t.markDirty(n)
 	if n.IsDir() {
@@ -223,7 +238,7 @@ func (t *Table[T]) Collect(n *Node[T]) {
 const spareNodes = 200_000
 
 // Sweep trims the listings, and drops nodes that only we remember, first those of files that were never read. It is paced.
-func (t *Table[T]) Sweep(cachedFiles int) {
+func (t *Table) Sweep(cachedFiles int) {
 	t.listings.trim(t.Now(), t.pace)
 	budget := spareNodes + cachedFiles
 	if t.nodes.Len() <= max(budget, t.nextSweep) {
@@ -234,7 +249,7 @@ func (t *Table[T]) Sweep(cachedFiles int) {
 			if t.nodes.Len() <= budget-spareNodes/4 {
 				break
 			}
-			inUse := n.KnownToKernel() || n.Open != nil || n.HasChildren() || n.Is(Pinned|NameLocked|WriteFailed)
+			inUse := n.KnownToKernel() || n.HasChildren() || n.Is(Open|Pinned|NameLocked) || t.owner.Needs(n)
 			if !inUse && (evenRead || !n.WasRead()) {
 				t.Retire(n)
 			}

@@ -17,15 +17,15 @@ import (
 	"stagefs/internal/origin"
 )
 
-type open struct{}
-
 type testOwner struct{}
 
-func (testOwner) MayBecome(n *Node[open], attr origin.Attr) bool {
-	return n.Open == nil && (n.attr.SameFile(attr) || n.attr.Nlink <= 1)
+func (testOwner) MayBecome(n *Node, attr origin.Attr) bool {
+	return !n.Is(Open) && (n.attr.SameFile(attr) || n.attr.Nlink <= 1)
 }
-func (testOwner) DataChanged(*Node[open], bool)         {}
-func (testOwner) AttrChanging(*Node[open], origin.Attr) {}
+func (testOwner) Needs(*Node) bool                { return false }
+func (testOwner) Dropped(*Node)                   {}
+func (testOwner) DataChanged(*Node, bool)         {}
+func (testOwner) AttrChanging(*Node, origin.Attr) {}
 
 func newMemory(t testing.TB) int {
 	t.Helper()
@@ -38,14 +38,15 @@ func newMemory(t testing.TB) int {
 }
 
 // openTable does what a server does at its start.
-func openTable(t testing.TB, memory int) (*Table[open], *journal.Log) {
+func openTable(t testing.TB, memory int) (*Table, *journal.Log) {
 	t.Helper()
 	fd, err := unix.Dup(memory)
 	if err != nil {
 		t.Fatal(err)
 	}
 	log := journal.NewLog(func(err error) { t.Error(err) })
-	table := NewTable[open](time.Minute, testOwner{}, log, func() {})
+	table := NewTable(time.Minute, log, func() {})
+	table.SetOwner(testOwner{})
 	journalled := NewJournalled(table)
 	if err := log.Open(fd, journalled); err != nil {
 		t.Fatal(err)
@@ -55,7 +56,7 @@ func openTable(t testing.TB, memory int) (*Table[open], *journal.Log) {
 }
 
 // describe gives all that a later server has to know of a table.
-func describe(table *Table[open]) map[uint64]string {
+func describe(table *Table) map[uint64]string {
 	nodes := map[uint64]string{}
 	for n := range table.All() {
 		var names []string
@@ -64,7 +65,7 @@ func describe(table *Table[open]) map[uint64]string {
 				names = append(names, fmt.Sprint(at.Key()))
 			}
 		}
-		nodes[n.id] = fmt.Sprintf("%+v flags %b, %d references, reader %d, at %v", n.attr, n.flags&journalled, n.lookups, n.reader, names)
+		nodes[n.id] = fmt.Sprintf("%+v flags %b, marks %b, %d references, reader %d, at %v", n.attr, n.flags&journalled, n.marks&^Assumed, n.lookups, n.reader, names)
 	}
 	return nodes
 }
@@ -72,10 +73,10 @@ func describe(table *Table[open]) map[uint64]string {
 // mutator draws changes of a table, as a mount could make them.
 type mutator struct {
 	*rapid.T
-	table *Table[open]
+	table *Table
 }
 
-func (m mutator) node(match func(*Node[open]) bool) *Node[open] {
+func (m mutator) node(match func(*Node) bool) *Node {
 	var ids []uint64
 	for n := range m.table.All() {
 		if match(n) {
@@ -89,16 +90,16 @@ func (m mutator) node(match func(*Node[open]) bool) *Node[open] {
 	return m.table.Get(rapid.SampledFrom(ids).Draw(m.T, "node"))
 }
 
-func (m mutator) anyButRoot() *Node[open] {
-	return m.node(func(n *Node[open]) bool { return n.id != RootID })
+func (m mutator) anyButRoot() *Node {
+	return m.node(func(n *Node) bool { return n.id != RootID })
 }
 
-func (m mutator) named() *Node[open] {
-	return m.node(func(n *Node[open]) bool { return n.id != RootID && n.Is(Named) })
+func (m mutator) named() *Node {
+	return m.node(func(n *Node) bool { return n.id != RootID && n.Is(Named) })
 }
 
-func (m mutator) dentry() Dentry[open] {
-	return Dentry[open]{m.node((*Node[open]).IsDir), rapid.SampledFrom([]string{"a", "b", "c"}).Draw(m.T, "name")}
+func (m mutator) dentry() Dentry {
+	return Dentry{m.node((*Node).IsDir), rapid.SampledFrom([]string{"a", "b", "c"}).Draw(m.T, "name")}
 }
 
 func (m mutator) attr(kind uint32) origin.Attr {
@@ -108,7 +109,7 @@ func (m mutator) attr(kind uint32) origin.Attr {
 	}
 }
 
-func isAbove(top, n *Node[open]) bool {
+func isAbove(top, n *Node) bool {
 	for ; n != nil; n = n.dentry.Parent {
 		if n == top {
 			return true
@@ -148,12 +149,15 @@ func (m mutator) steps() map[string]func() {
 			n := m.anyButRoot()
 			table.Altered(n, m.attr(n.attr.Kind()))
 		},
-		"permit":       func() { table.Permit(m.anyButRoot(), rapid.Uint32Range(0, 2).Draw(m.T, "user")) },
-		"fail a write": func() { table.FailWrite(m.anyButRoot(), unix.EDQUOT) },
+		"permit": func() { table.Permit(m.anyButRoot(), rapid.Uint32Range(0, 2).Draw(m.T, "user")) },
 		"set": func() {
-			table.Set(m.anyButRoot(), rapid.SampledFrom([]Flags{Pinned, StalePages, Live}).Draw(m.T, "flag"))
+			table.Set(m.anyButRoot(), Pinned)
+			table.Mark(m.anyButRoot(), Marks(rapid.Uint8().Draw(m.T, "marks")))
 		},
-		"clear":    func() { table.Clear(m.anyButRoot(), Pinned|StalePages|WriteFailed) },
+		"clear": func() {
+			table.Clear(m.anyButRoot(), Pinned)
+			table.Unmark(m.anyButRoot(), Marks(rapid.Uint8().Draw(m.T, "marks")))
+		},
 		"snapshot": NewJournalled(table).Snapshot,
 	}
 }
@@ -218,15 +222,15 @@ func TestANodeStaysWhileTheKernelMayHoldIt(t *testing.T) {
 }
 
 func TestANodeFitsItsSizeClass(t *testing.T) {
-	if size := unsafe.Sizeof(Node[open]{}); size > 144 {
+	if size := unsafe.Sizeof(Node{}); size > 144 {
 		t.Errorf("a node takes %d bytes", size)
 	}
 }
 
 func encodedNode(id uint64, mode uint32, names ...Key) []byte {
-	n := &Node[open]{id: id, flags: Named, lookups: 1, attr: origin.Attr{Ino: id, Mode: uint16(mode), Nlink: uint32(len(names)), Mtime: -1}}
+	n := &Node{id: id, flags: Named, lookups: 1, attr: origin.Attr{Ino: id, Mode: uint16(mode), Nlink: uint32(len(names)), Mtime: -1}}
 	fields := &journal.Fields{Bytes: []byte{byte(journal.Node)}}
-	(&nodeRecord[open]{node: n, own: names[0], aliases: names[1:]}).fields(fields)
+	(&nodeRecord{node: n, own: names[0], aliases: names[1:]}).fields(fields)
 	return fields.Bytes
 }
 
@@ -242,7 +246,8 @@ func FuzzAnyRecordsAreRefusedOrGiveASoundTable(f *testing.F) {
 		f.Add(bytes.Join(records, recordBreak))
 	}
 	f.Fuzz(func(t *testing.T, input []byte) {
-		table := NewTable[open](0, testOwner{}, journal.NewLog(nil), func() {})
+		table := NewTable(0, journal.NewLog(nil), func() {})
+		table.SetOwner(testOwner{})
 		journalled := NewJournalled(table)
 		for record := range bytes.SplitSeq(input, recordBreak) {
 			if len(record) == 0 { // The journal holds no empty record.

@@ -7,6 +7,7 @@ import (
 	"maps"
 
 	"stagefs/cache"
+	"stagefs/internal/origin"
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -117,4 +118,20 @@ func (r *Record) CoveredBy(proofs Proofs, size int64) bool {
 		}
 	}
 	return true
+}
+
+// StillIn reports whether a file has the bytes that those fingerprints stand for.
+func StillIn(c origin.Caller, file *origin.File, prints []Fingerprint) (bool, error) {
+	for _, print := range prints {
+		data, err := file.Read(c, print.Offset, print.Length, origin.AsKnown)
+		if err != nil {
+			return false, err
+		}
+		same := FingerprintOf(print.Offset, data.Bytes) == print
+		data.Free()
+		if !same {
+			return false, nil
+		}
+	}
+	return true, nil
 }

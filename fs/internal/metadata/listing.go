@@ -1,0 +1,89 @@
+package metadata
+
+import (
+	"golang.org/x/sys/unix"
+
+	"stagefs/fs/internal/inode"
+	"stagefs/fs/internal/request"
+	"stagefs/internal/origin"
+)
+
+// open opens a directory on the origin, which is also the test of the right to list it.
+func (s *Store) open(c request.Caller, dir *inode.Node) (opened origin.Opened, err error) {
+	start := s.nodes.Now()
+	opened, err = s.paths.OpenNode(c, dir, unix.O_RDONLY|unix.O_DIRECTORY, origin.Mode{})
+	if err == nil {
+		opened.File.SetLocator(s.paths.Locator(dir))
+		s.lock.Do(func() { s.nodes.Revalidate(dir, opened.Attr, start) })
+	}
+	return opened, err
+}
+
+// List returns a directory's listing.
+func (s *Store) List(c request.Caller, dir *inode.Node) (*inode.Listing, error) {
+	return s.list(c, dir, nil)
+}
+
+// list is List from open, if that is not nil, which it closes.
+func (s *Store) list(c request.Caller, dir *inode.Node, open *origin.File) (*inode.Listing, error) {
+	if open != nil {
+		defer open.Close()
+	}
+	if s.nodes.TTL() > 0 {
+		_, fetched := s.BeginFetch(c, inode.Dentry{Parent: dir})
+		defer fetched()
+	}
+	var known *inode.Listing
+	var fresh bool
+	s.lock.Do(func() { known, fresh = s.nodes.Listing(dir, c.UID) })
+	if fresh {
+		return known, nil
+	}
+	var err error
+	listing, start, shared := s.peers.List(c, dir, known)
+	if !shared {
+		start = s.nodes.Now()
+		listing, err = s.fetch(c.WithStale(known != nil && s.nodes.RidesOutOutages() || c.AllowStale), dir, open, known)
+	}
+	if known != nil && s.nodes.RidesOutOutages() && s.isStale(err) {
+		return known, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	s.lock.Do(func() { s.nodes.SetListing(dir, listing, c.UID, start) })
+	return listing, nil
+}
+
+func (s *Store) fetch(c request.Caller, dir *inode.Node, open *origin.File, earlier *inode.Listing) (*inode.Listing, error) {
+	if open == nil {
+		opened, err := s.open(c, dir)
+		if err != nil {
+			return nil, err
+		}
+		open = opened.File
+		defer open.Close()
+	}
+	entries, err := open.List(c.Origin())
+	if err != nil {
+		return nil, err
+	}
+	listing := inode.NewListing(s.show(c, dir, entries), earlier)
+	var dev uint32
+	s.lock.Do(func() { dev = dir.Attr().Dev })
+	listing.Partial = s.nodes.TTL() > 0 && s.origin.MayAutomount(c.Origin(), open, dev)
+	return listing, nil
+}
+
+// SyncDirectory is fsync on a directory.
+func (s *Store) SyncDirectory(c request.Caller, dir *inode.Node) error {
+	opened, err := s.open(c, dir)
+	if origin.Missing(err) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer opened.File.Close()
+	return opened.File.Sync(c.Origin(), false)
+}

@@ -1,0 +1,6 @@
+// Package paths turns nodes into paths on the origin, and runs calls on them. A path is relative to
+// the mount's root, which is ".". The cache and other mounts know absolute ones.
+//
+// A call that a rename through the mount has overtaken is repeated at the new path, and a program
+// stays in its working directory when another node renames that.
+package paths

@@ -1,0 +1,108 @@
+package fs
+
+import (
+	"cmp"
+	"strings"
+
+	"stagefs/fs/internal/inode"
+	"stagefs/fs/internal/invalidate"
+	"stagefs/fs/internal/neighbours"
+)
+
+// What the relay between the mounts of a cache knows of them; see package neighbours.
+type (
+	Notice = neighbours.Notice
+	Relay  = neighbours.Relay
+)
+
+// The kinds of notice.
+const (
+	FileChanged   = neighbours.FileChanged
+	NameChanged   = neighbours.NameChanged
+	Renamed       = neighbours.Renamed
+	AboutToRemove = neighbours.AboutToRemove
+	LockWanted    = neighbours.LockWanted
+	NoticesLost   = neighbours.NoticesLost
+)
+
+// Group is the mounts of one cache, as one of them sees it. Each sees the others' changes at once,
+// whatever its TTL.
+type Group struct {
+	Origin string // what this mount shows; empty for a scratch
+	Relay  Relay
+}
+
+// shows reports whether this mount or another shows an absolute path.
+func (g Group) shows(path string) bool {
+	isOwn := g.Origin != "" && strings.HasPrefix(path+"/", strings.TrimSuffix(g.Origin, "/")+"/")
+	return isOwn || g.Relay.Shows(path)
+}
+
+// Deliver applies another mount's notice. It may take a moment.
+func (m *Mount) Deliver(notice Notice) {
+	if !m.handler.waiter.Stopping() {
+		m.handler.hear(notice)
+	}
+}
+
+// distrust has every mount of the cache, this one too, give up what it has of the file at an absolute path.
+func (h *handler) distrust(path string) {
+	notice := Notice{Kind: FileChanged, Path: path}
+	h.hear(notice)
+	h.neighbours.Tell(notice)
+}
+
+// hear applies a notice, if its path is in this mount.
+func (h *handler) hear(notice Notice) {
+	path, inside := h.paths.Relative(notice.Path)
+	if !inside || !h.policy.Shared() {
+		return
+	}
+	h.invalidate.NoteChange()
+	switch notice.Kind {
+	case FileChanged:
+		h.lock.Do(func() {
+			n := cmp.Or(h.nodes.NodeAt(path), h.nodes.ByFileID(inode.FileID{Dev: notice.Dev, Ino: notice.Ino}))
+			if n != nil && !n.HasTempName() {
+				h.files.ChangedByNeighbourLocked(n)
+			}
+		})
+	case NameChanged:
+		h.lock.Do(func() { h.nameChangedElsewhereLocked(path) })
+	case Renamed:
+		if newPath, inside := h.paths.Relative(notice.NewPath); inside {
+			h.lock.Do(func() { h.renamedElsewhereLocked(path, newPath) })
+		}
+	case AboutToRemove:
+		var n *inode.Node
+		h.lock.Do(func() { n = h.nodes.NodeAt(path) })
+		h.files.PinSource(h.self.WithStale(true), n)
+	case LockWanted:
+		h.saves.AwaitCloses(notifyPatience)
+	case NoticesLost:
+		h.invalidate.Tree(path, func(*inode.Node) {})
+	}
+}
+
+func (h *handler) nameChangedElsewhereLocked(path string) {
+	at := h.nodes.DentryAt(path)
+	if at.Parent == nil || path == "." {
+		return
+	}
+	h.nodes.MarkNamesChanged(at.Parent)
+	if n := at.Child(); n != nil { // The next lookup tells whether the name still leads to this node.
+		h.nodes.Doubt(n)
+		h.invalidate.AttrLocked(n)
+	}
+	h.invalidate.NameLocked(at, invalidate.Briefly)
+}
+
+// renamedElsewhereLocked repeats a rename in the table, so that what is open here follows it.
+func (h *handler) renamedElsewhereLocked(from, to string) {
+	rn := renaming{from: h.nodes.DentryAt(from), to: h.nodes.DentryAt(to)}
+	rn.moved, rn.victim = rn.from.Child(), rn.to.Child()
+	involvesSave := rn.moved.HasTempName() || rn.victim.HasTempName()
+	if rn.moved != nil && rn.to.Parent != nil && !involvesSave {
+		h.moveLocked(rn)
+	}
+}
