@@ -8,20 +8,17 @@ import (
 	"pgregory.net/rapid"
 )
 
-func victims(p *Policy[int], c Claim) []int {
+func victims(p *Policy, c Claim) []int {
 	var values []int
 	for item := range p.Victims(c) {
-		values = append(values, item.Value)
+		values = append(values, int(item))
 	}
 	return values
 }
 
 func TestVictimsAreTheAbandonedAndThenThoseIdleSinceTwoMissesAgo(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		p, items := New[int](), make([]Item[int], 8)
-		for i := range items {
-			items[i].Value = i
-		}
+		p := New()
 		// The model keeps one timeline: an item's number for its last use, and ^key for a miss.
 		var abandoned, timeline []int
 		usedBefore := func(end int) []int {
@@ -36,17 +33,17 @@ func TestVictimsAreTheAbandonedAndThenThoseIdleSinceTwoMissesAgo(t *testing.T) {
 				t.Fatalf("victims are %v, want %v", got, want)
 			}
 		}
-		number := rapid.IntRange(0, len(items)-1)
+		number := rapid.IntRange(0, 7)
 		t.Repeat(map[string]func(*rapid.T){
 			"use": func(t *rapid.T) {
 				i := number.Draw(t, "item")
-				p.Use(&items[i])
+				p.Use(Item(i))
 				forget(i)
 				timeline = append(timeline, i)
 			},
 			"abandon": func(t *rapid.T) {
 				i := number.Draw(t, "item")
-				p.Abandon(&items[i])
+				p.Abandon(Item(i))
 				if !slices.Contains(abandoned, i) {
 					forget(i)
 					abandoned = append(abandoned, i)
@@ -54,7 +51,7 @@ func TestVictimsAreTheAbandonedAndThenThoseIdleSinceTwoMissesAgo(t *testing.T) {
 			},
 			"remove": func(t *rapid.T) {
 				i := number.Draw(t, "item")
-				p.Remove(&items[i])
+				p.Remove(Item(i))
 				forget(i)
 			},
 			"miss": func(t *rapid.T) {
@@ -78,17 +75,17 @@ func TestVictimsAreTheAbandonedAndThenThoseIdleSinceTwoMissesAgo(t *testing.T) {
 }
 
 func TestAClaimSparesWhatIsUsedAfterItWasMade(t *testing.T) {
-	p, early, late := New[int](), Item[int]{Value: 1}, Item[int]{Value: 2}
-	p.Use(&early)
+	p := New()
+	p.Use(1)
 	claim := p.Now()
-	p.Use(&late)
+	p.Use(2)
 	if got := victims(p, claim); !slices.Equal(got, []int{1}) {
 		t.Errorf("victims are %v, want [1]", got)
 	}
 }
 
-func TestAnItemCostsThreeWords(t *testing.T) {
-	if size := unsafe.Sizeof(Item[struct{}]{}); size > 24 {
+func TestAnItemCostsTwoWords(t *testing.T) {
+	if size := unsafe.Sizeof(link{}); size > 16 {
 		t.Errorf("an item takes %d bytes", size)
 	}
 }
@@ -101,8 +98,8 @@ func TestARecordKeepsTicksPastThirtyTwoBits(t *testing.T) {
 }
 
 func BenchmarkMissAmongAMillion(b *testing.B) {
-	p := New[int]()
-	p.Use(&Item[int]{})
+	p := New()
+	p.Use(0)
 	for key := uint64(0); b.Loop(); key++ {
 		p.Miss(key % 1_000_000)
 	}

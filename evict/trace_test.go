@@ -9,8 +9,9 @@ import (
 
 // simulation is a cache that calls the policy as the real one does. With lru, it admits everything.
 type simulation struct {
-	policy *Policy[file]
-	cached map[uint64]*Item[file]
+	policy *Policy
+	cached map[uint64]Item
+	files  []file // by item
 	free   int
 	lru    bool
 }
@@ -21,14 +22,14 @@ type file struct {
 }
 
 func simulate(capacity int, lru bool) *simulation {
-	return &simulation{New[file](), map[uint64]*Item[file]{}, capacity, lru}
+	return &simulation{New(), map[uint64]Item{}, nil, capacity, lru}
 }
 
 // pass reads the files in order, and returns the share that was cached.
 func (s *simulation) pass(files []file) float64 {
 	hits := 0
 	for _, f := range files {
-		if item := s.cached[f.key]; item != nil {
+		if item, cached := s.cached[f.key]; cached {
 			hits++
 			s.policy.Remove(item)
 			s.policy.Use(item)
@@ -50,12 +51,13 @@ func (s *simulation) miss(f file) {
 			break
 		}
 		s.policy.Remove(victim)
-		delete(s.cached, victim.Value.key)
-		s.free += victim.Value.size
+		delete(s.cached, s.files[victim].key)
+		s.free += s.files[victim].size
 	}
 	if s.free >= f.size {
 		s.free -= f.size
-		s.cached[f.key] = &Item[file]{Value: f}
+		s.cached[f.key] = Item(len(s.files))
+		s.files = append(s.files, f)
 		s.policy.Use(s.cached[f.key])
 	}
 }
@@ -173,10 +175,10 @@ func TestManySmallFilesReplaceAFewLargeOnesByTheirFourthPass(t *testing.T) {
 
 func TestAMillionFilesReplaceAMillionByTheirFourthPassInLittleMemory(t *testing.T) {
 	const count = 1_000_000
-	p, items := New[int](), make([]Item[int], count)
-	for i := range items {
+	p := New()
+	for i := range Item(count) {
 		p.Miss(uint64(i))
-		p.Use(&items[i])
+		p.Use(i)
 	}
 	admitted := 0
 	for i := range uint64(3 * count) {

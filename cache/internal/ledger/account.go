@@ -84,12 +84,11 @@ func (l *Ledger) dismissLocked(a *account) {
 	}
 	a.bit = noBit
 	if l.accounts.sharers[bit] == 1 {
-		for it := range l.underLocked("/") {
-			e := &it.Value
+		for e := range l.underLocked("/") {
 			wasUsed := e.users != 0
 			e.users &^= 1 << bit
 			if wasUsed && e.users == 0 {
-				l.table.rank(it)
+				l.table.rank(e)
 			}
 		}
 	}
@@ -111,8 +110,8 @@ func (l *Ledger) pinLocked(a *account, pin wire.Pin) {
 	if counts[pin.Path] == 0 {
 		delete(counts, pin.Path)
 	}
-	if it := l.table.find(pin.Path); it != nil {
-		l.table.setPinned(it, counts[pin.Path] > 0)
+	if e := l.table.find(pin.Path); e != nil {
+		l.table.setPinned(e, counts[pin.Path] > 0)
 	}
 }
 

@@ -24,7 +24,7 @@ type embargo struct {
 	// what they hold. Past embargoLimit eviction resumes, but inheritedPins still stay.
 	undeclared    map[string]struct{}
 	since         time.Time
-	inheritedPins []*item // pinned according to the index
+	inheritedPins []uint64 // the ids that are pinned according to the index
 
 	// allocation is a ballast that its client is allocating. statfs shows an unknown part of it.
 	allocation *allocation
@@ -112,9 +112,9 @@ func (l *Ledger) endInheritedPinsLocked() {
 	}
 	inherited := l.embargo.inheritedPins
 	l.embargo.inheritedPins = nil
-	for it := range paced(l, slices.Values(inherited)) {
-		if l.table.contains(it) {
-			l.table.setPinned(it, l.accounts.pins[it.Value.path()] > 0)
+	for id := range paced(l, slices.Values(inherited)) {
+		if e := l.table.byID(id); e != nil {
+			l.table.setPinned(e, l.accounts.pins[e.path()] > 0)
 		}
 	}
 }

@@ -16,7 +16,7 @@ type evictor struct {
 	work   chan struct{} // there are doomed entries
 
 	turn      sync.Mutex // one eviction at a time, so that each sees the room that the last one made
-	lingering []*item    // doomed, but still open somewhere; guarded by turn
+	lingering []*entry   // doomed, but still open somewhere; guarded by turn
 	earmarked room       // what the holder of turn is making room for; guarded by Ledger.mu
 }
 
@@ -65,28 +65,27 @@ type removal struct {
 
 // remove takes entries that are marked as leaving. One whose file is open somewhere stays: a client
 // reports its holds late, and a passthrough mapping outlives its hold. The caller has the turn.
-func (v *evictor) remove(leaving []*item) (done removal) {
+func (v *evictor) remove(leaving []*entry) (done removal) {
 	l := v.ledger
-	for _, it := range leaving {
-		e := &it.Value
-		gone := l.dir.RemoveIdle(e.ID)
+	for _, e := range leaving {
+		gone := l.dir.RemoveIdle(e.id)
 		l.lock()
 		t := l.table
 		switch {
 		case gone:
-			done.freed = done.freed.plus(t.yield(it))
-			done.bytes += e.Bytes()
-			l.condemnLocked(it)
-			l.endHoldsLocked(it)
-			t.unbook(it)
+			done.freed = done.freed.plus(t.yield(e))
+			done.bytes += e.content().Bytes()
+			l.condemnLocked(e)
+			l.endHoldsLocked(e)
+			t.unbook(e)
 		case e.unlisted:
 			done.open++
-			v.lingering = append(v.lingering, it)
+			v.lingering = append(v.lingering, e)
 		default:
 			done.open++
 			e.leaving = false
 			if e.idle() {
-				t.policy.Use(it)
+				t.policy.Use(e.slot)
 			}
 		}
 		l.unlock()
@@ -95,27 +94,28 @@ func (v *evictor) remove(leaving []*item) (done removal) {
 }
 
 // endHoldsLocked ends the holds that came while an entry's file was being removed.
-func (l *Ledger) endHoldsLocked(it *item) {
-	if it.Value.holds == 0 {
+func (l *Ledger) endHoldsLocked(e *entry) {
+	if e.holds == 0 {
 		return
 	}
 	for s := range l.sessions {
-		s.setHeld(it, false)
+		s.setHeld(e, false)
 	}
 }
 
 // pickLocked lists up to pace.StepsPerLock victims in order, until they cover short.
-func (v *evictor) pickLocked(short room, claim evict.Claim) (victims []*item, covered bool) {
+func (v *evictor) pickLocked(short room, claim evict.Claim) (victims []*entry, covered bool) {
 	l := v.ledger
 	if l.fault != nil || l.embargo.inForce() {
 		return nil, short.none()
 	}
-	for it := range l.table.policy.Victims(claim) {
+	for slot := range l.table.policy.Victims(claim) {
 		if short.none() || len(victims) == pace.StepsPerLock {
 			break
 		}
-		victims = append(victims, it)
-		short = short.minus(l.table.yield(it))
+		e := l.table.array.at(slot)
+		victims = append(victims, e)
+		short = short.minus(l.table.yield(e))
 	}
 	return victims, short.none()
 }
@@ -129,9 +129,9 @@ func (v *evictor) evict(shortLocked func() room, claim evict.Claim, allOrNothing
 	if allOrNothing && !covered && len(victims) < pace.StepsPerLock {
 		victims = nil
 	}
-	for _, it := range victims {
-		it.Value.leaving = true
-		l.table.rank(it)
+	for _, e := range victims {
+		e.leaving = true
+		l.table.rank(e)
 	}
 	l.unlock()
 	freed = v.remove(victims).freed
@@ -174,20 +174,20 @@ func (v *evictor) makeWay(shortLocked func(space) room) {
 }
 
 // evictIdle drops those of the entries that are not in use.
-func (v *evictor) evictIdle(items []*item) (tally wire.Evicted) {
+func (v *evictor) evictIdle(ids []uint64) (tally wire.Evicted) {
 	l := v.ledger
 	v.reap()
-	for batch := range slices.Chunk(items, pace.StepsPerLock) {
+	for batch := range slices.Chunk(ids, pace.StepsPerLock) {
 		v.takeTurn(room{})
-		var victims []*item
+		var victims []*entry
 		l.lock()
-		for _, it := range batch {
-			switch e := &it.Value; {
-			case e.unlisted || e.leaving || !l.table.contains(it) || l.isClosing():
+		for _, id := range batch {
+			switch e := l.table.listedByID(id); {
+			case e == nil || e.leaving || l.isClosing():
 			case e.idle():
 				e.leaving = true
-				l.table.rank(it)
-				victims = append(victims, it)
+				l.table.rank(e)
+				victims = append(victims, e)
 			default:
 				tally.InUse++
 			}

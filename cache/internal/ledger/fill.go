@@ -20,7 +20,7 @@ const (
 )
 
 type fillKey struct {
-	item  *item
+	entry *entry
 	chunk int64
 }
 
@@ -108,15 +108,15 @@ func (s *session) attempt(call *wire.Call, disk space, diskAnswers, evicting boo
 	if s.ended {
 		return attempt{}
 	}
-	it, exists := s.resolve(call)
+	e, exists := s.resolve(call)
 	if !exists {
 		return attempt{reply: wire.Reply{Verdict: wire.Gone}}
 	}
-	if it != nil && it.Value.Has(call.Chunk) {
-		s.introduce(it, call)
-		return attempt{reply: wire.Reply{Verdict: wire.Present, ID: it.Value.ID, Sum: it.Value.Sum(call.Chunk)}}
+	if e != nil && e.content().Has(call.Chunk) {
+		s.introduce(e, call)
+		return attempt{reply: wire.Reply{Verdict: wire.Present, ID: e.id, Sum: e.content().Sum(call.Chunk)}}
 	}
-	other := l.fills[fillKey{it, call.Chunk}]
+	other := l.fills[fillKey{e, call.Chunk}]
 	if other != nil && other.owner == s { // The client has given up waiting for its own disk.
 		return attempt{}
 	}
@@ -124,7 +124,7 @@ func (s *session) attempt(call *wire.Call, disk space, diskAnswers, evicting boo
 		return attempt{reply: wire.Reply{Verdict: wire.Busy}, busy: other}
 	}
 	// A copy without checksums is protected by its ctime alone, so it must not be written to.
-	frozen := it != nil && (it.Value.leaving || it.Value.Unsummed() || it.Value.holds >= maxHoldsForFill)
+	frozen := e != nil && (e.leaving || e.content().Unsummed() || e.holds >= maxHoldsForFill)
 	if frozen || l.fault != nil || !diskAnswers || call.Right == wire.RightNone {
 		return attempt{}
 	}
@@ -132,27 +132,27 @@ func (s *session) attempt(call *wire.Call, disk space, diskAnswers, evicting boo
 		other.owner = s
 		other.granted = time.Now()
 		other.mayHaveWritten = true
-		return s.grant(it, call)
+		return s.grant(e, call)
 	}
 
 	b := &l.table.budget
 	chunk := room{bytes: b.dataCost(call.Version.ChunkLength(call.Chunk))}
 	want := chunk
-	if it == nil {
+	if e == nil {
 		chunk.files = 1
 		want = room{chunk.bytes + b.fileCost(len(call.Path), call.Version), 1}
 	}
 	if !l.fitsLocked(want, disk, evicting) {
 		return attempt{lacking: &want}
 	}
-	if it == nil {
-		it = l.table.list(call.Path, store.Copy{ID: l.table.newID(), Version: call.Version})
-		it.Value.pinned = l.accounts.pins[call.Path] > 0
+	if e == nil {
+		e = l.table.list(call.Path, store.Copy{ID: l.table.newID(), Version: call.Version})
+		e.pinned = l.accounts.pins[call.Path] > 0
 	}
 	b.reserved = b.reserved.plus(chunk)
-	l.fills[fillKey{it, call.Chunk}] = &fill{owner: s, granted: time.Now(), room: chunk, done: make(chan struct{})}
-	l.holdLocked(it)
-	return s.grant(it, call)
+	l.fills[fillKey{e, call.Chunk}] = &fill{owner: s, granted: time.Now(), room: chunk, done: make(chan struct{})}
+	l.holdLocked(e)
+	return s.grant(e, call)
 }
 
 // fitsLocked reports whether want fits beside the room that others are making or about to allocate.
@@ -166,30 +166,30 @@ func (l *Ledger) fitsLocked(want room, disk space, evicting bool) bool {
 
 // resolve finds the entry that a call means. It gives nil if one has to be made, after dropping
 // the copy of any other version.
-func (s *session) resolve(call *wire.Call) (it *item, exists bool) {
+func (s *session) resolve(call *wire.Call) (e *entry, exists bool) {
 	l := s.ledger
 	if call.ID != 0 {
-		it = l.table.ids.Get(call.ID)
-		return it, it != nil && !it.Value.broken && it.Value.Version == call.Version
+		e = l.table.byID(call.ID)
+		return e, e != nil && !e.broken && e.content().Version == call.Version
 	}
-	it = l.table.find(call.Path)
-	if it != nil && it.Value.Version != call.Version {
-		l.dropLocked(it)
+	e = l.table.find(call.Path)
+	if e != nil && e.content().Version != call.Version {
+		l.dropLocked(e)
 		return nil, true
 	}
-	return it, true
+	return e, true
 }
 
-func (s *session) grant(it *item, call *wire.Call) attempt {
-	s.introduce(it, call)
-	return attempt{reply: wire.Reply{Verdict: wire.Granted, ID: it.Value.ID, Chunk: call.Chunk, Empty: it.Value.Bytes() == 0}}
+func (s *session) grant(e *entry, call *wire.Call) attempt {
+	s.introduce(e, call)
+	return attempt{reply: wire.Reply{Verdict: wire.Granted, ID: e.id, Chunk: call.Chunk, Empty: e.content().Bytes() == 0}}
 }
 
 // introduce describes an entry to a client that does not know it, or may have missed news of it.
-func (s *session) introduce(it *item, call *wire.Call) {
-	if !it.Value.unlisted && (call.ID == 0 || !s.watches(it)) {
-		s.watched[it.Value.dir.path] = struct{}{}
-		s.describe(it)
+func (s *session) introduce(e *entry, call *wire.Call) {
+	if !e.unlisted && (call.ID == 0 || !s.watches(e)) {
+		s.watched[e.dir.path] = struct{}{}
+		s.describe(e)
 	}
 }
 
@@ -197,24 +197,23 @@ func (s *session) introduce(it *item, call *wire.Call) {
 // from a fill that an earlier ledger granted. Every fill of a chunk writes the same bytes.
 func (s *session) finishFill(outcome wire.Outcome) {
 	l := s.ledger
-	it := l.table.ids.Get(outcome.ID)
-	if it == nil {
+	e := l.table.byID(outcome.ID)
+	if e == nil {
 		if outcome.Stored || outcome.Errno != 0 { // The late write may have made the file again.
 			l.table.addStray(outcome.ID, store.ChunkSize)
 		}
 		return
 	}
-	e := &it.Value
-	key := fillKey{it, outcome.Chunk}
+	key := fillKey{e, outcome.Chunk}
 	f := l.fills[key]
 	if f != nil && f.owner != s {
 		return
 	}
-	inRange := outcome.Chunk >= 0 && outcome.Chunk < e.Version.Chunks()
-	if outcome.Stored && inRange && !e.Unsummed() && !e.Has(outcome.Chunk) {
-		l.table.addChunk(it, outcome.Chunk, outcome.Sum)
-		if e.Whole() {
-			l.announceLocked(it, s)
+	inRange := outcome.Chunk >= 0 && outcome.Chunk < e.content().Version.Chunks()
+	if outcome.Stored && inRange && !e.content().Unsummed() && !e.content().Has(outcome.Chunk) {
+		l.table.addChunk(e, outcome.Chunk, outcome.Sum)
+		if e.content().Whole() {
+			l.announceLocked(e, s)
 		}
 	}
 	if f != nil {
@@ -226,15 +225,15 @@ func (s *session) finishFill(outcome wire.Outcome) {
 // endFillLocked turns a reservation into a charge, or gives it back.
 func (l *Ledger) endFillLocked(key fillKey, f *fill) {
 	b := &l.table.budget
-	stored := key.item.Value.Has(key.chunk)
+	stored := key.entry.content().Has(key.chunk)
 	b.reserved = b.reserved.minus(f.room)
 	if stored || f.mayHaveWritten {
 		b.written = b.written.plus(f.room)
 	}
 	if !stored && f.mayHaveWritten {
-		l.table.addWaste(key.item, f.room.bytes)
+		l.table.addWaste(key.entry, f.room.bytes)
 	}
 	delete(l.fills, key)
 	close(f.done)
-	l.releaseLocked(key.item)
+	l.releaseLocked(key.entry)
 }

@@ -25,27 +25,27 @@ func (l *Ledger) checkLocked() error {
 		return nil
 	}
 	var reserved room
-	holds := map[*item]uint16{}
+	holds := map[*entry]uint16{}
 	for key, f := range l.fills {
 		reserved = reserved.plus(f.room)
-		holds[key.item]++
+		holds[key.entry]++
 	}
 	for s := range l.sessions {
-		for it := range s.holds {
-			holds[it]++
+		for e := range s.holds {
+			holds[e]++
 		}
 	}
 	var used, unlisted int64
-	for it := range t.ids.All() {
-		e := &it.Value
-		used += t.charge(it)
+	for slot := range t.ids.All() {
+		e := t.array.at(slot)
+		used += t.charge(e)
 		if e.unlisted {
-			unlisted += t.charge(it)
+			unlisted += t.charge(e)
 		}
-		listed := t.find(e.path()) == it
+		listed := t.find(e.path()) == e
 		forgotten := e.unlisted && e.holds == 0 && !e.leaving
-		if listed == e.unlisted || forgotten || e.holds != holds[it] {
-			return fmt.Errorf("entry %+v has %d holders", *e, holds[it])
+		if listed == e.unlisted || forgotten || e.holds != holds[e] {
+			return fmt.Errorf("entry %+v has %d holders", *e, holds[e])
 		}
 	}
 	if used != b.used || unlisted != b.unlisted || reserved != b.reserved {

@@ -109,11 +109,11 @@ func paced[T any](l *Ledger, all iter.Seq[T]) iter.Seq[T] {
 }
 
 // underLocked yields the listed entries at and below path, at a pace.
-func (l *Ledger) underLocked(path string) iter.Seq[*item] {
-	return func(yield func(*item) bool) {
+func (l *Ledger) underLocked(path string) iter.Seq[*entry] {
+	return func(yield func(*entry) bool) {
 		t := l.table
-		for it := range paced(l, t.under(path)) {
-			if l.table != t || !yield(it) {
+		for e := range paced(l, t.under(path)) {
+			if l.table != t || !yield(e) {
 				return
 			}
 		}
@@ -199,44 +199,44 @@ func (l *Ledger) setFault(cause error) {
 }
 
 // dropLocked unlists an entry, and tells those who watch its directory.
-func (l *Ledger) dropLocked(it *item) {
-	if it == nil || it.Value.unlisted {
+func (l *Ledger) dropLocked(e *entry) {
+	if e == nil || e.unlisted {
 		return
 	}
-	l.table.unlist(it)
+	l.table.unlist(e)
 	for s := range l.sessions {
-		if s.watches(it) {
-			s.tellDropped(it)
+		if s.watches(e) {
+			s.tellDropped(e)
 		}
 	}
 }
 
 // condemnLocked drops an entry whose file cannot be believed.
-func (l *Ledger) condemnLocked(it *item) {
-	it.Value.broken = true
-	l.dropLocked(it)
+func (l *Ledger) condemnLocked(e *entry) {
+	e.broken = true
+	l.dropLocked(e)
 }
 
 // announceLocked describes a listed entry to those who watch its directory, except one who knows.
-func (l *Ledger) announceLocked(it *item, except *session) {
+func (l *Ledger) announceLocked(e *entry, except *session) {
 	for s := range l.sessions {
-		if s != except && !it.Value.unlisted && s.watches(it) {
-			s.describe(it)
+		if s != except && !e.unlisted && s.watches(e) {
+			s.describe(e)
 		}
 	}
 }
 
-func (l *Ledger) holdLocked(it *item) {
-	it.Value.holds++
-	l.table.rank(it)
+func (l *Ledger) holdLocked(e *entry) {
+	e.holds++
+	l.table.rank(e)
 }
 
-func (l *Ledger) releaseLocked(it *item) {
-	it.Value.holds--
-	if it.Value.holds == 0 && it.Value.Bytes() == 0 {
-		l.dropLocked(it)
+func (l *Ledger) releaseLocked(e *entry) {
+	e.holds--
+	if e.holds == 0 && e.content().Bytes() == 0 {
+		l.dropLocked(e)
 	}
-	l.table.rank(it)
+	l.table.rank(e)
 }
 
 // disconnectLocked ends every session. The clients dial again and declare what they have.

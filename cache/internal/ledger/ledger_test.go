@@ -225,7 +225,7 @@ func TestPinsOfASuspendedMountOutlastTheEmbargo(t *testing.T) {
 	l.embargo.since = time.Now().Add(-embargoLimit)
 	l.unlock()
 	if files := filesAfterEvictingAll(); files != 1 {
-		t.Errorf("%d files are left after it", files)
+		t.Errorf("%d files are left after e", files)
 	}
 	join(l, "a").apply(&wire.Report{Declared: true})
 	if files := filesAfterEvictingAll(); files != 0 {
@@ -234,7 +234,46 @@ func TestPinsOfASuspendedMountOutlastTheEmbargo(t *testing.T) {
 }
 
 func TestAnEntryStaysSmall(t *testing.T) {
-	if size := unsafe.Sizeof(item{}); size > 128 {
+	if size := unsafe.Sizeof(entry{}); size > 72 {
 		t.Errorf("an entry takes %d bytes", size)
+	}
+}
+
+func TestEntriesKeepTheirPathsWhileSlotsAndNamesAreUsedAgain(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		table := newTable()
+		paths := map[uint64]string{} // of all that are charged
+		for id := range uint64(200) {
+			path := fmt.Sprint("/o/", rapid.IntRange(0, 1).Draw(t, "dir"), "/", rapid.IntRange(0, 12).Draw(t, "name"))
+			switch old := table.find(path); {
+			case old == nil:
+				table.list(path, store.SmallCopy(id+1, store.Version{Size: 1}, uint32(id+1)))
+				paths[id+1] = path
+			case rapid.Bool().Draw(t, "held"):
+				table.unlist(old)
+			default:
+				delete(paths, old.id)
+				table.unlist(old)
+				table.unbook(old)
+			}
+		}
+		for id, path := range paths {
+			e := table.byID(id)
+			if e.path() != path || e.content().Sum(0) != uint32(id) || e.unlisted == (table.find(path) == e) {
+				t.Fatalf("%s has become %+v", path, e.record())
+			}
+		}
+	})
+}
+
+func TestADirectoryThatAClientHasForgottenIsNotWatched(t *testing.T) {
+	l := openLedger(t.TempDir(), 64<<20)
+	defer l.Close()
+	s := join(l, "a")
+	s.list("/a/")
+	s.list("/b/")
+	s.apply(&wire.Report{Unwatched: []string{"/a/"}})
+	if _, watched := s.watched["/b/"]; !watched || len(s.watched) != 1 {
+		t.Errorf("it watches %v", s.watched)
 	}
 }

@@ -26,12 +26,12 @@ const (
 // loader builds a table from the index. Nobody else sees the table yet, so it needs no lock.
 type loader struct {
 	table       *table
-	tidy        bool  // the index names every file and block
-	written     int64 // when the index was last written
-	lostRecords bool  // some were damaged, so their files have no entry
-	partial     []*item
-	pinned      []*item
-	unsummed    []*item // whole copies only
+	tidy        bool     // the index names every file and block
+	written     int64    // when the index was last written
+	lostRecords bool     // some were damaged, so their files have no entry
+	partial     []uint64 // ids, like the next two
+	pinned      []uint64
+	unsummed    []uint64 // whole copies only
 }
 
 // attach claims the directory and reads what is in it.
@@ -141,17 +141,17 @@ func (d *loader) restore(id uint64, value []byte) {
 	if older := t.find(record.Path); older != nil {
 		t.unlist(older)
 	}
-	it := t.list(record.Path, record.Copy)
-	it.Value.pinned = record.Pinned
-	it.Value.sourceRead = record.SourceRead
-	t.rank(it)
+	e := t.list(record.Path, record.Copy)
+	e.pinned = record.Pinned
+	e.sourceRead = record.SourceRead
+	t.rank(e)
 	if record.Pinned {
-		d.pinned = append(d.pinned, it)
+		d.pinned = append(d.pinned, id)
 	}
 	if !record.Copy.Whole() {
-		d.partial = append(d.partial, it)
+		d.partial = append(d.partial, id)
 	} else if record.Copy.Unsummed() {
-		d.unsummed = append(d.unsummed, it)
+		d.unsummed = append(d.unsummed, id)
 	}
 }
 
@@ -182,8 +182,8 @@ func (j *janitor) install(loaded *loader, identity store.Identity) {
 	l.embargo.since = time.Now()
 	l.embargo.inheritedPins = loaded.pinned
 	for path := range paced(l, maps.Keys(l.accounts.pins)) {
-		if it := l.table.find(path); it != nil {
-			l.table.setPinned(it, true)
+		if e := l.table.find(path); e != nil {
+			l.table.setPinned(e, true)
 		}
 	}
 	l.endInheritedPinsLocked()

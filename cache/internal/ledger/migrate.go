@@ -22,7 +22,7 @@ var errTouched = errors.New("it was changed by another program")
 func (j *janitor) startMigration(loaded *loader) {
 	l := j.ledger
 	l.lock()
-	partial := slices.DeleteFunc(loaded.partial, func(it *item) bool { return !it.Value.Unsummed() })
+	partial := slices.DeleteFunc(loaded.partial, func(id uint64) bool { return l.table.unsummedByID(id) == nil })
 	l.unlock()
 	whole := loaded.unsummed
 	if len(partial)+len(whole) == 0 {
@@ -41,34 +41,45 @@ func (j *janitor) startMigration(loaded *loader) {
 	}
 }
 
-func (l *Ledger) migrate(items []*item, buffer []byte) {
-	for _, it := range items {
+// unsummedByID returns the entry with an id if it is listed and lacks its checksums, or else nil.
+func (t *table) unsummedByID(id uint64) *entry {
+	if e := t.listedByID(id); e != nil && e.content().Unsummed() {
+		return e
+	}
+	return nil
+}
+
+func (l *Ledger) migrate(ids []uint64, buffer []byte) {
+	for _, id := range ids {
 		if l.isClosing() {
 			return
 		}
+		var old store.Record // An unsummed copy never changes, so its memory can be shared.
 		l.lock()
-		old := it.Value.Copy // An unsummed copy never changes, so its memory can be shared.
-		wanted := !it.Value.unlisted && l.table.contains(it)
+		if e := l.table.unsummedByID(id); e != nil {
+			old = e.record()
+		}
 		l.unlock()
-		if !wanted {
+		if old.Path == "" {
 			continue
 		}
-		summed, err := l.sum(&old, buffer)
+		summed, err := l.sum(&old.Copy, buffer)
 		if errors.Is(err, errClosed) {
 			return
 		}
 		l.lock()
-		wanted = !it.Value.unlisted && !it.Value.leaving && l.table.contains(it) && !store.Transient(err)
+		e := l.table.unsummedByID(id)
+		wanted := e != nil && !e.leaving && !store.Transient(err)
 		if wanted && err == nil {
-			it.Value.Copy = summed
-			l.table.markUnsaved(it)
-			l.announceLocked(it, nil)
+			e.setContent(summed)
+			l.table.markUnsaved(e)
+			l.announceLocked(e, nil)
 		} else if wanted {
-			l.condemnLocked(it)
+			l.condemnLocked(e)
 		}
 		l.unlock()
 		if wanted && err != nil {
-			l.options.Log.Warn("a cached copy is damaged, so the origin is read", "file", it.Value.path(), "cause", err)
+			l.options.Log.Warn("a cached copy is damaged, so the origin is read", "file", old.Path, "cause", err)
 		}
 	}
 }

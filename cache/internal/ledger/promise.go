@@ -85,12 +85,12 @@ func (s *session) tryPromise(asked wire.Promise) (reply wire.Reply, mustWait boo
 
 // afterEvictingAllLocked is what would be left of a shortfall if every idle entry went.
 func (l *Ledger) afterEvictingAllLocked(short room) room {
-	for it := range l.underLocked("/") {
+	for e := range l.underLocked("/") {
 		if short.none() {
 			break
 		}
-		if it.Value.idle() {
-			short = short.minus(l.table.yield(it))
+		if e.idle() {
+			short = short.minus(l.table.yield(e))
 		}
 	}
 	return short

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/bits-and-blooms/bitset"
 	"golang.org/x/sys/unix"
 
 	"stagefs/cache/internal/store"
@@ -13,31 +14,38 @@ import (
 // inspectPartials deals with chunks that were written after the index was, and with format 1's
 // partial copies, whose records have no ctime.
 func (d *loader) inspectPartials(dir *store.Dir) {
-	for _, it := range d.partial {
-		e := &it.Value
-		needsCtime := e.Unsummed() && e.UnsummedCtime == 0
-		if e.unlisted || d.tidy && !needsCtime {
-			continue
+	for _, id := range d.partial {
+		if e := d.table.listedByID(id); e != nil {
+			d.inspectPartial(dir, e)
 		}
-		st, err := dir.Stat(store.FileName(e.ID))
-		if needsCtime {
-			// A daemon that ended tidily wrote its index last, so any later change is another program's.
-			changedLater := d.tidy && st.Ctim.Nano() > d.written
-			if !changedLater {
-				e.UnsummedCtime = st.Ctim.Nano()
-			}
-			d.table.markUnsaved(it)
+	}
+}
+
+func (d *loader) inspectPartial(dir *store.Dir, e *entry) {
+	content := e.content()
+	needsCtime := content.Unsummed() && content.UnsummedCtime == 0
+	if d.tidy && !needsCtime {
+		return
+	}
+	defer func() { e.setContent(content) }()
+	st, err := dir.Stat(store.FileName(e.id))
+	if needsCtime {
+		// A daemon that ended tidily wrote its index last, so any later change is another program's.
+		changedLater := d.tidy && st.Ctim.Nano() > d.written
+		if !changedLater {
+			content.UnsummedCtime = st.Ctim.Nano()
 		}
-		if err != nil || e.Unsummed() && !store.Untouched(&st, e.ID, e.UnsummedCtime) {
-			d.table.unlist(it)
-			continue
-		}
-		excess := st.Blocks*512 - d.table.yield(it).bytes
-		if excess > 0 && trim(dir, &e.Copy) != nil {
-			d.table.addWaste(it, excess)
-		} else if excess > 0 {
-			d.table.markUnsaved(it)
-		}
+		d.table.markUnsaved(e)
+	}
+	if err != nil || content.Unsummed() && !store.Untouched(&st, e.id, content.UnsummedCtime) {
+		d.table.unlist(e)
+		return
+	}
+	excess := st.Blocks*512 - d.table.yield(e).bytes
+	if excess > 0 && trim(dir, &content) != nil {
+		d.table.addWaste(e, excess)
+	} else if excess > 0 {
+		d.table.markUnsaved(e)
 	}
 }
 
@@ -78,7 +86,7 @@ func (j *janitor) matchFiles() {
 	l := j.ledger
 	l.lock()
 	newest := l.table.lastID
-	seen := make(map[uint64]struct{}, l.table.ids.Len())
+	var seen bitset.BitSet // by slot
 	l.unlock()
 	complete := true
 	for shelf := range uint64(store.Shelves) {
@@ -88,8 +96,8 @@ func (j *janitor) matchFiles() {
 		l.lock()
 		for name := range paced(l, slices.Values(names)) {
 			id, err := strconv.ParseUint(name, 16, 64)
-			if l.table.ids.Get(id) != nil {
-				seen[id] = struct{}{}
+			if e := l.table.byID(id); e != nil {
+				seen.Set(uint(e.slot))
 			} else if err == nil {
 				unknown = append(unknown, id)
 			}
@@ -101,11 +109,10 @@ func (j *janitor) matchFiles() {
 	}
 	l.lock()
 	defer l.unlock()
-	for it := range l.underLocked("/") {
-		e := &it.Value
-		_, hasFile := seen[e.ID]
-		if complete && !hasFile && e.ID <= newest && e.holds == 0 {
-			l.condemnLocked(it)
+	for e := range l.underLocked("/") {
+		hasFile := seen.Test(uint(e.slot))
+		if complete && !hasFile && e.id <= newest && e.holds == 0 {
+			l.condemnLocked(e)
 		}
 	}
 }
@@ -115,7 +122,7 @@ func (j *janitor) addStray(id uint64) {
 	st, err := l.dir.Stat(store.FileName(id))
 	l.lock()
 	defer l.unlock()
-	if err == nil && l.table.ids.Get(id) == nil {
+	if err == nil && l.table.byID(id) == nil {
 		l.table.addStray(id, st.Blocks*512)
 	}
 }

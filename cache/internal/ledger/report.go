@@ -41,21 +41,22 @@ func (s *session) apply(report *wire.Report) {
 	var missing []string
 	l.lock()
 	s.heard = time.Now()
+	applyEach(s, report.Unwatched, func(path string) { delete(s.watched, path) })
 	if report.Left {
 		l.dismissLocked(s.account)
 	}
 	applyEach(s, report.Touched, func(id uint64) {
-		if it := l.table.ids.Get(id); it != nil {
-			it.Value.sourceRead = store.DayOf(time.Now())
-			l.table.markUnsaved(it)
+		if e := l.table.byID(id); e != nil {
+			e.sourceRead = store.DayOf(time.Now())
+			l.table.markUnsaved(e)
 		}
 	})
 	applyEach(s, report.Uses, s.applyUse)
-	applyEach(s, report.Outdated, func(id uint64) { l.dropLocked(l.table.ids.Get(id)) })
+	applyEach(s, report.Outdated, func(id uint64) { l.dropLocked(l.table.byID(id)) })
 	applyEach(s, report.Forgets, func(path string) { l.dropLocked(l.table.find(path)) })
 	applyEach(s, report.Keeps, func(path string) {
-		if it := l.table.find(path); it != nil {
-			s.use(it, true)
+		if e := l.table.find(path); e != nil {
+			s.use(e, true)
 		}
 	})
 	applyEach(s, report.Pins, func(pin wire.Pin) { l.pinLocked(s.account, pin) })
@@ -67,11 +68,11 @@ func (s *session) apply(report *wire.Report) {
 	})
 	applyEach(s, report.Sound, s.noteSound)
 	applyEach(s, report.Suspects, func(suspect wire.Suspect) {
-		it := s.investigate(suspect)
+		e := s.investigate(suspect)
 		if store.DiskFailed(suspect.Errno) {
 			fault = suspect.Errno
-		} else if it != nil && suspect.Errno == syscall.ENOENT {
-			missing = append(missing, it.Value.path())
+		} else if e != nil && suspect.Errno == syscall.ENOENT {
+			missing = append(missing, e.path())
 		}
 	})
 	applyEach(s, report.Misses, func(path string) { l.table.policy.Miss(missKey(path)) })
@@ -101,64 +102,62 @@ func stopsCaching(errno syscall.Errno) bool {
 
 // investigate drops a copy that a client could not read, and returns it if it was listed. The client
 // may instead be out of date: after a crash, a ledger lacks the last chunks that its predecessor knew.
-func (s *session) investigate(suspect wire.Suspect) (dropped *item) {
-	it := s.ledger.table.ids.Get(suspect.ID)
-	if it == nil {
+func (s *session) investigate(suspect wire.Suspect) (dropped *entry) {
+	e := s.ledger.table.byID(suspect.ID)
+	if e == nil {
 		return nil
 	}
-	e := &it.Value
-	outOfDate := suspect.Errno == 0 && !e.Has(suspect.Chunk)
+	outOfDate := suspect.Errno == 0 && !e.content().Has(suspect.Chunk)
 	if outOfDate && !e.unlisted {
-		s.describe(it)
+		s.describe(e)
 		return nil
 	}
 	expected := e.unlisted || e.leaving
-	s.ledger.condemnLocked(it)
+	s.ledger.condemnLocked(e)
 	if expected {
 		return nil
 	}
-	return it
+	return e
 }
 
 func (s *session) applyUse(use wire.Use) {
-	it := s.ledger.table.ids.Get(use.ID)
-	if it == nil {
+	e := s.ledger.table.byID(use.ID)
+	if e == nil {
 		return
 	}
-	s.use(it, use.Used)
+	s.use(e, use.Used)
 	if use.Used {
-		s.askForTouch(it)
+		s.askForTouch(e)
 	}
-	s.setHeld(it, use.Held)
+	s.setHeld(e, use.Held)
 }
 
-func (s *session) use(it *item, byMount bool) {
+func (s *session) use(e *entry, byMount bool) {
 	t := s.ledger.table
 	if byMount {
-		it.Value.users |= s.ledger.accounts.userBit(s.account)
+		e.users |= s.ledger.accounts.userBit(s.account)
 	}
-	t.policy.Remove(it) // Even if no live mount has used it, it becomes the last of the abandoned to go.
-	t.rank(it)
+	t.policy.Remove(e.slot) // Even if no live mount has used it, it becomes the last of the abandoned to go.
+	t.rank(e)
 }
 
 // askForTouch has the client read a source that a purge by access time might otherwise take for unused.
-func (s *session) askForTouch(it *item) {
-	e := &it.Value
+func (s *session) askForTouch(e *entry) {
 	unreadFor := int(store.DayOf(s.heard)) - int(e.sourceRead)
-	if unreadFor < touchAfterDays || e.unlisted || e.Bytes() == 0 || len(s.outbox.Touches) >= maxTouches {
+	if unreadFor < touchAfterDays || e.unlisted || e.content().Bytes() == 0 || len(s.outbox.Touches) >= maxTouches {
 		return
 	}
-	s.outbox.Touches = append(s.outbox.Touches, wire.Touch{ID: e.ID, Path: e.path(), Version: e.Version})
+	s.outbox.Touches = append(s.outbox.Touches, wire.Touch{ID: e.id, Path: e.path(), Version: e.content().Version})
 	s.wake()
 }
 
 // noteSound lets every client give the copy to passthrough, for as long as this ledger lives.
 func (s *session) noteSound(sound wire.Sound) {
 	l := s.ledger
-	it := l.table.ids.Get(sound.ID)
-	if it == nil || l.table.soundAt[it] == sound.Ctime {
+	e := l.table.byID(sound.ID)
+	if e == nil || l.table.soundAt[e] == sound.Ctime {
 		return
 	}
-	l.table.soundAt[it] = sound.Ctime
-	l.announceLocked(it, s)
+	l.table.soundAt[e] = sound.Ctime
+	l.announceLocked(e, s)
 }

@@ -43,8 +43,8 @@ func (j *janitor) save(options saveOptions) {
 		return
 	}
 	updates, large := j.collect()
-	for it, update := range large {
-		if j.sync(it) {
+	for _, update := range large {
+		if j.sync(update.ID) {
 			updates = append(updates, update)
 		} else {
 			options.tidy = false
@@ -76,28 +76,27 @@ func (j *janitor) save(options saveOptions) {
 }
 
 // collect encodes what has changed. The records of large whole copies come apart from the rest.
-func (j *janitor) collect() (updates []index.Update, large map[*item]index.Update) {
+func (j *janitor) collect() (updates, large []index.Update) {
 	l := j.ledger
 	l.lock()
 	defer l.unlock()
 	t := l.table
 	unsaved, removed := t.unsaved, t.removed
-	t.unsaved, t.removed = map[*item]struct{}{}, nil
-	large = map[*item]index.Update{}
-	for it := range paced(l, maps.Keys(unsaved)) {
-		e := &it.Value
-		if e.unlisted {
+	t.unsaved, t.removed = map[uint64]struct{}{}, nil
+	for id := range paced(l, maps.Keys(unsaved)) {
+		e := t.listedByID(id)
+		if e == nil {
 			continue
 		}
 		record := e.record()
-		update := index.Update{ID: e.ID, Value: record.Encode()}
-		if e.Whole() && e.Version.Size >= store.PassthroughSize {
-			large[it] = update
+		update := index.Update{ID: e.id, Value: record.Encode()}
+		if record.Copy.Whole() && record.Copy.Version.Size >= store.PassthroughSize {
+			large = append(large, update)
 			continue
 		}
 		updates = append(updates, update)
-		if len(j.unsynced) <= maxSyncs && !slices.Contains(j.unsynced, e.ID) {
-			j.unsynced = append(j.unsynced, e.ID)
+		if len(j.unsynced) <= maxSyncs && !slices.Contains(j.unsynced, e.id) {
+			j.unsynced = append(j.unsynced, e.id)
 		}
 	}
 	for id := range paced(l, slices.Values(removed)) {
@@ -107,17 +106,19 @@ func (j *janitor) collect() (updates []index.Update, large map[*item]index.Updat
 }
 
 // sync makes an entry's file durable, and reports whether it is.
-func (j *janitor) sync(it *item) bool {
+func (j *janitor) sync(id uint64) bool {
 	l := j.ledger
-	err := syncFile(&l.dir, it.Value.ID)
+	err := syncFile(&l.dir, id)
 	if err == nil {
 		return true
 	}
 	l.lock()
-	if store.Transient(err) {
-		l.table.markUnsaved(it)
-	} else {
-		l.condemnLocked(it) // Pages that could not be written will read as zeros once they leave memory.
+	switch e := l.table.byID(id); {
+	case e == nil:
+	case store.Transient(err):
+		l.table.markUnsaved(e)
+	default:
+		l.condemnLocked(e) // Pages that could not be written will read as zeros once they leave memory.
 	}
 	l.unlock()
 	if !store.Transient(err) && !errors.Is(err, unix.ENOENT) {
@@ -168,8 +169,8 @@ func (j *janitor) rebuildIndex() error {
 	l.lock()
 	defer l.unlock()
 	l.table.removed = nil
-	for it := range l.underLocked("/") {
-		l.table.markUnsaved(it)
+	for e := range l.underLocked("/") {
+		l.table.markUnsaved(e)
 	}
 	return nil
 }

@@ -22,7 +22,7 @@ type session struct {
 	account *account // nil until the client has said hello
 
 	heard   time.Time
-	holds   map[*item]struct{}
+	holds   map[*entry]struct{}
 	watched map[string]struct{} // directories
 	outbox  wire.Frame
 	taken   chan struct{} // if not nil, it is closed when the outbox is next emptied
@@ -32,7 +32,7 @@ type session struct {
 func newSession(l *Ledger, conn net.Conn) *session {
 	return &session{
 		ledger: l, conn: conn, wakeup: make(chan struct{}, 1), done: make(chan struct{}),
-		holds: map[*item]struct{}{}, watched: map[string]struct{}{},
+		holds: map[*entry]struct{}{}, watched: map[string]struct{}{},
 	}
 }
 
@@ -104,8 +104,8 @@ func (s *session) end() {
 			l.endFillLocked(key, f)
 		}
 	}
-	for it := range s.holds {
-		l.releaseLocked(it)
+	for e := range s.holds {
+		l.releaseLocked(e)
 	}
 	clear(s.holds)
 	delete(l.sessions, s)
@@ -187,29 +187,5 @@ func (s *session) tell(change wire.Change) {
 	}
 }
 
-func (s *session) describe(it *item) {
-	record := it.Value.record()
-	s.tell(wire.Change{ID: it.Value.ID, Record: record.Encode(), SoundAt: s.ledger.table.soundAt[it]})
-}
-
-func (s *session) tellDropped(it *item) { s.tell(wire.Change{ID: it.Value.ID, Path: it.Value.path()}) }
-
-func (s *session) watches(it *item) bool {
-	_, watched := s.watched[it.Value.dir.path]
-	return watched
-}
-
 // stalled reports whether the client has missed its heartbeats, as a suspended job does.
 func (s *session) stalled() bool { return time.Since(s.heard) > wire.Silence }
-
-func (s *session) setHeld(it *item, held bool) {
-	_, was := s.holds[it]
-	switch {
-	case held && !was:
-		s.holds[it] = struct{}{}
-		s.ledger.holdLocked(it)
-	case was && !held:
-		delete(s.holds, it)
-		s.ledger.releaseLocked(it)
-	}
-}

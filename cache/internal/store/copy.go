@@ -58,11 +58,22 @@ type Copy struct {
 	unsummed bool
 }
 
-// laterChunks stores only the groups in use, as a file can be terabytes long.
+// laterChunks is the chunks after the first.
 type laterChunks struct {
+	// Of a partial copy only the groups in use are stored, as a file can be terabytes long.
 	groups map[int64]*group
 	count  int64
+	// A whole copy has these instead.
+	sums []uint32
 }
+
+// SmallCopy is a whole copy of a version that has one chunk.
+func SmallCopy(id uint64, version Version, sum uint32) Copy {
+	return Copy{ID: id, Version: version, firstSum: sum, hasFirst: true, whole: true}
+}
+
+// IsSmall reports whether [SmallCopy] can make the copy again. Most of a large dataset's are.
+func (c Copy) IsSmall() bool { return c.whole && !c.unsummed && c.Version.Size <= ChunkSize }
 
 const groupSize = 64
 
@@ -72,13 +83,13 @@ type group struct {
 }
 
 // Whole reports whether every chunk is present.
-func (c *Copy) Whole() bool { return c.whole }
+func (c Copy) Whole() bool { return c.whole }
 
 // Unsummed reports whether format 1 wrote the copy, and its checksums are still to be computed.
-func (c *Copy) Unsummed() bool { return c.unsummed }
+func (c Copy) Unsummed() bool { return c.unsummed }
 
 // Has reports whether a chunk is present.
-func (c *Copy) Has(chunk int64) bool {
+func (c Copy) Has(chunk int64) bool {
 	switch {
 	case c.whole:
 		return true
@@ -92,12 +103,14 @@ func (c *Copy) Has(chunk int64) bool {
 }
 
 // Sum is the checksum of a chunk that is present. It is 0 throughout an unsummed copy.
-func (c *Copy) Sum(chunk int64) uint32 {
+func (c Copy) Sum(chunk int64) uint32 {
 	switch {
 	case c.unsummed:
 		return 0
 	case chunk == 0:
 		return c.firstSum
+	case c.whole:
+		return c.later.sums[chunk-1]
 	}
 	return c.later.groups[chunk/groupSize].sums[chunk%groupSize]
 }
@@ -113,7 +126,21 @@ func (c *Copy) Add(chunk int64, sum uint32) {
 	} else {
 		c.addLater(chunk, sum)
 	}
-	c.whole = c.count() == c.Version.Chunks()
+	if c.count() == c.Version.Chunks() {
+		c.makeWhole(c.Sum)
+	}
+}
+
+// makeWhole takes the checksum of every chunk from sum.
+func (c *Copy) makeWhole(sum func(chunk int64) uint32) {
+	sums := make([]uint32, c.Version.Chunks()-1)
+	for i := range sums {
+		sums[i] = sum(int64(i) + 1)
+	}
+	c.firstSum, c.hasFirst, c.whole = sum(0), true, true
+	if len(sums) > 0 {
+		c.later = &laterChunks{sums: sums}
+	}
 }
 
 func (c *Copy) addLater(chunk int64, sum uint32) {
@@ -142,7 +169,7 @@ func (c *Copy) Merge(other Copy) {
 	}
 }
 
-func (c *Copy) count() int64 {
+func (c Copy) count() int64 {
 	if c.whole {
 		return c.Version.Chunks()
 	}
@@ -157,7 +184,7 @@ func (c *Copy) count() int64 {
 }
 
 // Bytes is how much of the version is present.
-func (c *Copy) Bytes() int64 {
+func (c Copy) Bytes() int64 {
 	if c.whole {
 		return c.Version.Size
 	}
@@ -170,7 +197,7 @@ func (c *Copy) Bytes() int64 {
 }
 
 // Chunks yields the chunks that are present, in order.
-func (c *Copy) Chunks() iter.Seq[int64] {
+func (c Copy) Chunks() iter.Seq[int64] {
 	return func(yield func(int64) bool) {
 		for index, word := range c.words() {
 			for ; word != 0; word &= word - 1 {
@@ -183,7 +210,7 @@ func (c *Copy) Chunks() iter.Seq[int64] {
 }
 
 // words yields the bitmap of the present chunks in order, without the words that are zero.
-func (c *Copy) words() iter.Seq2[int64, uint64] {
+func (c Copy) words() iter.Seq2[int64, uint64] {
 	if c.whole {
 		return fullWords(c.Version.Chunks())
 	}

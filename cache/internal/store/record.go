@@ -153,9 +153,7 @@ func (c *Copy) decodeWhole(b []byte) (sound bool) {
 	if int64(len(b)) != c.Version.Chunks()*sumSize {
 		return false
 	}
-	for chunk := range c.Version.Chunks() {
-		c.Add(chunk, order.Uint32(b[chunk*sumSize:]))
-	}
+	c.makeWhole(func(chunk int64) uint32 { return order.Uint32(b[chunk*sumSize:]) })
 	return true
 }
 

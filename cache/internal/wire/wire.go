@@ -33,19 +33,20 @@ type Request struct {
 
 // Report is what needs no answer. The ledger applies the fields in this order.
 type Report struct {
-	Left     bool     // the mount has ended, so its uses no longer count
-	Touched  []uint64 // copies whose source has just been read
-	Uses     []Use    // before the next two, so that a copy which is dropped stays for its readers
-	Outdated []uint64 // copies of which a newer version was opened
-	Forgets  []string
-	Keeps    []string // paths whose copies count as used
-	Pins     []Pin
-	Outcomes []Outcome
-	Sound    []Sound
-	Suspects []Suspect
-	Misses   []string // paths that were read without room
-	Promises []Promise
-	Declared bool // the mount has said all that it holds, pins and was promised
+	Unwatched []string // directories of which the client wants no more changes
+	Left      bool     // the mount has ended, so its uses no longer count
+	Touched   []uint64 // copies whose source has just been read
+	Uses      []Use    // before the next two, so that a copy which is dropped stays for its readers
+	Outdated  []uint64 // copies of which a newer version was opened
+	Forgets   []string
+	Keeps     []string // paths whose copies count as used
+	Pins      []Pin
+	Outcomes  []Outcome
+	Sound     []Sound
+	Suspects  []Suspect
+	Misses    []string // paths that were read without room
+	Promises  []Promise
+	Declared  bool // the mount has said all that it holds, pins and was promised
 }
 
 // Suspect says that a chunk could not be read from a copy.
