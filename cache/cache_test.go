@@ -3,6 +3,7 @@ package cache
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"io/fs"
 	"log/slog"
 	"math/rand/v2"
@@ -280,8 +281,8 @@ func TestACopyOfAnyNameIsFoundByItsPathAloneAfterReopening(t *testing.T) {
 	c = openCache(dir, 64<<20)
 	defer c.Close()
 	c.Load(path)
-	if version, whole := c.Version(path); !whole || version != source.version() || readAll(t, c, path, source) != 0 {
-		t.Errorf("got %+v, %v", version, whole)
+	if !c.HasAnyVersion(path) || !c.Has(path, source.version()) || readAll(t, c, path, source) != 0 {
+		t.Error("the copy is not whole")
 	}
 }
 
@@ -326,5 +327,41 @@ func TestFillingChosenChunksFetchesNoOthers(t *testing.T) {
 func TestAnEntryStaysSmall(t *testing.T) {
 	if size := unsafe.Sizeof(packed{}); size > 48 {
 		t.Errorf("a small file's entry takes %d bytes", size)
+	}
+}
+
+func TestAMountForgetsTheDirectoriesThatHaveNoCopies(t *testing.T) {
+	c := openCache(t.TempDir(), 64<<20)
+	defer c.Close()
+	source := newSource(1, 100)
+	readAll(t, c, "/kept/a", source)
+	for dir := range 3 * spareDirectories {
+		c.Load(fmt.Sprint("/", dir, "/a"))
+	}
+	c.view.mu.Lock()
+	dirs := len(c.view.dirs)
+	c.view.mu.Unlock()
+	if dirs > spareDirectories+10 || !c.Has("/kept/a", source.version()) {
+		t.Errorf("the view has %d directories, or has lost a copy", dirs)
+	}
+	if readAll(t, c, "/0/a", source) == 0 || readAll(t, c, "/0/a", source) != 0 {
+		t.Error("a file in a forgotten directory is not cached at its first read")
+	}
+}
+
+func TestASmallCopyServesOnlyItsOwnVersion(t *testing.T) {
+	c := openCache(t.TempDir(), 64<<20)
+	defer c.Close()
+	source := newSource(1, 100)
+	readAll(t, c, "/a", source)
+	for _, other := range []Version{{Inode: 2, Size: 100}, {Inode: 1, Size: 99}, {Inode: 1, Size: 100, Mtime: 1}, {Inode: 1, Size: 100, Ctime: 1}} {
+		if c.Has("/a", other) {
+			t.Errorf("the copy passes for %+v", other)
+		}
+	}
+	r := c.Open("/a", Version{Inode: 2, Size: 100}, source)
+	defer r.Close()
+	if readChunks(t, r, source, 0) == 0 {
+		t.Error("another inode was read from the copy")
 	}
 }

@@ -77,12 +77,13 @@ func (v *view) Connected(state wire.State) {
 			o.report.Uses = append(o.report.Uses, wire.Use{ID: id, Used: true})
 		}
 	}
+	o.report.Unwatched = nil
 	o.report.Uses = nil
 	o.report.Sound = nil
 	v.eachLocked(func(e *entry) {
 		e.soundAt = 0
 		redeclare(e.ID, e.used)
-	}, func(p *packed) { redeclare(p.id, p.bits&usedBit != 0) })
+	}, func(p packed) { redeclare(p.id, p.bits&usedBit != 0) })
 	for e := range v.open {
 		e.soundAt = 0
 		v.reportLocked(e)

@@ -59,7 +59,7 @@ func (c *Cache) Open(path string, version Version, source Source) *Reader {
 func (c *Cache) openLocked(path string, version Version, source Source, counts bool) *Reader {
 	v := c.view
 	r := &Reader{cache: c, view: v, path: path, version: version, source: source, counts: counts}
-	if old := v.findLocked(path); old != nil && old.Version != r.version {
+	if old := v.findLocked(path); old != nil && !old.isOf(r.version) {
 		v.dropLocked(old)
 		v.outbox.report.Outdated = appendHint(v.outbox.report.Outdated, old.ID)
 		v.link.FlushSoon()
@@ -76,7 +76,7 @@ func (r *Reader) attachLocked() {
 	switch {
 	case listed == nil:
 		r.entry = v.addLocked(r.path, store.Copy{Version: r.version})
-	case listed.Version != r.version:
+	case !listed.isOf(r.version):
 		r.entry = &entry{Copy: store.Copy{Version: r.version}, dir: listed.dir, name: listed.name, dropped: true}
 		v.packLocked(listed)
 	default:

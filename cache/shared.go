@@ -82,7 +82,7 @@ func (c *Cache) openToLend(path string, version Version, source Source) *Reader 
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	held := v.findLocked(path)
-	if held != nil && held.Version != version && held.Version.Ctime >= version.Ctime {
+	if held != nil && !held.isOf(version) && held.Version.Ctime >= version.Ctime {
 		v.packLocked(held)
 		return nil
 	}

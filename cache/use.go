@@ -79,10 +79,10 @@ func (v *view) unpinLocked(path string) {
 func (c *Cache) Load(path string) { c.view.load(path) }
 
 // Has reports whether all of that version is known to be cached. See [Cache.Load].
-func (c *Cache) Has(path string, version Version) bool {
-	cached, whole := c.Version(path)
-	return whole && cached == version
-}
+func (c *Cache) Has(path string, version Version) bool { return c.view.hasWhole(path, &version) }
 
-// Version returns the version of a path's whole copy, if one is known. See [Cache.Load].
-func (c *Cache) Version(path string) (Version, bool) { return c.view.wholeVersion(path) }
+// HasAnyVersion reports whether a path is known to have a whole copy. See [Cache.Load].
+func (c *Cache) HasAnyVersion(path string) bool { return c.view.hasWhole(path, nil) }
+
+// Version is [Cache.HasAnyVersion].
+func (c *Cache) Version(path string) (struct{}, bool) { return struct{}{}, c.HasAnyVersion(path) }

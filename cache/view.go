@@ -18,6 +18,9 @@ import (
 // loadLimit is how long readers wait for a directory's listing, which then goes on without them.
 const loadLimit = 3 * time.Second
 
+// spareDirectories is how many directories a view may have before it forgets any.
+const spareDirectories = 4096
+
 // view is what one client knows of the cache: the copies in the directories that it has asked
 // about, which the ledger keeps up to date, and what it has yet to tell the ledger. It may be
 // behind. That costs a miss and never wrong bytes, since a file's id is never used again.
@@ -25,20 +28,21 @@ type view struct {
 	link *link.Link
 	disk *copyfile.Disk
 
-	mu      sync.Mutex // also guards every entry, fetch and Reader of this client
-	dirs    map[string]*directory
-	open    map[*entry]struct{}
-	session uint8 // counts the connections, and wraps
-	outbox  outbox
-	toucher toucher
-	left    bool // the mount has ended
+	mu       sync.Mutex // also guards every entry, fetch and Reader of this client
+	dirs     map[string]*directory
+	keptDirs int // how many there were after forgetDirectoriesLocked
+	open     map[*entry]struct{}
+	session  uint8 // counts the connections, and wraps
+	outbox   outbox
+	toucher  toucher
+	left     bool // the mount has ended
 }
 
 // directory holds the entries of one origin directory, so that its path is stored once.
 type directory struct {
 	path    string // ends in a slash
 	entries lean.Table[string, entry, byName]
-	packed  lean.Table[uint64, packed, byNameHash] // a name is in one of the two at most
+	packed  lean.Set[uint64, packed, byNameHash] // a name is in one of the two at most
 
 	listed  bool  // the ledger has described all its copies
 	session uint8 // in which it did
@@ -62,6 +66,8 @@ type entry struct {
 	use     *use // nil while nothing has it open
 	checks  *copyfile.Checks
 	soundAt int64 // a ctime at which the present ledger knows all of its file to be good, or 0
+	// fileHash is set once it has been packed. Its Version then has only the size and the ctime.
+	fileHash fileHash
 
 	used      bool // by the mount, and not only on a guess
 	confirmed bool // the ledger has described it since its directory's last listing began
@@ -102,31 +108,56 @@ func (v *view) findLocked(path string) *entry {
 	return v.unpackLocked(d, name)
 }
 
-// wholeVersion returns the version of a path's whole copy, if it has one.
-func (v *view) wholeVersion(path string) (store.Version, bool) {
+// hasWhole reports whether a path has a whole copy of a version, or with nil of any.
+func (v *view) hasWhole(path string, version *store.Version) bool {
 	dir, name := store.SplitPath(path)
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	d := v.dirs[dir]
 	if d == nil {
-		return store.Version{}, false
+		return false
 	}
-	if p := d.packed.Get(hashName(name)); p != nil {
-		return p.version(), true
+	if e := d.entries.Get(name); e != nil {
+		return e.Whole() && (version == nil || e.isOf(*version))
 	}
-	if e := d.entries.Get(name); e != nil && e.Whole() {
-		return e.Version, true
-	}
-	return store.Version{}, false
+	p := d.packed.Get(hashName(name))
+	return p.id != 0 && (version == nil || p.isOf(*version))
 }
 
 func (v *view) directoryLocked(path string) *directory {
 	d := v.dirs[path]
 	if d == nil {
+		v.forgetDirectoriesLocked()
 		d = &directory{path: strings.Clone(path)}
 		v.dirs[d.path] = d
 	}
 	return d
+}
+
+// forgetDirectoriesLocked keeps the view of a long-lived mount to the size of the cache. Each time
+// that the directories have doubled, it drops those without copies, and those whose copies the
+// present ledger would not report as evicted. They are listed again at their next use.
+func (v *view) forgetDirectoriesLocked() {
+	if len(v.dirs) < 2*v.keptDirs+spareDirectories {
+		return
+	}
+	inUse := map[*directory]bool{}
+	for e := range v.open {
+		inUse[e.dir] = true
+	}
+	for path, d := range v.dirs {
+		watched := d.listed && d.session == v.session
+		hasCopies := d.entries.Len()+d.packed.Len() > 0
+		if inUse[d] || d.listing != nil || watched && hasCopies {
+			continue
+		}
+		delete(v.dirs, path)
+		if watched {
+			v.outbox.report.Unwatched = append(v.outbox.report.Unwatched, path)
+		}
+	}
+	v.keptDirs = len(v.dirs)
+	v.link.FlushSoon()
 }
 
 // addLocked makes a copy the one that a path leads to. The path must have none.
@@ -155,7 +186,7 @@ func pacedLocked[T any](v *view, all iter.Seq[T]) iter.Seq[T] {
 
 // eachLocked visits every entry that a path leads to, in either form, at a pace. An entry that is
 // packed or unpacked meanwhile may be missed or visited twice.
-func (v *view) eachLocked(ordinary func(*entry), small func(*packed)) {
+func (v *view) eachLocked(ordinary func(*entry), small func(packed)) {
 	for d := range pacedLocked(v, maps.Values(v.dirs)) {
 		for e := range pacedLocked(v, d.entries.All()) {
 			ordinary(e)
@@ -278,7 +309,10 @@ func (v *view) doubtLocked(d *directory) {
 		e.confirmed = e.ID == 0
 	}
 	for p := range pacedLocked(v, d.packed.All()) {
-		p.bits &^= confirmedBit
+		if now := d.packed.Get(p.nameHash()); now.id != 0 {
+			now.bits &^= confirmedBit
+			d.packed.Put(now)
+		}
 	}
 }
 
@@ -289,8 +323,8 @@ func (v *view) dropUnconfirmedLocked(d *directory) {
 		}
 	}
 	for p := range pacedLocked(v, d.packed.All()) {
-		if p.bits&confirmedBit == 0 && d.packed.Get(p.nameHash) == p {
-			d.packed.Delete(p.nameHash)
+		if d.packed.Get(p.nameHash()).bits&confirmedBit == 0 {
+			d.packed.Delete(p.nameHash())
 		}
 	}
 }
