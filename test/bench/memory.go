@@ -33,10 +33,11 @@ func memory(b *bench) {
 	b.putTiny("flat", files)
 	b.Settle()
 
-	b.row("Job", "Server", "Daemon", "Journal", "Other processes", "Peak of all")
+	b.row("Job", "Server", "Daemon", "Journal", "Other processes", "Peak of all", "Time")
 	measure := func(job string, target float64, command ...string) {
-		peak := b.peakMemory(command...)
-		b.row(job, megabytes(peak.server), megabytes(peak.daemon), megabytes(peak.journal), megabytes(peak.others), megabytes(peak.total()))
+		var peak footprint
+		took := timed(func() { peak = b.peakMemory(command...) })
+		b.row(job, megabytes(peak.server), megabytes(peak.daemon), megabytes(peak.journal), megabytes(peak.others), megabytes(peak.total()), duration(took))
 		b.atMost(job, peak.total(), target, megabytes)
 	}
 	tree := filepath.Join(b.Origin, "train")
@@ -60,14 +61,17 @@ func (b *bench) peakMemory(command ...string) (peak footprint) {
 	b.WaitForNoProcesses()
 	flags := []string{"run", b.Origin + ":static", "--quiet", "--cache-size=90%", "--trace-dir=none", "--"}
 	job := b.Command("stagefs", append(flags, command...)...)
-	job.Stderr = os.Stderr
+	var complaints strings.Builder
+	job.Stderr = &complaints
 	b.Must(job.Start())
 	ended := make(chan error)
 	go func() { ended <- job.Wait() }()
 	for {
 		select {
 		case err := <-ended:
-			b.Must(err)
+			if err != nil {
+				b.T().Fatalf("%v: %v: %s", command, err, &complaints)
+			}
 			return peak
 		case <-time.After(200 * time.Millisecond):
 		}
