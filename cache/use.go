@@ -85,4 +85,4 @@ func (c *Cache) Has(path string, version Version) bool { return c.view.hasWhole(
 func (c *Cache) HasAnyVersion(path string) bool { return c.view.hasWhole(path, nil) }
 
 // Version is [Cache.HasAnyVersion].
-func (c *Cache) Version(path string) (struct{}, bool) { return struct{}{}, c.HasAnyVersion(path) }
+func (c *Cache) Version(path string) (Version, bool) { return Version{}, c.HasAnyVersion(path) }
