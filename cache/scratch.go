@@ -34,6 +34,7 @@ type Scratch struct {
 	number    int
 	size      int64
 	fileLimit int64
+	lag       int64 // how much larger than the unused part the ballast may be
 	disk      deadline.Gate
 
 	resizing sync.Mutex       // held while waiting for the disk
@@ -74,6 +75,7 @@ func (c *Cache) Scratch(ballast int, size Size, resume bool) (*Scratch, error) {
 			humanize.IBytes(uint64(s.size)), c.dir, err)
 	}
 	s.mu.Lock()
+	s.lacking = max(0, s.targetLocked()-s.held)
 	s.reportLocked()
 	s.mu.Unlock()
 	c.link.Sync()

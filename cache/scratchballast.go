@@ -12,6 +12,8 @@ import (
 const (
 	// ballastStep is how far the ballast may lag behind writes, so that few of them resize it.
 	ballastStep = 4 << 20
+	// reallocations is how often a ballast that is larger than `ulimit -f` shrinks while its scratch fills.
+	reallocations = 64
 	// balanceEvery is how often a ballast that has lost room to others tries to take it back.
 	balanceEvery = 500 * time.Millisecond
 	// fullDiskTries is how often a write is repeated with a smaller ballast.
@@ -26,10 +28,14 @@ var errSlowDisk = errors.New("that disk does not answer")
 
 // adopt takes over the ballast, with whatever an earlier process left in it.
 func (s *Scratch) adopt(fd int) {
-	s.ballast = ballast.New(fd, s.size+s.margin(), descriptor.MaxFileSize())
+	sizeLimit := descriptor.MaxFileSize()
+	s.ballast = ballast.New(fd, sizeLimit)
+	s.lag = ballastStep
+	if s.size+s.margin() > sizeLimit { // It then has to be allocated anew each time that it shrinks.
+		s.lag = max(ballastStep, s.size/reallocations)
+	}
 	var inherited int64 // The ledger may have granted an earlier process fewer inodes than it asked for.
 	err := s.withBallast(copyfile.Limit, func(b *ballast.Ballast) error {
-		b.Scan()
 		inherited = b.FileLimit()
 		return nil
 	})
@@ -110,7 +116,7 @@ func (s *Scratch) unbalanced() (target int64, resize bool) {
 	defer s.mu.Unlock()
 	target = s.targetLocked()
 	tooSmall := s.held < target-s.margin()/4 && s.retrying == 0
-	return target, tooSmall || s.held > target+ballastStep
+	return target, tooSmall || s.held > target+s.lag
 }
 
 // Balance sizes the ballast to what is unused. Call it as soon as files have shrunk.
