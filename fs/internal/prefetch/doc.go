@@ -4,11 +4,20 @@
 // nor the cache themselves. One queue takes hints from the sources in turn, and one executor carries
 // them out: it looks a path up, lists a directory, or opens a file and fills its copy.
 //
-//	Source       It starts                                It is bounded by
-//	directories  after a few misses in one directory      credit that programs earn by reading
-//	walk         once a program leaves no directory out   credit for each directory that it lists
-//	replay       with a job that has a trace              credit for each event that the job repeats
-//	Plan         when a user names files                  the room in the cache
+// These are the sources, with what starts each and what bounds it:
+//
+//   - A directory is listed after 3 lookups there have gone to the origin, plus one for each 64 KiB
+//     of its size. That happens once in each TTL, and at most every 10 s.
+//   - The attributes of its files follow after as many lookups, if the program opens fewer than half
+//     of those files. Each lookup by the program allows 8 more.
+//   - Its files of up to 1 MiB follow after as many opens have had to wait, or two fewer once most
+//     prefetched files have been read. They are paid for with credit that programs earn by reading,
+//     and nothing is evicted for them.
+//   - A walk, as by find, is followed once it has finished two directories without leaving out a
+//     subdirectory. Each directory that it lists allows 8 more.
+//   - A replay fetches what a trace names, and brings the chunks that are cached already into memory.
+//     It fetches 32 MiB, plus twice what the job has used of the trace.
+//   - A [Plan] copies the files that a user names, as far as the cache has room.
 //
 // With a TTL of zero only file data is prefetched, since any other answer would have to be asked
 // for again. Files that may be on tape are read only for a plan.

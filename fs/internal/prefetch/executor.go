@@ -56,7 +56,7 @@ const (
 )
 
 func (e *executor) needOf(h hint) need {
-	_, cached := e.cache.Version(e.absolute(h.path))
+	cached := e.cache.HasAnyVersion(e.absolute(h.path))
 	state, err := e.tree.Inspect(h.caller, h.path)
 	// A program has got to the file first, or has read it and found no room for it.
 	taken := state.Busy || state.WasRead && !cached

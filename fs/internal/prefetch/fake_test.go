@@ -136,9 +136,7 @@ func (f *fake) Has(path string, _ cache.Version) bool {
 	return f.cached[relative(path)]
 }
 
-func (f *fake) Version(path string) (cache.Version, bool) {
-	return cache.Version{}, f.Has(path, cache.Version{})
-}
+func (f *fake) HasAnyVersion(path string) bool { return f.Has(path, cache.Version{}) }
 
 func (f *fake) HasRoom(int64) bool { return !f.full }
 

@@ -49,7 +49,7 @@ type File struct {
 type Cache interface {
 	Load(path string)
 	Has(path string, version cache.Version) bool
-	Version(path string) (version cache.Version, whole bool)
+	HasAnyVersion(path string) bool
 	HasRoom(bytes int64) bool
 	Room() cache.Room
 	Fill(cache.Fill) (complete bool, err error)
