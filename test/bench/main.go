@@ -3,8 +3,8 @@
 //
 //	bench [-scale FRACTION] [-out DIR] [-python-env DIR] [SECTION...]
 //
-// A full-size run writes its figures into docs/performance.md and README.md. Targets are only
-// printed. To miss one is no failure: that is for runs that could not measure.
+// A full-size run writes its figures into docs/performance.md, README.md and test/bench/README.md.
+// Targets are only printed. To miss one is no failure: that is for runs that could not measure.
 package main
 
 import (
@@ -30,6 +30,14 @@ var sections = []section{
 	{"jobs", jobs}, {"speed", speed}, {"ttl", defaultTTL}, {"bypass", bypass}, {"readers", readers}, {"epochs", epochs},
 	{"scratch", scratch}, {"outputs", outputs}, {"start", start}, {"recovery", recovery}, {"handover", handover}, {"listing", listing}, {"scale", scale},
 	{"memory", memory}, {"share", manyNodes},
+}
+
+// page is where a section's figures go. Those that only show regressions stay out of the manual.
+func (s section) page() string {
+	if slices.Contains([]string{"readers", "start", "recovery", "handover", "listing"}, s.name) {
+		return regressionPage
+	}
+	return performancePage
 }
 
 func main() {
@@ -112,7 +120,7 @@ func runSection(s section, b *bench, out string) results {
 	if out == "" {
 		return b.results
 	}
-	page := filepath.Join(out, performancePage)
+	page := filepath.Join(out, s.page())
 	b.Must(replaceBetweenMarkers(page, s.name, b.figures.String()))
 	b.Must(replaceBetweenMarkers(page, hardwareMarker, b.conditions()))
 	if b.chart != "" {

@@ -11,6 +11,7 @@ import (
 
 const (
 	performancePage = "docs/performance.md"
+	regressionPage  = "test/bench/README.md"
 	hardwareMarker  = "hardware"
 	chartFile       = "docs/performance.svg"
 )

@@ -3,12 +3,21 @@ package main
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 )
 
 func TestEverySectionHasItsPlaceAndARerunReplacesOnlyThat(t *testing.T) {
-	original, err := os.ReadFile(filepath.Join("..", "..", performancePage))
+	for _, name := range []string{performancePage, regressionPage} {
+		others := func(s section) bool { return s.page() != name }
+		rewriteTwice(t, name, slices.DeleteFunc(slices.Clone(sections), others))
+	}
+}
+
+func rewriteTwice(t *testing.T, name string, sections []section) {
+	t.Helper()
+	original, err := os.ReadFile(filepath.Join("..", "..", name))
 	if err != nil {
 		t.Fatal(err)
 	}

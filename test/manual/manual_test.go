@@ -39,7 +39,8 @@ func read(t *testing.T, path string) string {
 
 func pages() []string {
 	docs, _ := filepath.Glob(top + "/docs/*.md")
-	return append(docs, top+"/README.md", top+"/CHANGELOG.md")
+	reports, _ := filepath.Glob(top + "/test/*.md")
+	return slices.Concat(docs, reports, []string{top + "/README.md", top + "/CHANGELOG.md", top + "/test/bench/README.md"})
 }
 
 // trainer stands for the user's program. It fails unless its dataset comes through stagefs.
