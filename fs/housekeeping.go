@@ -4,6 +4,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"stagefs/fs/internal/inode"
 	"stagefs/fs/internal/save"
 )
 
@@ -13,7 +14,7 @@ func (m *Mount) keepHouse() {
 	h := m.handler
 	ticker := time.NewTicker(tidyEvery)
 	defer ticker.Stop()
-	var busy atomic.Bool // with work that may wait for the origin
+	var busy, pruning atomic.Bool // with work that may wait for the origin
 	for round := 1; ; round++ {
 		select {
 		case <-h.stopping:
@@ -21,6 +22,9 @@ func (m *Mount) keepHouse() {
 		case <-ticker.C:
 		}
 		h.lock.Do(h.tidyLocked)
+		if h.policy.ForgetsNodes() {
+			h.forgetNodes(&pruning)
+		}
 		if round%heartbeatRounds == 0 {
 			h.lock.Do(h.saves.HeartbeatLocked)
 			h.lock.Do(h.nodes.Negative.Tidy)
@@ -35,13 +39,27 @@ func (m *Mount) keepHouse() {
 	}
 }
 
+// forgetNodes keeps the table of nodes, and the kernel's share in it, within their budget.
+func (h *handler) forgetNodes(pruning *atomic.Bool) {
+	var surplus []inode.Surplus
+	h.lock.Do(func() { surplus = h.nodes.Sweep(int(h.config.Cache.State().Files), h.isCachedLocked) })
+	if len(surplus) > 0 && pruning.CompareAndSwap(false, true) {
+		go func() {
+			defer pruning.Store(false)
+			h.kernel.Prune(surplus)
+		}()
+	}
+}
+
+func (h *handler) isCachedLocked(n *inode.Node) bool {
+	path, exists := h.paths.AbsoluteOfLocked(n)
+	return exists && h.config.Cache.Has(path, n.Version())
+}
+
 func (h *handler) tidyLocked() {
 	h.retries.TidyLocked()
 	h.changes.TidyLocked()
 	h.paths.TidyLocked()
 	h.nodes.Tidy()
-	if h.policy.ForgetsNodes() {
-		h.nodes.Sweep(int(h.config.Cache.State().Files))
-	}
 	h.counts.Snapshot()
 }

@@ -30,7 +30,7 @@ func (h *handler) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut)
 
 func (h *handler) ReadDir(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
 	return h.serve(&in.InHeader, func(r request.Request) error {
-		listing, err := h.listingOfStream(r, in.Fh, in.Offset == 0)
+		listing, err := h.listingOfStream(r, in.Fh, in.Offset)
 		if err != nil {
 			return err
 		}
@@ -49,7 +49,7 @@ func (h *handler) ReadDir(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntry
 // ReadDirPlus is ReadDir with the attributes that are fresh, which spares `ls -l` and du a lookup for each.
 func (h *handler) ReadDirPlus(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
 	return h.serve(&in.InHeader, func(r request.Request) error {
-		listing, err := h.listingOfStream(r, in.Fh, in.Offset == 0)
+		listing, err := h.listingOfStream(r, in.Fh, in.Offset)
 		if err != nil {
 			return err
 		}
@@ -78,10 +78,10 @@ func (h *handler) dirEntry(e inode.Entry) fuse.DirEntry {
 	return fuse.DirEntry{Name: e.Name, Mode: e.Kind, Ino: h.paths.InodeNumber(e.Dev, e.Ino), Off: e.Cookie}
 }
 
-// listingOfStream returns the listing that a stream is going through, or from its start a new one.
-func (h *handler) listingOfStream(r request.Request, id uint64, fromStart bool) (*inode.Listing, error) {
-	listing, err := h.metadata.ReadStream(r.Caller, id, r.Node, fromStart)
-	if err != nil || !fromStart {
+// listingOfStream returns a listing with the entries that follow an offset in a stream.
+func (h *handler) listingOfStream(r request.Request, id, offset uint64) (*inode.Listing, error) {
+	listing, err := h.metadata.ReadStream(r.Caller, id, r.Node, offset)
+	if err != nil || offset != 0 {
 		return listing, err
 	}
 	var path string

@@ -3,7 +3,7 @@ package inode
 import "time"
 
 // maxListingBytes is the memory for listings that no program has open.
-const maxListingBytes = 64 << 20
+const maxListingBytes = 24 << 20
 
 // listingBudget counts the memory of the listings that directories keep.
 type listingBudget struct {
@@ -13,11 +13,11 @@ type listingBudget struct {
 
 // replace gives a directory another listing, or none.
 func (b *listingBudget) replace(dir *Node, l *Listing) {
-	b.bytes += l.size() - dir.dir.listing.size()
-	dir.dir.listing = l
+	b.bytes += l.size() - dir.directory().listing.size()
+	dir.directory().listing = l
 	if l == nil {
 		delete(b.listed, dir)
-		dir.dir.missing = nil
+		dir.directory().missing = nil
 	} else {
 		b.listed[dir] = struct{}{}
 	}
@@ -30,7 +30,7 @@ func (b *listingBudget) trim(now Instant, pace func()) {
 		if b.bytes <= maxListingBytes {
 			return
 		}
-		if now-dir.dir.listing.asOf > newFor {
+		if now-dir.directory().listing.asOf > newFor {
 			b.replace(dir, nil)
 		}
 		pace()

@@ -31,13 +31,13 @@ func (d Dentry) Key() Key {
 
 // Child is the node at the name, or nil.
 func (d Dentry) Child() *Node {
-	if d.Parent == nil || d.Parent.dir == nil {
+	if d.Parent == nil || !d.Parent.IsDir() {
 		return nil
 	}
-	if n := d.Parent.dir.children.Get(d.Name); n != nil {
+	if n := d.Parent.directory().children.Get(d.Name); n != nil {
 		return n
 	}
-	return d.Parent.dir.aliases[d.Name]
+	return d.Parent.directory().aliases[d.Name]
 }
 
 // Beside is another name in the same directory.
@@ -88,24 +88,28 @@ type byName struct{}
 func (byName) Key(n *Node) string { return n.dentry.Name }
 
 // HasChildren reports whether any name in a directory leads to a node.
-func (n *Node) HasChildren() bool {
-	return n.dir != nil && n.dir.children.Len()+len(n.dir.aliases) > 0
+func (n *Node) HasChildren() bool { return n.countChildren() > 0 }
+
+func (n *Node) countChildren() int {
+	if !n.IsDir() {
+		return 0
+	}
+	return n.directory().children.Len() + len(n.directory().aliases)
 }
 
 // Children yields the dentries that a directory has now. The table may change during the loop, so
 // one may lead nowhere by the time that it is yielded.
 func (n *Node) Children() iter.Seq[Dentry] {
 	return func(yield func(Dentry) bool) {
-		if n.dir == nil {
+		if !n.IsDir() {
 			return
 		}
-		for _, name := range slices.Collect(maps.Keys(n.dir.aliases)) {
+		for _, name := range slices.Collect(maps.Keys(n.directory().aliases)) {
 			if !yield(Dentry{n, name}) {
 				return
 			}
 		}
-		children := n.dir.children // A copy keeps its slots, even if the table is rebuilt.
-		for child := range children.All() {
+		for child := range n.directory().children.All() {
 			if child.dentry.Parent == n && !yield(child.dentry) {
 				return
 			}
@@ -114,12 +118,12 @@ func (n *Node) Children() iter.Seq[Dentry] {
 }
 
 // NamesChangedAt is when a mount of this cache last changed a directory's names, or zero.
-func (n *Node) NamesChangedAt() Instant { return n.dir.changedAt }
+func (n *Node) NamesChangedAt() Instant { return n.directory().changedAt }
 
 // addName makes a free name the node's own dentry. The one that it had becomes an alias.
 func (n *Node) addName(at Dentry) {
 	if n.Is(Named) {
-		dir := n.dentry.Parent.dir
+		dir := n.dentry.Parent.directory()
 		dir.children.Delete(n.dentry.Name)
 		if dir.aliases == nil {
 			dir.aliases = map[string]*Node{}
@@ -129,17 +133,17 @@ func (n *Node) addName(at Dentry) {
 	}
 	n.dentry = at
 	n.flags |= Named
-	at.Parent.dir.children.Add(n)
+	at.Parent.directory().children.Add(n)
 }
 
 // dropName takes away one of the node's names. If that was its own dentry, an alias takes its place.
 func (n *Node) dropName(at Dentry) {
 	if n.dentry != at {
-		delete(at.Parent.dir.aliases, at.Name)
+		delete(at.Parent.directory().aliases, at.Name)
 		n.extra.aliases = slices.DeleteFunc(n.extra.aliases, func(alias Dentry) bool { return alias == at })
 		return
 	}
-	at.Parent.dir.children.Delete(at.Name)
+	at.Parent.directory().children.Delete(at.Name)
 	n.flags &^= Named
 	if aliases := n.aliases(); len(aliases) > 0 {
 		next := aliases[len(aliases)-1]

@@ -65,10 +65,10 @@ func (t *Table) MarkSettled(n *Node) { delete(t.young, n) }
 // of two clocks, which only puts off caching; package settle covers the opposite error.
 func (t *Table) noteAge(n *Node, changedAt Instant) {
 	delete(t.young, n)
-	if !n.attr.IsRegular() {
+	if !n.Attr().IsRegular() {
 		return
 	}
-	if age := time.Since(time.Unix(0, n.attr.Ctime)); age.Abs() <= settle.Window {
+	if age := time.Since(time.Unix(0, n.Attr().Ctime)); age.Abs() <= settle.Window {
 		t.young[n] = t.Now() + settle.Window - max(0, age)
 	} else if changedAt > 0 {
 		t.young[n] = changedAt + settle.Window
@@ -89,12 +89,12 @@ func (t *Table) Tidy() {
 // and leaves the node alone, if that has to be another node.
 func (t *Table) Revalidate(n *Node, attr origin.Attr, start Instant) bool {
 	switch {
-	case n.IsDir() && n != t.root && !n.attr.DirectoryID().MayBe(attr.DirectoryID()):
+	case n.IsDir() && n != t.root && !n.Attr().DirectoryID().MayBe(attr.DirectoryID()):
 		// A program whose working directory this is must not end up in the one that has its name now.
 		return false
 	case start < n.asOf: // The node has newer news.
 		return true
-	case n.attr.SameVersion(attr):
+	case n.Attr().SameVersion(attr):
 		t.Rechecks.Add(1)
 	case !t.mayBecome(n, attr):
 		return false
@@ -105,7 +105,7 @@ func (t *Table) Revalidate(n *Node, attr origin.Attr, start Instant) bool {
 
 func (t *Table) mayBecome(n *Node, attr origin.Attr) bool {
 	switch {
-	case n.attr.Kind() != attr.Kind():
+	case n.Attr().Kind() != attr.Kind():
 		return false
 	case attr.IsDir():
 		return true
@@ -113,18 +113,18 @@ func (t *Table) mayBecome(n *Node, attr origin.Attr) bool {
 		return t.owner.MayBecome(n, attr)
 	}
 	// A symbolic link's inode number may have been used again, for another target.
-	return n.attr.SameFile(attr) && (n.Is(Changed) || n.Target() == nil)
+	return n.Attr().SameFile(attr) && (n.Is(Changed) || n.Target() == nil)
 }
 
 // SetVersion makes attr the node's version, as of that instant.
 func (t *Table) SetVersion(n *Node, attr origin.Attr, asOf Instant) {
-	isNew := !n.attr.SameVersion(attr)
+	isNew := !n.Attr().SameVersion(attr)
 	changedAt := t.timeOfChange(n, attr)
 	if isNew {
 		t.setReader(n, nobody)
 		t.dropData(n, !n.Is(Changed))
-		if n.dir != nil {
-			n.dir.expireNames()
+		if n.IsDir() {
+			n.directory().expireNames()
 		}
 	}
 	t.setAttr(n, attr)
@@ -140,7 +140,7 @@ func (t *Table) timeOfChange(n *Node, attr origin.Attr) Instant {
 	switch {
 	case n.Is(Changed):
 		return n.asOf
-	case n.attr.SameFile(attr) && n.asOf > 0 && t.Now()-n.asOf < settle.Window:
+	case n.Attr().SameFile(attr) && n.asOf > 0 && t.Now()-n.asOf < settle.Window:
 		return t.Now()
 	}
 	return 0
@@ -151,15 +151,15 @@ func (t *Table) setAttr(n *Node, attr origin.Attr) {
 	if attr.Nlink > 1 && !attr.IsDir() {
 		t.hardLinks[fileIDOf(attr)] = n
 	}
-	if n.attr != attr {
+	if n.Attr() != attr {
 		t.owner.AttrChanging(n, attr)
-		n.attr = attr
+		n.attr = t.attrs.pack(attr)
 		t.markDirty(n)
 	}
 }
 
 func (t *Table) dropData(n *Node, elsewhere bool) {
-	if n.attr.IsRegular() {
+	if n.Attr().IsRegular() {
 		t.owner.DataChanged(n, elsewhere)
 	}
 }

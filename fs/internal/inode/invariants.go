@@ -16,7 +16,7 @@ func (t *Table) check(n *Node) error {
 	switch {
 	case n.id > t.lastID:
 		return errors.New("its id has not been given out")
-	case n.IsDir() != n.attr.IsDir():
+	case n.IsDir() != n.Attr().IsDir():
 		return errors.New("it has changed between file and directory")
 	case n == t.root:
 		return nil

@@ -1,13 +1,13 @@
 package inode
 
 import (
-	"cmp"
+	"encoding/binary"
 	"hash/fnv"
 	"iter"
-	"slices"
+	"math"
+	"math/bits"
 	"sort"
 	"strings"
-	"unsafe"
 
 	"stagefs/internal/origin"
 )
@@ -17,27 +17,51 @@ const FirstCookie = 3
 
 // Listing is a directory's names at one moment, packed, in the order of their cookies.
 // The names never change, so reading them needs no lock.
+//
+// A directory of millions of names has several listings, each for a range of cookies; see [Listing.Next].
 type Listing struct {
 	// Shown says that the kernel's own copy of the directory was made from this listing.
 	Shown bool
 	// Partial says that the directory may have names which it does not list, as an automounter's has.
 	Partial bool
+	// Dev is the directory's device.
+	Dev uint32
 
-	entries   []listed
-	names     string
+	cookies   cookieRange
+	records   string
+	starts    []uint32 // of the records, in the order of their cookies
 	mixedCase []uint32 // the sorted hashes, in lower case, of the names that are not in lower case
-	dev       uint32
 	asOf      Instant
 	reader    permit
 	expired   bool
 }
 
-type listed struct {
-	cookie uint64
-	ino    uint64
-	start  uint32
-	length uint16
-	kind   uint8
+// cookieRange is the cookies above after, up to and including last.
+type cookieRange struct{ after, last uint64 }
+
+const lastCookie = math.MaxUint64>>2 + FirstCookie
+
+var allCookies = cookieRange{0, lastCookie}
+
+func (r cookieRange) has(cookie uint64) bool { return r.after < cookie && cookie <= r.last }
+
+// appendRecord adds the name, a slash, a byte with the kind and the inode number's length, and that number.
+func appendRecord(records []byte, e origin.DirEntry) []byte {
+	length := (bits.Len64(e.Ino) + 7) / 8
+	records = append(records, e.Name...)
+	records = append(records, '/', byte(e.Kind>>12)<<4|byte(length))
+	return binary.LittleEndian.AppendUint64(records, e.Ino)[:len(records)+length]
+}
+
+// cutRecord undoes appendRecord for the first of some records.
+func cutRecord(records string) (e origin.DirEntry, rest string) {
+	e.Name, rest, _ = strings.Cut(records, "/")
+	e.Kind = uint32(rest[0]>>4) << 12
+	end := 1 + rest[0]&0xf
+	var ino [8]byte
+	copy(ino[:], rest[1:end])
+	e.Ino = binary.LittleEndian.Uint64(ino[:])
+	return e, rest[end:]
 }
 
 // Entry is one name in a listing.
@@ -55,38 +79,49 @@ func cookie(name string) uint64 {
 	return hash.Sum64()>>2 + FirstCookie
 }
 
-// NewListing packs entries, and needs no lock. If an earlier listing has the same ones, the two
-// share their memory: every rank of a job may have the dataset's directory open at once.
+// NewListing is a [Lister]'s listing of those entries.
 func NewListing(entries []origin.DirEntry, earlier *Listing) *Listing {
-	l := &Listing{entries: make([]listed, len(entries))}
-	var names strings.Builder
-	for i, e := range entries {
-		l.entries[i] = listed{cookie(e.Name), e.Ino, uint32(names.Len()), uint16(len(e.Name)), uint8(e.Kind >> 12)}
-		names.WriteString(e.Name)
-		if lower := strings.ToLower(e.Name); lower != e.Name {
-			l.mixedCase = append(l.mixedCase, foldedHash(lower))
-		}
-	}
-	slices.Sort(l.mixedCase)
-	slices.SortFunc(l.entries, func(a, b listed) int { return cmp.Compare(a.cookie, b.cookie) })
-	if earlier != nil && earlier.names == names.String() && slices.Equal(earlier.entries, l.entries) {
-		return &Listing{entries: earlier.entries, names: earlier.names, mixedCase: earlier.mixedCase}
-	}
-	l.names = strings.Clone(names.String())
-	return l
+	lister := NewLister(0)
+	lister.Add(entries...)
+	return lister.Finish(earlier)
+}
+
+func (l *Listing) entryAt(start uint32) Entry {
+	e, _ := cutRecord(l.records[start:])
+	return Entry{e, l.Dev, cookie(e.Name)}
 }
 
 // After yields the entries that follow an offset.
 func (l *Listing) After(offset uint64) iter.Seq[Entry] {
 	return func(yield func(Entry) bool) {
-		first := sort.Search(len(l.entries), func(i int) bool { return l.entries[i].cookie > offset })
-		for _, e := range l.entries[first:] {
-			entry := origin.DirEntry{Name: l.names[e.start:][:e.length], Ino: e.ino, Kind: uint32(e.kind) << 12}
-			if !yield(Entry{entry, l.dev, e.cookie}) {
+		first := sort.Search(len(l.starts), func(i int) bool { return l.entryAt(l.starts[i]).Cookie > offset })
+		for _, start := range l.starts[first:] {
+			if !yield(l.entryAt(start)) {
 				return
 			}
 		}
 	}
+}
+
+// Next returns the offset from which the directory has to be listed for the rest of its names, if it has more.
+func (l *Listing) Next() (offset uint64, more bool) {
+	return l.cookies.last, l.cookies.last != lastCookie
+}
+
+// Lacks reports whether the entries that follow an offset are in another listing, and from where
+// the directory has to be listed for them.
+func (l *Listing) Lacks(offset uint64) (from uint64, lacks bool) {
+	if offset < l.cookies.after {
+		return offset, true
+	}
+	next, more := l.Next()
+	if !more {
+		return 0, false
+	}
+	for range l.After(offset) {
+		return 0, false
+	}
+	return max(offset, next), true
 }
 
 // Find returns the entry with that name.
@@ -111,12 +146,15 @@ func (l *Listing) Follows(offset uint64, entry Entry) bool {
 	return false
 }
 
+// emptyListingSize is a listing's struct and its place in the budget.
+const emptyListingSize = 160
+
 // size is roughly the memory that a listing takes. l may be nil.
 func (l *Listing) size() int {
 	if l == nil {
 		return 0
 	}
-	return len(l.entries)*int(unsafe.Sizeof(listed{})) + len(l.names) + 4*len(l.mixedCase)
+	return emptyListingSize + len(l.records) + 4*len(l.starts) + 4*len(l.mixedCase)
 }
 
 // AsOf is when the call began that gave a listing. It needs the table's lock.
@@ -124,7 +162,7 @@ func (l *Listing) AsOf() Instant { return l.asOf }
 
 // Listing returns a directory's listing if that user may see it, and whether it is fresh.
 func (t *Table) Listing(dir *Node, uid uint32) (l *Listing, fresh bool) {
-	l = dir.dir.listing
+	l = dir.directory().listing
 	if l == nil || l.reader != permitFor(uid) {
 		return nil, false
 	}
@@ -133,10 +171,10 @@ func (t *Table) Listing(dir *Node, uid uint32) (l *Listing, fresh bool) {
 
 // SetListing keeps what a user's call that began at start has listed, unless the names have changed since.
 func (t *Table) SetListing(dir *Node, l *Listing, uid uint32, start Instant) {
-	l.dev = dir.attr.Dev
+	l.Dev = dir.Attr().Dev
 	l.asOf = start
 	l.reader = permitFor(uid)
-	if dir.dir.changedAt < start {
+	if dir.directory().changedAt < start {
 		t.listings.replace(dir, l)
 	}
 }
@@ -144,7 +182,7 @@ func (t *Table) SetListing(dir *Node, l *Listing, uid uint32, start Instant) {
 // Expire has a node's attributes, and a directory's listing, fetched again.
 func (t *Table) Expire(n *Node) {
 	n.flags |= Expired
-	if n.dir != nil {
+	if n.IsDir() {
 		t.listings.replace(n, nil)
 	}
 }
@@ -152,7 +190,7 @@ func (t *Table) Expire(n *Node) {
 // MarkNamesChanged notes that a mount of this cache has changed the names in a directory.
 func (t *Table) MarkNamesChanged(dir *Node) {
 	t.MarkChanged(dir)
-	dir.dir.changedAt = dir.asOf
+	dir.directory().changedAt = dir.asOf
 	t.listings.replace(dir, nil)
 }
 

@@ -11,7 +11,7 @@ const maxMissing = 256
 
 // NoteMissing remembers that a call which began at start did not find a name.
 func (t *Table) NoteMissing(at Dentry, start Instant) {
-	dir := at.Parent.dir
+	dir := at.Parent.directory()
 	if dir.changedAt >= start || len(dir.missing) >= maxMissing {
 		return
 	}
@@ -23,7 +23,7 @@ func (t *Table) NoteMissing(at Dentry, start Instant) {
 
 // KnownMissing reports whether a user's lookup of a name can be answered with "not found", and as of when.
 func (t *Table) KnownMissing(at Dentry, uid uint32) (asOf Instant, missing bool) {
-	if asOf, noted := at.Parent.dir.missing[at.Name]; noted && t.namesFresh(asOf) {
+	if asOf, noted := at.Parent.directory().missing[at.Name]; noted && t.namesFresh(asOf) {
 		return asOf, true
 	}
 	listing, fresh := t.Listing(at.Parent, uid)
@@ -41,7 +41,7 @@ func (t *Table) namesFresh(asOf Instant) bool { return asOf >= t.namesFrom && t.
 func (l *Listing) rulesOut(name string) bool {
 	const nameMax = 255
 	mayBeHidden := strings.IndexByte(".~#@", name[0]) >= 0
-	if l.Partial || mayBeHidden || len(name) > nameMax || !isASCII(name) {
+	if l.Partial || l.cookies != allCookies || mayBeHidden || len(name) > nameMax || !isASCII(name) {
 		return false
 	}
 	lower := strings.ToLower(name)

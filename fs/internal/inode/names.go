@@ -8,14 +8,24 @@ import (
 
 func (t *Table) newNode(attr origin.Attr, asOf Instant) *Node {
 	t.lastID++
-	n := &Node{id: t.lastID, asOf: asOf}
-	if attr.IsDir() {
-		n.dir = &directory{}
+	if isDirID(t.lastID) != attr.IsDir() {
+		t.lastID++
 	}
+	n := &Node{id: t.lastID, asOf: asOf}
+	n.initDirectory()
 	t.nodes.Add(n)
 	t.setAttr(n, attr)
 	t.noteAge(n, 0)
 	return n
+}
+
+// isDirID tells directories by their odd ids, which takes no memory and no lock.
+func isDirID(id uint64) bool { return id%2 == RootID }
+
+func (n *Node) initDirectory() {
+	if n.IsDir() {
+		n.extras().dir = &directory{}
+	}
 }
 
 // NewUnnamed makes the node of a file that was opened with O_TMPFILE.
@@ -28,12 +38,12 @@ func (t *Table) NewUnnamed(attr origin.Attr) *Node {
 // Place returns the node for what a call that began at start found at a name, making one if need be.
 func (t *Table) Place(at Dentry, attr origin.Attr, start Instant) *Node {
 	n := at.Child()
-	isOtherFile := n == nil || !n.attr.SameFile(attr)
+	isOtherFile := n == nil || !n.Attr().SameFile(attr)
 	if linked := t.hardLinks[fileIDOf(attr)]; linked != nil && isOtherFile && !attr.IsDir() {
 		n = linked
 	}
 	if n != nil && !t.Revalidate(n, attr, start) {
-		if n.attr.SameFile(attr) {
+		if n.Attr().SameFile(attr) {
 			t.Retire(n)
 		}
 		n = nil
@@ -52,7 +62,7 @@ func (t *Table) Attach(n *Node, at Dentry) {
 	}
 	displaced := t.detach(at)
 	t.Negative.remove(at.Key())
-	delete(at.Parent.dir.missing, at.Name)
+	delete(at.Parent.directory().missing, at.Name)
 	if n.Is(Named) && len(n.aliases()) == maxAliases {
 		t.detach(n.extra.aliases[0])
 	}
@@ -92,7 +102,7 @@ func (t *Table) Remove(n *Node, at Dentry) {
 		t.detach(at)
 	}
 	t.MarkChanged(n)
-	attr := n.attr
+	attr := n.Attr()
 	if attr.IsDir() || attr.Nlink == 0 {
 		attr.Nlink = 0
 	} else {
@@ -132,7 +142,7 @@ func (t *Table) Move(from, to Dentry, moved, swapped *Node) {
 func (t *Table) Moves() int { return t.moves }
 
 func (t *Table) unindex(n *Node) {
-	if id := fileIDOf(n.attr); t.hardLinks[id] == n {
+	if id := fileIDOf(n.Attr()); t.hardLinks[id] == n {
 		delete(t.hardLinks, id)
 	}
 }

@@ -10,13 +10,12 @@ import (
 )
 
 // Node is a file, directory or link, which the kernel knows as an inode. There is one for every
-// cached file, so it is kept to 144 bytes.
+// cached file, so it is kept to 112 bytes.
 type Node struct {
 	id      uint64
 	dentry  Dentry
-	attr    origin.Attr
+	attr    packedAttr
 	asOf    Instant // attr was true then; older news is ignored
-	dir     *directory
 	extra   *extra
 	reader  permit // who the origin let open this version
 	lookups uint16 // the kernel's references
@@ -57,6 +56,7 @@ const Assumed Marks = 1 << 7
 
 // extra is what few nodes have.
 type extra struct {
+	dir      *directory
 	aliases  []Dentry // further names, each of which leads to the node
 	target   []byte   // of a symbolic link
 	tempName string
@@ -74,7 +74,7 @@ func permitFor(uid uint32) permit { return permit(uid + 1) }
 func (n *Node) ID() uint64 { return n.id }
 
 // Attr is what was last known of the node.
-func (n *Node) Attr() origin.Attr { return n.attr }
+func (n *Node) Attr() origin.Attr { return n.attr.unpack() }
 
 // AsOf is when its attributes were last fetched or changed.
 func (n *Node) AsOf() Instant { return n.asOf }
@@ -83,7 +83,15 @@ func (n *Node) AsOf() Instant { return n.asOf }
 func (n *Node) Is(flags Flags) bool { return n.flags&flags != 0 }
 
 // IsDir reports whether it is a directory. That never changes, so it needs no lock.
-func (n *Node) IsDir() bool { return n.dir != nil }
+func (n *Node) IsDir() bool { return isDirID(n.id) }
+
+// directory is nil for any other kind of node.
+func (n *Node) directory() *directory {
+	if !n.IsDir() {
+		return nil
+	}
+	return n.extra.dir
+}
 
 // Dentry is the name by which the node is reached on the origin, or last was.
 func (n *Node) Dentry() Dentry { return n.dentry }
@@ -101,7 +109,7 @@ func (n *Node) ReadableBy(uid uint32) bool { return n.reader == permitFor(uid) }
 func (n *Node) WasRead() bool { return n.reader != nobody }
 
 // HasAttr reports whether the attributes have ever been fetched. Only the root's may not have been.
-func (n *Node) HasAttr() bool { return n.attr != unknownRoot }
+func (n *Node) HasAttr() bool { return n.Attr() != unknownRoot }
 
 // UsableWhenStale reports whether the attributes may be served while the origin is down.
 func (n *Node) UsableWhenStale() bool { return n.HasAttr() && (n.IsDir() || !n.Is(Changed)) }
@@ -155,7 +163,7 @@ func (n *Node) HasTempName() bool { return n != nil && n.extra != nil && n.extra
 // sets it journals it.
 func (n *Node) SetTempName(name string) {
 	n.extras().tempName = name
-	if name == "" && len(n.extra.aliases) == 0 { // A job may save very many files.
+	if name == "" && len(n.extra.aliases) == 0 && !n.IsDir() { // A job may save very many files.
 		n.extra = nil
 	}
 }
@@ -172,7 +180,7 @@ func (n *Node) OriginDentry() Dentry {
 }
 
 // Version is how the cache knows the node's present version.
-func (n *Node) Version() cache.Version { return VersionOf(n.attr) }
+func (n *Node) Version() cache.Version { return VersionOf(n.Attr()) }
 
 // VersionOf is how the cache knows a file with those attributes.
 func VersionOf(attr origin.Attr) cache.Version {

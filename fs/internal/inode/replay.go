@@ -35,9 +35,19 @@ func (j *Journalled) Replay(kind journal.Kind, f *journal.Fields) {
 		if r.node == nil {
 			r.node = &Node{}
 		}
-		r.fields(f)
+		var attr origin.Attr
+		r.fields(f, &attr)
+		if attr.IsDir() != isDirID(id) {
+			f.Err = journal.ErrDamaged
+		}
+		r.node.attr = t.attrs.pack(attr)
 		j.replayed[id] = r
 		t.SkipIDs(id)
+	case journal.NodeUse:
+		// If a snapshot was being taken, the node's own record may come later.
+		if n := j.replayed[journal.ReadID(f)].node; n != nil {
+			n.useFields(f)
+		}
 	case journal.NodeGone:
 		id := journal.ReadID(f)
 		delete(j.replayed, id)
@@ -67,28 +77,24 @@ func (j *Journalled) Restore() {
 
 func (j *Journalled) restoreNode(n *Node) {
 	t := j.table
-	attr := n.attr
-	switch {
-	case n.id == RootID && !attr.IsDir():
-		return
-	case n.id == RootID:
+	attr := n.Attr()
+	if n.id == RootID {
 		t.root.flags |= n.flags &^ Removed
 		t.root.reader = n.reader
 		n = t.root
-	case attr.IsDir():
-		n.dir = &directory{}
-		fallthrough
-	default:
+	} else {
+		n.initDirectory()
 		t.nodes.Add(n)
-		n.attr = origin.Attr{}
+		n.attr = packedAttr{}
 	}
+	t.countRead(n, 1)
 	// How old the attributes are is not recorded, so they serve only while the origin is down.
 	n.flags |= Expired
 	if attr.IsRegular() {
 		n.marks |= Assumed
 	}
 	t.owner.AttrChanging(n, attr)
-	n.attr = attr
+	n.attr = t.attrs.pack(attr)
 	t.noteAge(n, 0)
 }
 
@@ -104,8 +110,8 @@ func (j *Journalled) restoreNames(r nodeRecord) {
 		}
 	}
 	// Of several nodes for one file, the one that has a name is the one to find.
-	id := fileIDOf(n.attr)
-	if n.attr.Nlink > 1 && !n.IsDir() && (n.Is(Named) || t.hardLinks[id] == nil) {
+	id := fileIDOf(n.Attr())
+	if n.Attr().Nlink > 1 && !n.IsDir() && (n.Is(Named) || t.hardLinks[id] == nil) {
 		t.hardLinks[id] = n
 	}
 }

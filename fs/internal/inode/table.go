@@ -51,12 +51,18 @@ type Table struct {
 	nodes     lean.Table[uint64, Node, byID]
 	hardLinks map[FileID]*Node  // files with several names
 	young     map[*Node]Instant // versions that are too young to cache, and until when
+	attrs     attrPacker
 	dirty     []*Node
+	used      []*Node // those of which only the references or the reader have changed
+	recorded  recordSizes
+	read      int // the nodes that WasRead
 	lastID    uint64
 	moves     int     // renames of directories so far
-	nextSweep int     // the number of nodes at which a sweep is worth another try
 	namesFrom Instant // listings older than this are not trusted
 	listings  listingBudget
+
+	nextSweep   int // the number of nodes at which a sweep is worth another try
+	sweptInVain bool
 }
 
 type byID struct{}
@@ -78,11 +84,14 @@ var unknownRoot = origin.Attr{Mode: unix.S_IFDIR}
 func NewTable(ttl time.Duration, log *journal.Log, pace func()) *Table {
 	t := &Table{
 		Clock: Clock{ttl: ttl, started: time.Now()}, log: log, pace: pace,
-		root:      &Node{id: RootID, attr: unknownRoot, dir: &directory{}, flags: Named | Expired},
+		root:      &Node{id: RootID, flags: Named | Expired},
 		hardLinks: map[FileID]*Node{}, young: map[*Node]Instant{}, lastID: RootID,
 		listings: listingBudget{listed: map[*Node]struct{}{}},
 	}
 	t.Negative = &NegativeDentries{clock: t.Clock, log: log, pace: pace, until: map[Key]Instant{}}
+	t.attrs = attrPacker{}
+	t.root.attr = t.attrs.pack(unknownRoot)
+	t.root.initDirectory()
 	t.nodes.Add(t.root)
 	return t
 }
@@ -104,8 +113,7 @@ func (t *Table) has(n *Node) bool { return t.nodes.Get(n.id) == n }
 // All yields the nodes that the table has now, and still has when their turn comes. It is paced.
 func (t *Table) All() iter.Seq[*Node] {
 	return func(yield func(*Node) bool) {
-		nodes := t.nodes // A copy keeps its slots, even if the table is rebuilt.
-		for n := range nodes.All() {
+		for n := range t.nodes.All() {
 			if t.has(n) && !yield(n) {
 				return
 			}
@@ -191,10 +199,13 @@ func (t *Table) setMarks(n *Node, marks Marks) {
 func (t *Table) Permit(n *Node, uid uint32) { t.setReader(n, permitFor(uid)) }
 
 func (t *Table) setReader(n *Node, reader permit) {
-	if n.reader != reader {
-		n.reader = reader
-		t.markDirty(n)
+	if n.reader == reader {
+		return
 	}
+	t.countRead(n, -1)
+	n.reader = reader
+	t.countRead(n, 1)
+	t.markUsed(n)
 }
 
 // Reference counts a reference that the kernel is about to get. At a TTL of zero the count rises
@@ -202,7 +213,7 @@ func (t *Table) setReader(n *Node, reader permit) {
 func (t *Table) Reference(n *Node) {
 	if n.lookups < math.MaxUint16 {
 		n.lookups++
-		t.markDirty(n)
+		t.markUsed(n)
 	}
 }
 
@@ -213,7 +224,7 @@ func (t *Table) Forget(id, count uint64) {
 		return
 	}
 	n.lookups -= uint16(min(count, uint64(n.lookups)))
-	t.markDirty(n)
+	t.markUsed(n)
 	t.Collect(n)
 }
 
@@ -222,6 +233,7 @@ func (t *Table) Collect(n *Node) {
 	if n == nil || n.Is(Named|NameLocked|Open) || n.lookups > 0 || !t.has(n) {
 		return
 	}
+	t.countRead(n, -1)
 	t.nodes.Delete(n.id)
 	t.owner.Dropped(n)
 	t.unindex(n)
@@ -232,28 +244,4 @@ func (t *Table) Collect(n *Node) {
 	for at := range n.Children() {
 		t.Unlink(at)
 	}
-}
-
-// spareNodes is how many nodes that the kernel has forgotten are kept, beyond one for each cached file.
-const spareNodes = 200_000
-
-// Sweep trims the listings, and drops nodes that only we remember, first those of files that were never read. It is paced.
-func (t *Table) Sweep(cachedFiles int) {
-	t.listings.trim(t.Now(), t.pace)
-	budget := spareNodes + cachedFiles
-	if t.nodes.Len() <= max(budget, t.nextSweep) {
-		return
-	}
-	for _, evenRead := range []bool{false, true} {
-		for n := range t.All() {
-			if t.nodes.Len() <= budget-spareNodes/4 {
-				break
-			}
-			inUse := n.KnownToKernel() || n.HasChildren() || n.Is(Open|Pinned|NameLocked) || t.owner.Needs(n)
-			if !inUse && (evenRead || !n.WasRead()) {
-				t.Retire(n)
-			}
-		}
-	}
-	t.nextSweep = t.nodes.Len() + t.nodes.Len()/8 // The kernel may be holding the rest.
 }

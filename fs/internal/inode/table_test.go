@@ -20,7 +20,7 @@ import (
 type testOwner struct{}
 
 func (testOwner) MayBecome(n *Node, attr origin.Attr) bool {
-	return !n.Is(Open) && (n.attr.SameFile(attr) || n.attr.Nlink <= 1)
+	return !n.Is(Open) && (n.Attr().SameFile(attr) || n.Attr().Nlink <= 1)
 }
 func (testOwner) Needs(*Node) bool                { return false }
 func (testOwner) Dropped(*Node)                   {}
@@ -65,7 +65,7 @@ func describe(table *Table) map[uint64]string {
 				names = append(names, fmt.Sprint(at.Key()))
 			}
 		}
-		nodes[n.id] = fmt.Sprintf("%+v flags %b, marks %b, %d references, reader %d, at %v", n.attr, n.flags&journalled, n.marks&^Assumed, n.lookups, n.reader, names)
+		nodes[n.id] = fmt.Sprintf("%+v flags %b, marks %b, %d references, reader %d, at %v", n.Attr(), n.flags&journalled, n.marks&^Assumed, n.lookups, n.reader, names)
 	}
 	return nodes
 }
@@ -147,7 +147,7 @@ func (m mutator) steps() map[string]func() {
 		"write": func() { table.MarkChanged(m.anyButRoot()) },
 		"alter": func() {
 			n := m.anyButRoot()
-			table.Altered(n, m.attr(n.attr.Kind()))
+			table.Altered(n, m.attr(n.Attr().Kind()))
 		},
 		"permit": func() { table.Permit(m.anyButRoot(), rapid.Uint32Range(0, 2).Draw(m.T, "user")) },
 		"set": func() {
@@ -222,26 +222,27 @@ func TestANodeStaysWhileTheKernelMayHoldIt(t *testing.T) {
 }
 
 func TestANodeFitsItsSizeClass(t *testing.T) {
-	if size := unsafe.Sizeof(Node{}); size > 144 {
+	if size := unsafe.Sizeof(Node{}); size > 112 {
 		t.Errorf("a node takes %d bytes", size)
 	}
 }
 
 func encodedNode(id uint64, mode uint32, names ...Key) []byte {
-	n := &Node{id: id, flags: Named, lookups: 1, attr: origin.Attr{Ino: id, Mode: uint16(mode), Nlink: uint32(len(names)), Mtime: -1}}
+	n := &Node{id: id, flags: Named, lookups: 1}
+	attr := origin.Attr{Ino: id, Mode: uint16(mode), Nlink: uint32(len(names)), Mtime: -1}
 	fields := &journal.Fields{Bytes: []byte{byte(journal.Node)}}
-	(&nodeRecord{node: n, own: names[0], aliases: names[1:]}).fields(fields)
+	(&nodeRecord{node: n, own: names[0], aliases: names[1:]}).fields(fields, &attr)
 	return fields.Bytes
 }
 
 func FuzzAnyRecordsAreRefusedOrGiveASoundTable(f *testing.F) {
 	recordBreak := []byte("|")
-	dir := encodedNode(2, unix.S_IFDIR, Key{RootID, "train"})
-	file := encodedNode(3, unix.S_IFREG, Key{2, "model.pt"}, Key{2, "link"})
+	dir := encodedNode(5, unix.S_IFDIR, Key{RootID, "train"})
+	file := encodedNode(2, unix.S_IFREG, Key{5, "model.pt"}, Key{5, "link"})
 	for _, records := range [][][]byte{
-		{dir, file, {byte(journal.NodeGone), 3}},
-		{encodedNode(2, unix.S_IFDIR, Key{3, "loop"}), encodedNode(3, unix.S_IFDIR, Key{2, "loop"})},
-		{dir, {byte(journal.NegativeDentry), 2, 1, 'x'}, {99}},
+		{dir, file, {byte(journal.NodeGone), 2}},
+		{encodedNode(5, unix.S_IFDIR, Key{3, "loop"}), encodedNode(3, unix.S_IFDIR, Key{5, "loop"})},
+		{dir, {byte(journal.NegativeDentry), 5, 1, 'x'}, {99}},
 	} {
 		f.Add(bytes.Join(records, recordBreak))
 	}

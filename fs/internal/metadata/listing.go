@@ -19,9 +19,17 @@ func (s *Store) open(c request.Caller, dir *inode.Node) (opened origin.Opened, e
 	return opened, err
 }
 
-// List returns a directory's listing.
+// List returns a directory's listing, or the first if it has several.
 func (s *Store) List(c request.Caller, dir *inode.Node) (*inode.Listing, error) {
 	return s.list(c, dir, nil)
+}
+
+// ListAfter returns the listing that starts at an offset; see [inode.Listing.Next].
+func (s *Store) ListAfter(c request.Caller, dir *inode.Node, offset uint64) (*inode.Listing, error) {
+	if offset < inode.FirstCookie {
+		return s.List(c, dir)
+	}
+	return s.fetch(c, dir, nil, offset, nil)
 }
 
 // list is List from open, if that is not nil, which it closes.
@@ -43,7 +51,7 @@ func (s *Store) list(c request.Caller, dir *inode.Node, open *origin.File) (*ino
 	listing, start, shared := s.peers.List(c, dir, known)
 	if !shared {
 		start = s.nodes.Now()
-		listing, err = s.fetch(c.WithStale(known != nil && s.nodes.RidesOutOutages() || c.AllowStale), dir, open, known)
+		listing, err = s.fetch(c.WithStale(known != nil && s.nodes.RidesOutOutages() || c.AllowStale), dir, open, 0, known)
 	}
 	if known != nil && s.nodes.RidesOutOutages() && s.isStale(err) {
 		return known, nil
@@ -55,7 +63,7 @@ func (s *Store) list(c request.Caller, dir *inode.Node, open *origin.File) (*ino
 	return listing, nil
 }
 
-func (s *Store) fetch(c request.Caller, dir *inode.Node, open *origin.File, earlier *inode.Listing) (*inode.Listing, error) {
+func (s *Store) fetch(c request.Caller, dir *inode.Node, open *origin.File, offset uint64, earlier *inode.Listing) (*inode.Listing, error) {
 	if open == nil {
 		opened, err := s.open(c, dir)
 		if err != nil {
@@ -64,13 +72,17 @@ func (s *Store) fetch(c request.Caller, dir *inode.Node, open *origin.File, earl
 		open = opened.File
 		defer open.Close()
 	}
+	lister := inode.NewLister(offset)
 	entries, err := open.List(c.Origin())
+	lister.Add(entries...)
 	if err != nil {
 		return nil, err
 	}
-	listing := inode.NewListing(s.show(c, dir, entries), earlier)
+	s.show(c, dir, lister)
+	listing := lister.Finish(earlier)
 	var dev uint32
 	s.lock.Do(func() { dev = dir.Attr().Dev })
+	listing.Dev = dev
 	listing.Partial = s.nodes.TTL() > 0 && s.origin.MayAutomount(c.Origin(), open, dev)
 	return listing, nil
 }

@@ -48,7 +48,7 @@ type Config struct {
 	// IsStale reports whether an error means that the origin is down, and counts the old answer that is then given.
 	IsStale func(error) bool
 	// Show turns the origin's listing of a directory into the mount's.
-	Show func(c request.Caller, dir *inode.Node, entries []origin.DirEntry) []origin.DirEntry
+	Show func(c request.Caller, dir *inode.Node, entries *inode.Lister)
 }
 
 // Store is a mount's metadata.
@@ -62,7 +62,7 @@ type Store struct {
 	files      OpenFiles
 	peers      Peers
 	isStale    func(error) bool
-	show       func(request.Caller, *inode.Node, []origin.DirEntry) []origin.DirEntry
+	show       func(request.Caller, *inode.Node, *inode.Lister)
 
 	// The lock guards these.
 	fetching map[inode.Dentry]struct{} // the questions on their way; one with an empty name is for a listing

@@ -53,8 +53,24 @@ func (s *Store) OpenStream(c request.Caller, id uint64, dir *inode.Node) (kept b
 	return false, err
 }
 
-// ReadStream returns the listing that a stream is going through, or from its start a new one.
-func (s *Store) ReadStream(c request.Caller, id uint64, dir *inode.Node, fromStart bool) (listing *inode.Listing, err error) {
+// ReadStream returns a listing with the entries that follow an offset in a stream.
+func (s *Store) ReadStream(c request.Caller, id uint64, dir *inode.Node, offset uint64) (*inode.Listing, error) {
+	listing, err := s.listingOfStream(c, id, dir, offset == 0)
+	for err == nil {
+		from, lacks := listing.Lacks(offset)
+		if !lacks {
+			return listing, nil
+		}
+		s.lock.Do(func() { s.streamLocked(id, dir).listing = nil }) // Its memory is needed for the next.
+		offset = from
+		listing, err = s.ListAfter(c, dir, offset)
+		s.lock.Do(func() { s.streamLocked(id, dir).listing = listing })
+	}
+	return nil, err
+}
+
+// listingOfStream returns the listing that a stream is going through, or from its start a new one.
+func (s *Store) listingOfStream(c request.Caller, id uint64, dir *inode.Node, fromStart bool) (listing *inode.Listing, err error) {
 	var open *origin.File
 	s.lock.Do(func() {
 		reading := s.streamLocked(id, dir)

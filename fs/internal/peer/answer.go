@@ -119,6 +119,9 @@ func (a *Answerer) listing(path string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	if _, more := listing.Next(); more {
+		return nil, ErrRefused
+	}
 	var asOf inode.Instant
 	a.peers.lock.Do(func() { asOf = listing.AsOf() })
 	return a.encode(answerHead{Partial: listing.Partial}, dir, asOf, encodeListing(listing))

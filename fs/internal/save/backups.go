@@ -291,23 +291,25 @@ func (b *backups) nameMoved(c request.Caller, from, to inode.Dentry) {
 
 // hide takes out of a listing the backups of the files in it. They go by themselves, at the latest
 // with those files, and a program that copies or removes the directory would stumble over that.
-func (b *backups) hide(entries []origin.DirEntry) []origin.DirEntry {
-	isBackup := func(e origin.DirEntry) bool {
-		_, is := targetOfBackup(e.Name)
-		return is
-	}
-	if !slices.ContainsFunc(entries, isBackup) {
-		return entries
-	}
-	saved := map[string]bool{}
-	for _, e := range entries {
-		if b.isAtomic(inode.Dentry{Name: e.Name}) {
-			saved[e.Name] = true
+func (b *backups) hide(entries *inode.Lister) {
+	// In a directory of millions of names, a backup's target may be in another listing.
+	hasTarget := map[string]bool{}
+	for e := range entries.All() {
+		if target, is := targetOfBackup(e.Name); is && b.isAtomic(inode.Dentry{Name: target}) {
+			hasTarget[target] = !entries.Covers(target)
 		}
 	}
-	return slices.DeleteFunc(entries, func(e origin.DirEntry) bool {
+	if len(hasTarget) == 0 {
+		return
+	}
+	for e := range entries.All() {
+		if _, wanted := hasTarget[e.Name]; wanted {
+			hasTarget[e.Name] = true
+		}
+	}
+	entries.DeleteFunc(func(e origin.DirEntry) bool {
 		target, is := targetOfBackup(e.Name)
-		return is && saved[target]
+		return is && hasTarget[target]
 	})
 }
 

@@ -2,7 +2,6 @@ package save
 
 import (
 	"errors"
-	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -61,16 +60,15 @@ func (s *Table) RemoveBackup(c request.Caller, at inode.Dentry) { s.backups.name
 func (s *Table) MoveBackup(c request.Caller, from, to inode.Dentry) { s.backups.nameMoved(c, from, to) }
 
 // Show turns the origin's listing of a directory into the mount's.
-func (s *Table) Show(c request.Caller, dir *inode.Node, entries []origin.DirEntry) []origin.DirEntry {
-	entries = s.hideTempFiles(c, dir, entries)
-	if s.readOnly {
-		return entries
+func (s *Table) Show(c request.Caller, dir *inode.Node, entries *inode.Lister) {
+	s.hideTempFiles(c, dir, entries)
+	if !s.readOnly {
+		s.backups.hide(entries)
 	}
-	return s.backups.hide(entries)
 }
 
 // hideTempFiles takes temporary files out of a listing, and shows this mount's pending saves under their own names.
-func (s *Table) hideTempFiles(c request.Caller, dir *inode.Node, entries []origin.DirEntry) []origin.DirEntry {
+func (s *Table) hideTempFiles(c request.Caller, dir *inode.Node, entries *inode.Lister) {
 	pending, own := map[string]uint64{}, map[string]bool{}
 	s.lock.Do(func() {
 		for n, save := range s.saves.pending() {
@@ -81,7 +79,7 @@ func (s *Table) hideTempFiles(c request.Caller, dir *inode.Node, entries []origi
 		}
 	})
 	var others []string
-	entries = slices.DeleteFunc(entries, func(e origin.DirEntry) bool {
+	entries.DeleteFunc(func(e origin.DirEntry) bool {
 		isTemp := isTemp(e.Name)
 		if isTemp && !own[e.Name] {
 			others = append(others, e.Name)
@@ -90,7 +88,7 @@ func (s *Table) hideTempFiles(c request.Caller, dir *inode.Node, entries []origi
 		return isTemp || replaced
 	})
 	for name, ino := range pending {
-		entries = append(entries, origin.DirEntry{Name: name, Ino: ino, Kind: unix.S_IFREG})
+		entries.Add(origin.DirEntry{Name: name, Ino: ino, Kind: unix.S_IFREG})
 	}
 	if len(others) > 0 && !s.readOnly {
 		go func() {
@@ -99,5 +97,4 @@ func (s *Table) hideTempFiles(c request.Caller, dir *inode.Node, entries []origi
 			}
 		}()
 	}
-	return entries
 }
