@@ -9,10 +9,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// abandonedLimit is how long a new change waits for an abandoned call while the origin answers other calls.
-// By then it is stuck on something of its own, such as one server of many.
-const abandonedLimit = 10 * time.Second
-
 // An abandonedCall is a change that is still in the kernel although nobody waits for it: its caller gave
 // up, or its server died. Later changes wait for it, or a late truncation would undo their writes.
 type abandonedCall struct {

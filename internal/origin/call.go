@@ -12,12 +12,8 @@ import (
 	"stagefs/internal/base/descriptor"
 )
 
-const (
-	patience    = 2 * time.Second  // how long a silent origin passes for a slow one
-	retryPeriod = 15 * time.Minute // for errors, when no timeout is set
-	tick        = 100 * time.Millisecond
-	quickTries  = 3
-)
+// quickTries is how often a call is tried before an error counts as the file's own.
+const quickTries = 3
 
 // Caller says for whom a call is made, and how long it may wait.
 type Caller struct {
@@ -31,6 +27,8 @@ type Caller struct {
 	Repeat bool
 	// Creation, if any, keeps track of a call that makes a name exclusively.
 	Creation Creation
+
+	memo Memo
 }
 
 // effect says what it means to repeat a call.

@@ -59,7 +59,7 @@ func (id DirectoryID) check(fd int) error {
 	return nil
 }
 
-// generationAt is a hash of a directory's file handle, or zero. An NFS server gives a new directory
+// generationAt is a hash of a file's handle, or zero. An NFS server gives a new file
 // the inode number of one that was just removed, but never its handle.
 func generationAt(dir int, name string) uint32 {
 	// FUSE's handles change whenever the kernel has forgotten the inode.

@@ -94,8 +94,8 @@ func (o *Origin) Open(c Caller, t Target, flags int, mode Mode) (Opened, error) 
 			} else {
 				n, err = t.open(root, flags&openFlags, mode)
 			}
-			if errors.Is(err, unix.ENOENT) && flags&unix.O_ACCMODE != unix.O_RDONLY && t.File == nil {
-				o.forgetName(root, t.Path)
+			if errors.Is(err, unix.ENOENT) && flags&unix.O_ACCMODE != unix.O_RDONLY && t.File == nil && o.config.Type == unix.FUSE_SUPER_MAGIC {
+				_ = t.Path.inParent(root, forgetName)
 			}
 			if err != nil {
 				return Opened{}, err
@@ -116,11 +116,7 @@ func (o *Origin) Open(c Caller, t Target, flags int, mode Mode) (Opened, error) 
 // forgetName makes a FUSE client look a name up again. It may remember a file that has gone, and
 // would then fail the open that is to create the next one. The kernel checks the new name of a link
 // with the server, and only then refuses to link a directory.
-func (o *Origin) forgetName(root int, path Path) {
-	if o.config.Type == unix.FUSE_SUPER_MAGIC {
-		_ = path.inParent(root, func(dir int, name string) error { return unix.Linkat(dir, ".", dir, name, 0) })
-	}
-}
+func forgetName(dir int, name string) error { return unix.Linkat(dir, ".", dir, name, 0) }
 
 func (t Target) open(root, flags int, mode Mode) (n int, err error) {
 	flags |= unix.O_NONBLOCK // A FIFO that has taken the file's place must not hang a worker.

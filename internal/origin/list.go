@@ -25,15 +25,20 @@ func (o *Origin) List(c Caller, path Path) ([]DirEntry, error) {
 	return opened.File.List(c)
 }
 
-// List reads a whole directory, without "." and "..". Each part of a long listing is a call
-// of its own, so that a directory which is only large is not taken for an outage.
-func (f *File) List(c Caller) ([]DirEntry, error) {
+// List reads a whole directory, without "." and "..".
+func (f *File) List(c Caller) (all []DirEntry, err error) {
+	err = f.ListParts(c, func(part []DirEntry) { all = append(all, part...) })
+	return all, err
+}
+
+// ListParts is List for a caller that takes a part at a time. Each part is a call of its own,
+// so that a directory which is only large is not taken for an outage.
+func (f *File) ListParts(c Caller, found func([]DirEntry)) error {
 	type part struct {
 		entries []DirEntry
 		next    int64
 		end     bool
 	}
-	var all []DirEntry
 	for next := int64(0); ; {
 		from := next
 		got, err := ask(f.origin, c, reads, Target{File: f}, func(fd int) (p part, err error) {
@@ -53,9 +58,10 @@ func (f *File) List(c Caller) ([]DirEntry, error) {
 			return p, err
 		})
 		if err != nil || got.end {
-			return all, err
+			return err
 		}
-		all, next = append(all, got.entries...), got.next
+		found(got.entries)
+		next = got.next
 	}
 }
 

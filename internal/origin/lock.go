@@ -2,6 +2,7 @@ package origin
 
 import (
 	"errors"
+	"fmt"
 
 	"golang.org/x/sys/unix"
 
@@ -33,6 +34,20 @@ func (f *File) ForLocks(c Caller, tryWriting bool) (*File, error) {
 		}
 		return f.origin.AdoptLocks(n), nil
 	}})
+}
+
+// NewStandIn makes an empty local file, on which this node's processes can take locks in place of
+// this one. Like the result of ForLocks, it is lost with a remount.
+func (f *File) NewStandIn() (*File, error) {
+	n, err := unix.MemfdCreate("locks", unix.MFD_CLOEXEC)
+	if errors.Is(err, unix.ENOSYS) { // Before Linux 3.17.
+		n, err = unix.Open("/dev/shm", unix.O_TMPFILE|unix.O_RDWR|unix.O_CLOEXEC, 0)
+		_ = unix.Fchmod(n, 0o666) // It has no name, and root's server opens it again as the job's user.
+	}
+	if err != nil {
+		return nil, fmt.Errorf("make a local file for locks: %w", err)
+	}
+	return f.origin.AdoptLocks(n), nil
 }
 
 // AdoptLocks takes over a descriptor that came from ForLocks.

@@ -77,14 +77,17 @@ func (o *Origin) Link(c Caller, t Target, path Path) (Attr, error) {
 	})
 }
 
-// Remove is unlinkat.
+// Remove is unlinkat. A repeat removes only the file that the first try found; see [removal].
 func (o *Origin) Remove(c Caller, path Path, flags int) error {
-	return do(o, c, changes, func(root int, again bool) error {
-		err := path.inParent(root, func(dir int, name string) error { return unix.Unlinkat(dir, name, flags) })
-		if again && errors.Is(err, unix.ENOENT) {
-			return nil
-		}
-		return err
+	tries := o.newRemoval(c)
+	return do(o, c, changes, func(root int, _ bool) error {
+		return path.inParent(root, func(dir int, name string) error {
+			err := tries.try(dir, name, func() error { return unix.Unlinkat(dir, name, flags) })
+			if errors.Is(err, errGone) {
+				return nil
+			}
+			return err
+		})
 	})
 }
 
@@ -116,9 +119,13 @@ func leadsTo(dir int, name string, ino uint64) error {
 }
 
 // Rename is renameat2. The inode number of the file that moves tells a repeat whether it has.
+// A repeat moves only the file that the first try found.
 func (o *Origin) Rename(c Caller, from, to Path, flags uint, ino uint64) error {
+	tries := o.newRemoval(c)
+	tries.keepsFile = true
 	return o.move(c, from, to, ino, func(fromDir int, fromName string, toDir int, toName string) error {
-		return rename(fromDir, fromName, toDir, toName, flags)
+		// If the file is at neither name, another node may have been first to rename it, so that stays ENOENT.
+		return tries.try(fromDir, fromName, func() error { return rename(fromDir, fromName, toDir, toName, flags) })
 	})
 }
 
@@ -149,7 +156,7 @@ func (o *Origin) move(c Caller, from, to Path, ino uint64, try func(fromDir int,
 					}
 				}
 				err := try(fromDir, fromName, toDir, toName)
-				if err != nil && again && arrived() {
+				if err != nil && (again || errors.Is(err, errGone)) && arrived() {
 					return nil
 				}
 				return err
