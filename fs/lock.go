@@ -3,58 +3,58 @@ package fs
 import (
 	"errors"
 	"math"
+	"path"
+	"slices"
 	"syscall"
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"stagefs/fs/internal/device"
 	"stagefs/fs/internal/filelock"
+	"stagefs/fs/internal/inode"
+	"stagefs/fs/internal/openfile"
 	"stagefs/fs/internal/request"
 	"stagefs/internal/origin"
 )
 
-// A blocking call for a lock would hold a worker, and could not be interrupted, so the origin is polled.
-// The pause between two tries grows to the first of these, or to the second for each waiter if that is
-// more. However many wait, the origin then gets about 200 tries a second.
-const (
-	longLockPause    = 50 * time.Millisecond
-	lockPauseForEach = 5 * time.Millisecond
-)
-
 func lockRequest(r request.Request, in *fuse.LkIn) filelock.Request {
-	owner := filelock.Owner{ID: in.Owner, Flock: in.LkFlags&fuse.LK_FLOCK != 0}
-	return filelock.Request{Caller: r.Origin(), Node: r.Node.ID(), Handle: in.Fh, Owner: owner}
-}
-
-func rangeOf(in *fuse.FileLock) unix.Flock_t {
-	lock := unix.Flock_t{Type: int16(in.Typ), Start: int64(in.Start)}
-	if in.End < math.MaxInt64 {
-		lock.Len = int64(in.End-in.Start) + 1
+	wanted := unix.Flock_t{Type: int16(in.Lk.Typ), Start: int64(in.Lk.Start)}
+	if in.Lk.End < math.MaxInt64 {
+		wanted.Len = int64(in.Lk.End-in.Lk.Start) + 1
 	}
-	return lock
+	return filelock.Request{
+		Caller: r.Origin(), Node: r.Node.ID(), Handle: in.Fh, Owner: in.Owner, Flock: in.LkFlags&fuse.LK_FLOCK != 0, Range: wanted,
+	}
 }
 
-// openLock returns the lock of a request's owner.
-func (h *handler) openLock(r request.Request, in *fuse.LkIn) (*filelock.Lock, error) {
+// lockRequestWithFile is lockRequest for a request that tests or takes a lock.
+func (h *handler) lockRequestWithFile(r request.Request, in *fuse.LkIn) (filelock.Request, error) {
+	asked := lockRequest(r, in)
 	if err := h.saves.BeforeLock(r.Caller, r.Node); err != nil {
-		return nil, err
+		return asked, err
 	}
-	var base *origin.File
-	h.lock.Do(func() { base = h.files.LockBaseLocked(in.Fh) })
-	if base == nil {
-		return nil, syscall.EBADF
+	h.lock.Do(func() {
+		if open := h.files.HandleLocked(in.Fh); open != nil {
+			asked.File = h.files.LockBaseLocked(in.Fh)
+			asked.Name = r.Node.Dentry().Name
+			asked.Writes = open.Writes()
+		}
+	})
+	if asked.File == nil {
+		return asked, syscall.EBADF
 	}
-	return h.locks.Open(lockRequest(r, in), base)
+	return asked, nil
 }
 
 func (h *handler) GetLk(_ <-chan struct{}, in *fuse.LkIn, out *fuse.LkOut) fuse.Status {
 	return h.serve(&in.InHeader, func(r request.Request) error {
-		lock, err := h.openLock(r, in)
+		asked, err := h.lockRequestWithFile(r, in)
 		if err != nil {
 			return err
 		}
-		found, err := lock.File.RangeLock(r.Origin(), unix.F_OFD_GETLK, rangeOf(&in.Lk))
+		found, err := h.locks.Test(asked)
 		out.Lk = fuse.FileLock{Typ: uint32(found.Type), Start: uint64(found.Start), End: math.MaxInt64}
 		if found.Len > 0 {
 			out.Lk.End = uint64(found.Start + found.Len - 1)
@@ -63,20 +63,27 @@ func (h *handler) GetLk(_ <-chan struct{}, in *fuse.LkIn, out *fuse.LkOut) fuse.
 	})
 }
 
-func (h *handler) SetLk(_ <-chan struct{}, in *fuse.LkIn) fuse.Status { return h.setLock(nil, in) }
-
-func (h *handler) SetLkw(cancel <-chan struct{}, in *fuse.LkIn) fuse.Status {
-	return h.setLock(cancel, in)
+func (h *handler) SetLk(cancel <-chan struct{}, in *fuse.LkIn) fuse.Status {
+	return h.setLock(cancel, in, false)
 }
 
-// setLock takes or drops a lock. With a channel it waits for the lock until that is closed; with nil it does not wait.
-func (h *handler) setLock(interrupted <-chan struct{}, in *fuse.LkIn) fuse.Status {
+func (h *handler) SetLkw(cancel <-chan struct{}, in *fuse.LkIn) fuse.Status {
+	return h.setLock(cancel, in, true)
+}
+
+// setLock takes or drops a lock.
+func (h *handler) setLock(interrupted <-chan struct{}, in *fuse.LkIn, waits bool) fuse.Status {
 	var unsupported bool
 	code := h.serve(&in.InHeader, func(r request.Request) error {
 		if in.Lk.Typ == unix.F_UNLCK {
-			return h.unlock(r, in)
+			return h.locks.Unlock(lockRequest(r, in))
 		}
-		err := h.takeLock(r, interrupted, in)
+		asked, err := h.lockRequestWithFile(r, in)
+		if err != nil {
+			return err
+		}
+		asked.Waits = waits
+		err = h.locks.Take(asked, lockTaker{h, r, interrupted})
 		unsupported = errors.Is(err, syscall.ENOSYS)
 		if unsupported || errors.Is(err, syscall.ENOLCK) {
 			h.log.Warn("the origin takes no locks; --locks local keeps them on this node", "cause", err)
@@ -91,63 +98,56 @@ func (h *handler) setLock(interrupted <-chan struct{}, in *fuse.LkIn) fuse.Statu
 	return code
 }
 
-func (h *handler) unlock(r request.Request, in *fuse.LkIn) error {
-	lock := h.locks.Find(lockRequest(r, in))
-	if lock == nil {
-		return nil
-	}
-	return h.locks.Set(r.Origin(), lock, rangeOf(&in.Lk))
+// lockTaker is the [filelock.Mount] of one request.
+type lockTaker struct {
+	mount       *handler
+	request     request.Request
+	interrupted <-chan struct{}
 }
 
-// takeLock gets a lock, and then shows its holder what others did before they let go of it.
-func (h *handler) takeLock(r request.Request, interrupted <-chan struct{}, in *fuse.LkIn) error {
-	lock, err := h.openLock(r, in)
-	if err != nil {
-		return err
+func (t lockTaker) AwaitCloses() {
+	t.mount.saves.AwaitCloses(notifyPatience)
+	t.mount.neighbours.Tell(Notice{Kind: LockWanted, Path: t.mount.paths.Describe(t.request.Node)})
+}
+
+func (t lockTaker) Pause(length time.Duration) error {
+	select {
+	case <-t.interrupted:
+		return syscall.EINTR
+	case <-t.mount.stopping:
+		return syscall.EIO
+	case <-time.After(length):
 	}
-	want := rangeOf(&in.Lk)
-	if err := h.acquireLock(r, interrupted, func() error { return h.locks.Set(r.Origin(), lock, want) }); err != nil {
-		return err
-	}
-	if err := h.files.Revalidate(r.Caller, r.Node, lock.File); err != nil {
-		want.Type = unix.F_UNLCK
-		_ = h.locks.Set(r.Origin(), lock, want)
-		return err
-	}
-	if want.Type == unix.F_WRLCK { // The last holder may have made the file that this one is about to look for.
-		h.invalidate.MissingNames()
+	if t.request.Dying() { // The kernel sends INTERRUPT only once, and an earlier server may have got it.
+		return syscall.EINTR
 	}
 	return nil
 }
 
-func (h *handler) acquireLock(r request.Request, interrupted <-chan struct{}, try func() error) error {
-	err := try()
-	if errors.Is(err, syscall.EAGAIN) { // The holder may have closed its file just now.
-		h.saves.AwaitCloses(notifyPatience)
-		h.neighbours.Tell(Notice{Kind: LockWanted, Path: h.paths.Describe(r.Node)})
-		err = try()
-	}
-	if interrupted == nil || !errors.Is(err, syscall.EAGAIN) {
-		return err
-	}
-	h.lockWaiters.Add(1)
-	defer h.lockWaiters.Add(-1)
-	for pause := time.Millisecond; errors.Is(err, syscall.EAGAIN); pause = min(2*pause, h.longestLockPause()) {
-		select {
-		case <-interrupted:
-			return syscall.EINTR
-		case <-h.stopping:
-			return syscall.EIO
-		case <-time.After(pause):
-		}
-		if r.Dying() { // The kernel sends INTERRUPT only once, and an earlier server may have got it.
-			return syscall.EINTR
-		}
-		err = try()
-	}
-	return err
+func (t lockTaker) Revalidate(file *origin.File) error {
+	return t.mount.files.Revalidate(t.request.Caller, t.request.Node, file)
 }
 
-func (h *handler) longestLockPause() time.Duration {
-	return max(longLockPause, time.Duration(h.lockWaiters.Load())*lockPauseForEach)
+func (t lockTaker) Expire(names []string) {
+	locked, inside := t.mount.paths.Relative(t.mount.paths.Describe(t.request.Node))
+	for _, name := range names {
+		if inside && name != "" {
+			t.mount.invalidate.Tree(path.Join(path.Dir(locked), name), func(*inode.Node) {})
+		}
+	}
+}
+
+func (t lockTaker) ForgetMissingNames() { t.mount.invalidate.MissingNames() }
+
+// OpenAs tells the device how to find an open file among the programs' descriptors and mappings.
+func (h *handler) OpenAs(id uint64) (file device.OpenFile, isOpen bool) {
+	h.lock.Do(func() {
+		n := h.nodes.Get(id)
+		isOpen = n != nil && n.Is(inode.Open) && !n.IsDir()
+		if isOpen {
+			mayBeDirty := slices.ContainsFunc(h.files.WritersLocked(n), (*openfile.Handle).Reads)
+			file = device.OpenFile{Name: n.Dentry().Name, Mount: h.config.Number, MayBeDirty: mayBeDirty}
+		}
+	})
+	return file, isOpen
 }

@@ -15,13 +15,13 @@ import (
 )
 
 func (h *handler) Unlink(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
-	return h.serveChange(in, func(r request.Request) error { return h.remove(r.Caller, inode.Dentry{Parent: r.Node, Name: name}, 0) })
+	return h.serveChange(in, func(r request.Request) error { return h.remove(r, inode.Dentry{Parent: r.Node, Name: name}, 0) })
 }
 
 func (h *handler) Rmdir(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
 	return h.serveChange(in, func(r request.Request) error {
 		at := inode.Dentry{Parent: r.Node, Name: name}
-		err := h.remove(r.Caller, at, unix.AT_REMOVEDIR)
+		err := h.remove(r, at, unix.AT_REMOVEDIR)
 		// On NFS a removed file stays, under another name, until we and the keeper have closed it.
 		// The keeper does not say when it has, so only trying again tells.
 		for pause := time.Millisecond; pause < briefly/5; pause *= 2 {
@@ -30,7 +30,7 @@ func (h *handler) Rmdir(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.
 			}
 			h.saves.AwaitCloses(briefly)
 			time.Sleep(pause)
-			err = h.remove(r.Caller, at, unix.AT_REMOVEDIR)
+			err = h.remove(r, at, unix.AT_REMOVEDIR)
 		}
 		return err
 	})
@@ -46,7 +46,8 @@ func (h *handler) justEmptied(at inode.Dentry) (yes bool) {
 	return yes
 }
 
-func (h *handler) remove(c request.Caller, at inode.Dentry, flags int) error {
+func (h *handler) remove(r request.Request, at inode.Dentry, flags int) error {
+	c := r.Caller
 	var n *inode.Node
 	unlock, err := h.paths.LockNames(c, func() []*inode.Node {
 		n = at.Child()
@@ -58,7 +59,7 @@ func (h *handler) remove(c request.Caller, at inode.Dentry, flags int) error {
 	defer unlock()
 	err = h.saves.RemoveName(c, n, func() error {
 		return h.paths.WithDentry(c, at, func(path origin.Path) error {
-			return h.takeName(c, n, path, func() error { return h.origin.Remove(c.Origin(), path, flags) })
+			return h.takeName(c, n, path, func() error { return h.origin.Remove(c.WithMemo(h.device.Memo(r.ID)), path, flags) })
 		})
 	})
 	if err != nil {

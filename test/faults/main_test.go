@@ -12,7 +12,7 @@ import (
 	"stagefs/test/node"
 )
 
-func TestMain(m *testing.M) { node.Main(m, stubbornReader, pausingWriter) }
+func TestMain(m *testing.M) { node.Main(m, stubbornReader, pausingWriter, lmdbUser) }
 
 // An outage is one way for an origin to be away.
 type outage struct {
@@ -23,7 +23,7 @@ type outage struct {
 var (
 	hung         = node.Net{"stall": 1}
 	disconnected = node.Net{"errno": int(unix.ENOTCONN)}
-	healthy      = node.Net{"stall": 0, "stall_writes": 0, "errno": 0, "read_errno": 0, "hold_call": 0}
+	healthy      = node.Net{"stall": 0, "stall_writes": 0, "errno": 0, "read_errno": 0, "hold_call": 0, "hold_replies": 0}
 
 	outages = []outage{{"hung", hung}, {"ENOTCONN", disconnected}}
 	// A write that fails with ENOTCONN may report the loss of an earlier one, so writers wait only while theirs hang.

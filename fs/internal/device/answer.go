@@ -3,6 +3,7 @@ package device
 import (
 	"bytes"
 	"errors"
+	"os"
 	"sync"
 	"unsafe"
 
@@ -14,19 +15,26 @@ const (
 	opLookup      = 1
 	opForget      = 2
 	opReadlink    = 5
+	opUnlink      = 10
+	opRmdir       = 11
+	opRename      = 12
 	opOpen        = 14
 	opRead        = 15
 	opWrite       = 16
 	opRelease     = 18
 	opGetxattr    = 22
 	opListxattr   = 23
+	opFlush       = 25
 	opInit        = 26
 	opReaddir     = 28
+	opSetlk       = 32
+	opSetlkw      = 33
 	opInterrupt   = 36
 	opIoctl       = 39
 	opNotifyReply = 41
 	opBatchForget = 42
 	opReaddirPlus = 44
+	opRename2     = 45
 
 	headerSize = int(unsafe.Sizeof(fuse.OutHeader{}))
 )
@@ -54,8 +62,10 @@ func (d *Device) receive(fd int, s *slot) bool {
 }
 
 func (d *Device) answer(fd int, s *slot) {
+	defer d.dieOfPanic(s)
 	header, request, room := s.header(), s.request(), s.replyRoom()
 	long := false
+	withdrawMemo := func() {}
 	switch header.Opcode {
 	case opForget, opBatchForget:
 		// Forgetting twice would lose a node that is in use; not at all only keeps one.
@@ -65,11 +75,14 @@ func (d *Device) answer(fd int, s *slot) {
 		buffer := longReplies.Get().(*[MaxWrite + 4096]byte)
 		defer longReplies.Put(buffer)
 		room, long = buffer[:], true
+	case opUnlink, opRmdir, opRename, opRename2:
+		withdrawMemo = d.memos.offer(s)
 	}
 	if header.NodeId == fuse.FUSE_ROOT_ID && bytes.Contains(request, []byte(".go-fuse-epoll-hack\x00")) {
 		header.NodeId = RootAlias
 	}
 	n, status := d.server.HandleRequest([][]byte{request}, [][]byte{room})
+	withdrawMemo()
 	if !status.Ok() {
 		n = copy(room, outHeader(header.Unique, status, 0))
 	}
@@ -84,6 +97,21 @@ func (d *Device) answer(fd int, s *slot) {
 	}
 	s.clear()
 }
+
+// dieOfPanic is deferred by whoever answers a request. The request may be half done and would panic
+// again, so it is marked for the next server, which fails it, and this process ends.
+func (d *Device) dieOfPanic(s *slot) {
+	cause := recover()
+	if cause == nil {
+		return
+	}
+	s.state().Store(panicked)
+	d.options.PanicHandler(cause)
+	os.Exit(exitPanicked)
+}
+
+// exitPanicked is the status with which Go's runtime ends a process that has panicked.
+const exitPanicked = 2
 
 // outHeader starts a reply, or with a unique of zero a notification, of size more bytes.
 func outHeader(unique uint64, status fuse.Status, size int) []byte {

@@ -27,6 +27,8 @@ type FileSystem interface {
 	QuickRelease(in *fuse.ReleaseIn) bool
 	// WriteLost tells of a write to a node that has failed without reaching the file system.
 	WriteLost(node uint64)
+	// OpenAs tells how programs have a node open, if they have.
+	OpenAs(node uint64) (file OpenFile, isOpen bool)
 }
 
 // Device is one FUSE connection.
@@ -34,7 +36,7 @@ type Device struct {
 	fs      FileSystem
 	server  *fuse.ProtocolServer
 	options *fuse.MountOptions
-	kernel  fuse.InitIn
+	offered fuse.InitIn
 	granted uint64
 	memory  int
 	gone    chan struct{}
@@ -43,6 +45,8 @@ type Device struct {
 
 	sharedSlots int // how many fit in memory
 	releases    releases
+	reopens     reopens
+	memos       memos
 
 	stopping atomic.Bool
 	readers  atomic.Int32 // workers that are waiting for a request, or about to
@@ -59,9 +63,13 @@ type Device struct {
 
 // Open takes over the descriptors of a connection and its request memory, and answers INIT
 // unless an earlier process has. A connection that has ended is not an error; see Gone.
+// The options' PanicHandler only reports a panic, which ends the process whatever it returns.
 func Open(fd, memory int, fs FileSystem, options *fuse.MountOptions) (*Device, error) {
+	// go-fuse recovers from a handler's panic, and would go on with the state that it has half changed.
+	fatal := *options
+	fatal.PanicHandler = func(cause any) fuse.Status { panic(cause) }
 	d := &Device{
-		fs: fs, server: fuse.NewProtocolServer(fs, options), options: options,
+		fs: fs, server: fuse.NewProtocolServer(fs, &fatal), options: options,
 		memory: memory, fd: descriptor.New(fd), gone: make(chan struct{}),
 	}
 	d.vanish = sync.OnceFunc(func() { close(d.gone) })
@@ -91,7 +99,7 @@ func (d *Device) negotiate(fd int) error {
 			return err
 		}
 	}
-	copy(unsafe.Slice((*byte)(unsafe.Pointer(&d.kernel)), unsafe.Sizeof(d.kernel)), s.request())
+	copy(unsafe.Slice((*byte)(unsafe.Pointer(&d.offered)), unsafe.Sizeof(d.offered)), s.request())
 	reply := make([]byte, requestAt)
 	n, _ := d.server.HandleRequest([][]byte{s.request()}, [][]byte{reply})
 	if s.header().Opcode != opInit || n <= headerSize {
@@ -114,7 +122,7 @@ func (d *Device) UseClone(clone int) (err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if clone < 0 {
-		clone, err = cloneOf(d.fd.N)
+		clone, err = descriptor.CloneFUSE(d.fd.N)
 	}
 	if err == nil {
 		d.clone = descriptor.New(clone)
@@ -135,6 +143,22 @@ func (d *Device) hold() *descriptor.FD {
 	return d.fd.Hold()
 }
 
+func (d *Device) use(f func(fd int) error) error {
+	fd := d.hold()
+	if fd == nil {
+		return os.ErrClosed
+	}
+	defer fd.Release()
+	return f(fd.N)
+}
+
+func (d *Device) send(message []byte) error {
+	return d.use(func(fd int) error {
+		_, err := unix.Write(fd, message)
+		return err
+	})
+}
+
 // Gone is closed once the kernel has ended the connection.
 func (d *Device) Gone() <-chan struct{} { return d.gone }
 
@@ -146,7 +170,7 @@ func (d *Device) Stop(patience time.Duration) {
 		fd.Release()
 	}
 	// A signal restarts a blocked read, which then finds that it may not block.
-	await.Until(time.Second, func() bool {
+	await.Until(readersLeave, func() bool {
 		waiting := d.readers.Load() > 0
 		if waiting {
 			signalEveryThread()

@@ -1,7 +1,7 @@
 package device
 
 import (
-	"runtime"
+	"errors"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -9,29 +9,22 @@ import (
 	"stagefs/internal/base/proc"
 )
 
-// A notification that drops a name or pages waits for kernel locks, and cannot be killed while it
-// does. The lock's holder may be waiting for a request that this process has read. If the process
-// is killed then, the kernel ends that request only when the descriptor it was read from is closed,
+// A call that drops a name or pages waits for kernel locks, and cannot be killed while it does.
+// The lock's holder may be waiting for a request that this process has read. If the process is
+// killed then, the kernel ends that request only when the descriptor it was read from is closed,
 // and a thread that waits keeps its whole descriptor table open. Both would wait for ever.
 //
-// So such notifications are sent by notifiers: threads whose own table is empty, but for a clone
-// of the connection that each is lent for one message.
+// So such calls are made by notifiers: threads whose own table is empty. For a notification, one is
+// lent a clone of the connection. Even that is too much for the pages of an open file; see reopen.go.
 
-// notifiers is how many notifications can wait in the kernel at once. Further ones queue.
+// notifiers is how many calls can wait in the kernel at once. Further ones queue.
 const notifiers = 16
 
-// notifierPool lends descriptors to the notifiers over a socket pair.
+// notifierPool has the idle notifiers, and a socket pair over which it lends them descriptors.
 type notifierPool struct {
-	jobs    chan notification
-	lending sync.Mutex // one descriptor is in the socket at a time
-	socket  int
-}
-
-// notification is one message for a notifier to send.
-type notification struct {
-	send     func(fd int)
-	borrowed chan struct{}
-	done     chan struct{}
+	idle         chan *proc.PrivateThread
+	lending      sync.Mutex // one descriptor is in the socket at a time
+	ours, theirs int
 }
 
 // pool is nil where threads cannot have tables of their own.
@@ -47,80 +40,70 @@ func startPool() *notifierPool {
 		return nil
 	}
 	defer unix.Close(pair[1])
-	p := &notifierPool{jobs: make(chan notification), socket: pair[0]}
-	started := make(chan error)
+	p := &notifierPool{idle: make(chan *proc.PrivateThread, notifiers), ours: pair[0], theirs: pair[1]}
 	for range notifiers {
-		go p.runNotifier(pair[1], started)
-		if <-started != nil {
+		thread, err := proc.NewPrivateThread(p.theirs)
+		if err != nil {
 			return nil
 		}
+		p.idle <- thread
 	}
 	return p
 }
 
-func (p *notifierPool) runNotifier(socket int, started chan<- error) {
-	runtime.LockOSThread()
-	err := proc.KeepOnly(socket)
-	started <- err
+// run has a notifier call send with a duplicate of fd, and waits for that. After an error, send has not run.
+func (p *notifierPool) run(fd int, send func(fd int)) error {
+	thread := <-p.idle
+	defer func() { p.idle <- thread }()
+	p.lending.Lock()
+	if err := unix.Sendmsg(p.ours, []byte{0}, unix.UnixRights(fd), nil, 0); err != nil {
+		p.lending.Unlock()
+		return err
+	}
+	return thread.Do(func() error {
+		borrowed, err := borrow(p.theirs)
+		p.lending.Unlock()
+		if err != nil {
+			return err
+		}
+		defer unix.Close(borrowed)
+		send(borrowed)
+		return nil
+	})
+}
+
+// borrow takes the descriptor that is in the socket already.
+func borrow(socket int) (int, error) {
+	rights := make([]byte, unix.CmsgSpace(4))
+	_, size, _, _, err := unix.Recvmsg(socket, make([]byte, 1), rights, unix.MSG_CMSG_CLOEXEC|unix.MSG_DONTWAIT)
 	if err != nil {
+		return -1, err
+	}
+	messages, _ := unix.ParseSocketControlMessage(rights[:size])
+	if len(messages) == 0 {
+		return -1, errors.New("the descriptor was lost on its way")
+	}
+	fds, err := unix.ParseUnixRights(&messages[0])
+	if err != nil {
+		return -1, err
+	}
+	return fds[0], nil
+}
+
+// onNotifier runs send, which may wait for kernel locks, with a descriptor of the connection.
+func (d *Device) onNotifier(send func(fd int)) {
+	d.mu.Lock()
+	clone := d.clone
+	if clone != nil {
+		defer clone.Hold().Release()
+	}
+	d.mu.Unlock()
+	if notifiers := pool(); notifiers != nil && clone != nil && notifiers.run(clone.N, send) == nil {
 		return
 	}
-	for job := range p.jobs {
-		fds := borrow(socket)
-		close(job.borrowed)
-		for _, fd := range fds {
-			job.send(fd)
-			_ = unix.Close(fd)
-		}
-		close(job.done)
-	}
-}
-
-// borrow takes the descriptor that is in the socket, or none if lending it has failed.
-func borrow(socket int) []int {
-	rights := make([]byte, unix.CmsgSpace(4))
-	for {
-		_, size, _, _, err := unix.Recvmsg(socket, make([]byte, 1), rights, unix.MSG_CMSG_CLOEXEC)
-		if err == unix.EINTR {
-			continue
-		}
-		messages, _ := unix.ParseSocketControlMessage(rights[:size])
-		if len(messages) == 0 {
-			return nil
-		}
-		fds, _ := unix.ParseUnixRights(&messages[0])
-		return fds
-	}
-}
-
-// run has a notifier call send with a duplicate of fd, and waits for that.
-func (p *notifierPool) run(fd int, send func(fd int)) {
-	job := notification{send: send, borrowed: make(chan struct{}), done: make(chan struct{})}
-	p.lending.Lock()
-	p.jobs <- job
-	err := unix.Sendmsg(p.socket, []byte{0}, unix.UnixRights(fd), nil, 0)
-	if err != nil {
-		_, _ = unix.Write(p.socket, []byte{0})
-	}
-	<-job.borrowed
-	p.lending.Unlock()
-	<-job.done
-	if err != nil { // Too many descriptors are in flight. Stale data would be worse than the risk.
+	// Stale data would be worse than the risk.
+	_ = d.use(func(fd int) error {
 		send(fd)
-	}
-}
-
-const ioctlClone = 0x8004e500
-
-// cloneOf opens a second descriptor of a connection, which has a queue of requests of its own.
-func cloneOf(fd int) (int, error) {
-	clone, err := unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return -1, err
-	}
-	if err := unix.IoctlSetPointerInt(clone, ioctlClone, fd); err != nil {
-		_ = unix.Close(clone)
-		return -1, err
-	}
-	return clone, nil
+		return nil
+	})
 }

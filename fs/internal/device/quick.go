@@ -16,14 +16,12 @@ const maxQuickRead = 128 << 10
 
 // answerQuickly answers a request if that needs no waiting, and reports whether it has.
 func (d *Device) answerQuickly(fd int, s *slot) (done bool) {
+	defer d.dieOfPanic(s)
 	header := s.header()
-	defer func() {
-		if cause := recover(); cause != nil { // The request may be half done, so it must not be tried again.
-			_, _ = unix.Write(fd, outHeader(header.Unique, d.options.PanicHandler(cause), 0))
-			s.clear()
-			done = true
-		}
-	}()
+	d.reopens.noteCaller(header)
+	if d.reopens.answer(fd, s) {
+		return true
+	}
 	switch header.Opcode {
 	case opNotifyReply:
 		barrier := header.Unique

@@ -49,9 +49,6 @@ func (r *releases) state() (arrived uint64, progress <-chan struct{}) {
 	return r.arrived, r.progress
 }
 
-// giveUpCheck is how often AwaitReleases asks whether to give up.
-const giveUpCheck = 100 * time.Millisecond
-
 // AwaitReleases waits until every file that has been closed so far has had its RELEASE answered,
 // or until giveUp is true.
 func (d *Device) AwaitReleases(giveUp func() bool) {

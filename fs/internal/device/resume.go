@@ -43,10 +43,11 @@ func (d *Device) inherit(s *slot) bool {
 		return false
 	}
 	d.repeats[header.Unique] = arrived
-	if arrived || s.fitsPage() || d.awaited(header.Unique) {
+	// The kernel may have given up half-way through the copy.
+	whole := arrived || s.fitsPage() || d.awaited(header.Unique)
+	if whole && s.state().Load() != panicked {
 		return true
 	}
-	// The kernel may have given up half-way through the copy.
 	if header.Opcode == opWrite {
 		d.fs.WriteLost(header.NodeId)
 	}
@@ -57,7 +58,7 @@ func (d *Device) inherit(s *slot) bool {
 // awaited reports whether the kernel is known to be waiting for that request. It looks a
 // request up before it refuses a malformed reply to its interruption.
 func (d *Device) awaited(unique uint64) bool {
-	if d.kernel.Minor < 28 { // Interruptions had numbers of their own.
+	if d.offered.Minor < 28 { // Interruptions had numbers of their own.
 		return false
 	}
 	return errors.Is(d.send(append(outHeader(unique|1, fuse.EAGAIN, 1), 0)), unix.EINVAL)
@@ -73,9 +74,11 @@ func (d *Device) resume(fd int, s *slot) {
 		s.clear()
 		return
 	}
-	if d.kernel.Minor >= 30 { // If it was interrupted, the kernel will say so again.
+	if d.offered.Minor >= 30 { // If it was interrupted, the kernel will say so again.
 		_, _ = unix.Write(fd, outHeader(s.header().Unique|1, fuse.EAGAIN, 0))
 	}
 	s.state().Store(received)
-	d.answer(fd, s)
+	if !d.reopens.answer(fd, s) {
+		d.answer(fd, s)
+	}
 }

@@ -15,8 +15,9 @@ import (
 // MaxWrite is the most data in one request or reply.
 const MaxWrite = 512 << 10
 
-// A slot is its state, a short reply, and the request. Slot 0 keeps INIT for good.
+// A slot is its state, a memo, a short reply, and the request. Slot 0 keeps INIT for good.
 const (
+	memoAt    = 8
 	replyAt   = 64
 	requestAt = 1024
 	slotSize  = MaxWrite + 64<<10
@@ -33,6 +34,7 @@ const (
 	arriving = iota // the kernel may not have finished copying it
 	received
 	answered // the reply is in the slot, and may or may not have been sent
+	panicked // its handler has panicked
 )
 
 type slot struct {
@@ -97,6 +99,7 @@ func (s *slot) fitsPage() bool { return requestAt+int(s.header().Length) <= os.G
 // clear empties the slot. A request's first field is its length, and zero means none.
 func (s *slot) clear() {
 	s.word(requestAt).Store(0)
+	s.word(memoAt).Store(0)
 	s.state().Store(arriving)
 }
 

@@ -1,11 +1,14 @@
 // Command loadgen is a job that checks every answer it gets.
 //
-//	loadgen [-seed N] [-rest TIME] [-only ACTOR,...] VIEW TRUTH
+//	loadgen [-seed N] [-rest TIME] [-patience TIME] [-only ACTOR,...] VIEW TRUTH
+//	loadgen -dirty HABIT FILE
 //
 // VIEW is the directory under test, and TRUTH is the same directory on the server's own disk.
 // The readers take their files from the directory "data"; the writers make a directory of their own.
 // For each line of input it prints a line, once every actor has finished the step that it was in. It
 // exits 0 at the end of its input, and 1 at the first error, wrong byte or hang.
+//
+// The second form only keeps a shared mapping of FILE dirty, until it is killed.
 package main
 
 import (
@@ -24,9 +27,7 @@ import (
 	"time"
 )
 
-const patience = 90 * time.Second
-
-var rest time.Duration
+var rest, patience time.Duration
 
 // An actor works until next says to stop. It reports trouble through must and expect.
 type actor struct {
@@ -51,9 +52,14 @@ func main() {
 	seed := flag.Uint64("seed", 1, "seed of the actors' choices")
 	only := flag.String("only", strings.Join(slices.Sorted(maps.Keys(roles)), ","), "the actors to run")
 	flag.DurationVar(&rest, "rest", 2*time.Millisecond, "each actor's pause between steps")
+	flag.DurationVar(&patience, "patience", 90*time.Second, "how long a step may take before it counts as hung")
+	habit := flag.String("dirty", "", "keep a mapping dirty, and do this beside")
 	flag.Parse()
+	if *habit != "" {
+		log.Fatal(keepDirty(flag.Arg(0), *habit))
+	}
 	if flag.NArg() != 2 {
-		log.Fatal("usage: loadgen [-seed N] [-rest TIME] [-only ACTOR,...] VIEW TRUTH")
+		log.Fatal("usage: loadgen [-seed N] [-rest TIME] [-patience TIME] [-only ACTOR,...] VIEW TRUTH")
 	}
 	// All paths are relative, so that the working directory has to outlive every fault too.
 	if err := os.Chdir(flag.Arg(0)); err != nil {

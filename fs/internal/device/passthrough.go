@@ -2,7 +2,6 @@ package device
 
 import (
 	"errors"
-	"os"
 	"runtime"
 	"unsafe"
 
@@ -14,22 +13,6 @@ const (
 	ioctlBackingOpen  = 0x4010e501
 	ioctlBackingClose = 0x4004e502
 )
-
-func (d *Device) use(f func(fd int) error) error {
-	fd := d.hold()
-	if fd == nil {
-		return os.ErrClosed
-	}
-	defer fd.Release()
-	return f(fd.N)
-}
-
-func (d *Device) send(message []byte) error {
-	return d.use(func(fd int) error {
-		_, err := unix.Write(fd, message)
-		return err
-	})
-}
 
 // MayPassThrough reports whether the kernel offers passthrough, and to this process: root of a
 // user namespace is offered it and then refused.
