@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"sync"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -83,6 +84,7 @@ func (d *Device) answer(fd int, s *slot) {
 	}
 	n, status := d.server.HandleRequest([][]byte{request}, [][]byte{room})
 	withdrawMemo()
+	stopIfFailing()
 	if !status.Ok() {
 		n = copy(room, outHeader(header.Unique, status, 0))
 	}
@@ -105,9 +107,21 @@ func (d *Device) dieOfPanic(s *slot) {
 	if cause == nil {
 		return
 	}
+	failing.Store(true)
 	s.state().Store(panicked)
 	d.options.PanicHandler(cause)
 	os.Exit(exitPanicked)
+}
+
+// failing is set while a panic is being reported.
+var failing atomic.Bool
+
+// stopIfFailing comes before a reply. One that is made after a panic may rest on half-changed
+// state, so its request is left for the next server.
+func stopIfFailing() {
+	if failing.Load() {
+		select {}
+	}
 }
 
 // exitPanicked is the status with which Go's runtime ends a process that has panicked.

@@ -55,6 +55,7 @@ func replyFromSlot[Out any](fd int, s *slot, fill func(*Out) bool) (done bool) {
 	if !fill(out) {
 		return false
 	}
+	stopIfFailing()
 	putOutHeader(room, s.header().Unique, int(unsafe.Sizeof(*out)))
 	s.state().Store(answered)
 	_, _ = unix.Write(fd, s.reply())
@@ -73,6 +74,7 @@ func (d *Device) readQuickly(fd int, s *slot) (done bool) {
 	if !done {
 		return false
 	}
+	stopIfFailing()
 	putOutHeader(reply[:], in.Unique, size)
 	_, _ = unix.Write(fd, reply[:headerSize+size])
 	s.clear()
