@@ -69,7 +69,7 @@ func (w *waiter) awaitAbandoned() error {
 			return nil
 		}
 		w.remount = o.remount.Load()
-		if err := w.sleep(tick / 5); err != nil {
+		if err := w.sleep(abandonedCheck); err != nil {
 			return err
 		}
 	}

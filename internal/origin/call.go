@@ -1,12 +1,14 @@
 package origin
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"sync/atomic"
 	"syscall"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"golang.org/x/sys/unix"
 
 	"stagefs/internal/base/descriptor"
@@ -55,7 +57,17 @@ type outcome[T any] struct {
 	err   error
 }
 
-var errRemounted = errors.New("the origin was opened anew")
+var (
+	errRemounted = errors.New("the origin was opened anew")
+	errClosed    = fmt.Errorf("the mount is ending: %w", syscall.EIO)
+	errKilled    = fmt.Errorf("the program is being killed: %w", syscall.EINTR)
+)
+
+// gaveUp is the EIO of a wait that has run out. The cause is only text, so that its errno
+// cannot be taken for the result.
+func gaveUp(limit string, cause error) error {
+	return fmt.Errorf("gave up on the origin after %s (%s): %w", limit, cause.Error(), syscall.EIO)
+}
 
 // call runs op until it has an answer that the caller should see.
 func call[T any](o *Origin, c Caller, op operation[T]) (T, error) {
@@ -64,9 +76,10 @@ func call[T any](o *Origin, c Caller, op operation[T]) (T, error) {
 	defer o.Waits.addCalls(-1)
 	w := waiter{origin: o, caller: c, effect: op.effect, file: op.file, start: time.Now()}
 	again := c.Repeat
-	for tries, pause := 1, 5*time.Millisecond; ; tries, pause = tries+1, min(2*pause, 5*tick) {
+	pauses := backoff.ExponentialBackOff{InitialInterval: firstRetryPause, Multiplier: 2, MaxInterval: longRetryPause}
+	for tries := 1; ; tries++ {
 		if c.AllowStale && w.outOfReach() {
-			return none, ErrUnavailable
+			return none, w.unavailable()
 		}
 		if op.effect == changes {
 			if err := w.awaitAbandoned(); err != nil {
@@ -100,9 +113,10 @@ func call[T any](o *Origin, c Caller, op operation[T]) (T, error) {
 			return none, err
 		}
 		if o.config.Timeout == 0 && time.Since(w.start) > retryPeriod {
-			return none, syscall.EIO
+			return none, gaveUp(retryPeriod.String(), err)
 		}
-		if err := w.sleep(pause); err != nil {
+		w.lastError = err
+		if err := w.sleep(pauses.NextBackOff()); err != nil {
 			return none, err
 		}
 	}
@@ -122,7 +136,7 @@ func attempt[T any](w *waiter, op operation[T], again bool) (T, error) {
 	root, slots := w.origin.link()
 	if root == nil {
 		w.gaveUp = true
-		return none, syscall.EIO
+		return none, errClosed
 	}
 	o, as := w.origin, w.caller.As
 	run := func() (out outcome[T]) {
@@ -189,19 +203,26 @@ func abandon[T any](w *waiter, op operation[T], done <-chan outcome[T]) {
 
 // waiter is one caller's wait, over all its tries.
 type waiter struct {
-	origin  *Origin
-	caller  Caller
-	effect  effect
-	file    fileKey
-	start   time.Time
-	remount uint32
-	gaveUp  bool
-	failed  bool // its file's server has been found unreachable, while the root answers
+	origin    *Origin
+	caller    Caller
+	effect    effect
+	file      fileKey
+	start     time.Time
+	remount   uint32
+	gaveUp    bool
+	lastError error // of the last try, if that has been repeated
+	failed    bool  // its file's server has been found unreachable, while the root answers
 }
 
 // outOfReach reports whether the origin, or the part of it with the call's file, is away.
 func (w *waiter) outOfReach() bool {
 	return w.failed || w.origin.Down() != nil || w.origin.partial.isStuck(w.file)
+}
+
+// unavailable is the error of a caller that has an older answer. As in gaveUp, the cause is only text.
+func (w *waiter) unavailable() error {
+	cause := cmp.Or(w.origin.Trouble(), w.lastError, errSilent)
+	return fmt.Errorf("%w (%s)", ErrUnavailable, cause.Error())
 }
 
 // isForGood finds out what an error that is [Unreachable] means. Lustre gives ESHUTDOWN for a file on
@@ -231,13 +252,13 @@ func (w *waiter) check(running bool) error {
 	var err error
 	switch down := o.Down() != nil; {
 	case o.isClosed():
-		err = syscall.EIO
+		err = errClosed
 	case w.caller.AllowStale && w.outOfReach():
-		err = ErrUnavailable
+		err = w.unavailable()
 	case w.caller.Dying != nil && w.caller.Dying():
-		err = syscall.EINTR
+		err = errKilled
 	case o.config.Timeout > 0 && waited > o.config.Timeout && (down || w.effect != syncs):
-		err = syscall.EIO
+		err = gaveUp("--timeout "+o.config.Timeout.String(), cmp.Or(w.lastError, o.Trouble(), errSilent))
 	}
 	w.gaveUp = err != nil
 	return err

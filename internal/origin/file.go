@@ -1,11 +1,14 @@
 package origin
 
 import (
+	"cmp"
+	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"sync/atomic"
-	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"golang.org/x/sys/unix"
 
 	"stagefs/internal/base/await"
@@ -179,40 +182,51 @@ func (f *File) with(root int, use func(fd int) error) (err error) {
 }
 
 func (f *File) reopen(root int) (*descriptor.FD, error) {
-	// Whoever holds the lock may be stuck on a mount that has been replaced, so do not wait long.
-	for range 100 {
-		if f.opening.TryLock() {
-			defer f.opening.Unlock()
-			break
-		}
-		time.Sleep(200 * time.Microsecond)
+	var locked bool
+	await.Until(reopenWait, func() bool {
+		locked = f.opening.TryLock()
+		return locked
+	})
+	if locked {
+		defer f.opening.Unlock()
 	}
-	for tries := range 8 {
-		time.Sleep(time.Duration(tries) * time.Millisecond)
-		if fd := f.current(); fd != nil {
-			return fd, nil
+	// The path may be just changing, by a rename through the mount.
+	const tries = 8
+	pauses := backoff.NewConstantBackOff(reopenWait / tries)
+	return backoff.Retry(context.Background(), func() (*descriptor.FD, error) {
+		fd, err := f.openAtPath(root)
+		if err != nil && !errors.Is(err, errNotAtPath) {
+			return nil, backoff.Permanent(err)
 		}
-		// The path may be just changing, by a rename through the mount.
-		path, ok := f.locate()
-		if !ok {
-			break
-		}
-		n, err := Target{Path: path}.open(root, f.flags, Mode{})
-		if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) {
-			continue
-		} else if err != nil {
-			return nil, err
-		}
-		fd := descriptor.New(n)
-		attr, err := fstat(n)
-		if err == nil && attr.Ino == f.ino.Load() {
-			return f.keep(fd), nil
-		}
-		if fd.Release(); err != nil {
-			return nil, err
-		}
+		return fd, err
+	}, backoff.WithBackOff(pauses), backoff.WithMaxTries(tries))
+}
+
+var errNotAtPath = fmt.Errorf("an open file is no longer at its path: %w", ErrChanged)
+
+// openAtPath opens the file by its present path, unless another call has just done so.
+func (f *File) openAtPath(root int) (*descriptor.FD, error) {
+	if fd := f.current(); fd != nil {
+		return fd, nil
 	}
-	return nil, ErrChanged
+	path, named := f.locate()
+	if !named {
+		return nil, ErrChanged
+	}
+	n, err := Target{Path: path}.open(root, f.flags, Mode{})
+	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) {
+		return nil, errNotAtPath
+	}
+	if err != nil {
+		return nil, err
+	}
+	fd := descriptor.New(n)
+	attr, err := fstat(n)
+	if err == nil && attr.Ino == f.ino.Load() {
+		return f.keep(fd), nil
+	}
+	fd.Release()
+	return nil, cmp.Or(err, errNotAtPath)
 }
 
 // Borrow takes the descriptor of another File of the same inode, if it has none itself.

@@ -12,18 +12,8 @@ import (
 // answers every probe, while calls on some files hang or fail. That is a partial outage: those files
 // are treated as in any outage, and all others stay as fresh and as quick as before.
 
-const (
-	// overdueAfter is when a running call gives its worker back, so that healthy files do not queue
-	// behind stuck ones. Once some are overdue, the next are suspected sooner.
-	overdueAfter, overdueSooner = 3 * time.Second, 200 * time.Millisecond
-	// maxOverdue bounds the threads that stuck calls can take. Past it they keep their workers.
-	maxOverdue = 2048
-	// stuckAfter is when one file's silence stops passing for slowness.
-	stuckAfter = 10 * time.Second
-	// partialLasts is how long a partial outage outlasts its last error or stuck call. A target's files
-	// do not all come back at the same instant.
-	partialLasts = 2 * time.Second
-)
+// maxOverdue bounds the threads that stuck calls can take. Past it they keep their workers.
+const maxOverdue = 2048
 
 var errStuck = errors.New("some files do not answer")
 

@@ -142,7 +142,7 @@ func (f *File) CopyFrom(c Caller, source *File, length int64) error {
 			return err
 		}
 		if n == 0 {
-			return unix.EIO
+			return fmt.Errorf("the origin took none of a write: %w", unix.EIO)
 		}
 		off += int64(n)
 	}
