@@ -56,9 +56,8 @@ type handler struct {
 	observer   *observer
 	counts     *counts.Counts
 
-	lastStatfs  atomic.Pointer[fuse.StatfsOut] // for an outage
-	lockWaiters atomic.Int64
-	stopping    chan struct{}
+	lastStatfs atomic.Pointer[fuse.StatfsOut] // for an outage
+	stopping   chan struct{}
 }
 
 // serve admits a request, finds its node, runs work, and turns its error into a status.

@@ -19,12 +19,13 @@ type watchState struct {
 	pause time.Duration
 
 	outdated bool // the file has changed elsewhere since the pages were dropped
+	dropping bool // a look is dropping the pages, which reads must not trust until it has
 	volatile bool // pages were filled while it was too young for its attributes to show a change
 	mapped   bool // it is written through a mapping, which dropping pages would slow to a crawl
 }
 
 // pagesInDoubt reports whether the kernel's pages have to be dropped.
-func (w *watchState) pagesInDoubt() bool { return w.outdated || w.volatile && !w.mapped }
+func (w *watchState) pagesInDoubt() bool { return w.dropping || w.outdated || w.volatile && !w.mapped }
 
 func (t *Table) unwatch(f *file) {
 	if f.watch.timer != nil {
@@ -73,6 +74,7 @@ func (t *Table) look(f *file) {
 	t.lock.Do(func() {
 		// If the file is out of reach, the pages are the best that its readers can have.
 		drop = current && f.watch.pagesInDoubt()
+		f.watch.dropping = drop
 		if current {
 			f.watch.outdated = false
 			f.watch.volatile = false
@@ -81,7 +83,10 @@ func (t *Table) look(f *file) {
 	if drop {
 		t.DropPages(n, invalidate.Fully)
 	}
-	t.lock.Do(func() { t.lookAgain(f, drop) })
+	t.lock.Do(func() {
+		f.watch.dropping = false
+		t.lookAgain(f, drop)
+	})
 }
 
 func (t *Table) lookAgain(f *file, soon bool) {
