@@ -39,9 +39,17 @@ func (l *Lock) Do(work func()) {
 
 func (l *Lock) run(work func()) (later []func()) {
 	l.mu.Lock()
-	defer l.mu.Unlock()
+	var finished bool
+	defer func() {
+		if !finished { // A panic is about to end the process, and the next server must not see half a step.
+			l.commit = func() {}
+		}
+		l.mu.Unlock()
+	}()
 	work()
-	return l.endStep()
+	later = l.endStep()
+	finished = true
+	return later
 }
 
 func (l *Lock) endStep() (later []func()) {
