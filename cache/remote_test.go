@@ -288,7 +288,7 @@ func TestAResumedScratchKeepsTheInodesThatItWasGranted(t *testing.T) {
 	if unix.Fsetxattr(fd, "c.probe", []byte("1"), 0) != nil {
 		t.Skip("this disk has no extended attributes")
 	}
-	ballast.New(fd, 0, 0).SetFileLimit(17)
+	ballast.New(fd, 0).SetFileLimit(17)
 	scratch, err := startDaemon(t, 64<<20).connect("a").Scratch(fd, Size{Bytes: 1 << 20}, true)
 	must(t, err)
 	defer scratch.Close()

@@ -83,6 +83,3 @@ func (c *Cache) Has(path string, version Version) bool { return c.view.hasWhole(
 
 // HasAnyVersion reports whether a path is known to have a whole copy. See [Cache.Load].
 func (c *Cache) HasAnyVersion(path string) bool { return c.view.hasWhole(path, nil) }
-
-// Version is [Cache.HasAnyVersion].
-func (c *Cache) Version(path string) (Version, bool) { return Version{}, c.HasAnyVersion(path) }

@@ -3,6 +3,7 @@ package copyfile
 import (
 	"time"
 
+	"github.com/bits-and-blooms/bitset"
 	"golang.org/x/sys/unix"
 
 	"stagefs/cache/internal/store"
@@ -20,8 +21,8 @@ type Checks struct {
 	// era counts the times that all this was forgotten. Bytes that were read within one era are
 	// the bytes that a check in that era saw.
 	era     uint32
-	checked chunkSet
-	written chunkSet // still checked at their first use
+	checked bitset.BitSet
+	written bitset.BitSet // still checked at their first use
 }
 
 // observe starts a new era if the file has changed. A file without its stamp may be in the middle
@@ -36,35 +37,20 @@ func (c *Checks) observe(st *unix.Stat_t, id uint64, session uint32) {
 
 // doubt has every chunk checked again. Our own write moves the ctime, and so hides any that overlaps it.
 func (c *Checks) doubt() {
-	c.checked = chunkSet{}
+	c.checked = bitset.BitSet{}
 	c.era++
 }
 
-func (c *Checks) isSound(chunk int64) bool { return c.checked.has(chunk) || c.written.has(chunk) }
+func (c *Checks) isSound(chunk int64) bool { return c.isChecked(chunk) || c.written.Test(uint(chunk)) }
 
-// chunkSet is a bitmap that allocates nothing for a file of up to 64 chunks.
-type chunkSet struct {
-	first uint64
-	later map[int64]uint64
-}
+func (c *Checks) isChecked(chunk int64) bool { return c.checked.Test(uint(chunk)) }
 
-func (s *chunkSet) isEmpty() bool { return s.first == 0 && s.later == nil }
+// maxRemembered is the chunks of 16 TiB. A sparse file may be far larger, and its bitmap would not
+// fit in memory. Its later chunks are checked at every read.
+const maxRemembered = 1 << 24
 
-func (s *chunkSet) has(chunk int64) bool {
-	word := s.first
-	if chunk >= 64 {
-		word = s.later[chunk/64]
+func remember(chunks *bitset.BitSet, chunk int64) {
+	if chunk < maxRemembered {
+		chunks.Set(uint(chunk))
 	}
-	return word&(1<<(chunk%64)) != 0
-}
-
-func (s *chunkSet) add(chunk int64) {
-	if chunk < 64 {
-		s.first |= 1 << chunk
-		return
-	}
-	if s.later == nil {
-		s.later = map[int64]uint64{}
-	}
-	s.later[chunk/64] |= 1 << (chunk % 64)
 }

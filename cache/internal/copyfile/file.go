@@ -25,14 +25,15 @@ type File struct {
 	version store.Version
 
 	writing sync.Mutex // one write at a time
+	// checking is for one check of a chunk at a time, by its number modulo a length that exceeds any read-ahead.
+	checking [32]sync.Mutex
 
 	mu       sync.Mutex // never held while waiting for the disk
 	cell     descriptor.Cell
 	writable bool // of the descriptor in cell
 	closed   bool
 	checks   *Checks
-	inWrite  bool          // our own write is in progress, so the ctime says nothing
-	recent   *recentChunks // nil until it is needed
+	inWrite  bool // our own write is in progress, so the ctime says nothing
 }
 
 // File opens nothing yet. checks is what [File.Checks] last returned for this copy, or nil.
@@ -47,7 +48,7 @@ func (d *Disk) File(id uint64, version store.Version, checks *Checks) *File {
 func (f *File) Checks() *Checks {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.checks.checked.isEmpty() && f.checks.written.isEmpty() {
+	if f.checks.checked.None() && f.checks.written.None() {
 		return nil
 	}
 	kept := *f.checks
@@ -124,7 +125,7 @@ func (f *File) observe(fd int, chunk Chunk) (era uint32, good bool, err error) {
 	if chunk.Unsummed && !store.Untouched(&st, f.id, chunk.UnsummedCtime) {
 		return 0, false, ErrTouched
 	}
-	return f.checks.era, chunk.Unsummed || f.checks.checked.has(chunk.Number), nil
+	return f.checks.era, chunk.Unsummed || f.checks.isChecked(chunk.Number), nil
 }
 
 // statLocked looks at the file, and forgets the checks if it has changed.
@@ -147,5 +148,5 @@ func (f *File) statLocked(fd int) (st unix.Stat_t, err error) {
 func (f *File) known(chunk Chunk) (era uint32, good bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return f.checks.era, chunk.Unsummed || f.checks.checked.has(chunk.Number)
+	return f.checks.era, chunk.Unsummed || f.checks.isChecked(chunk.Number)
 }

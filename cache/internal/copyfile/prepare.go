@@ -4,83 +4,39 @@ import (
 	"io"
 	"os"
 	"sync"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"stagefs/cache/internal/store"
 )
 
-// residentFor is how long pages that were just read are taken to be in memory still.
-const residentFor = time.Second
-
-// recentChunks has the chunks of a file that were lately brought into memory, by their numbers
-// modulo its length. One that has lost its place is only brought in again.
-type recentChunks [64]recentChunk
-
-type recentChunk struct {
-	preparing sync.Mutex // so that a reader and the work ahead of it check a chunk once
-
-	// Guarded by File.mu.
-	number int64
-	at     time.Time
-}
-
-func (f *File) recentLocked(number int64) *recentChunk {
-	if f.recent == nil {
-		f.recent = new(recentChunks)
-	}
-	return &f.recent[number%int64(len(f.recent))]
-}
-
 // Prepare checks a chunk if need be, and brings it into memory.
 func (f *File) Prepare(chunk Chunk) error {
-	if f.version.Chunks() > 1 {
-		return f.prepare(chunk, 0, f.version.Size)
-	}
-	// Such a copy is checked as it is read.
-	return f.withDescriptor(func(fd int) error { return pageIn(fd, 0, f.version.Size) })
+	return f.withDescriptor(func(fd int) error {
+		if f.version.Chunks() > 1 { // A copy of one chunk is checked as it is read.
+			if read, err := f.checkAside(fd, chunk); read || err != nil {
+				return err
+			}
+		}
+		start := chunk.Number * store.ChunkSize
+		return pageIn(fd, start, start+f.version.ChunkLength(chunk.Number))
+	})
 }
 
-// prepare checks a chunk if need be, and brings its part of a range into memory. With an empty range
-// it always looks at the file.
-func (f *File) prepare(chunk Chunk, off, size int64) error {
-	_, good := f.known(chunk)
-	f.mu.Lock()
-	recent := f.recentLocked(chunk.Number)
-	inMemory := recent.number == chunk.Number && time.Since(recent.at) < residentFor
-	f.mu.Unlock()
-	if good && inMemory && size > 0 {
-		return nil
-	}
+// Check looks at the file, and reads the chunk unless it has been checked since the file last changed.
+func (f *File) Check(chunk Chunk) error {
 	return f.withDescriptor(func(fd int) error {
-		recent.preparing.Lock()
-		defer recent.preparing.Unlock()
-		all, err := f.load(fd, chunk, off, size)
-		if all && err == nil {
-			f.mu.Lock()
-			defer f.mu.Unlock()
-			recent.number = chunk.Number
-			recent.at = time.Now()
-		}
+		_, err := f.checkAside(fd, chunk)
 		return err
 	})
 }
 
-// load does the work of prepare, and reports whether that took all of the chunk.
-func (f *File) load(fd int, chunk Chunk, off, size int64) (all bool, err error) {
-	era, good, err := f.observe(fd, chunk)
-	if err != nil {
-		return false, err
-	}
-	chunkStart, length := chunk.Number*store.ChunkSize, f.version.ChunkLength(chunk.Number)
-	if !good {
-		buffer, put := getBuffer(length)
-		defer put()
-		return true, f.check(fd, buffer, chunk, era)
-	}
-	start, end := max(off, chunkStart), min(off+size, chunkStart+length)
-	return end-start == length, pageIn(fd, start, end)
+// checkAside is checkOnce for a caller that does not want the bytes.
+func (f *File) checkAside(fd int, chunk Chunk) (read bool, err error) {
+	buffer, put := getBuffer(f.version.ChunkLength(chunk.Number))
+	defer put()
+	_, read, err = f.checkOnce(fd, buffer, chunk)
+	return read, err
 }
 
 // withDescriptor runs work, which may wait for the disk, within the deadline for reads.

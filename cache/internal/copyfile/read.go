@@ -25,19 +25,16 @@ func (f *File) ReadAt(dest []byte, off int64, chunk Chunk) error {
 		if size == f.version.Size && !chunk.Unsummed { // Checking it each time costs less than remembering.
 			return readChecked(fd.N, buffer, chunk)
 		}
-		era, good, err := f.observe(fd.N, chunk)
-		if err != nil {
+		era, read, err := f.checkOnce(fd.N, buffer, chunk)
+		if read || err != nil {
 			return err
 		}
-		if good {
-			readErr := store.ReadFull(fd.N, buffer[within:][:size], off)
-			after, _, err := f.observe(fd.N, chunk)
-			if err != nil || after == era || chunk.Unsummed {
-				return cmp.Or(err, readErr)
-			}
-			era = after
+		readErr := store.ReadFull(fd.N, buffer[within:][:size], off)
+		after, _, err := f.observe(fd.N, chunk)
+		if err != nil || after == era || chunk.Unsummed {
+			return cmp.Or(err, readErr)
 		}
-		return f.check(fd.N, buffer, chunk, era)
+		return f.check(fd.N, buffer, chunk, after)
 	}, put)
 	if inTime {
 		if err == nil {
@@ -93,6 +90,19 @@ func readChecked(fd int, buffer []byte, chunk Chunk) error {
 	return err
 }
 
+// checkOnce is check unless the chunk is known to be good in the era that it returns. It waits for
+// another check of the chunk, such as the read-ahead's, instead of repeating it.
+func (f *File) checkOnce(fd int, buffer []byte, chunk Chunk) (era uint32, read bool, err error) {
+	checking := &f.checking[chunk.Number%int64(len(f.checking))]
+	checking.Lock()
+	defer checking.Unlock()
+	era, good, err := f.observe(fd, chunk)
+	if good || err != nil {
+		return era, false, err
+	}
+	return era, true, f.check(fd, buffer, chunk, era)
+}
+
 // check reads a whole chunk into buffer, and remembers that it is good if the era still lasts.
 func (f *File) check(fd int, buffer []byte, chunk Chunk, era uint32) error {
 	if err := readChecked(fd, buffer, chunk); err != nil {
@@ -102,7 +112,7 @@ func (f *File) check(fd int, buffer []byte, chunk Chunk, era uint32) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if err == nil && f.checks.era == era {
-		f.checks.checked.add(chunk.Number)
+		remember(&f.checks.checked, chunk.Number)
 	}
 	return err
 }

@@ -39,9 +39,6 @@ func (f *File) IsSound(number int64) bool {
 	return f.checks.isSound(number)
 }
 
-// Check looks at the file, and reads the chunk unless it has been checked since the file last changed.
-func (f *File) Check(chunk Chunk) error { return f.prepare(chunk, chunk.Number*store.ChunkSize, 0) }
-
 // SoundAt returns the file's ctime if every chunk has been written or checked since it last changed.
 // Otherwise it gives ErrUnchecked. It does not wait for the disk.
 func (f *File) SoundAt() (ctime int64, err error) {

@@ -80,7 +80,7 @@ func (f *File) endWrite(fd int, chunk int64, stored bool) {
 	var st unix.Stat_t
 	if stored && unix.Fstat(fd, &st) == nil {
 		f.checks.ctime = st.Ctim.Nano()
-		f.checks.written.add(chunk)
+		remember(&f.checks.written, chunk)
 	}
 }
 
