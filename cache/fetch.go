@@ -15,10 +15,6 @@ import (
 const (
 	// maxKept is how many chunks a client may have in memory for want of room on the disk.
 	maxKept = 32
-	// keptFor frees those of a reader that has stopped.
-	keptFor = 30 * time.Second
-	// reserveLimit is how long the ledger may take to find room, which can mean removing files.
-	reserveLimit = 3 * time.Second
 )
 
 // fetch brings one chunk, for all in this process who want it. It is never given up on a reader's behalf.

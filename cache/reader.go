@@ -5,7 +5,6 @@ import (
 	"iter"
 	"slices"
 	"syscall"
-	"time"
 
 	"stagefs/cache/internal/copyfile"
 	"stagefs/cache/internal/store"
@@ -20,8 +19,6 @@ type Source interface {
 }
 
 const (
-	// pollEvery is how often a waiting reader asks whether to give up.
-	pollEvery = 100 * time.Millisecond
 	// triesPerChunk allows for learning that a chunk is there, finding it damaged, and fetching it.
 	triesPerChunk = 4
 )

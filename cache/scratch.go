@@ -11,15 +11,11 @@ import (
 
 	"stagefs/cache/internal/ballast"
 	"stagefs/cache/internal/copyfile"
-	"stagefs/cache/internal/deadline"
 	"stagefs/cache/internal/ledger"
 	"stagefs/cache/internal/link"
 	"stagefs/cache/internal/wire"
 	"stagefs/internal/base/await"
 )
-
-// reserveScratchLimit bounds the making of a scratch, for which a whole cache may have to be evicted.
-const reserveScratchLimit = 2 * time.Minute
 
 // ErrScratchFull means that a job has used all the scratch it was promised.
 var ErrScratchFull = fmt.Errorf("the scratch is full: %w", unix.ENOSPC)
@@ -35,7 +31,7 @@ type Scratch struct {
 	size      int64
 	fileLimit int64
 	lag       int64 // how much larger than the unused part the ballast may be
-	disk      deadline.Gate
+	disk      await.Gate
 
 	resizing sync.Mutex       // held while waiting for the disk
 	ballast  *ballast.Ballast // nil once closed
@@ -92,7 +88,7 @@ func (c *Cache) newScratch(size Size, disk *unix.Statfs_t) *Scratch {
 func (s *Scratch) reserve() error {
 	want := s.size + s.margin()
 	call := wire.Call{Op: wire.OpPromise, Promise: wire.Promise{Number: s.number, Bytes: s.size, Lacking: want, FileLimit: s.fileLimit}}
-	reply, callErr := s.cache.link.Call(call, link.Limits{Answer: reserveScratchLimit, Patience: time.Second})
+	reply, callErr := s.cache.link.Call(call, link.Limits{Answer: reserveScratchLimit, Patience: reserveScratchPatience})
 	switch {
 	case reply.Failure != "":
 		return errors.New(reply.Failure)

@@ -14,8 +14,6 @@ const (
 	ballastStep = 4 << 20
 	// reallocations is how often a ballast that is larger than `ulimit -f` shrinks while its scratch fills.
 	reallocations = 64
-	// balanceEvery is how often a ballast that has lost room to others tries to take it back.
-	balanceEvery = 500 * time.Millisecond
 	// fullDiskTries is how often a write is repeated with a smaller ballast.
 	fullDiskTries = 6
 

@@ -45,7 +45,7 @@ func (v *view) Touch(requests []wire.Touch) {
 
 func (v *view) queueTouchLocked(request wire.Touch) {
 	t := &v.toucher
-	mayForget := len(t.asked) >= maxHints || time.Since(t.since) > 24*time.Hour
+	mayForget := len(t.asked) >= maxHints || time.Since(t.since) > retouchAfter
 	if mayForget && t.workers == 0 {
 		clear(t.asked)
 		t.since = time.Now()

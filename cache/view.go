@@ -9,14 +9,11 @@ import (
 
 	"stagefs/cache/internal/copyfile"
 	"stagefs/cache/internal/link"
-	"stagefs/cache/internal/pace"
 	"stagefs/cache/internal/store"
 	"stagefs/cache/internal/wire"
 	"stagefs/internal/base/lean"
+	"stagefs/internal/base/pace"
 )
-
-// loadLimit is how long readers wait for a directory's listing, which then goes on without them.
-const loadLimit = 3 * time.Second
 
 // spareDirectories is how many directories a view may have before it forgets any.
 const spareDirectories = 4096

@@ -9,9 +9,6 @@ import (
 	"stagefs/cache/internal/store"
 )
 
-// settleTime is longer than the tick of any file system's clock.
-const settleTime = time.Second
-
 // Checks remembers which chunks of a copy have matched their checksums, and which this client has
 // written, for as long as the file keeps its ctime and the client its session with the ledger. It
 // outlives a [File], so that each client checks a chunk of a whole copy once.

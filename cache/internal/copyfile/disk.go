@@ -1,7 +1,3 @@
-// Package copyfile reads, checks and writes cache files for a client of the ledger.
-//
-// A call that may wait for the disk runs on a goroutine of its own, with a deadline, and never
-// on the caller's buffer. Reads and writes have a gate each, since a frozen disk stops only writes.
 package copyfile
 
 import (
@@ -13,13 +9,17 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/cache/internal/deadline"
 	"stagefs/cache/internal/store"
+	"stagefs/internal/base/await"
 	"stagefs/internal/base/descriptor"
 )
 
-// Limit is how long a call may wait for the disk.
-const Limit = 3 * time.Second
+const (
+	// Limit is how long a call may wait for the disk. A busy disk answers well within it.
+	Limit = 3 * time.Second
+	// settleTime is longer than the tick of any file system's clock.
+	settleTime = time.Second
+)
 
 var (
 	// ErrUnavailable means that the file cannot be used just now. Nothing is known to be wrong with it.
@@ -36,7 +36,7 @@ var (
 type Disk struct {
 	path          string
 	dir           store.Dir
-	reads, writes deadline.Gate
+	reads, writes await.Gate
 	sizeLimit     int64
 	session       atomic.Uint32 // counts the calls of Expect
 

@@ -8,10 +8,6 @@ import (
 	"stagefs/cache/internal/wire"
 )
 
-// accountGrace is how long a mount without a directory under mounts/ keeps its account while it
-// has no connection. A mount that has one keeps it for as long as that is locked.
-const accountGrace = 10 * time.Second
-
 const noBit = -1
 
 // account is what belongs to a mount, and so outlives a killed server.

@@ -12,11 +12,7 @@ import (
 	"stagefs/cache/internal/store"
 )
 
-const (
-	mountsDir = "mounts"
-	// embargoLimit bounds the wait for a client, whose job may have been suspended for hours.
-	embargoLimit = 10 * time.Second
-)
+const mountsDir = "mounts"
 
 // embargo says when nothing may be evicted, because the ledger does not know the whole truth.
 type embargo struct {

@@ -4,9 +4,9 @@ import (
 	"slices"
 	"sync"
 
-	"stagefs/cache/internal/pace"
 	"stagefs/cache/internal/wire"
 	"stagefs/evict"
+	"stagefs/internal/base/pace"
 )
 
 // evictor removes files. It picks victims under the ledger's lock, removes their files without it,

@@ -11,8 +11,6 @@ import (
 )
 
 const (
-	// fillLimit is how long others wait for a fill whose client runs. Its origin may have hung.
-	fillLimit = 5 * time.Second
 	// evictionRounds bounds how often one call picks new victims because the last proved to be open.
 	evictionRounds = 8
 	// maxHoldsForFill keeps fills from overflowing an entry's count of holds.

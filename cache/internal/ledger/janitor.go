@@ -14,11 +14,6 @@ import (
 
 var errOutgrown = errors.New("the index is larger than the ulimit -f of the job that started the daemon")
 
-const (
-	upkeepEvery = 500 * time.Millisecond
-	saveEvery   = 2 * time.Second
-)
-
 // janitor looks after the directory and the index. Its methods take the ledger's lock themselves,
 // and need upkeep unless they take that too.
 type janitor struct {

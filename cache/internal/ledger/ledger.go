@@ -8,9 +8,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/cache/internal/pace"
 	"stagefs/cache/internal/store"
 	"stagefs/cache/internal/wire"
+	"stagefs/internal/base/pace"
 )
 
 var (

@@ -10,10 +10,6 @@ import (
 	"stagefs/cache/internal/store"
 )
 
-// migrationHeadStart is how long the start waits for the partial copies of format 1, which cannot
-// be filled further until they have checksums.
-const migrationHeadStart = time.Second
-
 var errTouched = errors.New("it was changed by another program")
 
 // startMigration computes the checksums of format 1's copies in the background. Until then such a

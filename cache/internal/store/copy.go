@@ -1,5 +1,3 @@
-// Package store is the cache's format on the disk: what a copy is, how the index records it, and
-// where its file lies. The ledger and its clients share it.
 package store
 
 import (

@@ -31,7 +31,7 @@ var ErrBadRecord = errors.New("damaged index record")
 
 var order = binary.LittleEndian
 
-// Record is a copy as the index stores it and the ledger sends it. docs/cache.md gives the layout.
+// Record is a copy as the index stores it and the ledger sends it. doc.go gives the layout.
 type Record struct {
 	Path   string
 	Copy   Copy

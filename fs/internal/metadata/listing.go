@@ -73,8 +73,7 @@ func (s *Store) fetch(c request.Caller, dir *inode.Node, open *origin.File, offs
 		defer open.Close()
 	}
 	lister := inode.NewLister(offset)
-	entries, err := open.List(c.Origin())
-	lister.Add(entries...)
+	err := open.ListParts(c.Origin(), func(part []origin.DirEntry) { lister.Add(part...) })
 	if err != nil {
 		return nil, err
 	}

@@ -26,7 +26,7 @@ func newBench(t *testing.T, ttl time.Duration, peers metadata.Peers) bench {
 	return bench{b, metadata.New(metadata.Config{
 		Lock: b.Lock, Waiter: b.Waiter, Nodes: b.Nodes, Paths: b.Paths, Invalidate: b.Invalidate, Origin: b.Origin,
 		Files: b.Files, Peers: peers, IsStale: b.Counts.IsStale,
-		Show: func(_ request.Caller, _ *inode.Node, entries []origin.DirEntry) []origin.DirEntry { return entries },
+		Show: func(request.Caller, *inode.Node, *inode.Lister) {},
 	})}
 }
 

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"stagefs/fs/internal/fstest"
+	"stagefs/fs/internal/inode"
 	"stagefs/fs/internal/openfile"
 	"stagefs/fs/internal/request"
 	"stagefs/fs/internal/save"
@@ -151,7 +152,10 @@ func TestAListingShowsNeitherTemporaryFilesNorBackups(t *testing.T) {
 	entries, err := b.Origin.List(origin.Caller{}, origin.At("."))
 	b.Must(err)
 	var names []string
-	for _, entry := range b.saves.Show(request.As(nil), b.Nodes.Root(), entries) {
+	lister := inode.NewLister(0)
+	lister.Add(entries...)
+	b.saves.Show(request.As(nil), b.Nodes.Root(), lister)
+	for entry := range lister.All() {
 		names = append(names, entry.Name)
 	}
 	slices.Sort(names)

@@ -1,4 +1,4 @@
-package deadline
+package await
 
 import (
 	"testing"
