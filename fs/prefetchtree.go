@@ -60,7 +60,7 @@ func (t *prefetchTree) Stat(c origin.Caller, path string) (origin.Attr, string, 
 	return attr, string(target), err
 }
 
-func (t *prefetchTree) List(c origin.Caller, path string) (listing *inode.Listing, err error) {
+func (t *prefetchTree) List(c origin.Caller, path string, offset uint64) (listing *inode.Listing, err error) {
 	var dir *inode.Node
 	t.lock.Do(func() { dir = t.nodes.NodeAt(path) })
 	if dir == nil {
@@ -72,7 +72,7 @@ func (t *prefetchTree) List(c origin.Caller, path string) (listing *inode.Listin
 	if !dir.IsDir() {
 		return nil, syscall.ENOTDIR
 	}
-	return t.metadata.List(request.For(c), dir)
+	return t.metadata.ListAfter(request.For(c), dir, offset)
 }
 
 func (t *prefetchTree) Open(c origin.Caller, path string) (prefetch.File, error) {

@@ -22,7 +22,7 @@ type memoryAccount struct {
 	closed bool
 }
 
-// take reports whether the budget has that many bytes left, which the account then holds until it closes.
+// take reports whether the budget has that many bytes left, which the account then holds until it gives them back.
 func (a *memoryAccount) take(bytes int) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -31,6 +31,15 @@ func (a *memoryAccount) take(bytes int) bool {
 	}
 	a.taken += int64(bytes)
 	return true
+}
+
+func (a *memoryAccount) giveBack(bytes int) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if !a.closed {
+		a.budget.Release(int64(bytes))
+		a.taken -= int64(bytes)
+	}
 }
 
 func (a *memoryAccount) close() {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"stagefs/cache"
+	"stagefs/fs/internal/inode"
 )
 
 // executor carries out hints. It alone calls the tree.
@@ -34,13 +35,26 @@ func (e *executor) execute(h hint) (result outcome) {
 	case stat:
 		result.attr, _, result.err = e.tree.Stat(h.caller, h.path)
 	case list:
-		result.listing, result.err = e.tree.List(h.caller, h.path)
+		result.listing, result.err = e.list(h)
 	case resolve:
 		result.target, result.err = e.resolve(h.caller, h.path)
 	case fill:
 		result = e.fill(h)
 	}
 	return result
+}
+
+func (e *executor) list(h hint) (*inode.Listing, error) {
+	if h.onlyIfSmall {
+		attr, _, err := e.tree.Stat(h.caller, h.path)
+		if err != nil {
+			return nil, err
+		}
+		if attr.Size > largeDirectory {
+			return nil, errLargeDirectory
+		}
+	}
+	return e.tree.List(h.caller, h.path, h.offset)
 }
 
 // need is what a file lacks for a program's open to be quick.

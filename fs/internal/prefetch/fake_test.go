@@ -23,8 +23,10 @@ type fake struct {
 	links   map[string]string
 	states  map[string]FileState
 	onTape  map[string]bool
+	splits  bool // a directory comes in several listings
 	full    bool
 	onFill  func(cache.Fill) // may wait
+	onList  func()           // may wait
 
 	mu     sync.Mutex
 	calls  map[string]int // by "verb path"
@@ -104,9 +106,26 @@ func (f *fake) Stat(_ origin.Caller, path string) (origin.Attr, string, error) {
 	return attr, f.links[path], nil
 }
 
-func (f *fake) List(_ origin.Caller, path string) (*inode.Listing, error) {
+func (f *fake) List(_ origin.Caller, path string, offset uint64) (*inode.Listing, error) {
 	f.note("list", path)
-	return f.listing(path), nil
+	if f.onList != nil {
+		f.onList()
+	}
+	lister := inode.NewLister(offset)
+	if f.splits && offset == 0 {
+		overfill(lister)
+	}
+	lister.Add(f.entries[path]...)
+	return lister.Finish(nil), nil
+}
+
+// overfill makes a lister leave a part of the directory to the next listing, as a million names would.
+func overfill(lister *inode.Lister) {
+	padding := strings.Repeat("x", 1<<20)
+	for i := range 58 {
+		lister.Add(origin.DirEntry{Name: fmt.Sprint(padding, i)})
+	}
+	lister.DeleteFunc(func(origin.DirEntry) bool { return true })
 }
 
 func (f *fake) Inspect(_ origin.Caller, path string) (FileState, error) { return f.states[path], nil }

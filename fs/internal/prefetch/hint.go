@@ -1,6 +1,8 @@
 package prefetch
 
 import (
+	"errors"
+
 	"stagefs/cache"
 	"stagefs/fs/internal/inode"
 	"stagefs/internal/origin"
@@ -28,6 +30,11 @@ type hint struct {
 	// done, if set, is given the outcome. It runs on a worker, with no mutex held.
 	done func(outcome)
 
+	// These are for list.
+
+	offset      uint64
+	onlyIfSmall bool // a large directory gives errLargeDirectory
+
 	// The rest is for fill.
 
 	copy     cache.Fill            // the executor adds the path, the version and the source
@@ -37,6 +44,8 @@ type hint struct {
 	pin      bool
 }
 
+var errLargeDirectory = errors.New("the directory is too large to be listed ahead")
+
 // outcome is what came of a hint.
 type outcome struct {
 	err     error
@@ -45,7 +54,7 @@ type outcome struct {
 	target  string         // of resolve
 
 	askedOrigin bool  // fill has opened or revalidated the file
-	size        int64 // of the file, if fill went on to copy it
+	size        int64 // of the file, if fill went on to copy it; a survey also notes a listing's here
 	complete    bool  // fill found room for all that it was to copy
 }
 

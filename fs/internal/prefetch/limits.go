@@ -36,6 +36,10 @@ const (
 	maxQueuedNameBytes = 48 << 20
 	// maxWalkQueueBytes is for each of a walk's two queues.
 	maxWalkQueueBytes = 8 << 20
+	// largeDirectory is the size, as stat gives it, of a directory with some 30,000 names. Every
+	// worker may list a smaller one at the same time. A walk leaves larger ones to its program, and a
+	// plan lists one at a time.
+	largeDirectory = 1 << 20
 	// maxRemembered is how many paths a set of hashes holds before it starts afresh.
 	maxRemembered = 200_000
 )

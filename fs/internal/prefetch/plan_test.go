@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"stagefs/cache"
+	"stagefs/internal/origin"
 )
 
 type warnings struct {
@@ -78,17 +79,18 @@ func TestAPlanCountsFilesWithoutRoomAsSkipped(t *testing.T) {
 
 func TestAllPlansShareOneBudgetOfMemory(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
+		const named = 2 * 1000 * 2 * stringHeader // what two plans take for the names alone
 		defer func(real *semaphore.Weighted) { planMemory = real }(planMemory)
-		planMemory = semaphore.NewWeighted(5000)
+		planMemory = semaphore.NewWeighted(int64(named) + 5000)
 		f := newFake()
-		f.addFiles("data", 1000, 1)
+		paths := f.addFiles("data", 1000, 1)
 		var w warnings
 		first, endFirst := context.WithCancel(t.Context())
-		f.start(t, 0).Plan(first, []string{"data"}, func(err error) { t.Error(err) })
+		f.start(t, 0).Plan(first, paths, func(err error) { t.Error(err) })
 
 		other := f.start(t, 0)
 		second, endSecond := context.WithCancel(t.Context())
-		plan := other.Plan(second, []string{"data"}, w.add)
+		plan := other.Plan(second, paths, w.add)
 		plan.Run(second, false)
 		got := plan.Progress()
 		if got.Skipped == 0 || got.Files+got.Skipped != 1000 || len(w.list) != 1 || !errors.Is(w.list[0], errPlanMemory) {
@@ -98,7 +100,7 @@ func TestAllPlansShareOneBudgetOfMemory(t *testing.T) {
 		endFirst()
 		endSecond()
 		synctest.Wait()
-		if !planMemory.TryAcquire(5000) {
+		if !planMemory.TryAcquire(int64(named) + 5000) {
 			t.Error("the plans kept memory after their end")
 		}
 	})
@@ -136,6 +138,35 @@ func TestPlansLeaveWorkersForProgramsAndEndWhenCancelled(t *testing.T) {
 		running.Wait()
 		f.expect(t, map[string]int{"close": f.count("open")})
 	})
+}
+
+func TestAPlanHoldsOneLargeDirectoryAtATime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		defer func(real *semaphore.Weighted) { planMemory = real }(planMemory)
+		planMemory = semaphore.NewWeighted(100_000) // This is enough for the paths, and one listing of 40,000 bytes.
+		f := newFake()
+		dirs := []string{"a", "b", "c", "d"}
+		for _, dir := range dirs {
+			f.add(dir, origin.Attr{Mode: syscall.S_IFDIR, Size: largeDirectory + 1})
+			f.addFiles(dir, 2000, 1)
+		}
+		f.onList = func() { time.Sleep(time.Second) }
+		plan := f.start(t, 0).Plan(t.Context(), dirs, func(err error) { t.Error(err) })
+		if plan.Files != 8000 {
+			t.Errorf("planned %d files", plan.Files)
+		}
+	})
+}
+
+func TestAPlanFindsEveryFileOfADirectoryThatComesInSeveralListings(t *testing.T) {
+	const files = 100
+	f := newFake()
+	f.addFiles("data", files, 1)
+	f.splits = true
+	plan := f.start(t, 0).Plan(t.Context(), []string{"data"}, func(err error) { t.Error(err) })
+	if plan.Files != files || f.count("list") < 2 {
+		t.Errorf("planned %d files from %d listings", plan.Files, f.count("list"))
+	}
 }
 
 func TestPackedPathsComeBackInOrderAndTakeLittleMemory(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 	"syscall"
+	"unsafe"
 
 	"stagefs/cache"
 	"stagefs/fs/internal/inode"
@@ -31,6 +32,10 @@ type survey struct {
 	listings  []*cursor // the directories that have names left, the deepest last
 	targets   map[string]bool
 
+	// A large directory waits until the survey holds no other listing.
+	largeDirs    []hint
+	listingLarge bool
+
 	small, large packedPaths
 	files, bytes int64
 	leftOut      int64 // files that are counted, but whose paths there was no memory for
@@ -41,6 +46,7 @@ type cursor struct {
 	dir     string
 	listing *inode.Listing
 	cookie  uint64
+	bytes   int // what the listing has taken of the plan's memory
 }
 
 func (c *cursor) advance() (path string, ok bool) {
@@ -102,7 +108,7 @@ func (s *survey) endRound() (targets []string) {
 func (s *survey) isEmpty() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return len(s.followUps)+len(s.listings)+len(s.unvisited) == 0
+	return len(s.followUps)+len(s.listings)+len(s.largeDirs)+len(s.unvisited) == 0
 }
 
 func (s *survey) next() (hint, supply) {
@@ -117,10 +123,17 @@ func (s *survey) next() (hint, supply) {
 		last := len(s.listings) - 1
 		path, ok := s.listings[last].advance()
 		if !ok {
+			s.memory.giveBack(s.listings[last].bytes)
 			s.listings = slices.Delete(s.listings, last, last+1)
 		} else if !s.isRoot(path) { // Otherwise an earlier round has been there.
 			return s.hint(stat, path, s.found), ready
 		}
+	}
+	if len(s.largeDirs) > 0 && !s.listingLarge {
+		h := s.largeDirs[0]
+		s.largeDirs = s.largeDirs[1:]
+		s.listingLarge = true
+		return h, ready
 	}
 	if len(s.unvisited) == 0 {
 		return hint{}, exhausted
@@ -148,8 +161,10 @@ func (s *survey) found(path string, result outcome) error {
 	switch {
 	case result.err != nil:
 		return result.err
+	case result.attr.IsDir() && result.attr.Size > largeDirectory:
+		return s.addLargeDirectory(path, 0)
 	case result.attr.IsDir():
-		s.followUps = append(s.followUps, s.hint(list, path, s.listed))
+		s.followUps = append(s.followUps, s.listHint(path, s.listed))
 	case result.attr.Kind() == syscall.S_IFLNK:
 		s.followUps = append(s.followUps, s.hint(resolve, path, s.resolved))
 	case result.attr.IsRegular():
@@ -158,11 +173,51 @@ func (s *survey) found(path string, result outcome) error {
 	return nil
 }
 
-func (s *survey) listed(dir string, result outcome) error {
-	if result.err == nil {
-		s.listings = append(s.listings, &cursor{dir: dir, listing: result.listing})
+// listHint measures the listing before handle takes the mutex, which programs' requests wait for.
+func (s *survey) listHint(dir string, handle func(dir string, result outcome) error) hint {
+	h := s.hint(list, dir, handle)
+	done := h.done
+	h.done = func(result outcome) {
+		if result.err == nil {
+			result.size = memoryOf(result.listing)
+		}
+		done(result)
 	}
-	return result.err
+	return h
+}
+
+func memoryOf(listing *inode.Listing) (bytes int64) {
+	for entry := range listing.After(0) {
+		bytes += int64(len(entry.Name) + stringHeader)
+	}
+	return bytes
+}
+
+func (s *survey) addLargeDirectory(dir string, offset uint64) error {
+	h := s.listHint(dir, func(dir string, result outcome) error {
+		s.listingLarge = false
+		return s.listed(dir, result)
+	})
+	h.offset = offset
+	if !s.memory.take(len(dir) + int(unsafe.Sizeof(h))) {
+		return errPlanMemory
+	}
+	s.largeDirs = append(s.largeDirs, h)
+	return nil
+}
+
+func (s *survey) listed(dir string, result outcome) error {
+	if result.err != nil {
+		return result.err
+	}
+	if !s.memory.take(int(result.size)) {
+		return errPlanMemory
+	}
+	s.listings = append(s.listings, &cursor{dir: dir, listing: result.listing, bytes: int(result.size)})
+	if offset, more := result.listing.Next(); more {
+		return s.addLargeDirectory(dir, offset)
+	}
+	return nil
 }
 
 func (s *survey) resolved(link string, result outcome) error {

@@ -13,7 +13,8 @@ import (
 type Tree interface {
 	// Stat looks a path up. If it is a symbolic link, Stat reads its target too.
 	Stat(c origin.Caller, path string) (attr origin.Attr, target string, err error)
-	List(c origin.Caller, path string) (*inode.Listing, error)
+	// List starts at an offset, which is zero or that of [inode.Listing.Next].
+	List(c origin.Caller, path string, offset uint64) (*inode.Listing, error)
 	// Inspect tells what the table has on a file. It asks the origin only for the directories above it.
 	Inspect(c origin.Caller, path string) (FileState, error)
 	// Open opens a file on the origin. Programs that open it meanwhile wait until it is shared or closed.

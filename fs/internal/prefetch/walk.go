@@ -115,7 +115,8 @@ func (w *walk) next() (hint, supply) {
 		if !w.isExpanded(path) {
 			w.expand(path)
 			w.credit--
-			return hint{action: list, path: path, caller: c, done: func(result outcome) { w.listedAhead(path, result) }}, ready
+			done := func(result outcome) { w.listedAhead(path, result) }
+			return hint{action: list, path: path, caller: c, onlyIfSmall: true, done: done}, ready
 		}
 	}
 	if len(w.toStat.paths) == 0 {
@@ -126,6 +127,9 @@ func (w *walk) next() (hint, supply) {
 
 func (w *walk) listedAhead(path string, result outcome) {
 	if result.err != nil {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		delete(w.expanded, hashOf(path)) // The walk is then followed from the program's own listing.
 		return
 	}
 	subdirs, _ := subdirsOf(path, result.listing)

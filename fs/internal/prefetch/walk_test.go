@@ -6,6 +6,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"stagefs/internal/origin"
 )
 
 // visit lists the root and its first subdirectories, and with stats looks up their files.
@@ -50,12 +52,23 @@ func TestAWalkIsFollowedOnceItHasFinishedTwoDirectories(t *testing.T) {
 				}
 				visit(f, f.start(t, tt.ttl), tt.visited, tt.stats)
 				f.expect(t, map[string]int{"list": tt.wantLists, "open": 0})
-				if stats := f.count("stat"); (stats > 0) != tt.wantStats {
+				if stats := f.count("stat") - tt.wantLists; (stats > 0) != tt.wantStats {
 					t.Errorf("%d attributes were fetched", stats)
 				}
 			})
 		})
 	}
+}
+
+func TestAWalkLeavesLargeDirectoriesToItsProgram(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFake()
+		for i := range 50 {
+			f.add(fmt.Sprint("dir", i), origin.Attr{Mode: syscall.S_IFDIR, Size: largeDirectory + 1})
+		}
+		visit(f, f.start(t, time.Hour), 3, false)
+		f.expect(t, map[string]int{"stat": listingsPerStep, "list": 0})
+	})
 }
 
 func TestTheQueuesOfAWalkStayWithinTheirBounds(t *testing.T) {
