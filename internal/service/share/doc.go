@@ -5,8 +5,10 @@
 // carries and merges the requests. memberlist spreads addresses and deaths. Both are protected by a
 // random key, which the members find in a private directory that they all see.
 //
-// A node may run several tasks, each with a server of its own. One of them, the leader, listens and
-// gossips for the node. The others get the roster from it, and one of them succeeds it.
+// The tasks of a step have one server on each node, and that server is the member. A rank can still have
+// several members, one after another or at once: a server is replaced, a script calls run twice, or two
+// tasks have different settings. The others then ask the newest. So a meeting keeps its key until its
+// last member has left.
 //
 // Nothing here is an error to a mount. A question that no peer answers in time goes to the origin.
 package share

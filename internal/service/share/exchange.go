@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"log/slog"
-	"math/rand/v2"
 	"net"
 	"net/http"
 	"strings"
@@ -13,6 +12,7 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/cenkalti/backoff/v5"
 	"github.com/golang/groupcache"
 	"golang.org/x/net/netutil"
 	"golang.org/x/time/rate"
@@ -22,7 +22,6 @@ import (
 
 // The limits that docs/admin.md states.
 const (
-	answerLimit       = 3 * time.Second
 	maxRequestBytes   = 16 << 10
 	maxInProgress     = 256
 	requestsPerSecond = 20_000
@@ -31,7 +30,10 @@ const (
 
 const basePath = "/stagefs/1/"
 
-var errNoAnswer = errors.New("the owner has not answered")
+var (
+	errNoAnswer = errors.New("the owner has not answered")
+	errBusy     = errors.New("the owner has too many requests")
+)
 
 // exchange carries questions and answers. groupcache allows one in a process.
 type exchange struct {
@@ -40,7 +42,7 @@ type exchange struct {
 	group *groupcache.Group
 
 	tls       *tls.Config
-	transport *http.Transport
+	transport atomic.Pointer[http.Transport]
 	server    *http.Server
 	limits    *limits
 }
@@ -83,11 +85,11 @@ func newExchange(log *slog.Logger, answer func(key string) ([]byte, error)) *exc
 // useKey must be called before the first question, and before listen.
 func (e *exchange) useKey(key []byte) (err error) {
 	e.tls, err = tlsConfig(key)
-	e.transport = &http.Transport{
+	e.transport.Store(&http.Transport{
 		TLSClientConfig: e.tls, TLSHandshakeTimeout: answerLimit, DialContext: (&net.Dialer{Timeout: answerLimit}).DialContext,
 		DisableCompression: true, MaxResponseHeaderBytes: maxRequestBytes,
-		MaxIdleConns: 512, MaxIdleConnsPerHost: 32, IdleConnTimeout: 30 * time.Second,
-	}
+		MaxIdleConns: 512, MaxIdleConnsPerHost: 32, IdleConnTimeout: idleConnectionLimit,
+	})
 	return err
 }
 
@@ -120,24 +122,22 @@ func (e *exchange) RoundTrip(request *http.Request) (*http.Response, error) {
 	}
 	request = request.Clone(ctx)
 	request.URL.Host = t.address
-	for {
-		response, err := e.transport.RoundTrip(request)
+	send := func() (*http.Response, error) {
+		response, err := e.transport.Load().RoundTrip(request)
 		if err != nil {
 			t.failed.Store(true)
-			return nil, err
+			return nil, backoff.Permanent(err)
 		}
-		if response.StatusCode != http.StatusTooManyRequests {
-			const framing = 16
-			response.Body = http.MaxBytesReader(nil, response.Body, fs.MaxAnswer+framing)
-			return response, nil
+		if response.StatusCode == http.StatusTooManyRequests {
+			_ = response.Body.Close()
+			return nil, errBusy
 		}
-		_ = response.Body.Close()
-		select {
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		case <-time.After(rand.N(100 * time.Millisecond)):
-		}
+		const framing = 16
+		response.Body = http.MaxBytesReader(nil, response.Body, fs.MaxAnswer+framing)
+		return response, nil
 	}
+	pauses := &backoff.ExponentialBackOff{InitialInterval: busyPause, MaxInterval: busyPause, Multiplier: 1, RandomizationFactor: 1}
+	return backoff.Retry(ctx, send, backoff.WithBackOff(pauses))
 }
 
 // listen starts answering on a free port of a local address, and returns both.
@@ -148,9 +148,10 @@ func (e *exchange) listen(host string) (string, error) {
 	}
 	e.server = &http.Server{
 		Handler: e.limits.guard(e.pool), ErrorLog: slog.NewLogLogger(e.log.Handler(), slog.LevelDebug),
-		MaxHeaderBytes: maxRequestBytes, ReadTimeout: answerLimit, WriteTimeout: 2 * answerLimit, IdleTimeout: time.Minute,
+		MaxHeaderBytes: maxRequestBytes, ReadTimeout: answerLimit, WriteTimeout: 2 * answerLimit, IdleTimeout: 2 * idleConnectionLimit,
 	}
-	go func() { _ = e.server.Serve(tls.NewListener(netutil.LimitListener(listener, maxConnections), e.tls)) }()
+	server, secured := e.server, tls.NewListener(netutil.LimitListener(listener, maxConnections), e.tls)
+	go func() { _ = server.Serve(secured) }()
 	return listener.Addr().String(), nil
 }
 

@@ -1,87 +1,46 @@
 package share
 
 import (
-	"context"
 	"crypto/rand"
 	"fmt"
 	"log/slog"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/hashicorp/memberlist"
 )
 
-const (
-	firstRejoin = 25 * time.Millisecond
-	lastRejoin  = 30 * time.Second
-	// leaveLimit is how long a member waits for the news of its leaving to go out.
-	leaveLimit = 500 * time.Millisecond
-)
-
 // gossip keeps a roster up to date. A member's name is "RANK/ADDRESS/RANDOM", with the address that
-// it answers on. A rank's next leader thus has another name, and need not wait for its
+// it answers on. A rank's next member thus has another name, and need not wait for its
 // predecessor to be declared dead.
-type gossip struct {
-	roster *roster
-	rank   int
-	list   *memberlist.Memberlist
-}
+type gossip struct{ list *memberlist.Memberlist }
 
 func startGossip(r *roster, rank int, host, requests string, key []byte, log *slog.Logger) (*gossip, error) {
-	g := &gossip{roster: r, rank: rank}
 	config := memberlist.DefaultLANConfig()
 	config.Name = fmt.Sprint(rank, "/", requests, "/", rand.Text()[:8])
 	config.BindAddr, config.AdvertiseAddr = host, host
 	config.BindPort, config.AdvertisePort = 0, 0
 	config.SecretKey = derive(key, "gossip")
-	config.GossipInterval = 100 * time.Millisecond
+	config.GossipInterval = gossipInterval
 	config.TCPTimeout = answerLimit
 	config.Events = &events{roster: r, living: map[int][]seat{}}
 	config.Logger = slog.NewLogLogger(log.Handler(), slog.LevelDebug)
-	var err error
-	g.list, err = memberlist.Create(config)
-	return g, err
+	list, err := memberlist.Create(config)
+	return &gossip{list}, err
 }
 
 func (g *gossip) address() string { return g.list.LocalNode().Address() }
 
-// keepJoining calls on the seeds until every rank has been heard of. Once is not enough: members that
-// start together can form groups that know nothing of each other.
-func (g *gossip) keepJoining(ctx context.Context, m meeting, inherited []seat) {
-	for pause := firstRejoin; ; pause = min(pause*3/2, lastRejoin) {
-		for _, address := range g.contacts(m, inherited) {
-			go func() { _, _ = g.list.Join([]string{address}) }() // One that is stopped must not hold up the rest.
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(pause):
-		}
-		seats, _ := g.roster.snapshot()
-		if g.roster.census().met == len(seats) && g.list.NumMembers() > 1 {
-			return
-		}
-	}
-}
-
-// contacts picks a few members to call on, from the meeting and from what an earlier leader knew.
-func (g *gossip) contacts(m meeting, inherited []seat) (addresses []string) {
+// callOn joins a few of the seeds, without waiting: one that is stopped must not hold up the rest.
+func (g *gossip) callOn(seeds map[int]string) {
 	const most = 3
-	known := m.seeds()
-	for rank, s := range inherited {
-		if _, isSeed := known[rank]; !isSeed && s.Gossip != "" && !s.Gone {
-			known[rank] = s.Gossip
-		}
+	addresses := slices.Collect(maps.Values(seeds)) // A map's order is random.
+	for _, address := range addresses[:min(most, len(addresses))] {
+		go func() { _, _ = g.list.Join([]string{address}) }()
 	}
-	delete(known, g.rank)
-	for _, address := range known { // A map's order is random.
-		if len(addresses) < most {
-			addresses = append(addresses, address)
-		}
-	}
-	return addresses
 }
 
 func (g *gossip) leave() {
@@ -123,7 +82,7 @@ func (e *events) NotifyLeave(node *memberlist.Node) {
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	newest := seat{Requests: left.Requests, Gone: true}
+	newest := seat{Requests: left.Requests, Gossip: left.Gossip, Gone: true}
 	var rest []seat
 	for _, s := range e.living[rank] {
 		if s != left {

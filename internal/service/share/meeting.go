@@ -1,6 +1,7 @@
 package share
 
 import (
+	"context"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
@@ -14,17 +15,19 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"github.com/google/renameio/v2"
 )
 
 const (
 	keySize = 32
 	// seedRanks is how many of the lowest ranks leave their address. Gossip tells of the rest.
 	seedRanks = 8
-	// abandonedAfter is when a directory is taken for that of a job that was killed outright.
-	abandonedAfter = 7 * 24 * time.Hour
 
-	jobPrefix  = "job-"
-	seedPrefix = "rank-"
+	jobPrefix     = "job-"
+	seedPrefix    = "rank-"
+	departureName = "departure"
 )
 
 // meeting is the directory in which a job's members find its key and each other.
@@ -35,8 +38,25 @@ func meetingOf(parent, job string) meeting {
 	return meeting{filepath.Join(parent, jobPrefix+hex.EncodeToString(hash[:12]))}
 }
 
-// enter makes the directory and the key unless another member has, and returns the key.
-func (m meeting) enter() ([]byte, error) {
+func randomKey() []byte {
+	key := make([]byte, keySize)
+	_, _ = rand.Read(key)
+	return key
+}
+
+// enter makes the directory, and returns its key. If it has none, it gets the one that is offered.
+func (m meeting) enter(offered []byte) ([]byte, error) {
+	open := func() ([]byte, error) {
+		key, err := m.open(offered)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ESTALE) {
+			return nil, backoff.Permanent(err)
+		}
+		return key, err // The last member of an earlier run may be removing the directory.
+	}
+	return backoff.Retry(context.Background(), open, backoff.WithBackOff(backoff.NewConstantBackOff(firstRejoin)), backoff.WithMaxTries(5))
+}
+
+func (m meeting) open(offered []byte) ([]byte, error) {
 	if err := os.MkdirAll(m.dir, 0o700); err != nil {
 		return nil, err
 	}
@@ -50,10 +70,8 @@ func (m meeting) enter() ([]byte, error) {
 	path := filepath.Join(m.dir, "key")
 	key, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		key = make([]byte, keySize)
-		_, _ = rand.Read(key)
-		// Unlike a rename, a link fails if another member was first, also on NFS.
-		err = m.publish(path, key, os.Link)
+		key = offered
+		err = m.publishFirst(path, key)
 	}
 	if errors.Is(err, fs.ErrExist) {
 		key, err = os.ReadFile(path)
@@ -69,14 +87,14 @@ func isOurs(info fs.FileInfo) bool {
 	return ok && int(stat.Uid) == os.Geteuid()
 }
 
-// publish makes a file appear whole.
-func (m meeting) publish(path string, content []byte, place func(from, to string) error) error {
+// publishFirst makes a file appear whole. Unlike a rename, its link fails if another member was first, also on NFS.
+func (m meeting) publishFirst(path string, content []byte) error {
 	temp := filepath.Join(m.dir, "."+rand.Text())
 	defer func() { _ = os.Remove(temp) }()
 	if err := os.WriteFile(temp, content, 0o600); err != nil {
 		return err
 	}
-	return place(temp, path)
+	return os.Link(temp, path)
 }
 
 func (m meeting) seedFile(rank int) string {
@@ -88,7 +106,7 @@ func (m meeting) announce(rank int, address string) error {
 	if rank >= seedRanks {
 		return nil
 	}
-	return m.publish(m.seedFile(rank), []byte(address), os.Rename)
+	return renameio.WriteFile(m.seedFile(rank), []byte(address), 0o600, renameio.WithTempDir(m.dir))
 }
 
 // seeds returns the addresses that members have left, by rank.
@@ -109,12 +127,24 @@ func (m meeting) seeds() map[int]string {
 	return found
 }
 
-// leave takes a member's address away. The directory goes too if it has served, or leads to nobody.
-func (m meeting) leave(rank int, served bool) {
-	_ = os.Remove(m.seedFile(rank))
-	if served || len(m.seeds()) == 0 {
+// leave takes away the addresses that lead nowhere any more, and the directory if no other is left.
+func (m meeting) leave(isStale func(rank int, address string) bool) {
+	_ = os.WriteFile(filepath.Join(m.dir, departureName), nil, 0o600)
+	for rank, address := range m.seeds() {
+		if isStale(rank, address) {
+			_ = os.Remove(m.seedFile(rank))
+		}
+	}
+	// Of members that leave together, each must look after its own removal, so that one finds none.
+	if len(m.seeds()) == 0 {
 		m.remove()
 	}
+}
+
+// hadDeparture reports whether a member has left while others stayed.
+func (m meeting) hadDeparture() bool {
+	_, err := os.Lstat(filepath.Join(m.dir, departureName))
+	return err == nil
 }
 
 // remove does not descend, since a meeting has no directories.

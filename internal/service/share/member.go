@@ -6,22 +6,9 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"stagefs/internal/service/control"
-)
-
-const (
-	// arrivalLimit is how long after its own start a member waits for those that it has not heard of.
-	// With answerLimit, it bounds the delay of a read.
-	arrivalLimit = 2 * time.Second
-	// A member whose job has ended goes on answering until it has been idle for lingerIdle, and for
-	// lingerLimit at most. Nodes that read together do not finish together.
-	lingerIdle  = 500 * time.Millisecond
-	lingerLimit = 3 * time.Second
-	// closeLimit bounds the wait for a meeting directory that hangs.
-	closeLimit = 2 * time.Second
 )
 
 var errNotShared = errors.New("that origin is not shared")
@@ -34,7 +21,8 @@ type Member struct {
 	roster   *roster
 	exchange *exchange
 	window   *window
-	leading  atomic.Bool
+	// announced is the gossip address that it has left in the meeting. It belongs to the goroutine of run.
+	announced string
 
 	arriving     context.Context // ends when members that have not been heard of are no longer waited for
 	stopArriving context.CancelFunc
@@ -65,19 +53,22 @@ func New(spec control.ShareSpec, log *slog.Logger) *Member {
 func (m *Member) run(ctx context.Context) {
 	defer close(m.stopped)
 	defer m.stopArriving()
-	key, err := m.meeting.enter()
+	key, err := m.meeting.enter(randomKey())
 	if err != nil {
 		m.fail(fmt.Errorf("%w. Name a directory that every node can write with --share-dir", err))
 		return
 	}
-	err = m.exchange.useKey(key)
-	if err == nil {
-		err = m.takePart(ctx, key)
+	if m.spec.Rank == 0 {
+		go m.meeting.sweep()
+	}
+	for key != nil {
+		m.roster.forgetAll()
+		key, err = m.attend(ctx, key)
 	}
 	if err != nil {
-		m.meeting.leave(m.spec.Rank, false)
 		m.fail(err)
 	}
+	m.meeting.leave(func(rank int, address string) bool { return address == m.announced || m.roster.givenUp(rank, address) })
 }
 
 func (m *Member) fail(cause error) {
@@ -104,7 +95,7 @@ func (m *Member) answer(key string) ([]byte, error) {
 // linger waits for the peers to stop asking.
 func (m *Member) linger() {
 	deadline := time.Now().Add(lingerLimit)
-	for m.leading.Load() && m.roster.census().present > 1 {
+	for m.roster.census().present > 1 {
 		wait := min(lingerIdle-m.exchange.limits.idleFor(), time.Until(deadline))
 		if wait <= 0 {
 			return

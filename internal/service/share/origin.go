@@ -63,14 +63,13 @@ func (o *Origin) askOwner(q fs.Question) []byte {
 	if !o.covers(q.Path) {
 		return nil
 	}
-	m, isData := o.member, q.Kind == fs.AskData
+	m := o.member
 	owner := m.roster.owner(placeOf(o.path, q.Path, q.Offset))
-	// The tasks of a node have its data in common through the disk cache, but each has its own metadata.
-	if owner < 0 || owner == m.spec.Rank && (isData || m.leading.Load()) {
+	if owner < 0 || owner == m.spec.Rank {
 		return nil
 	}
 	address := m.roster.address(m.arriving, owner)
-	if address == "" || owner == m.spec.Rank && m.leading.Load() {
+	if address == "" {
 		return nil
 	}
 	asked := time.Now()

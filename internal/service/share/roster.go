@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
-	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -12,18 +11,14 @@ import (
 	"github.com/golang/groupcache/consistenthash"
 )
 
-const (
-	// replicas is how many places each rank has on the ring. More make the shares more even.
-	replicas = 128
-	// skipFor is how long a member that has failed to answer is not asked.
-	skipFor = 20 * time.Second
-)
+// replicas is how many places each rank has on the ring. More make the shares more even.
+const replicas = 128
 
 // seat is what is known of one rank. It is empty until its member has been heard of.
 type seat struct {
-	Requests string `json:"requests,omitempty"` // the address that it answers on
-	Gossip   string `json:"gossip,omitempty"`
-	Gone     bool   `json:"gone,omitempty"`
+	Requests string // the address that it answers on
+	Gossip   string
+	Gone     bool
 }
 
 // roster knows where the members are, and which of them owns what.
@@ -87,11 +82,21 @@ func (r *roster) set(rank int, s seat) {
 	r.changed = make(chan struct{})
 }
 
-// snapshot returns the seats, and a channel that closes when they change.
-func (r *roster) snapshot() ([]seat, <-chan struct{}) {
+// forgetAll is for a member that starts again under another key.
+func (r *roster) forgetAll() {
+	for rank := range len(r.seats) {
+		r.set(rank, seat{})
+	}
+}
+
+// givenUp reports whether the member that gossips at that address has ended, or does not answer.
+func (r *roster) givenUp(rank int, gossip string) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return slices.Clone(r.seats), r.changed
+	if rank < 0 || rank >= len(r.seats) || r.seats[rank].Gossip != gossip {
+		return false
+	}
+	return r.seats[rank].Gone || time.Now().Before(r.skipped[rank])
 }
 
 // address says where to ask a rank, or is empty if it is not to be asked. It waits for one that has

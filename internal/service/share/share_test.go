@@ -94,16 +94,34 @@ func TestRequestsPastTheLimitsAreRefused(t *testing.T) {
 
 func TestAMeetingThatOthersCanEnterIsRefused(t *testing.T) {
 	m := meetingOf(t.TempDir(), "../job")
-	first, err := m.enter()
-	again, _ := m.enter()
+	first, err := m.enter(randomKey())
+	again, _ := m.enter(randomKey())
 	if err != nil || string(first) != string(again) {
 		t.Fatalf("two members got the keys %x and %x: %v", first, again, err)
 	}
 	if err := os.Chmod(m.dir, 0o750); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := m.enter(); err == nil {
+	if _, err := m.enter(randomKey()); err == nil {
 		t.Error("its key was used")
+	}
+}
+
+func TestAMeetingKeepsItsKeyUntilItsLastMemberLeaves(t *testing.T) {
+	m := meetingOf(t.TempDir(), "job")
+	first, _ := m.enter(randomKey())
+	for rank, address := range []string{"127.0.0.1:1", "127.0.0.1:2"} {
+		if err := m.announce(rank, address); err != nil {
+			t.Fatal(err)
+		}
+	}
+	m.leave(func(rank int, _ string) bool { return rank == 0 })
+	if again, _ := m.enter(randomKey()); string(again) != string(first) || !m.hadDeparture() {
+		t.Errorf("the key went from %x to %x; the departure is noted: %v", first, again, m.hadDeparture())
+	}
+	m.leave(func(rank int, _ string) bool { return rank == 1 })
+	if _, err := os.Stat(m.dir); err == nil {
+		t.Error("the meeting outlasts its members")
 	}
 }
 

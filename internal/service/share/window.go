@@ -9,9 +9,6 @@ const (
 	leastWindow = 1
 	firstWindow = 4
 	mostWindow  = 16
-
-	quickAnswer = answerLimit / 6
-	slowAnswer  = answerLimit / 3
 )
 
 // window is how many chunks a member may read ahead. Busy peers take longer the more they are asked at
