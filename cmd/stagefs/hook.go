@@ -31,7 +31,7 @@ func addJobFlag(cmd *cobra.Command, job *hooks.Job) {
 // attach makes work the command's body. After a wrong flag it still runs, with what could be read.
 func (h *hook) attach(cmd *cobra.Command, work func(ctx context.Context, args []string, flagsRight bool) (warnings []string)) {
 	addJobFlag(cmd, &h.job)
-	cmd.Flags().DurationVar(&h.limit, "time-limit", 10*time.Second, "give up waiting after `DURATION`")
+	cmd.Flags().DurationVar(&h.limit, "time-limit", hooks.DefaultTimeLimit, "give up waiting after `DURATION`")
 	run := func(args []string, flagsRight bool) {
 		// The scheduler waits until its pipes are closed, so the keepers must not inherit them.
 		supervisor.TakeDescriptors()

@@ -6,7 +6,6 @@ import (
 	"os/exec"
 	"slices"
 	"sync"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -15,9 +14,6 @@ import (
 	"stagefs/internal/service/errand"
 	"stagefs/internal/service/mounts"
 )
-
-// hungLimit is how long a network mount may take to answer before --auto skips it.
-const hungLimit = 2 * time.Second
 
 // addNetworkMounts adds the origins of --auto. Nothing that is wrong with one of them stops the job.
 func (p *plan) addNetworkMounts(table mounts.Table) {
@@ -56,9 +52,9 @@ func (p *plan) checkNetworkMount(point string, table mounts.Table) error {
 		}
 	}
 	if hangs(point) {
-		return fmt.Errorf("%w in %v", errand.ErrLate, hungLimit)
+		return fmt.Errorf("%w in %v", errand.ErrLate, lookLimit)
 	}
-	return errand.Do(hungLimit, nil, func() error { return unix.Statfs(point+"/.", new(unix.Statfs_t)) })
+	return errand.Do(lookLimit, nil, func() error { return unix.Statfs(point+"/.", new(unix.Statfs_t)) })
 }
 
 // hangs asks statfs, which no client answers from memory. It does so in another process, because a
@@ -70,7 +66,7 @@ func hangs(point string) bool {
 		return false
 	}
 	defer func() { _ = probe.Process.Kill() }()
-	return errors.Is(errand.Do(hungLimit, nil, probe.Wait), errand.ErrLate)
+	return errors.Is(errand.Do(lookLimit, nil, probe.Wait), errand.ErrLate)
 }
 
 // wentUnused picks the mounts of --auto that the summary has nothing to say about.

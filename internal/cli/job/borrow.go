@@ -11,7 +11,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"stagefs/internal/base/proc"
 	"stagefs/internal/cli/config"
@@ -116,9 +115,6 @@ func (p *plan) borrowInPlace(s *stage, origin config.Origin) bool {
 	s.borrowed = append(s.borrowed, borrowed{origin: origin.Path, source: source, point: origin.Path})
 	return true
 }
-
-// askLimit is how long a prolog's server has to answer.
-const askLimit = 5 * time.Second
 
 // hideRights tells the mount that holds path what MountSpec.OneUser tells one of our own.
 func hideRights(path string) error {

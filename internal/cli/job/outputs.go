@@ -23,14 +23,6 @@ import (
 	"stagefs/internal/service/mounts"
 )
 
-const (
-	// destinationLimit bounds the look at the --stage-out directory. It leaves time for an automounter.
-	destinationLimit = 10 * time.Second
-	// terminatedPatience is how long a job that was told to stop waits for an origin that takes
-	// nothing. It leaves time to name what is kept within the 30 s that Slurm gives.
-	terminatedPatience = 20 * time.Second
-)
-
 // checkStageOut makes the --stage-out directory, so that a job does not learn of a bad one at its end.
 func (p *plan) checkStageOut(table mounts.Table) error {
 	if p.StageOut == "" {

@@ -12,9 +12,6 @@ import (
 	"stagefs/internal/cli/job/supervisor"
 )
 
-// lastChance is how long starting or cleaning up may go on once run has been told to stop.
-const lastChance = 5 * time.Second
-
 // relay carries the signals that run gets to the command.
 type relay struct {
 	caught  chan os.Signal

@@ -3,7 +3,6 @@ package job
 import (
 	"fmt"
 	"os"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -23,9 +22,6 @@ import (
 //  2. The job's namespace is made, and its supervisor binds each to a second mount point there.
 //  3. The outer mounts are removed. Nothing has served them, so they never led to an origin.
 //  4. As each writable origin is served, a spare is moved to its path.
-
-// locateLimit bounds the look at the cache directory. A keeper reports a disk that hangs.
-const locateLimit = 2 * time.Second
 
 // spare is a mount that no origin has taken yet.
 type spare struct {
@@ -86,7 +82,7 @@ func (p *plan) mountSpares(s *stage) {
 	if _, err := mounts.Helper(); err != nil {
 		return
 	}
-	cache, err := errand.Run(locateLimit, nil, func() (string, error) { return cachedir.Locate(p.Settings.CacheDir) })
+	cache, err := errand.Run(lookLimit, nil, func() (string, error) { return cachedir.Locate(p.Settings.CacheDir) })
 	if err != nil {
 		return
 	}

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 	"syscall"
-	"time"
 
 	"stagefs/internal/cli/job/supervisor"
 	"stagefs/internal/service/errand"
@@ -21,9 +20,6 @@ import (
 
 // siteSSHConfigs are read whoever owns them. Only what they include is checked.
 var siteSSHConfigs = []string{"/etc/ssh/ssh_config", "/usr/etc/ssh/ssh_config", "/usr/local/etc/ssh_config"}
-
-// sshLimit is how long a home directory that hangs may hold the job up.
-const sshLimit = time.Second
 
 // findSSHFiles starts the search, which may go over the network, and returns a wait for its result.
 func findSSHFiles() (wait func() []supervisor.File) {

@@ -11,7 +11,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"stagefs/internal/origin"
 )
@@ -91,7 +90,7 @@ func parseID(text string) (uint32, error) {
 // systemOutput runs a system program. Its failure means errUnknown, unless ctx ended it.
 func systemOutput(ctx context.Context, program string, args ...string) (string, error) {
 	command := exec.CommandContext(ctx, systemProgram(program), args...)
-	command.Env, command.WaitDelay = []string{"LC_ALL=C"}, time.Second
+	command.Env, command.WaitDelay = []string{"LC_ALL=C"}, lookLimit
 	output, err := command.Output()
 	if _, refused := errors.AsType[*exec.ExitError](err); refused {
 		err = cmp.Or(ctx.Err(), errUnknown)

@@ -2,15 +2,17 @@ package hooks
 
 import (
 	"encoding/json"
-	"errors"
 	"os"
+
+	"github.com/google/renameio/v2"
 
 	"stagefs/internal/service/control"
 )
 
 const (
 	manifestName = "/.manifest"
-	draftName    = "/.manifest.new"
+	// draftPattern matches what a prolog leaves if it is killed while it writes the manifest.
+	draftPattern = "/..manifest*"
 	// idleName was made when a sweep first found no process of the job's user.
 	idleName = "/.manifest.idle"
 )
@@ -38,8 +40,5 @@ func (m manifest) write(root string) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(os.WriteFile(root+draftName, text, 0o644), os.Chmod(root+draftName, 0o644)); err != nil {
-		return err
-	}
-	return os.Rename(root+draftName, root+manifestName)
+	return renameio.WriteFile(root+manifestName, text, 0o644, renameio.IgnoreUmask(), renameio.WithTempDir(root))
 }

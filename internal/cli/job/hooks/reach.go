@@ -6,14 +6,10 @@ import (
 	"os"
 	"os/exec"
 	"slices"
-	"time"
 
 	"stagefs/internal/service/errand"
 	"stagefs/internal/service/mounts"
 )
-
-// lookLimit bounds the look at each of a job's paths.
-const lookLimit = time.Second
 
 // isMounted reports whether a stagefs mount, live or dead, is on point.
 func isMounted(point string) bool {

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"math"
 	"os"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
@@ -19,9 +20,10 @@ const jobsDir = "/run/stagefs"
 
 // takeDown removes a job's root directory, and all that is mounted in it.
 func takeDown(ctx context.Context, root string) error {
-	_ = unix.Unlink(root + manifestName)
-	_ = unix.Unlink(root + draftName)
-	_ = unix.Unlink(root + idleName)
+	drafts, _ := filepath.Glob(root + draftPattern)
+	for _, file := range append(drafts, root+manifestName, root+idleName) {
+		_ = unix.Unlink(file)
+	}
 	unbindScratch(root)
 	return layout.Clear(ctx, root)
 }

@@ -3,7 +3,6 @@ package hooks
 import (
 	"context"
 	"errors"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -12,8 +11,6 @@ import (
 	"stagefs/internal/service/keeper"
 	"stagefs/internal/service/mounts"
 )
-
-const askLimit = 5 * time.Second
 
 // mountScratch leaves a scratch of either kind at its place in the root directory, or none.
 func (p prolog) mountScratch(ctx context.Context) (warnings []string, err error) {

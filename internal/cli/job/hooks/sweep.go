@@ -18,16 +18,6 @@ import (
 // So every hook also looks for jobs that have ended. Having no process on the node does not prove
 // that, because an allocation may be waiting for its next step.
 
-const (
-	// startGrace is how long after its prolog a job is left alone.
-	startGrace = time.Minute
-	// idleLimit is how long a job's user must have been away, where no scheduler can be asked.
-	idleLimit = 12 * time.Hour
-	// sweepLimit leaves most of a hook's default time limit to its own job.
-	sweepLimit  = 4 * time.Second
-	squeueLimit = 2 * time.Second
-)
-
 // sweeper is one hook's look at the other jobs' root directories.
 type sweeper struct {
 	census    proc.Census
@@ -150,7 +140,7 @@ func askSlurm(ctx context.Context, node string) (running []string, err error) {
 	command.Env = slices.DeleteFunc(os.Environ(), func(pair string) bool {
 		return strings.HasPrefix(pair, "SQUEUE_") || strings.HasPrefix(pair, "SLURM_CLUSTERS=")
 	})
-	command.WaitDelay = time.Second
+	command.WaitDelay = lookLimit
 	output, err := command.Output()
 	for line := range strings.Lines(string(output)) {
 		id, state, _ := strings.Cut(strings.TrimSpace(line), " ")

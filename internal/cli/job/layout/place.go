@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strings"
 	"syscall"
-	"time"
 )
 
 // PackagedPlace is made for all users by the packages' tmpfiles.d entry.
@@ -48,7 +47,6 @@ const (
 	innerName  = "/r"
 	// unlistable lets the owner use the names that it knows, and stops `rm -rf /tmp/*` and `find /tmp`.
 	unlistable = 0o300
-	sweepLimit = 2 * time.Second
 )
 
 // Root is the root directory of one run. It cannot be listed, so it cannot be opened and locked

@@ -8,8 +8,8 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
-	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"golang.org/x/sys/unix"
 
 	"stagefs/internal/service/keeper"
@@ -132,12 +132,9 @@ func Lock(ctx context.Context, root string) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	for unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB) != nil {
-		select {
-		case <-ctx.Done():
-			return nil, errors.Join(fmt.Errorf("another stagefs holds %q: %w", root, ctx.Err()), dir.Close())
-		case <-time.After(10 * time.Millisecond):
-		}
+	take := func() (struct{}, error) { return struct{}{}, unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB) }
+	if _, err := backoff.Retry(ctx, take, backoff.WithBackOff(backoff.NewConstantBackOff(lockPause))); err != nil {
+		return nil, errors.Join(fmt.Errorf("another stagefs holds %q: %w", root, err), dir.Close())
 	}
 	locked, _ := dir.Stat()
 	if named, _ := os.Lstat(root); !os.SameFile(locked, named) {

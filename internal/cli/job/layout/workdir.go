@@ -5,7 +5,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -51,7 +50,7 @@ func FindWorkingDir(getenv func(string) string) WorkingDir {
 		return dir
 	}
 	// Getwd checks that $PWD is still true, with a look that waits for a hung origin.
-	if typed, err := errand.Run(time.Second, nil, os.Getwd); err == nil {
+	if typed, err := errand.Run(lookLimit, nil, os.Getwd); err == nil {
 		dir.Typed = filepath.Clean(typed)
 	}
 	return dir

@@ -102,10 +102,6 @@ func (m *Mirror) isCutOff(local *snapshot) bool {
 	return false
 }
 
-// outageLimit is how long an origin that answers with errors is tried. One that has been
-// unmounted or has lost its connection for good gives the same errors for ever.
-const outageLimit = 20 * time.Second
-
 func isOutage(err error) bool {
 	return origin.Unreachable(err) || isAnyOf(err, unix.ESTALE, unix.EINTR, unix.EAGAIN, unix.EIO)
 }

@@ -6,16 +6,8 @@ import (
 	"time"
 )
 
-const (
-	// quietTime is how long a file must be unchanged to be copied. It exceeds the step of any
-	// local disk's timestamps, so a change after the copy is sure to show in the file's version.
-	quietTime = 1100 * time.Millisecond
-	scanEvery = 500 * time.Millisecond
-	// scanShare keeps the scans of a large tree to a twentieth of one core.
-	scanShare = 20
-	// maxRetryPause bounds the pause between the tries of a copy that keeps failing.
-	maxRetryPause = time.Minute
-)
+// scanShare keeps the scans of a large tree to a twentieth of one core.
+const scanShare = 20
 
 // Config describes a Mirror.
 type Config struct {
