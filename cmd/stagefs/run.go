@@ -8,13 +8,14 @@ import (
 
 	"stagefs/internal/cli/config"
 	"stagefs/internal/cli/job"
+	"stagefs/internal/cli/job/step"
 	"stagefs/internal/cli/job/supervisor"
 )
 
 func init() {
 	register(newRunCommand)
 	register(newSuperviseCommand)
-	register(newWitnessCommand)
+	register(newHostCommand)
 }
 
 func newRunCommand() *cobra.Command {
@@ -93,9 +94,9 @@ func newSuperviseCommand() *cobra.Command {
 	}
 }
 
-func newWitnessCommand() *cobra.Command {
+func newHostCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: supervisor.WitnessName, Hidden: true, DisableFlagParsing: true,
-		Run: func(*cobra.Command, []string) { supervisor.WitnessMain() },
+		Use: step.HostCommand, Hidden: true, DisableFlagParsing: true, Args: argumentCount(1, 1),
+		RunE: func(_ *cobra.Command, args []string) error { return job.Host(args[0]) },
 	}
 }

@@ -65,19 +65,3 @@ func TestTheNextJobClearsWhatAMissedEpilogLeftAndSparesAnIdleAllocation(t *testi
 		c.expect(idle.resume().ends("COMPLETED"), want, 2)
 	})
 }
-
-func TestOpenMPIRanksThatEachHaveTheirOwnRunExchangeLargeMessages(t *testing.T) {
-	node.Run(t, func(n *node.Node) {
-		n.Need("mpirun.openmpi")
-		n.Put("shard", 8*node.MiB)
-		const rank = `import sys
-from mpi4py import MPI
-data = open(sys.argv[1], "rb").read()
-theirs = bytearray(len(data))
-other = 1 - MPI.COMM_WORLD.rank
-MPI.COMM_WORLD.Sendrecv(data, other, recvbuf=theirs, source=other)
-sys.exit(theirs != data)`
-		n.As(node.User).Exec("timeout", "60", "mpirun.openmpi", "--oversubscribe", "-n", "2",
-			"stagefs", "run", n.Origin+":ro", "--", "/usr/bin/python3", "-c", rank, n.Origin+"/shard")
-	})
-}

@@ -47,7 +47,7 @@ PrologFlags=Alloc
 `
 
 // cluster is several slurmd on one machine. Each has a mount namespace, and in it its own
-// /run/stagefs, /tmp and local disk; the origin is common to all.
+// host name, /run/stagefs, /tmp and local disk; the origin is common to all.
 type cluster struct {
 	*node.Node
 	size    int
@@ -84,10 +84,10 @@ func (c *cluster) boot() {
 	c.Must(err)
 	c.Must(unix.Sethostname([]byte("head")))
 	// Slurm's name lookups find nothing on a machine that has only lo.
-	c.Sh("/", `echo 127.0.0.1 localhost head >/etc/hosts.new; mv /etc/hosts.new /etc/hosts
+	c.Sh("/", `echo 127.0.0.1 localhost head $(seq -f n%g "$2") >/etc/hosts.new; mv /etc/hosts.new /etc/hosts
 		ip link add v0 type veth peer name v1; ip address add 10.255.0.1/24 dev v0; ip link set v0 up; ip link set v1 up
 		mkdir -p /etc/slurm /run/munge /run/slurm/state /run/stagefs; cp -r "$1" /run/slurm/hooks
-		mungekey --create --keyfile=/run/munge/key`, hooks)
+		mungekey --create --keyfile=/run/munge/key`, hooks, fmt.Sprint(c.size))
 	var names []string
 	var nodes strings.Builder
 	for i := 1; i <= c.size; i++ {
@@ -100,8 +100,8 @@ func (c *cluster) boot() {
 	c.service("slurmctld", "-D")
 	for _, name := range names {
 		c.Must(os.Chmod(c.UserDir("disk-"+name), os.ModeSticky|0o777))
-		c.slurmds = append(c.slurmds, c.service("unshare", "--mount", "sh", "-ec",
-			`mount -t tmpfs -o mode=755 run /run/stagefs; mount -t tmpfs tmp /tmp; mount --bind "$2-$1" "$2"; exec slurmd -D -N "$1"`,
+		c.slurmds = append(c.slurmds, c.service("unshare", "--mount", "--uts", "sh", "-ec",
+			`hostname "$1"; mount -t tmpfs -o mode=755 run /run/stagefs; mount -t tmpfs tmp /tmp; mount --bind "$2-$1" "$2"; exec slurmd -D -N "$1"`,
 			"sh", name, c.Disk))
 	}
 	c.Eventually("all nodes are idle", c.idle)

@@ -3,7 +3,6 @@ package jobs
 import (
 	"errors"
 	"fmt"
-	"log/slog"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -15,7 +14,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/service/control"
 	"stagefs/test/node"
 )
 
@@ -104,14 +102,11 @@ func TestAnUnusableCacheDiskCostsOnlyAWarning(t *testing.T) {
 
 // otherDaemon greets as another release's daemon of the cache args[0], and makes the file args[1].
 func otherDaemon(args []string) error {
-	listener, err := control.CacheAddress(args[0]).Listen()
+	_, err := node.PlayOtherDaemon(args[0], "v9")
 	if err = errors.Join(err, os.WriteFile(args[1], nil, 0o644)); err != nil {
 		return err
 	}
-	control.Accept(listener, slog.Default(), func(conn *control.Conn) {
-		_, _ = conn.Call(control.Message{Op: control.OpHello, Hello: &control.Hello{Protocol: control.Protocol + 1, Version: "v9"}})
-	})
-	return nil
+	select {}
 }
 
 func TestBesideAnotherReleasesDaemonAJobRunsUncachedWithASoftScratchAndOneWarning(t *testing.T) {

@@ -1,6 +1,7 @@
 package nodes
 
 import (
+	"os"
 	"strings"
 	"testing"
 
@@ -131,11 +132,38 @@ func TestAnOriginThatIsOneFileIsShared(t *testing.T) {
 	})
 }
 
+// inOneStep makes the tasks that start from now on those of one step. Their caches keep the nodes apart.
+func inOneStep(n *node.Node) {
+	for name, value := range map[string]string{"SLURM_JOB_ID": "41", "SLURM_STEP_ID": "0", "SLURM_STEP_TASKS_PER_NODE": "2"} {
+		n.Must(os.Setenv(name, value))
+	}
+}
+
+func TestANodesSecondRunSharesWhicheverRunTheOthersAreIn(t *testing.T) {
+	atFullSpeed(t, func(n *node.Node) {
+		const size = 16 * MiB
+		n.Put("model", size)
+		job := node.Sharing{Node: n, ID: "job", Size: 3}
+		tasks := startAll(job)
+		for rank := range tasks {
+			tasks[rank].end()
+			tasks[rank] = start(job, rank)
+			tasks[rank].awaitPeers(job.Size - 1)
+		}
+		atMost(n, "bytes from the origin", n.Fetched(func() { check("cksum model", tasks...) }), size*5/4)
+		for _, task := range tasks {
+			task.end()
+		}
+		n.CheckLists(job.Dir())
+	})
+}
+
 func TestTheTasksOfANodeAreOneMemberThatOutlivesTheFirst(t *testing.T) {
 	atFullSpeed(t, func(n *node.Node) {
 		const size = 16 * MiB
 		n.Put("first", size)
 		n.Put("second", size)
+		inOneStep(n)
 		job := node.Sharing{Node: n, ID: "job", Size: 2}
 		tasks := startAll(job)
 		secondTask := start(job, 0)
@@ -145,11 +173,11 @@ func TestTheTasksOfANodeAreOneMemberThatOutlivesTheFirst(t *testing.T) {
 			t.Errorf("two members listen on %v", ports)
 		}
 		tasks[0].end()
-		n.Eventually("the second task answers for the node", func() bool {
-			tasks[1].do("cksum second; stagefs evict second")
-			return secondTask.status().Share.ServedBytes > 0
-		})
+		served := secondTask.status().Share.ServedBytes
 		check("cksum second", secondTask, tasks[1])
+		if secondTask.status().Share.ServedBytes == served {
+			t.Error("the node answers no more")
+		}
 		secondTask.end()
 		tasks[1].end()
 		n.CheckLists(job.Dir())

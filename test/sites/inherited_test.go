@@ -26,7 +26,7 @@ func (s site) inheriting(listing string, name string, args ...string) string {
 }
 
 func (s site) busyJob(form string) []string {
-	s.setenv("TMPDIR=/tmp", "SINGULARITY_BINDPATH=/opt,"+s.Origin, "OMPI_COMM_WORLD_SIZE=2", "UCX_TLS=rc")
+	s.setenv("TMPDIR=/tmp", "SINGULARITY_BINDPATH=/opt,"+s.Origin)
 	return []string{s.Origin, form, "--scratch=4M:soft", "--stage-out=" + s.Origin + "/out"}
 }
 

@@ -40,17 +40,6 @@ func TestAPrivateOrInMemoryCacheIsNamedWithABetterPlace(t *testing.T) {
 	})
 }
 
-func TestRanksInNamespacesOfTheirOwnAreToldNotToReadEachOthersMemory(t *testing.T) {
-	onSite(t, func(s site) {
-		const show = `echo "$OMPI_MCA_smsc $OMPI_MCA_btl_vader_single_copy_mechanism $UCX_TLS"`
-		s.setenv("UCX_TLS=rc")
-		s.is(s.run(show, s.Origin).Stdout, "  rc\n")
-		s.setenv("OMPI_COMM_WORLD_SIZE=2")
-		s.is(s.run(show, s.Origin).Stdout, "^cma none rc\n")
-		s.is(s.run(show, s.Origin, "--no-namespace").Stdout, "  rc\n")
-	})
-}
-
 // oldKernel runs a command as the plain user, without the system calls and the ambient
 // capabilities that came after Linux 3.10.
 func oldKernel(args []string) error {

@@ -1,18 +1,11 @@
 package job
 
 import (
-	"bytes"
-	"cmp"
-	"context"
-	"fmt"
-	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 
-	"stagefs/internal/base/proc"
 	"stagefs/internal/cli/config"
 	"stagefs/internal/cli/job/hooks"
 	"stagefs/internal/cli/job/layout"
@@ -28,11 +21,8 @@ import (
 // lender is the prolog's mounts, with their origins resolved like the plan's.
 type lender struct {
 	hooks.Offer
-	implied bool // no origin was named, so the job takes them all as they are
+	Implied bool // no origin was named, so the job takes them all as they are
 }
-
-// borrowed is one of the prolog's mounts, or a part of it, as a stage shows it.
-type borrowed struct{ origin, source, point string }
 
 func findLender(table mounts.Table) (l lender, typed []string) {
 	l.Offer = hooks.FindOffer(os.Getenv)
@@ -52,7 +42,7 @@ func (p *plan) findPrologMounts(table mounts.Table) {
 	if len(p.Origins) > 0 || p.Auto {
 		return
 	}
-	p.lender.implied = true
+	p.lender.Implied = true
 	for i, spec := range p.lender.Mounts {
 		path := string(spec.Origin)
 		if table.Holder(path).IsStagefs() {
@@ -81,7 +71,7 @@ func (p *plan) acceptsLoan(offered control.MountSpec, origin config.Origin) bool
 	}
 	wanted := p.Settings.Mount(origin, "")
 	freshEnough := offered.TTL <= wanted.TTL
-	if p.lender.implied { // The job has asked for no mode, so the admins' TTL holds unless it sets one.
+	if p.lender.Implied { // The job has asked for no mode, so the admins' TTL holds unless it sets one.
 		return freshEnough || p.Settings.TTL == nil
 	}
 	failsInTime := wanted.Timeout == 0 || wanted.Timeout == offered.Timeout
@@ -106,24 +96,24 @@ func (p *plan) borrowInPlace(s *stage, origin config.Origin) bool {
 	if !ok {
 		return false
 	}
-	if s.isolation == supervisor.UserNamespace && hideRights(source) != nil {
+	loan, ok := describeLoan(origin.Path, source, origin.Path)
+	if !ok {
+		return false
+	}
+	if s.isolation == supervisor.UserNamespace && keeper.HideRights(loan.Mount) != nil {
 		return false
 	}
 	if err := s.supervisor.Borrow(source, origin.Path, origin.ReadOnly); err != nil {
 		return false
 	}
-	s.borrowed = append(s.borrowed, borrowed{origin: origin.Path, source: source, point: origin.Path})
+	s.cached = append(s.cached, loan)
 	return true
 }
 
-// hideRights tells the mount that holds path what MountSpec.OneUser tells one of our own.
-func hideRights(path string) error {
-	m, _, found, err := mounts.Find(path)
-	if err != nil || !found {
-		return cmp.Or(err, fs.ErrNotExist)
-	}
-	_, err = keeper.Ask(m, control.Message{Op: control.OpHideRights}, askLimit)
-	return err
+// describeLoan is for an origin that a prolog's mount has at source, and the job at point.
+func describeLoan(origin, source, point string) (loan cachedOrigin, ok bool) {
+	mount, inside, found, err := mounts.Find(source)
+	return cachedOrigin{Origin: origin, Point: point, Mount: mount, Inside: inside, Borrowed: true}, found && err == nil
 }
 
 // borrowBelow binds the prolog's mounts that lie inside a read-only origin with a mount of its
@@ -153,10 +143,11 @@ func (p *plan) borrowUnderRoot(s *stage, origin config.Origin) bool {
 	if err := p.needRoot(s); err != nil {
 		return false
 	}
-	if err := layout.Link(s.root.Path, origin.Path, source); err != nil {
+	loan, ok := describeLoan(origin.Path, source, s.root.Path+origin.Path)
+	if !ok || layout.Link(s.root.Path, origin.Path, source) != nil {
 		return false
 	}
-	s.borrowed = append(s.borrowed, borrowed{origin: origin.Path, source: source, point: s.root.Path + origin.Path})
+	s.cached = append(s.cached, loan)
 	return true
 }
 
@@ -175,16 +166,4 @@ func (p *plan) borrowsScratch() bool {
 		return false
 	}
 	return true
-}
-
-// prefetch fills the prolog's cache with a path in b. No keeper of ours has that mount, so this
-// goes the way that a user's own command would.
-func (b borrowed) prefetch(ctx context.Context, path string) error {
-	inside := filepath.Join(b.source, strings.TrimPrefix(path, b.origin))
-	command := exec.CommandContext(ctx, proc.OwnProgram, "prefetch", "--", inside)
-	command.Args[0] = "stagefs"
-	if output, err := command.CombinedOutput(); err != nil {
-		return fmt.Errorf("%q: %w: %s", path, err, bytes.TrimSpace(output))
-	}
-	return nil
 }

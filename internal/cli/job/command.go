@@ -11,7 +11,6 @@ import (
 	"stagefs/internal/cli/job/hooks"
 	"stagefs/internal/cli/job/layout"
 	"stagefs/internal/cli/job/supervisor"
-	"stagefs/internal/service/mounts"
 )
 
 // ForgetOtherJobs clears this process's variables of what stagefs set for another job or node.
@@ -25,20 +24,16 @@ func (p *plan) command(s *stage) supervisor.Command {
 	view := p.view(s)
 	variables, warnings := view.Variables(os.Getenv)
 	p.warn(warnings...)
-	if s.isolation == supervisor.UserNamespace {
-		variables = append(variables, rankDefaults()...)
-	}
 	command := supervisor.Command{Args: p.Command, Scratch: s.scratch}
 	if s.outputs != nil {
 		variables = append(variables, s.outputs.variables()...)
 		command.Outputs = s.outputs.path
 	}
 	variables = append(variables, p.addWrappers(s, p.wrapperNames(s, view))...)
-	if view.Root != "" {
-		s.root.Seal(p.outermostNames())
-	}
+	p.sealRoot(s)
 	command.Env = environ.Environ(os.Environ()).ForJob(variables, s.supervisor.PID())
-	if dir, err := unix.Getwd(); err == nil && s.covers(dir) {
+	// A supervisor that has entered another mount namespace has its working directory outside of that.
+	if dir, err := unix.Getwd(); err == nil && (s.cached.cover(dir) || s.isGuest()) {
 		command.Dir = dir
 	}
 	return command
@@ -48,21 +43,20 @@ func (p *plan) command(s *stage) supervisor.Command {
 func (p *plan) view(s *stage) layout.View {
 	named := func(name string) bool { return !slices.Contains(p.automatic, name) }
 	view := layout.View{Origins: p.outermost(named), Partial: len(p.automatic) > 0, Scratch: s.scratch, Outer: p.lender.Root}
-	if s.isolation != supervisor.Shared || !s.cachesAny() {
+	if s.prefix == "" {
 		return view
 	}
-	view.Root = s.root.Path
+	view.Root = s.prefix
 	view.Dir = layout.FindWorkingDir(os.Getenv)
 	if s.scratchKeeper != nil && strings.HasPrefix(s.scratch, view.Root+layout.ScratchName+"/") {
 		view.ScratchTarget = s.scratchKeeper.ScratchDirectory()
 	}
 	view.Closed = func(path string) bool {
 		path = view.Root + path
-		if !s.covers(path) { // Another name of an origin, or a single file, is a link to its mount.
+		if !s.cached.cover(path) { // Another name of an origin, or a single file, is a link to its mount.
 			path, _ = os.Readlink(path)
 		}
-		closed := func(m mount) bool { return !m.spec.AllowOther && mounts.Within(path, string(m.spec.Point)) }
-		return slices.ContainsFunc(s.mounts, closed) && p.possibleSetuid() != ""
+		return s.cached.closeToRoot(path) && p.possibleSetuid() != ""
 	}
 	return view
 }

@@ -11,9 +11,13 @@ const (
 	sshLimit = lookLimit / 2
 	// destinationLimit bounds the look at the --stage-out directory. It leaves time for an automounter.
 	destinationLimit = 5 * lookLimit
-	// askLimit is how long a prolog's server has to answer. It leaves time for a takeover.
-	askLimit = 5 * time.Second
+	// askLimit is how long the step's host has to write a note on the cache's disk.
+	askLimit = 5 * lookLimit
 )
+
+// leaveLimit is how long a task waits for the host of its mounts at its end. The host's own waits all have
+// deadlines, and its longest way has five of two minutes, for an origin that takes a large save slowly.
+const leaveLimit = 11 * time.Minute
 
 // A job that is told to stop has to end before the scheduler kills it.
 const (

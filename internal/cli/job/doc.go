@@ -8,5 +8,10 @@
 //  2. Under a root directory, $STAGEFS_ROOT (see package layout), with no namespace.
 //  3. Uncached.
 //
+// Where a job step has several tasks on the node, the origins' mounts and the namespaces belong to a
+// host instead (see package step), which makes its stage in the same way. Each task then joins that, and asks
+// the host for a scratch of its own. It copies its outputs itself.
+// A task that cannot join makes all of its stage itself.
+//
 // Only bad input, and scratch that cannot be had, keep the command from starting.
 package job

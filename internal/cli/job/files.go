@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -43,7 +42,7 @@ func isRegular(path string) bool {
 // addFiles comes after the directories, whose mounts would hide a bind.
 func (p *plan) addFiles(s *stage) error {
 	for i, file := range layout.Stack(p.files) {
-		if s.isolation == supervisor.Shared && s.root != nil && s.covers(s.root.Path+file.Path) {
+		if s.isolation == supervisor.Shared && s.root != nil && s.cached.cover(s.root.Path+file.Path) {
 			continue // As for a directory inside another origin, one mount serves both.
 		}
 		if p.borrow(s, file) {
@@ -69,23 +68,18 @@ func (p *plan) addFile(s *stage, file config.Origin, name string) error {
 	if err != nil {
 		return err
 	}
-	cached := filepath.Join(point, filepath.Base(file.Path))
-	added := &s.mounts[len(s.mounts)-1]
-	added.directory = directory.Path
-	added.spec.Origin = control.Path(file.Path) // From here on, spec is what the job sees.
-	added.spec.Point = control.Path(cached)
+	inside := filepath.Base(file.Path)
+	cached := filepath.Join(point, inside)
+	seenAt := file.Path
+	if s.isolation == supervisor.Shared {
+		seenAt = cached
+	}
+	// From here on, the mount is known by what the job sees of it.
+	shown, spec := &s.cached[len(s.cached)-1], &s.mounts[len(s.mounts)-1].spec
+	shown.Origin, shown.Point, shown.Inside = file.Path, seenAt, inside
+	spec.Origin, spec.Point = control.Path(file.Path), control.Path(seenAt)
 	if s.isolation == supervisor.Shared {
 		return nil
 	}
-	added.spec.Point = added.spec.Origin
 	return s.supervisor.Bind(cached, file.Path)
-}
-
-// cachedFile is where a single file is cached in a stage that has no namespace.
-func (s *stage) cachedFile(path string) (cached string, found bool) {
-	at := slices.IndexFunc(s.mounts, func(m mount) bool { return m.directory != "" && string(m.spec.Origin) == path })
-	if at < 0 {
-		return "", false
-	}
-	return string(s.mounts[at].spec.Point), true
 }

@@ -53,23 +53,41 @@ func (p *plan) checkStageOut(table mounts.Table) error {
 type outputs struct {
 	path        string // as the job sees it
 	destination string
-	local       keeper.Outputs
+	local       string // on the local disk
+	store       outputStore
 	mirror      *stageout.Mirror
 	terminated  atomic.Bool
+}
+
+// outputStore is the keeper of the outputs, in this process or in the step's host. See [keeper.Outputs].
+type outputStore interface {
+	stageout.Notes
+	Release()
 }
 
 func (p *plan) addOutputs(s *stage) error {
 	if p.destination == "" {
 		return nil
 	}
-	local, err := s.scratchKeeper.MakeOutputs(p.destination)
-	if err != nil {
-		return fmt.Errorf("cannot make the directory for --stage-out: %w. Choose another disk with --cache-dir", err)
+	local, err := s.makeOutputs(p.destination)
+	if err == nil {
+		p.startOutputs(s, local.Path, local)
 	}
-	o := &outputs{path: filepath.Join(s.scratch, cachedir.OutputsName), destination: p.destination, local: local}
-	o.mirror = stageout.Start(stageout.Config{Local: local.Path, Seen: o.path, Destination: p.destination, Notes: local})
+	return err
+}
+
+func (s *stage) makeOutputs(destination string) (keeper.Outputs, error) {
+	local, err := s.scratchKeeper.MakeOutputs(destination)
+	if err != nil {
+		return local, fmt.Errorf("cannot make the directory for --stage-out: %w. Choose another disk with --cache-dir", err)
+	}
+	return local, nil
+}
+
+func (p *plan) startOutputs(s *stage, local string, store outputStore) {
+	o := &outputs{path: filepath.Join(s.scratch, cachedir.OutputsName), destination: p.destination, local: local, store: store}
+	o.mirror = stageout.Start(stageout.Config{Local: local, Seen: o.path, Destination: p.destination, Notes: store})
 	s.outputs = o
-	return nil
 }
 
 // variables gives the job $STAGEFS_OUT, also in containers that are started with --cleanenv.
@@ -109,9 +127,9 @@ func (o *outputs) finish(signals *relay, timeout time.Duration) report.StagedOut
 		select {
 		case <-done:
 			if len(result.Left) == 0 {
-				o.local.Release()
+				o.store.Release()
 			}
-			return report.StagedOut{Result: result, Local: o.local.Path, Destination: o.destination}
+			return report.StagedOut{Result: result, Local: o.local, Destination: o.destination}
 		case caught := <-signals.caught:
 			heard = append(heard, caught)
 			number, _ := caught.(syscall.Signal)

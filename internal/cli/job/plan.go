@@ -15,6 +15,7 @@ import (
 	"stagefs/internal/cli/advice"
 	"stagefs/internal/cli/config"
 	"stagefs/internal/cli/job/layout"
+	"stagefs/internal/cli/job/step"
 	"stagefs/internal/service/cachedir"
 	"stagefs/internal/service/control"
 	"stagefs/internal/service/errand"
@@ -32,6 +33,12 @@ type plan struct {
 	destination string             // of --stage-out, resolved
 	share       *control.ShareSpec // nil unless the read-only origins are shared between nodes
 
+	writesTrace bool
+
+	step          *step.Step // nil unless this task is to share its mounts with others
+	apart         error      // why it could not
+	userNamespace *os.File   // in a host, the one that the step has already, or nil
+
 	lender lender
 	setuid string // the setuid container runtime that a plain user's command starts, if any
 	// These two search PATH, which may be slow, so they are called only where the answer matters.
@@ -40,16 +47,23 @@ type plan struct {
 	warned         []string // by the stages that have been tried
 }
 
+func newPlan(request Request) *plan {
+	p := &plan{Request: request, names: map[string]string{}}
+	p.possibleSetuid = sync.OnceValue(p.findPossibleSetuid)
+	p.launchers = sync.OnceValue(findLaunchers)
+	return p
+}
+
 func makePlan(request Request) (*plan, error) {
 	if err := refuseLaunchers(request); err != nil {
 		return nil, err
 	}
-	p := &plan{Request: request, names: map[string]string{}}
+	p := newPlan(request)
+	p.step = step.Identify(os.Getenv)
+	p.writesTrace = isFirstTask()
 	if os.Geteuid() != 0 {
 		p.setuid = setuidRuntime(p.Command)
 	}
-	p.possibleSetuid = sync.OnceValue(p.findPossibleSetuid)
-	p.launchers = sync.OnceValue(findLaunchers)
 	if p.Settings.Scratch != nil || p.Settings.NoNamespace {
 		go p.launchers() // It searches while the mounts are made.
 	}

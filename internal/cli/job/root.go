@@ -21,6 +21,13 @@ func (p *plan) needRoot(s *stage) (err error) {
 	return s.supervisor.Adopt(s.root.Outer)
 }
 
+// sealRoot seals the stage's root directory, if that is $STAGEFS_ROOT. Nothing can be added to it afterwards.
+func (p *plan) sealRoot(s *stage) {
+	if s.root != nil && s.root.Path == s.prefix {
+		s.root.Seal(p.outermostNames())
+	}
+}
+
 func (p *plan) inOrigin(path string) bool {
 	return slices.ContainsFunc(p.outermostNames(), func(name string) bool { return mounts.Within(path, name) })
 }
@@ -52,7 +59,7 @@ func (p *plan) mountUnderRoot(s *stage, name string, mount func(point string) er
 			return "", err
 		}
 		err = mount(point)
-		holdsSomething := len(s.mounts)+len(s.borrowed)+len(s.spares) > 0
+		holdsSomething := len(s.mounts)+len(s.cached)+len(s.spares) > 0
 		if !mounts.HelperRefused(err) || holdsSomething || !p.moveRoot(s) {
 			return point, err
 		}

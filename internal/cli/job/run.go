@@ -1,13 +1,13 @@
 package job
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/signal"
 	"slices"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -34,6 +34,8 @@ type Request struct {
 // command was never tried.
 func Run(request Request) (status int, err error) {
 	inherited := supervisor.TakeDescriptors()
+	witness := supervisor.StartWitness()
+	defer witness.Stop()
 	// A closed standard error must not cost the command's status.
 	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
 
@@ -41,18 +43,22 @@ func Run(request Request) (status int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	witness := sync.OnceValue(supervisor.StartWitness)
-	go witness() // It starts while the mounts are made.
-	defer func() { witness().Stop() }()
 	s, err := p.setUp(inherited)
 	if err != nil {
 		return 0, err
 	}
+	if p.apart != nil && (s.cachesAny() || s.isolation == supervisor.UserNamespace) {
+		p.warn(fmt.Sprintf("this task cannot join the step's other tasks on this node: %v. It has mounts of its own, "+
+			"so it sees their files as another node would, and MPI may be unable to read their memory", p.apart))
+	}
 	swept := inBackground(layout.SweepRoots)
 
-	signals := catchSignals(witness())
+	signals := catchSignals(witness)
 	command := p.command(s)
-	stopPrefetch := p.startPrefetch(s)
+	prefetching, stopPrefetch := context.WithCancel(context.Background())
+	if s.host == nil {
+		startPrefetch(prefetching, s.cached, p.Prefetch, func(warning string) { p.warn(warning) })
+	}
 	signals.waitFor(func() { status, err = s.supervisor.Launch(command) })
 	s.dismissMounter()
 	started := err == nil
@@ -67,14 +73,16 @@ func Run(request Request) (status int, err error) {
 	if !complete && status == 0 {
 		status = 1
 	}
-	var outcomes []report.Outcome
+	var result verdict
 	signals.waitFor(func() {
-		outcomes = s.tearDown()
+		result = p.end(s)
 		<-swept
 	})
-	status = exitStatusAfterSaves(status, outcomes)
+	if result.lostData && status == 0 {
+		status = 1
+	}
 	if started {
-		p.summarize(slices.DeleteFunc(outcomes, p.wentUnused), append(stagedOut, p.describeCaches(s)...))
+		p.summarize(result, stagedOut)
 	}
 	if started && err != nil && !errors.Is(err, supervisor.ErrGone) {
 		p.warn(err.Error())
@@ -83,25 +91,69 @@ func Run(request Request) (status int, err error) {
 	return status, err
 }
 
+// verdict is how a job's mounts have fared.
+type verdict struct {
+	ended    []report.Outcome
+	ongoing  []report.Outcome // other tasks still use these, and the last will give their figures
+	notes    []string         // for the summary
+	lostData bool
+}
+
+// end takes the stage down, once the job's processes have ended.
+func (p *plan) end(s *stage) (v verdict) {
+	v.ended = s.tearDown()
+	if s.host == nil {
+		v.notes = p.describeCaches(s)
+	} else {
+		p.leaveHost(s, &v)
+	}
+	v.lostData = v.lostData || slices.ContainsFunc(slices.Concat(v.ended, v.ongoing), lostData)
+	v.ended = slices.DeleteFunc(v.ended, p.wentUnused)
+	return v
+}
+
+func (p *plan) leaveHost(s *stage, v *verdict) {
+	s.notices.Wait()
+	f, err := s.host.leave(s.ending)
+	v.ended = received(f.Scratch)
+	switch {
+	case err != nil && s.host.writable:
+		p.warn(fmt.Sprintf("the last files written may not have been saved: %v", err))
+		v.lostData = true
+	case err != nil:
+		p.warn(fmt.Sprintf("there are no figures: %v", err))
+	case !f.Last:
+		v.ongoing = received(f.Origins)
+	default:
+		v.ended = append(received(f.Origins), v.ended...)
+		if f.Tasks > 1 && len(f.Origins) > 0 {
+			v.notes = []string{fmt.Sprintf("the origins' figures are those of %d tasks on this node", f.Tasks)}
+		}
+		v.notes = append(v.notes, p.describeCaches(s)...)
+	}
+}
+
 // summarize prints the summary. --quiet leaves it out, but like any other warning, one about
 // files that may be damaged is still printed.
-func (p *plan) summarize(outcomes []report.Outcome, notes []string) {
-	p.warn(report.ShareTrouble(outcomes)...)
+func (p *plan) summarize(v verdict, stagedOut []string) {
+	p.warn(report.ShareTrouble(v.ended)...)
 	if p.Settings.Quiet {
-		p.warn(report.Damage(outcomes)...)
+		p.warn(report.Damage(slices.Concat(v.ended, v.ongoing))...)
 		return
 	}
-	for _, line := range slices.Concat(report.Summary(outcomes), notes) {
+	for _, line := range slices.Concat(report.Summary(v.ended), report.Damage(v.ongoing), stagedOut, v.notes) {
 		fmt.Fprintln(p.Stderr, "stagefs:", line)
 	}
 }
 
 // describeCaches gives the summary's lines on which caches served the job.
 func (p *plan) describeCaches(s *stage) (lines []string) {
-	for _, b := range s.borrowed {
-		lines = append(lines, fmt.Sprintf("%q was served by the mount that the cluster made for this job", b.origin))
+	for _, c := range s.cached {
+		if c.Borrowed {
+			lines = append(lines, fmt.Sprintf("%q was served by the mount that the cluster made for this job", c.Origin))
+		}
 	}
-	if len(p.wanted)+len(p.files) > len(s.borrowed) {
+	if borrowed := len(lines); len(p.wanted)+len(p.files) > borrowed {
 		lines = append(lines, doctor.PlaceAdvice(p.Settings.CacheDir)...)
 	}
 	return lines

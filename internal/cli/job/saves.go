@@ -2,7 +2,6 @@ package job
 
 import (
 	"cmp"
-	"slices"
 	"syscall"
 	"time"
 
@@ -21,14 +20,15 @@ func (s *stage) signalled(number syscall.Signal) {
 	}
 	at := time.Now()
 	for _, m := range s.mounts {
-		if m.spec.KeepPrevious {
-			s.notices.Go(func() { m.signalled(at) })
-		}
+		s.notices.Go(func() { m.signalled(at) })
+	}
+	if s.host != nil {
+		s.notices.Go(func() { s.host.signalled(at) })
 	}
 }
 
 func (m mount) signalled(at time.Time) {
-	if err := m.keeper.JobSignalled(at); err != nil {
+	if m.spec.KeepPrevious && m.keeper.JobSignalled(at) != nil {
 		m.missedSignal.Store(true)
 	}
 }
@@ -45,11 +45,25 @@ func (m mount) settle(ending report.Ending) error {
 	return nil
 }
 
-// exitStatusAfterSaves turns a success into 1 if data was lost, and the command may not have heard of it.
-func exitStatusAfterSaves(status int, outcomes []report.Outcome) int {
-	lostData := func(o report.Outcome) bool { return o.DamagedFiles > 0 || o.MayHaveUnsavedFiles() }
-	if status == 0 && slices.ContainsFunc(outcomes, lostData) {
-		return 1
-	}
-	return status
+// checkSaves waits for the saves of one task of a step, and reports on the writable mounts, which go on.
+// They hear of a task's failure at once, and of the step's success only from the last.
+func (s *stage) checkSaves(ending report.Ending) []report.Outcome {
+	outcomes := make([]report.Outcome, len(s.mounts))
+	s.eachMount(func(i int, m mount) {
+		o := &outcomes[i]
+		o.Spec, o.Ending = m.spec, ending
+		if m.spec.ReadOnly {
+			return
+		}
+		if ending.Succeeded {
+			o.Unsettled = m.keeper.Settle()
+		} else {
+			o.Unsettled = m.settle(ending)
+		}
+		o.MountStatus, o.Err = m.keeper.Figures()
+	})
+	return outcomes
 }
+
+// lostData tells whether data was lost, and the command may not have heard of it.
+func lostData(o report.Outcome) bool { return o.DamagedFiles > 0 || o.MayHaveUnsavedFiles() }

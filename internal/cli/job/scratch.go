@@ -26,6 +26,9 @@ func (p *plan) addScratch(s *stage) error {
 	if p.Settings.Scratch == nil {
 		return nil
 	}
+	if s.host != nil {
+		return p.askForScratch(s)
+	}
 	settings := p.Settings
 	// A setuid runtime binds as root, which can enter a plain directory but not our mount.
 	if s.isolation == supervisor.Shared && p.possibleSetuid() != "" && !doctor.UsersMayAllowOther() {
@@ -55,7 +58,7 @@ func (p *plan) mountScratch(s *stage, settings config.Settings) error {
 	if err != nil {
 		return err
 	}
-	s.scratch = point
+	s.scratch, s.ownsScratch = point, true
 	s.scratchKeeper = s.mounts[len(s.mounts)-1].keeper
 	if settings.SoftScratch {
 		s.scratch = p.shorten(s, s.scratchKeeper.ScratchDirectory())

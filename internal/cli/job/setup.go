@@ -19,6 +19,11 @@ var errNothingInPlace = errors.New("no origin is cached")
 
 // setUp makes the best stage that this node allows.
 func (p *plan) setUp(inherited supervisor.Descriptors) (*stage, error) {
+	if p.step != nil && p.hasOrigins() {
+		if s, err := p.join(p.isolation(), inherited); s != nil || err != nil {
+			return s, err
+		}
+	}
 	isolation := p.isolation()
 	if isolation == supervisor.Shared {
 		return p.setUpShared(inherited)
@@ -74,7 +79,13 @@ func (p *plan) isolation() supervisor.Isolation {
 // attempt makes one form of stage, or leaves nothing. It gives a mountRefusal if the stage's
 // namespace cannot be had, or if something that it needs cannot be mounted.
 func (p *plan) attempt(isolation supervisor.Isolation, inherited supervisor.Descriptors) (*stage, error) {
-	s := &stage{isolation: isolation, cache: p.Settings.Cache()}
+	needsHost := isolation != supervisor.Shared || p.Settings.Scratch != nil && !p.borrowsScratch()
+	if p.step != nil && needsHost { // A task with origins has asked already.
+		if s, err := p.join(isolation, inherited); s != nil || err != nil {
+			return s, err
+		}
+	}
+	s := &stage{isolation: isolation, given: supervisor.Namespaces{User: p.userNamespace}, cache: p.Settings.Cache()}
 	sshFiles := func() []supervisor.File { return nil }
 	if isolation == supervisor.UserNamespace {
 		sshFiles = findSSHFiles()
@@ -140,7 +151,7 @@ func (p *plan) addInPlace(s *stage) error {
 		}
 		err := s.mount(p.originSpec(origin, origin.Path))
 		// Once a mount has been made, the namespace is not what is wrong with one that --auto found.
-		dispensable := len(s.mounts)+len(s.borrowed) > 0 && slices.Contains(p.automatic, origin.Path)
+		dispensable := len(s.mounts)+len(s.cached) > 0 && slices.Contains(p.automatic, origin.Path)
 		if isMountRefusal(err) && !dispensable {
 			return err
 		}
@@ -170,6 +181,7 @@ func (p *plan) addUnderRoot(s *stage) {
 	_ = p.addFiles(s)  // Only a namespace gives up after a refusal.
 	if s.cachesAny() { // Otherwise $STAGEFS_ROOT will be empty.
 		p.linkUnmountedNames(s)
+		s.prefix = s.root.Path
 	}
 }
 
@@ -205,12 +217,12 @@ func (p *plan) addOriginUnderRoot(s *stage, origin config.Origin) {
 func (p *plan) linkUnmountedNames(s *stage) {
 	for _, name := range p.outermostNames() {
 		target := p.names[name]
-		if s.covers(s.root.Path + name) {
+		if s.cached.cover(s.root.Path + name) {
 			continue
 		}
-		if cached, isFile := s.cachedFile(target); isFile {
+		if cached, found := s.cached.pointOf(target); found {
 			target = cached
-		} else if s.covers(s.root.Path + target) {
+		} else if s.cached.cover(s.root.Path + target) {
 			target = s.root.Path + target
 		}
 		if err := layout.Link(s.root.Path, name, target); err != nil {
@@ -227,7 +239,7 @@ func (p *plan) originSpec(origin config.Origin, point string) control.MountSpec 
 	}
 	if p.Settings.TraceDir != "" {
 		spec.TraceFile = p.traceFile(spec.Origin)
-		spec.WriteTrace = isFirstTask()
+		spec.WriteTrace = p.writesTrace
 	}
 	return spec
 }

@@ -42,7 +42,10 @@ func (p *plan) sparesNeeded() (count int) {
 // startSupervisor gives the stage its supervisor, and the spares that fusermount3 can make for it.
 func (p *plan) startSupervisor(s *stage, inherited supervisor.Descriptors) (err error) {
 	p.mountSpares(s)
-	s.supervisor, err = supervisor.Start(s.isolation, inherited)
+	s.supervisor, err = supervisor.Start(s.isolation, s.given, inherited)
+	if err == nil && s.host != nil {
+		s.supervisor.Hold(s.host.lifeline)
+	}
 	if err == nil && s.root != nil {
 		_ = s.supervisor.Adopt(s.root.Outer) // A supervisor that has died fails the next call too.
 	}
@@ -76,7 +79,7 @@ func (s *stage) bindInside(point string) bool {
 // mountSpares makes the outer mounts. Where that fails, origins are mounted inside the namespace.
 func (p *plan) mountSpares(s *stage) {
 	needed := p.sparesNeeded()
-	if s.isolation != supervisor.UserNamespace || needed == 0 || proc.MapsOneUser() {
+	if s.isolation != supervisor.UserNamespace || s.host != nil || needed == 0 || proc.MapsOneUser() {
 		return
 	}
 	if _, err := mounts.Helper(); err != nil {

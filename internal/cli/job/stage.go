@@ -3,7 +3,6 @@ package job
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -19,18 +18,25 @@ import (
 // stage is a supervisor and the mounts that were made through it.
 type stage struct {
 	supervisor *supervisor.Supervisor
-	isolation  supervisor.Isolation
-	cache      control.CacheSpec
-	root       *layout.Root           // nil until something needs it
-	mounter    *supervisor.Supervisor // of the spares, while the job starts
-	spares     []spare
-	scratch    string // the job's TMPDIR
-	mounts     []mount
-	borrowed   []borrowed
-	warnings   []string // held back, in case this stage is given up
+	// sharesSupervisor says that the supervisor is a host's, and outlasts this stage, which is one task's scratch.
+	sharesSupervisor bool
 
-	scratchKeeper *keeper.Keeper
-	outputs       *outputs // nil without --stage-out
+	isolation supervisor.Isolation
+	given     supervisor.Namespaces // those that the supervisor enters
+	cache     control.CacheSpec
+	root      *layout.Root           // nil until something needs it
+	mounter   *supervisor.Supervisor // of the spares, while the job starts
+	spares    []spare
+	scratch   string // the job's TMPDIR
+	mounts    []mount
+	cached    cachedOrigins
+	prefix    string    // $STAGEFS_ROOT
+	host      *hostLink // nil unless the step's host keeps the mounts of the origins
+	warnings  []string  // held back, in case this stage is given up
+
+	ownsScratch   bool           // it is not the prolog's
+	scratchKeeper *keeper.Keeper // nil also if the step's host keeps it
+	outputs       *outputs       // nil without --stage-out
 
 	ending  report.Ending
 	notices sync.WaitGroup // calls that are telling the mounts of a signal
@@ -39,8 +45,6 @@ type stage struct {
 type mount struct {
 	spec   control.MountSpec
 	keeper *keeper.Keeper
-	// directory is the real origin of a mount that is there for a single file, which spec names.
-	directory string
 	// missedSignal is set if the mount could not be told of a signal. It then cannot know which
 	// saves were cut short, and must keep every file that they replaced.
 	missedSignal *atomic.Bool
@@ -86,6 +90,9 @@ func (s *stage) mount(spec control.MountSpec) error {
 	}
 	s.warnings = append(s.warnings, warnings...)
 	s.mounts = append(s.mounts, mount{spec: spec, keeper: k, missedSignal: new(atomic.Bool)})
+	if spec.Scratch == nil {
+		s.cached = append(s.cached, cachedOrigin{Origin: string(spec.Origin), Point: string(spec.Point), Mount: k.Info(), Inside: ".", Closed: !spec.AllowOther})
+	}
 	return nil
 }
 
@@ -97,14 +104,10 @@ func (s *stage) noteUncached(origin string, cause error) {
 	}
 }
 
-func (s *stage) cachesAny() bool {
-	return len(s.borrowed) > 0 || slices.ContainsFunc(s.mounts, func(m mount) bool { return m.spec.Scratch == nil })
-}
+func (s *stage) cachesAny() bool { return len(s.cached) > 0 }
 
-func (s *stage) covers(path string) bool {
-	return slices.ContainsFunc(s.mounts, func(m mount) bool { return mounts.Within(path, string(m.spec.Point)) }) ||
-		slices.ContainsFunc(s.borrowed, func(b borrowed) bool { return mounts.Within(path, b.point) })
-}
+// isGuest tells whether the supervisor has entered the host's mount namespace.
+func (s *stage) isGuest() bool { return s.host != nil && s.isolation != supervisor.Shared }
 
 // tearDown ends the mounts, once the job's processes have ended, and reports on each.
 func (s *stage) tearDown() []report.Outcome {
@@ -115,7 +118,7 @@ func (s *stage) tearDown() []report.Outcome {
 		s.eachMount(func(i int, m mount) { unsettled[i] = m.settle(s.ending) })
 	}
 	s.discardSpares()
-	s.supervisor.Finish()
+	s.unmountAll()
 	outcomes := make([]report.Outcome, len(s.mounts))
 	s.eachMount(func(i int, m mount) {
 		outcomes[i] = report.Outcome{Spec: m.spec, Ending: s.ending, Unsettled: unsettled[i]}
@@ -126,8 +129,23 @@ func (s *stage) tearDown() []report.Outcome {
 		s.root.Remove()
 	}
 	s.dismissMounter()
-	keeper.HandOver()
+	if !s.sharesSupervisor {
+		keeper.HandOver()
+	}
 	return outcomes
+}
+
+func (s *stage) unmountAll() {
+	if !s.sharesSupervisor {
+		s.supervisor.Finish()
+		return
+	}
+	for _, m := range s.mounts {
+		_ = s.supervisor.Unmount(string(m.spec.Point))
+	}
+	if s.root != nil && s.isolation != supervisor.Shared {
+		_ = s.supervisor.Unmount(s.root.Path + layout.ScratchName) // A soft scratch is bound there.
+	}
 }
 
 // eachMount works on all at once, so that a hung origin holds up no other.

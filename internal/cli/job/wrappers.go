@@ -39,7 +39,7 @@ func findLaunchers() (found []string) {
 
 // wrapperNames lists the programs that the job must not start directly.
 func (p *plan) wrapperNames(s *stage, view layout.View) (names []string) {
-	if view.Root != "" || s.scratchKeeper != nil {
+	if view.Root != "" || s.ownsScratch {
 		names = slices.Clone(p.launchers())
 	}
 	// The steps of a job with one node see the mounts that are in no namespace.
@@ -54,7 +54,11 @@ func (p *plan) addWrappers(s *stage, names []string) []layout.Variable {
 	if len(names) == 0 {
 		return nil
 	}
-	if err := layout.MakeWrappers(s.root.Path, names); err != nil {
+	err := p.needRoot(s)
+	if err == nil {
+		err = layout.MakeWrappers(s.root.Path, names)
+	}
+	if err != nil {
 		p.warn(fmt.Sprintf("%s will get paths that exist only in this job: %v", strings.Join(names, " and "), err))
 		return nil
 	}

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"stagefs/internal/rpc"
 )
 
 // Helper finds the setuid program that mounts for a plain user. The system's comes before
@@ -45,26 +47,11 @@ func mountWithHelper(point string, o Options) (int, error) {
 		}
 		return -1, err
 	}
-	device, err := ReceiveDescriptor(pair[0])
+	device, err := rpc.ReceiveDescriptor(pair[0])
 	if err != nil {
 		return -1, fmt.Errorf("fusermount3 sent no device: %w", err)
 	}
 	return device, nil
-}
-
-// ReceiveDescriptor takes the one descriptor that is waiting in a socket.
-func ReceiveDescriptor(socket int) (int, error) {
-	rights := make([]byte, unix.CmsgSpace(4))
-	_, n, _, _, err := unix.Recvmsg(socket, make([]byte, 1), rights, unix.MSG_CMSG_CLOEXEC|unix.MSG_DONTWAIT)
-	if err != nil {
-		return -1, err
-	}
-	if parts, _ := unix.ParseSocketControlMessage(rights[:n]); len(parts) == 1 {
-		if fds, _ := unix.ParseUnixRights(&parts[0]); len(fds) == 1 {
-			return fds[0], nil
-		}
-	}
-	return -1, unix.EMFILE // The kernel drops a descriptor for which there is no number.
 }
 
 func unmountWithHelper(point string, lazy bool) error {

@@ -8,8 +8,6 @@ const DefaultTimeLimit = 10 * time.Second
 const (
 	// lookLimit bounds the look at each of a job's paths, and the wait for the output of a program that has been killed.
 	lookLimit = DefaultTimeLimit / 10
-	// askLimit is how long a server has to answer.
-	askLimit = DefaultTimeLimit / 2
 	// sweepLimit leaves most of the time to the hook's own job.
 	sweepLimit  = 2 * DefaultTimeLimit / 5
 	squeueLimit = sweepLimit / 2

@@ -2,12 +2,10 @@ package hooks
 
 import (
 	"context"
-	"errors"
 
 	"golang.org/x/sys/unix"
 
 	"stagefs/internal/cli/job/layout"
-	"stagefs/internal/service/control"
 	"stagefs/internal/service/keeper"
 	"stagefs/internal/service/mounts"
 )
@@ -37,19 +35,16 @@ func (p prolog) bindScratch() error {
 	if err != nil {
 		return err
 	}
-	answer, err := keeper.Ask(room, control.Message{Op: control.OpReport}, askLimit)
+	figures, err := keeper.FiguresOf(room)
 	if err != nil {
 		return err
-	}
-	if len(answer.Reports) == 0 {
-		return errors.New("its server does not say where it is")
 	}
 	unbindScratch(p.root) // An earlier call's may lead to a scratch that has died since.
 	point, err := layout.MakePoint(p.root, layout.ScratchName)
 	if err != nil {
 		return err
 	}
-	if err := mounts.Bind(string(answer.Reports[0].Mount.Origin), point); err != nil {
+	if err := mounts.Bind(string(figures.Origin), point); err != nil {
 		return err
 	}
 	// As on a FUSE mount. Flags that the disk is locked to may make this fail, and it then keeps the disk's.

@@ -12,14 +12,13 @@ import (
 	"stagefs/internal/service/mounts"
 )
 
-const reattachPause = 200 * time.Millisecond
-
 // anchors puts back the mounts that the kernel drops. One made in place sits on a directory of
 // network storage, and is detached as soon as a lookup of that directory fails, which on sshfs
 // any short outage does. The job would go on uncached, and with no atomic saves.
 type anchors struct {
-	mu  sync.Mutex
-	all []*anchor // outer ones first
+	mu       sync.Mutex
+	all      []*anchor // outer ones first
+	watching bool
 }
 
 type anchor struct {
@@ -44,13 +43,18 @@ func copyMount(point string) int {
 	return spare
 }
 
+// add passes over a mount that comes after watch. That is a task's scratch, which lies on no network storage.
 func (a *anchors) add(m anchor) {
+	if a.watching {
+		return
+	}
 	m.spare = -1
 	a.all = append(a.all, &m)
 }
 
 // watch starts looking after the mounts, which must be served by now.
 func (a *anchors) watch() {
+	a.watching = true
 	if len(a.all) == 0 {
 		return
 	}

@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -10,7 +11,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"stagefs/internal/base/await"
 	"stagefs/internal/base/proc"
+	"stagefs/internal/cli/job/environ"
+	"stagefs/internal/rpc"
 	"stagefs/internal/service/mounts"
 )
 
@@ -30,47 +34,62 @@ const (
 // ErrGone means that the supervisor died.
 var ErrGone = errors.New("the job's supervisor was killed")
 
-// Supervisor is run's handle on a supervisor process. Signal may be called during Wait;
-// otherwise one goroutine uses it at a time.
+// Supervisor is run's handle on a supervisor process. Launch, Wait and Finish are for one goroutine.
+// Any may make the other requests, which are carried out one at a time.
 type Supervisor struct {
-	pid  int
-	link *link
+	pid   int
+	conn  *rpc.Conn
+	ended chan result
 }
 
-// Start starts a supervisor, which will pass the inherited descriptors on to the command.
-// This process becomes a subreaper, to inherit the job's processes if the supervisor dies.
-func Start(isolation Isolation, inherited Descriptors) (*Supervisor, error) {
-	return startProcess(isolation, isolation.Attributes(), inherited)
+// Start starts a supervisor, which will pass the inherited descriptors on to the command. It enters
+// those of its namespaces that are given, and makes the others. This process becomes a subreaper, to
+// inherit the job's processes if the supervisor dies.
+func Start(isolation Isolation, given Namespaces, inherited Descriptors) (*Supervisor, error) {
+	if isolation != UserNamespace { // Only that form needs one.
+		given.User = nil
+	}
+	if given.User == nil && given.Mount == nil {
+		return startProcess(role{Isolation: isolation}, forkWith(isolation.Attributes()), inherited)
+	}
+	return startProcess(role{Isolation: isolation, Guest: given.Mount != nil}, given.prepareFork(), inherited)
 }
 
 // StartMounter starts a supervisor that only mounts, in no new namespace. It has a session of its
 // own, so that it can clean up after a SIGKILL to our process group.
 func StartMounter() (*Supervisor, error) {
-	return startProcess(Shared, &syscall.SysProcAttr{Setsid: true}, nil)
+	return startProcess(role{Isolation: Shared}, forkWith(&syscall.SysProcAttr{Setsid: true}), nil)
 }
 
-func startProcess(isolation Isolation, attributes *syscall.SysProcAttr, inherited Descriptors) (*Supervisor, error) {
+// forker starts this program.
+type forker func(args, env []string) (pid int, err error)
+
+func forkWith(attributes *syscall.SysProcAttr) forker {
+	return func(args, env []string) (int, error) {
+		return syscall.ForkExec(proc.OwnProgram, args, &syscall.ProcAttr{Env: env, Files: []uintptr{0, 1, 2}, Sys: attributes})
+	}
+}
+
+func startProcess(r role, fork forker, inherited Descriptors) (*Supervisor, error) {
 	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	conn, theirs, err := rpc.Pair()
 	if err != nil {
 		return nil, err
 	}
-	link, err := newLink(pair[0])
-	if err != nil {
-		return nil, errors.Join(err, unix.Close(pair[1]))
-	}
-	args := []string{"stagefs", CommandName, strconv.Itoa(pair[1]), strconv.Itoa(int(isolation))}
-	var pid int
-	passed := append(Descriptors{pair[1]}, inherited...)
-	passed.lend(func() {
-		pid, err = syscall.ForkExec(proc.OwnProgram, args, &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}, Sys: attributes})
+	s := &Supervisor{conn: conn, ended: make(chan result, 1)}
+	socket := int(theirs.Fd())
+	// It computes nothing, and a limit on processes counts threads. The command gets variables of its own.
+	env := environ.Environ(os.Environ()).With("GOMAXPROCS", "1")
+	append(Descriptors{socket}, inherited...).lend(func() {
+		s.pid, err = fork([]string{"stagefs", CommandName, strconv.Itoa(socket)}, env)
 	})
-	_ = unix.Close(pair[1])
+	_ = theirs.Close()
 	if err != nil {
-		return nil, errors.Join(err, link.socket.Close())
+		conn.Close()
+		return nil, err
 	}
-	s := &Supervisor{pid: pid, link: link}
-	if _, err := s.receive(); err != nil {
+	conn.Start(endedEvent.Handle(func(r result) { s.ended <- r }))
+	if _, err := call(s, prepareCall, r); err != nil {
 		s.Finish()
 		return nil, err
 	}
@@ -95,24 +114,26 @@ func (i Isolation) Attributes() *syscall.SysProcAttr {
 	}
 }
 
-// Adopt names a root directory for the supervisor to remove should this process die.
+// Adopt names one more root directory for the supervisor to remove should this process die.
 func (s *Supervisor) Adopt(root string) error {
-	_, err := s.call(request{Adopt: root})
+	_, err := call(s, adoptCall, root)
 	return err
 }
 
 // Mount is mounts.Mount in the supervisor's namespaces.
 func (s *Supervisor) Mount(point string, options mounts.Options) (mounts.Connection, error) {
-	answer, err := s.call(request{Mount: &mountRequest{Point: point, Options: options}})
+	answer, err := call(s, mountCall, mountRequest{Point: point, Options: options})
 	if err != nil {
 		return mounts.Connection{}, err
 	}
-	files := s.link.incoming
-	s.link.incoming = nil
+	if answer.Complaint != "" {
+		return mounts.Connection{}, answer.Complaint
+	}
+	files := answer.TakeFiles()
 	if len(files) == 0 {
 		return mounts.Connection{}, errors.Join(fmt.Errorf("receive the mount of %s: %w", point, unix.EMFILE), s.Unmount(point))
 	}
-	connection := mounts.Connection{Device: files[0], Number: answer.Device}
+	connection := mounts.Connection{Device: files[0], Number: answer.Number}
 	if len(files) > 1 {
 		connection.Clone = files[1]
 	}
@@ -121,46 +142,67 @@ func (s *Supervisor) Mount(point string, options mounts.Options) (mounts.Connect
 
 // Bind is mounts.Bind in the supervisor's mount namespace, which must be its own.
 func (s *Supervisor) Bind(source, point string) error {
-	_, err := s.call(request{Bind: &bindRequest{Source: source, Point: point}})
+	_, err := call(s, bindCall, bindRequest{Source: source, Point: point})
 	return err
 }
 
 // Move takes a mount that was bound at source to point. From then on it is as one made by Mount.
 func (s *Supervisor) Move(source, point string) error {
-	_, err := s.call(request{Move: &bindRequest{Source: source, Point: point}})
+	_, err := call(s, moveCall, bindRequest{Source: source, Point: point})
 	return err
 }
 
-// Unmount takes back a Mount.
+// Unmount takes back a Mount or a Bind.
 func (s *Supervisor) Unmount(point string) error {
-	_, err := s.call(request{Unmount: point})
+	_, err := call(s, unmountCall, point)
 	return err
+}
+
+// KeepUp readies the mounts for other supervisors' commands. It takes the place of Launch.
+func (s *Supervisor) KeepUp() error {
+	_, err := call(s, keepUpCall, rpc.Empty{})
+	return err
+}
+
+// Hold has the supervisor keep the writing end of a pipe open for as long as it lives.
+func (s *Supervisor) Hold(pipe *os.File) {
+	_ = holdEvent.Send(context.Background(), s.conn, lifeline{rpc.Files(pipe)})
+}
+
+// Outlast has the supervisor leave the mounts up until a pipe reaches its end, should this process die.
+func (s *Supervisor) Outlast(pipe *os.File) {
+	_ = outlastEvent.Send(context.Background(), s.conn, lifeline{rpc.Files(pipe)})
 }
 
 // Launch starts the command. If it cannot, status is what a shell would exit with.
 func (s *Supervisor) Launch(command Command) (status int, err error) {
-	answer, err := s.call(request{Launch: &command})
-	if errors.Is(err, ErrGone) {
-		return s.takeOver(), err
+	answer, err := launchCall.Call(context.Background(), s.conn, command)
+	if err != nil {
+		return s.takeOver(), ErrGone
 	}
-	return answer.Status, err
+	return answer.Status, answer.err()
 }
 
 // Signal passes a signal to the command, unless it was witnessed and the command is still in
 // the witness's process group.
 func (s *Supervisor) Signal(number syscall.Signal, witnessed bool) {
-	_ = s.link.encoder.Encode(request{Signal: &signalRequest{Number: number, Witnessed: witnessed}})
+	_ = signalEvent.Send(context.Background(), s.conn, signalRequest{Number: number, Witnessed: witnessed})
 }
 
 // Wait returns the job's exit status once all of its processes have ended, and the time at which the
 // command itself did. An error says what went wrong on the way; the status holds regardless.
 func (s *Supervisor) Wait() (status int, ended time.Time, err error) {
-	answer, err := s.receive()
-	if errors.Is(err, ErrGone) {
-		ended = time.Now()
-		return s.takeOver(), ended, err
+	select {
+	case r := <-s.ended:
+		return r.Status, r.Ended, r.err()
+	case <-s.conn.Done():
 	}
-	return answer.Status, answer.Ended, err
+	if len(s.ended) > 0 { // It died only afterwards.
+		r := <-s.ended
+		return r.Status, r.Ended, r.err()
+	}
+	ended = time.Now()
+	return s.takeOver(), ended, ErrGone
 }
 
 // takeOver ends the job's processes in a dead supervisor's place.
@@ -178,37 +220,37 @@ func (s *Supervisor) Died() bool { return s.pid == 0 }
 
 // Finish has the supervisor unmount everything, and waits until it is gone.
 func (s *Supervisor) Finish() {
-	_ = s.link.encoder.Encode(request{Finish: true})
-	_ = s.link.socket.Close()
+	_ = finishEvent.Send(context.Background(), s.conn, rpc.Empty{})
+	s.conn.Close()
 	s.reap()
 }
 
 func (s *Supervisor) reap() {
-	for s.pid != 0 {
-		_, err := unix.Wait4(s.pid, nil, 0, nil)
-		if !errors.Is(err, unix.EINTR) {
-			s.pid = 0
+	if s.pid != 0 {
+		reap(s.pid)
+		s.pid = 0
+	}
+}
+
+// reap kills a child that does not end by itself, and then waits no longer: it may be stuck on an origin.
+func reap(pid int) {
+	reaped := await.AtMost(callLimit, func() {
+		for err := error(unix.EINTR); errors.Is(err, unix.EINTR); {
+			_, err = unix.Wait4(pid, nil, 0, nil)
 		}
+	})
+	if !reaped {
+		_ = unix.Kill(pid, unix.SIGKILL)
 	}
 }
 
-func (s *Supervisor) call(r request) (reply, error) {
-	if s.link.encoder.Encode(r) != nil {
-		return reply{}, ErrGone
+func call[Request, Reply any](s *Supervisor, method rpc.Method[Request, Reply], request Request) (Reply, error) {
+	reply, err := method.CallWithin(callLimit, s.conn, request)
+	switch {
+	case errors.Is(err, rpc.ErrClosed):
+		return reply, ErrGone
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return reply, fmt.Errorf("the job's supervisor has not answered the request %q in %v: %w", string(method), callLimit, err)
 	}
-	return s.receive()
-}
-
-func (s *Supervisor) receive() (reply, error) {
-	var answer reply
-	if s.link.decoder.Decode(&answer) != nil {
-		return reply{}, ErrGone
-	}
-	if answer.Refused {
-		return answer, mounts.Complaint(answer.Error)
-	}
-	if answer.Error != "" {
-		return answer, errors.New(answer.Error)
-	}
-	return answer, nil
+	return reply, err
 }

@@ -24,11 +24,12 @@ type copiesRequest struct {
 // CoverWithCopies puts a read-only copy that the user owns over each file, in the supervisor's own
 // mount namespace. The copies live in memory, and end with that. workplace is an empty directory.
 func (s *Supervisor) CoverWithCopies(workplace string, files []File) error {
-	_, err := s.call(request{Copies: &copiesRequest{Workplace: workplace, Files: files}})
+	_, err := call(s, copiesCall, copiesRequest{Workplace: workplace, Files: files})
 	return err
 }
 
-func coverWithCopies(r copiesRequest) error {
+func (s *server) coverWithCopies(r copiesRequest) error {
+	s.binds = append(s.binds, r.Workplace)
 	const flags = unix.MS_NOSUID | unix.MS_NODEV
 	if err := unix.Mount("stagefs-copies", r.Workplace, "tmpfs", flags, "mode=700"); err != nil {
 		return fmt.Errorf("mount a tmpfs for copies: %w", err)

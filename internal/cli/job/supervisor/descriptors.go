@@ -1,8 +1,6 @@
 package supervisor
 
 import (
-	"sync"
-
 	"golang.org/x/sys/unix"
 
 	"stagefs/internal/base/proc"
@@ -28,14 +26,10 @@ func TakeDescriptors() Descriptors {
 	return taken
 }
 
-// forking keeps the witness from starting while descriptors are lent to the supervisor.
-var forking sync.Mutex
-
 // lend lets the child that fork starts inherit the descriptors under their own numbers. Go's
 // table of files would need free numbers above the highest, and the limit may leave none.
+// No other process may be started meanwhile.
 func (d Descriptors) lend(fork func()) {
-	forking.Lock()
-	defer forking.Unlock()
 	for _, fd := range d {
 		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETFD, 0)
 		defer unix.CloseOnExec(fd)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -27,19 +28,28 @@ func exitStatus(status unix.WaitStatus) int {
 	return status.ExitStatus()
 }
 
+// readyMounts comes once the mounts are served, and before any command starts. The host of a step may
+// have made others.
+func (s *server) readyMounts(others ...string) {
+	s.anchors.watch()
+	if s.Isolation != UserNamespace {
+		return
+	}
+	// Until its first stat a mount's root is uid 0's, who is not mapped here, and the
+	// kernel refuses to create anything in such a directory.
+	for _, point := range slices.Concat(s.points, others) {
+		_ = unix.Stat(point, new(unix.Stat_t))
+	}
+}
+
 func (s *server) launch(command Command) (status int, err error) {
 	s.launched = command
-	s.anchors.watch()
+	s.readyMounts(command.Scratch)
 	if command.Dir != "" {
 		// Failing leaves us in the same directory of the origin, which costs speed only.
 		_ = os.Chdir(command.Dir)
 	}
-	if s.isolation == UserNamespace {
-		// Until its first stat a mount's root is uid 0's, who is not mapped here, and the
-		// kernel refuses to create anything in such a directory.
-		for _, point := range s.points {
-			_ = unix.Stat(point, new(unix.Stat_t))
-		}
+	if s.Isolation == UserNamespace {
 		if err := stopPassingCapabilities(); err != nil {
 			return statusCannotRun, fmt.Errorf("drop the namespace's capabilities: %w", err)
 		}

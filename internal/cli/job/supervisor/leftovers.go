@@ -13,16 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"stagefs/internal/base/proc"
+	"stagefs/internal/cli/job/step"
 	"stagefs/internal/service/keeper"
-)
-
-const (
-	writersLimit = 30 * time.Second // for leftovers that are still writing
-	// hurriedLimit takes its place in a job that was told to stop, and will soon be killed.
-	hurriedLimit = 5 * time.Second
-	termGrace    = 2 * time.Second // from SIGTERM to SIGKILL
-	killGrace    = 8 * time.Second // from SIGKILL to giving up
-	longestPause = 50 * time.Millisecond
 )
 
 // stops tells whether a signal asks a job to end.
@@ -56,7 +48,7 @@ func (s *server) awaitWriters(asked map[int]bool) (cutShort string) {
 	late := time.After(limit)
 	watch := newWriterWatch(s.launched)
 	unfinished := leftovers{}
-	for pause := time.Millisecond; ; pause = min(2*pause, longestPause) {
+	for pauses := newPauses(); ; {
 		spared := watch.spare(lookAt(left))
 		for _, pid := range left {
 			if _, isSpared := spared[pid]; !isSpared && !asked[pid] {
@@ -68,7 +60,7 @@ func (s *server) awaitWriters(asked map[int]bool) (cutShort string) {
 		if len(spared) == 0 {
 			return watch.describe(unfinished)
 		}
-		goOn := s.pause(pause, late)
+		goOn := s.pause(pauses.NextBackOff(), late)
 		var killed []int
 		left, killed = reapDescendants()
 		// A signal to the whole job reaches the leftovers directly, and may kill them before we hear of it.
@@ -88,9 +80,10 @@ func (s *server) pause(length time.Duration, late <-chan time.Time) (goOn bool) 
 		return true
 	case <-late:
 		return false
-	case r, runLives := <-s.requests:
-		// Run sends nothing but signals while it waits.
-		return runLives && (r.Signal == nil || !stops(r.Signal.Number))
+	case r := <-s.signals:
+		return !stops(r.Number)
+	case <-s.conn.Done():
+		return false
 	}
 }
 
@@ -103,7 +96,7 @@ func askToEnd(pid int) {
 // have had their SIGTERM.
 func signalUntilGone(find func() []int, asked map[int]bool) error {
 	began := time.Now()
-	for pause := time.Millisecond; ; pause = min(2*pause, longestPause) {
+	for pauses := newPauses(); ; {
 		left, waited := find(), time.Since(began)
 		if len(left) == 0 {
 			return nil
@@ -119,7 +112,7 @@ func signalUntilGone(find func() []int, asked map[int]bool) error {
 				askToEnd(pid)
 			}
 		}
-		time.Sleep(pause)
+		time.Sleep(pauses.NextBackOff())
 	}
 }
 
@@ -134,13 +127,25 @@ func reapDescendants() (left, killed []int) {
 		}
 		if pid == 0 {
 			tree := proc.ReadTree()
-			return tree.WithDescendants(tree[os.Getpid()]), killed
+			return jobsPart(tree, tree[os.Getpid()]), killed
 		}
 		// A shell passes on the death of its child as an exit status. SIGPIPE is how a pipeline ends early.
 		if code := exitStatus(status); pid > 0 && code > SignalStatus(0) && code != SignalStatus(unix.SIGPIPE) {
 			killed = append(killed, pid)
 		}
 	}
+}
+
+// jobsPart lists the processes and their descendants, parents first. It leaves out the host of a
+// step's mounts, which a nested run may have started. That serves other tasks too, and ends by itself.
+func jobsPart(tree proc.Tree, pids []int) (part []int) {
+	for queue := slices.Clone(pids); len(queue) > 0; queue = queue[1:] {
+		if pid := queue[0]; !step.IsHost(pid) {
+			part = append(part, pid)
+			queue = append(queue, tree[pid]...)
+		}
+	}
+	return part
 }
 
 func allDescendants() []int {
@@ -153,7 +158,7 @@ func allDescendants() []int {
 func adoptedProcesses() []int {
 	tree := proc.ReadTree()
 	adopted := slices.DeleteFunc(tree[os.Getpid()], func(pid int) bool { return keeper.Started(pid) || int64(pid) == witnessPID.Load() })
-	left := tree.WithDescendants(adopted)
+	left := jobsPart(tree, adopted)
 	for _, pid := range adopted {
 		_, _ = unix.Wait4(pid, nil, unix.WNOHANG, nil)
 	}

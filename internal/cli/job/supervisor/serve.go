@@ -4,35 +4,39 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
 	"runtime"
 	"slices"
 	"strconv"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"stagefs/internal/base/proc"
 	"stagefs/internal/cli/job/layout"
+	"stagefs/internal/rpc"
 	"stagefs/internal/service/mounts"
 )
 
-// orphanPatience is how long a supervisor whose run has died waits for pending saves.
-const orphanPatience = 30 * time.Second
-
 type server struct {
-	link      *link
-	requests  <-chan request // closed when run dies
-	isolation Isolation
-	root      string
-	points    []string // mounted, oldest first
-	binds     []string
-	anchors   anchors
-	launched  Command
-	stopping  bool // the job has had a signal that asks it to end
-	command   int  // its process id until it is reaped
-	group     int  // the process group that it started in
+	role
+	conn    *rpc.Conn
+	work    chan func()        // run's requests, for the main thread
+	signals chan signalRequest // apart from those, since they also count while leftovers are waited for
+	guests  sync.WaitGroup     // the tasks that use the mounts through other supervisors
+
+	roots    []string
+	points   []string // mounted, oldest first
+	binds    []string
+	anchors  anchors
+	launched Command
+	stopping bool // the job has had a signal that asks it to end
+	command  int  // its process id until it is reaped
+	group    int  // the process group that it started in
+	finished bool
 }
 
 // Main is the whole supervisor process.
@@ -40,31 +44,93 @@ func Main(args []string) error {
 	// Capabilities and the command's parent-death signal both belong to one thread.
 	runtime.LockOSThread()
 	outliveSignals()
-	s, err := newServer(args)
+	conn, err := connectToRun(args)
 	if err != nil {
 		return fmt.Errorf("%s is started only by `stagefs run`: %w", CommandName, err)
 	}
-	s.answer(reply{}, s.prepare())
+	s := &server{conn: conn, work: make(chan func()), signals: make(chan signalRequest, signalBacklog), group: unix.Getpgrp()}
 	s.serve()
 	return nil
 }
 
-func newServer(args []string) (*server, error) {
-	if len(args) != 2 {
+// signalBacklog is how many signals wait while the main thread is busy. More are dropped, as the kernel drops repeats.
+const signalBacklog = 256
+
+func connectToRun(args []string) (*rpc.Conn, error) {
+	if len(args) != 1 {
 		return nil, unix.EINVAL
 	}
-	fd, badFD := strconv.Atoi(args[0])
-	isolation, badIsolation := strconv.Atoi(args[1])
-	if badFD != nil || badIsolation != nil || fd <= unix.Stderr {
+	fd, err := strconv.Atoi(args[0])
+	if err != nil || fd <= unix.Stderr {
 		return nil, unix.EINVAL
 	}
-	link, err := newLink(fd)
-	return &server{link: link, isolation: Isolation(isolation), group: unix.Getpgrp()}, err
+	return rpc.FileConn(os.NewFile(uintptr(fd), "socket to run"))
 }
 
-func (s *server) prepare() error {
+func (s *server) serve() {
+	children := make(chan os.Signal, 1)
+	signal.Notify(children, unix.SIGCHLD)
+	s.conn.Start(s.handlers()...)
+	for !s.finished {
+		select {
+		case <-children:
+			s.reapChildren()
+		case work := <-s.work:
+			work()
+		case r := <-s.signals:
+			s.forward(r)
+		case <-s.conn.Done():
+			s.cleanUpAlone()
+			return
+		}
+	}
+}
+
+func (s *server) handlers() []rpc.Handler {
+	return []rpc.Handler{
+		obey(s, prepareCall, s.prepare),
+		obey(s, adoptCall, s.adopt),
+		obey(s, bindCall, s.bind),
+		obey(s, moveCall, s.move),
+		obey(s, borrowCall, s.borrow),
+		obey(s, copiesCall, s.coverWithCopies),
+		obey(s, unmountCall, s.unmount),
+		obey(s, keepUpCall, s.keepUp),
+		mountCall.HandleInOrder(func(r mountRequest, run rpc.Responder[mountReply]) {
+			s.work <- func() { s.mount(r, run) }
+		}),
+		launchCall.HandleInOrder(func(command Command, run rpc.Responder[result]) {
+			s.work <- func() { run.Reply(resultOf(s.launch(command))) }
+		}),
+		holdEvent.Handle(func(l lifeline) { l.TakeFDs() }), // They stay open until this process ends.
+		outlastEvent.Handle(s.outlast),
+		signalEvent.Handle(func(r signalRequest) {
+			select {
+			case s.signals <- r:
+			default:
+			}
+		}),
+		finishEvent.Handle(func(rpc.Empty) { s.work <- s.finish }),
+	}
+}
+
+// obey has the main thread carry out each call of a method.
+func obey[Request any](s *server, method rpc.Method[Request, rpc.Empty], do func(Request) error) rpc.Handler {
+	return method.HandleInOrder(func(request Request, run rpc.Responder[rpc.Empty]) {
+		s.work <- func() {
+			if err := do(request); err != nil {
+				run.Refuse(err)
+				return
+			}
+			run.Reply(rpc.Empty{})
+		}
+	})
+}
+
+func (s *server) prepare(r role) error {
+	s.role = r
 	proc.SetName("stagefs")
-	if s.isolation != Shared {
+	if s.Isolation != Shared && !s.Guest {
 		// Our mounts must not spread to the host, but its automounts must still reach us.
 		if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
 			return fmt.Errorf("make the new namespace's mounts private: %w", err)
@@ -73,102 +139,73 @@ func (s *server) prepare() error {
 	return unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 }
 
-func (s *server) serve() {
-	children := make(chan os.Signal, 1)
-	signal.Notify(children, unix.SIGCHLD)
-	requests := make(chan request)
-	s.requests = requests
-	go func() {
-		defer close(requests)
-		for {
-			var r request
-			if s.link.decoder.Decode(&r) != nil {
-				return
-			}
-			requests <- r
-		}
-	}()
-	for {
-		select {
-		case <-children:
-			s.reapChildren()
-		case r, runLives := <-requests:
-			switch {
-			case !runLives:
-				s.cleanUpAlone()
-				return
-			case r.Finish:
-				s.unmountAll()
-				return
-			default:
-				s.obey(r)
-			}
-		}
+func (s *server) adopt(root string) error {
+	s.roots = append(s.roots, root)
+	return nil
+}
+
+func (s *server) bind(r bindRequest) error {
+	s.binds = append(s.binds, r.Point)
+	return mounts.Bind(r.Source, r.Point)
+}
+
+func (s *server) unmount(point string) error {
+	isPoint := func(other string) bool { return other == point }
+	s.points = slices.DeleteFunc(s.points, isPoint)
+	s.binds = slices.DeleteFunc(s.binds, isPoint)
+	return mounts.Unmount(point, true)
+}
+
+func (s *server) keepUp(rpc.Empty) error {
+	s.readyMounts()
+	_, _ = unix.Setsid() // It can then clean up after a SIGKILL to its parent's group.
+	return nil
+}
+
+func (s *server) outlast(l lifeline) {
+	for _, pipe := range l.TakeFiles() {
+		s.guests.Go(func() {
+			defer pipe.Close()
+			_, _ = io.Copy(io.Discard, pipe)
+		})
 	}
 }
 
-func (s *server) obey(r request) {
-	switch {
-	case r.Adopt != "":
-		s.root = r.Adopt
-		s.answer(reply{}, nil)
-	case r.Mount != nil:
-		s.mount(*r.Mount)
-	case r.Bind != nil:
-		s.binds = append(s.binds, r.Bind.Point)
-		s.answer(reply{}, mounts.Bind(r.Bind.Source, r.Bind.Point))
-	case r.Move != nil:
-		s.answer(reply{}, s.move(*r.Move))
-	case r.Copies != nil:
-		s.binds = append(s.binds, r.Copies.Workplace)
-		s.answer(reply{}, coverWithCopies(*r.Copies))
-	case r.Borrow != nil:
-		s.answer(reply{}, s.borrow(*r.Borrow))
-	case r.Unmount != "":
-		s.points = slices.DeleteFunc(s.points, func(point string) bool { return point == r.Unmount })
-		s.answer(reply{}, mounts.Unmount(r.Unmount, true))
-	case r.Launch != nil:
-		status, err := s.launch(*r.Launch)
-		s.answer(reply{Status: status}, err)
-	case r.Signal != nil && s.command != 0:
-		s.stopping = s.stopping || stops(r.Signal.Number)
-		group, _ := unix.Getpgid(s.command)
-		hasItAlready := r.Signal.Witnessed && group == s.group
-		if !hasItAlready {
-			_ = unix.Kill(s.command, r.Signal.Number)
-		}
+func (s *server) forward(r signalRequest) {
+	if s.command == 0 {
+		return
+	}
+	s.stopping = s.stopping || stops(r.Number)
+	group, _ := unix.Getpgid(s.command)
+	hasItAlready := r.Witnessed && group == s.group
+	if !hasItAlready {
+		_ = unix.Kill(s.command, r.Number)
 	}
 }
 
-// answer ignores a failure to send. If run has died, the reader of requests notices that.
-func (s *server) answer(r reply, err error) {
-	if err != nil {
-		r.Error = err.Error()
-		r.Refused = mounts.HelperRefused(err)
-	}
-	_ = s.link.encoder.Encode(r)
-}
-
-func (s *server) mount(r mountRequest) {
+func (s *server) mount(r mountRequest, run rpc.Responder[mountReply]) {
 	inode := inodeOf(r.Point)
 	device, number, err := mounts.Mount(r.Point, r.Options)
+	if mounts.HelperRefused(err) {
+		run.Reply(mountReply{Complaint: mounts.Complaint(err.Error())})
+		return
+	}
 	if err != nil {
-		s.answer(reply{}, err)
+		run.Refuse(err)
 		return
 	}
 	s.points = append(s.points, r.Point)
-	if s.isolation != Shared {
+	if s.Isolation != Shared {
 		s.anchors.add(anchor{point: r.Point, device: number, inode: inode})
 	}
 	defer device.Close()
-	fds := []int{int(device.Fd())}
+	files := []*os.File{device}
 	// The server stays outside our user namespace, so it could not make a clone itself.
 	if clone, err := mounts.Clone(device); err == nil {
 		defer clone.Close()
-		fds = append(fds, int(clone.Fd()))
+		files = append(files, clone)
 	}
-	s.link.outgoing = unix.UnixRights(fds...)
-	s.answer(reply{Device: number}, nil)
+	run.Reply(mountReply{Descriptors: rpc.Files(files...), Number: number})
 }
 
 func (s *server) move(r bindRequest) error {
@@ -199,15 +236,17 @@ func (s *server) reapChildren() {
 		if pid == s.command {
 			s.command = 0
 			ended := time.Now()
-			code, err := s.endJob(exitStatus(status))
-			s.answer(reply{Status: code, Ended: ended}, err)
+			r := resultOf(s.endJob(exitStatus(status)))
+			r.Ended = ended
+			_ = endedEvent.Push(s.conn, r) // If run has died, serve notices that.
 		}
 	}
 }
 
-func (s *server) unmountAll() {
-	if s.isolation != Shared {
-		return // They end with the namespace, and their paths may lead through a hung origin.
+func (s *server) finish() {
+	s.finished = true
+	if s.Isolation != Shared {
+		return // The mounts end with the namespace, and their paths may lead through a hung origin.
 	}
 	for _, point := range slices.Backward(s.points) {
 		_ = mounts.Unmount(point, true)
@@ -217,6 +256,7 @@ func (s *server) unmountAll() {
 // cleanUpAlone does run's share of the ending too. There is nobody left to report to.
 func (s *server) cleanUpAlone() {
 	_ = signalUntilGone(allDescendants, map[int]bool{})
+	s.guests.Wait()
 	s.anchors.release()
 	_ = os.Chdir("/")
 	ctx, cancel := context.WithTimeout(context.Background(), orphanPatience)
@@ -227,7 +267,7 @@ func (s *server) cleanUpAlone() {
 	for _, point := range slices.Backward(s.points) {
 		_ = layout.Release(ctx, point)
 	}
-	if s.root != "" {
-		_ = layout.Prune(s.root)
+	for _, root := range s.roots {
+		_ = layout.Prune(root)
 	}
 }

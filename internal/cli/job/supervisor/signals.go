@@ -40,9 +40,6 @@ func Interrupts(number os.Signal) bool { return number != unix.SIGWINCH && numbe
 // marker is the highest signal, so the kernel and Go both deliver it after any other that waits.
 const marker = syscall.Signal(64)
 
-// markerLimit bounds the wait for a marker that is blocked or was lost.
-const markerLimit = time.Second
-
 // Drain returns the signals that have been sent to this process so far, and that caught has not
 // given yet. A signal takes a while to get from the kernel to a channel, so Drain sends this process
 // a marker and reads up to that. caught must be notified of all of [Forwarded].

@@ -20,14 +20,6 @@ import (
 //   - has been seen with a file to write, or reads a pipe of the job, and the leftovers are making progress;
 //   - has been busy since the command's end, and may be about to open its file; or
 //   - is a relative of such a writer, or shares a pipe with it.
-const (
-	// startLimit is how long a busy process has to open its file.
-	startLimit = time.Second
-	// quietLimit is how long the leftovers may do nothing before they count as idle.
-	quietLimit = 3 * time.Second
-	// busyUse is the processor time within quietLimit that is more than a server's polling.
-	busyUse = quietLimit / 20
-)
 
 // patience is how idle the leftovers have turned out to be.
 type patience int

@@ -1,0 +1,90 @@
+package step
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/internal/base/await"
+	"stagefs/internal/base/proc"
+	"stagefs/internal/rpc"
+	"stagefs/internal/service/process"
+)
+
+// HostCommand is the hidden subcommand that must call [BecomeHost] with its argument.
+const HostCommand = "step"
+
+// hostName is a host's name in ps.
+const hostName = "stagefs-step"
+
+// A host is started in two stages, so that it is no task's descendant. Whoever kills one task with all
+// below it then spares the others' mounts.
+const (
+	firstStage  = "start"
+	secondStage = "host"
+)
+
+// IsHost reports whether a process is the host of some step.
+func IsHost(pid int) bool { return proc.NameOf(pid) == hostName }
+
+// StartHost starts a host, and returns the connection to it.
+func StartHost() (*rpc.Conn, error) {
+	conn, theirs, err := rpc.Pair()
+	if err != nil {
+		return nil, err
+	}
+	defer theirs.Close()
+	starter, err := startStage(firstStage, theirs)
+	if err != nil {
+		conn.Close()
+		return nil, err
+	}
+	await.AtMost(greetingLimit, func() { _, _ = starter.Wait() })
+	return conn, nil
+}
+
+func startStage(stage string, task *os.File) (*os.Process, error) {
+	started, err := process.Command{Name: HostCommand, Argument: stage, Env: os.Environ(), Parent: task}.Start()
+	if err != nil {
+		return nil, fmt.Errorf("start the step's host: %w", err)
+	}
+	return started, nil
+}
+
+// BecomeHost calls serve in the host's process, with the connection to the task that started it.
+func BecomeHost(argument string, serve func(task *rpc.Conn) error) error {
+	if argument != firstStage && argument != secondStage {
+		return errors.New("only `stagefs run` starts the host of a step")
+	}
+	task := process.EnterBackground()
+	proc.SetName(hostName)
+	if argument == firstStage {
+		_, err := startStage(secondStage, task)
+		return err
+	}
+	conn, err := rpc.FileConn(task)
+	if err != nil {
+		return fmt.Errorf("connect to the first task: %w", err)
+	}
+	return serve(conn)
+}
+
+// TakeOver makes a vacancy's listener this process's own.
+func TakeOver(listener *os.File) (*rpc.Listener, error) {
+	// Callers are shown the process that last called listen, and do not wait for one that has ended.
+	if err := unix.Listen(int(listener.Fd()), math.MaxInt32); err != nil {
+		return nil, fmt.Errorf("listen for the step's tasks: %w", err)
+	}
+	return rpc.FileListener(listener)
+}
+
+// AdmitOwnUser is a host's [rpc.Service.Admit]. Root is refused too: it has no business in a user's namespaces.
+func AdmitOwnUser(caller *rpc.Conn) error {
+	if !caller.FromSameUser() {
+		return errors.New("this step belongs to another user")
+	}
+	return nil
+}
