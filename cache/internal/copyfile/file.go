@@ -18,6 +18,9 @@ type Chunk struct {
 	UnsummedCtime int64
 }
 
+// maxChecksAtOnce exceeds any read-ahead.
+const maxChecksAtOnce = 32
+
 // File is one cache file while it is in use. It is safe for concurrent use.
 type File struct {
 	disk    *Disk
@@ -25,8 +28,8 @@ type File struct {
 	version store.Version
 
 	writing sync.Mutex // one write at a time
-	// checking is for one check of a chunk at a time, by its number modulo a length that exceeds any read-ahead.
-	checking [32]sync.Mutex
+	// checking is for one check of a chunk at a time, by its number modulo the length.
+	checking []sync.Mutex
 
 	mu       sync.Mutex // never held while waiting for the disk
 	cell     descriptor.Cell
@@ -41,7 +44,7 @@ func (d *Disk) File(id uint64, version store.Version, checks *Checks) *File {
 	if checks == nil {
 		checks = &Checks{}
 	}
-	return &File{disk: d, id: id, version: version, checks: checks}
+	return &File{disk: d, id: id, version: version, checks: checks, checking: make([]sync.Mutex, min(version.Chunks(), maxChecksAtOnce))}
 }
 
 // Checks returns what is worth remembering for the copy's next File, or nil.

@@ -2,8 +2,15 @@ package inode
 
 import "time"
 
-// maxListingBytes is the memory for listings that no program has open.
-const maxListingBytes = 24 << 20
+// The memory for listings that no program has open.
+const (
+	// maxListingBytes is for those that have been kept for a while. It holds nearly a million names.
+	maxListingBytes = 24 << 20
+	// maxNewListingBytes is for all. It holds the largest listing that a [Lister] makes.
+	maxNewListingBytes = maxListerBytes
+	// newFor is how long the other processes of a job may take to list a directory that one has listed.
+	newFor = 10 * time.Second
+)
 
 // listingBudget counts the memory of the listings that directories keep.
 type listingBudget struct {
@@ -23,14 +30,18 @@ func (b *listingBudget) replace(dir *Node, l *Listing) {
 	}
 }
 
-// trim drops listings, in no order, until the rest fit. One that is new stays, however large.
+// trim drops listings until the rest fit, the old before the new and otherwise in no order.
 func (b *listingBudget) trim(now Instant, pace func()) {
-	const newFor = 10 * time.Second
+	b.trimTo(maxListingBytes, now-newFor, pace)
+	b.trimTo(maxNewListingBytes, now, pace)
+}
+
+func (b *listingBudget) trimTo(bytes int, before Instant, pace func()) {
 	for dir := range b.listed {
-		if b.bytes <= maxListingBytes {
+		if b.bytes <= bytes {
 			return
 		}
-		if now-dir.directory().listing.asOf > newFor {
+		if dir.directory().listing.asOf < before {
 			b.replace(dir, nil)
 		}
 		pace()

@@ -1,41 +1,83 @@
 package inode
 
 import (
+	"slices"
+
 	"stagefs/fs/internal/journal"
 	"stagefs/fs/internal/step"
 	"stagefs/internal/origin"
 )
 
+// batchSize is how many nodes one record may have. Each is written as it differs from the one before.
+const batchSize = 32
+
 // nodeRecord is a node as the journal has it, with the ids of its directories.
 type nodeRecord struct {
-	node    *Node
-	own     Key
+	row     nodeRow
+	name    string
 	aliases []Key
 }
 
-// fields takes the node's attributes apart from it, since packing them needs the table.
-func (r *nodeRecord) fields(f *journal.Fields, a *origin.Attr) {
-	n := r.node
-	flags := n.flags & journalled
-	journal.Number(f, &n.id)
-	journal.Number(f, &flags)
-	if f.Reading {
-		n.flags = flags & journalled
+// nodeRow is a node's numbers. Those that most often differ come first, which shortens their mask.
+type nodeRow [rowLength]int64
+
+// The columns of a nodeRow.
+const (
+	colID = iota
+	colParent
+	colIno
+	colSize
+	colBlocks
+	colCtime
+	colMtime // less the ctime, like the next
+	colAtime
+	colLookups
+	colReader
+	colFlags
+	colMarks
+	colMode
+	colGroupEntry
+	colNlink
+	colUID
+	colGID
+	colDev
+	colRdev
+	rowLength
+)
+
+func recordOf(n *Node) nodeRecord {
+	a := n.Attr()
+	r := nodeRecord{name: n.dentry.Name, row: nodeRow{
+		colID: int64(n.id), colParent: int64(n.dentry.Key().Parent), colIno: int64(a.Ino), colSize: a.Size, colBlocks: a.Blocks,
+		colCtime: a.Ctime, colMtime: a.Mtime - a.Ctime, colAtime: a.Atime - a.Ctime,
+		colLookups: int64(n.lookups), colReader: int64(n.reader), colFlags: int64(n.flags & journalled), colMarks: int64(n.marks),
+		colMode: int64(a.Mode), colGroupEntry: int64(a.GroupEntry), colNlink: int64(a.Nlink),
+		colUID: int64(a.UID), colGID: int64(a.GID), colDev: int64(a.Dev), colRdev: int64(a.Rdev),
+	}}
+	for _, alias := range n.aliases() {
+		r.aliases = append(r.aliases, alias.Key())
 	}
-	journal.Number(f, &n.marks)
-	journal.Number(f, &a.Ino)
-	for _, field := range [...]*int64{&a.Size, &a.Blocks, &a.Ctime} {
-		journal.Number(f, field)
+	return r
+}
+
+// node undoes recordOf, but for the names.
+func (r *nodeRow) node(attrs attrPacker) Node {
+	attr := origin.Attr{
+		Ino: uint64(r[colIno]), Size: r[colSize], Blocks: r[colBlocks],
+		Ctime: r[colCtime], Mtime: r[colCtime] + r[colMtime], Atime: r[colCtime] + r[colAtime],
+		Mode: uint16(r[colMode]), GroupEntry: uint16(r[colGroupEntry]), Nlink: uint32(r[colNlink]),
+		UID: uint32(r[colUID]), GID: uint32(r[colGID]), Dev: uint32(r[colDev]), Rdev: uint32(r[colRdev]),
 	}
-	journal.Near(f, &a.Mtime, a.Ctime)
-	journal.Near(f, &a.Atime, a.Ctime)
-	for _, field := range [...]*uint32{&a.Nlink, &a.UID, &a.GID, &a.Rdev, &a.Dev} {
-		journal.Number(f, field)
+	return Node{
+		id: uint64(r[colID]), attr: attrs.pack(attr), lookups: uint16(r[colLookups]), reader: permit(r[colReader]),
+		flags: Flags(r[colFlags]) & journalled, marks: Marks(r[colMarks]),
 	}
-	journal.Number(f, &a.Mode)
-	journal.Number(f, &a.GroupEntry)
-	n.useFields(f)
-	r.own.fields(f)
+}
+
+func (r *nodeRecord) fields(f *journal.Fields, previous *nodeRow) {
+	f.Differences(r.row[:], previous[:])
+	*previous = r.row
+	f.Text(&r.name)
 	journal.List(f, &r.aliases, func(f *journal.Fields, key *Key) { key.fields(f) })
 }
 
@@ -44,11 +86,6 @@ func (n *Node) useFields(f *journal.Fields) {
 	journal.Number(f, &n.lookups)
 	journal.Number(f, &n.reader)
 }
-
-// recordSizes adds up the nodes' records so far.
-type recordSizes struct{ count, bytes int64 }
-
-func (r recordSizes) mean() int64 { return r.bytes / max(1, r.count) }
 
 func (k *Key) fields(f *journal.Fields) {
 	journal.Number(f, &k.Parent)
@@ -92,18 +129,46 @@ func (t *Table) Commit() {
 	}
 	clear(t.dirty)
 	t.dirty = t.dirty[:0]
-	t.log.Expect(int64(t.nodes.Len()) * t.recorded.mean())
 }
 
-func (t *Table) record(n *Node) {
-	r := nodeRecord{node: n, own: n.dentry.Key()}
-	for _, alias := range n.aliases() {
-		r.aliases = append(r.aliases, alias.Key())
+// record writes those of the nodes that the table still has.
+func (t *Table) record(nodes ...*Node) {
+	t.log.Record(journal.Node, func(f *journal.Fields) {
+		var previous nodeRow
+		for _, n := range nodes {
+			if t.has(n) {
+				r := recordOf(n)
+				r.fields(f, &previous)
+			}
+		}
+	})
+}
+
+// snapshot records the nodes that belong to those parts. It is paced.
+func (t *Table) snapshot(parts journal.Parts) {
+	var batch []*Node
+	flush := func() {
+		// A node with aliases may be nearly as large as a record can be.
+		batch = slices.DeleteFunc(batch, func(n *Node) bool {
+			alone := len(n.aliases()) > 0
+			if alone {
+				t.record(n)
+			}
+			return alone
+		})
+		t.record(batch...)
+		batch = batch[:0]
 	}
-	attr := n.Attr()
-	t.log.Record(journal.Node, func(f *journal.Fields) { r.fields(f, &attr) })
-	t.recorded.count++
-	t.recorded.bytes += int64(t.log.LastSize())
+	for n := range t.nodes.All() {
+		if parts.Has(n.id / 2) { // The lowest bit tells only directories from files.
+			batch = append(batch, n)
+		}
+		if len(batch) == batchSize {
+			flush()
+		}
+		t.pace()
+	}
+	flush()
 }
 
 func (t *Table) recordUse(n *Node) {

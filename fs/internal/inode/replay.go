@@ -1,50 +1,42 @@
 package inode
 
-import (
-	"stagefs/fs/internal/journal"
-	"stagefs/internal/origin"
-)
+import "stagefs/fs/internal/journal"
 
 // Journalled is a table as the journal sees it. It builds the table from an earlier server's records.
 type Journalled struct {
 	table    *Table
-	replayed map[uint64]nodeRecord // until Restore
+	replayed map[uint64]replayedNode // until Restore
 }
 
 // NewJournalled takes a table that is still empty.
 func NewJournalled(table *Table) *Journalled {
-	return &Journalled{table: table, replayed: map[uint64]nodeRecord{}}
+	return &Journalled{table: table, replayed: map[uint64]replayedNode{}}
 }
 
-// Snapshot records the whole table anew. It is paced.
-func (j *Journalled) Snapshot() {
-	for n := range j.table.All() {
-		j.table.record(n)
-	}
-	j.table.Negative.snapshot()
+// replayedNode is a node whose directories may not have been replayed yet.
+type replayedNode struct {
+	node    *Node
+	own     Key
+	aliases []Key
 }
+
+// Snapshot records the negative dentries anew. It is paced.
+func (j *Journalled) Snapshot() { j.table.Negative.snapshot() }
+
+// SnapshotParts records nodes anew. It is paced.
+func (j *Journalled) SnapshotParts(parts journal.Parts) { j.table.snapshot(parts) }
 
 // Replay applies a record, if it is about the table. Restore follows the last.
 func (j *Journalled) Replay(kind journal.Kind, f *journal.Fields) {
 	t := j.table
 	switch kind {
 	case journal.Node:
-		peek := *f
-		id := journal.ReadID(&peek)
-		r := nodeRecord{node: j.replayed[id].node} // A node has many records, so its memory is used again.
-		if r.node == nil {
-			r.node = &Node{}
+		var previous nodeRow
+		for len(f.Bytes) > 0 {
+			j.replayNode(f, &previous)
 		}
-		var attr origin.Attr
-		r.fields(f, &attr)
-		if attr.IsDir() != isDirID(id) {
-			f.Err = journal.ErrDamaged
-		}
-		r.node.attr = t.attrs.pack(attr)
-		j.replayed[id] = r
-		t.SkipIDs(id)
 	case journal.NodeUse:
-		// If a snapshot was being taken, the node's own record may come later.
+		// The node's own record may have been freed, and then comes again later.
 		if n := j.replayed[journal.ReadID(f)].node; n != nil {
 			n.useFields(f)
 		}
@@ -55,6 +47,22 @@ func (j *Journalled) Replay(kind journal.Kind, f *journal.Fields) {
 	case journal.NegativeDentry:
 		t.Negative.replay(f)
 	}
+}
+
+func (j *Journalled) replayNode(f *journal.Fields, previous *nodeRow) {
+	var r nodeRecord
+	r.fields(f, previous)
+	id := uint64(r.row[colID])
+	n := j.replayed[id].node // A node has many records, so its memory is used again.
+	if n == nil {
+		n = &Node{}
+	}
+	*n = r.row.node(j.table.attrs)
+	if n.Attr().IsDir() != n.IsDir() {
+		f.Err = journal.ErrDamaged
+	}
+	j.replayed[id] = replayedNode{n, Key{uint64(r.row[colParent]), r.name}, r.aliases}
+	j.table.SkipIDs(id)
 }
 
 // Restore builds the table from the records that were replayed.
@@ -98,7 +106,7 @@ func (j *Journalled) restoreNode(n *Node) {
 	t.noteAge(n, 0)
 }
 
-func (j *Journalled) restoreNames(r nodeRecord) {
+func (j *Journalled) restoreNames(r replayedNode) {
 	t, n := j.table, r.node
 	wasNamed := n.Is(Named)
 	n.flags &^= Named

@@ -54,8 +54,7 @@ type Table struct {
 	attrs     attrPacker
 	dirty     []*Node
 	used      []*Node // those of which only the references or the reader have changed
-	recorded  recordSizes
-	read      int // the nodes that WasRead
+	read      int     // the nodes that WasRead
 	lastID    uint64
 	moves     int     // renames of directories so far
 	namesFrom Instant // listings older than this are not trusted

@@ -106,6 +106,7 @@ func (m mutator) attr(kind uint32) origin.Attr {
 	return origin.Attr{
 		Ino: rapid.Uint64Range(1, 4).Draw(m.T, "inode"), Mode: uint16(kind),
 		Nlink: rapid.Uint32Range(1, 3).Draw(m.T, "links"), Size: rapid.Int64Range(0, 1).Draw(m.T, "size"),
+		Atime: rapid.Int64().Draw(m.T, "atime"), Blocks: rapid.Int64().Draw(m.T, "blocks"), GID: rapid.Uint32().Draw(m.T, "group"),
 	}
 }
 
@@ -158,7 +159,7 @@ func (m mutator) steps() map[string]func() {
 			table.Clear(m.anyButRoot(), Pinned)
 			table.Unmark(m.anyButRoot(), Marks(rapid.Uint8().Draw(m.T, "marks")))
 		},
-		"snapshot": NewJournalled(table).Snapshot,
+		"snapshot": func() { NewJournalled(table).SnapshotParts(journal.AllParts) },
 	}
 }
 
@@ -228,10 +229,12 @@ func TestANodeFitsItsSizeClass(t *testing.T) {
 }
 
 func encodedNode(id uint64, mode uint32, names ...Key) []byte {
-	n := &Node{id: id, flags: Named, lookups: 1}
-	attr := origin.Attr{Ino: id, Mode: uint16(mode), Nlink: uint32(len(names)), Mtime: -1}
+	row := nodeRow{
+		colID: int64(id), colParent: int64(names[0].Parent), colFlags: int64(Named), colLookups: 1,
+		colIno: int64(id), colMode: int64(mode), colNlink: int64(len(names)), colMtime: -1,
+	}
 	fields := &journal.Fields{Bytes: []byte{byte(journal.Node)}}
-	(&nodeRecord{node: n, own: names[0], aliases: names[1:]}).fields(fields, &attr)
+	(&nodeRecord{row, names[0].Name, names[1:]}).fields(fields, &nodeRow{})
 	return fields.Bytes
 }
 

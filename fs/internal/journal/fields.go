@@ -24,13 +24,24 @@ func Number[T ~int | ~int32 | ~int64 | ~uint8 | ~uint16 | ~uint32 | ~uint64 | ~u
 	*value, f.Bytes = T(number), f.Bytes[n:]
 }
 
-// Near is an integer field that is often close to another, which has come before it.
-func Near(f *Fields, value *int64, other int64) {
-	difference := *value - other
-	zigzag := uint64(difference<<1 ^ difference>>63)
-	Number(f, &zigzag)
-	if f.Reading {
-		*value = other + (int64(zigzag>>1) ^ -int64(zigzag&1))
+// Differences is up to 64 integer fields, which take no room where they equal those of a previous
+// row, and little where they are close.
+func (f *Fields) Differences(row, previous []int64) {
+	var differing uint64
+	for i := range row {
+		if row[i] != previous[i] {
+			differing |= 1 << i
+		}
+	}
+	Number(f, &differing)
+	for i := range row {
+		var zigzag uint64
+		if differing&(1<<i) != 0 {
+			difference := row[i] - previous[i]
+			zigzag = uint64(difference<<1 ^ difference>>63)
+			Number(f, &zigzag)
+		}
+		row[i] = previous[i] + (int64(zigzag>>1) ^ -int64(zigzag&1))
 	}
 }
 

@@ -6,6 +6,9 @@
 // four; a zero length ends the window, and a commit stores the length of its first record.
 // Windows that a snapshot has replaced are holes, so the ring's size costs nothing. It is as large
 // as `ulimit -f` allows, which applies to shared memory too.
+//
+// A snapshot is taken in parts as the journal grows, and the windows before the oldest part are freed.
+// So the memory never holds two whole snapshots, and stays within about one and a half.
 package journal
 
 import (
@@ -26,8 +29,6 @@ const (
 	MaxRecord = 64 << 10
 	window    = 1 << 20 // The header has the first to itself.
 	maxRing   = 1 << 20
-	// slackWindows is how much any journal may grow before a snapshot is worth its time.
-	slackWindows = 4
 )
 
 var (
@@ -46,14 +47,14 @@ type header struct {
 
 // Journal is not safe for concurrent use.
 type Journal struct {
-	closing  sync.Mutex // keeps fd open while windows are freed
-	fd       int
-	header   header
-	freed    atomic.Int64 // the windows before this one are holes, and may be used again
-	mapped   []byte       // the present window
-	at       int
-	pending  struct{ at, size int } // the first record since the last commit
-	snapshot int64                  // how many windows the last snapshot took
+	closing    sync.Mutex // keeps fd open while windows are freed
+	fd         int
+	header     header
+	freed      atomic.Int64 // the windows before this one are holes, and may be used again
+	mapped     []byte       // the present window
+	at         int
+	pending    struct{ at, size int } // the first record since the last commit
+	compaction compaction
 }
 
 // Open takes over fd, and gives each record to found, oldest first. found must not keep it.
@@ -63,6 +64,7 @@ func Open(fd int, found func(record []byte) error) (*Journal, error) {
 		j.Close()
 		return nil, err
 	}
+	j.compaction = newCompaction(j.header.First)
 	return j, nil
 }
 
@@ -219,31 +221,6 @@ func (j *Journal) unmap() {
 	}
 	j.mapped = nil
 	j.at = 0
-}
-
-// Compact replaces all records by those that snapshot appends, if a quarter of the journal may be
-// needless. That is judged by the last snapshot and by expected, the caller's guess at the next one's
-// bytes. A death half-way leaves both, so records must be safe to read twice.
-// The caller calls free afterwards, without its lock, and before it compacts again.
-func (j *Journal) Compact(expected int64, snapshot func() error) (free func(), err error) {
-	h := &j.header
-	needed := max(j.snapshot, expected/window)
-	worthIt := min(needed+needed/3+slackWindows, max(2, h.Ring/2))
-	if j.fd < 0 || h.Next-h.First < worthIt {
-		return func() {}, nil
-	}
-	j.unmap()
-	first := h.Next
-	if err := snapshot(); err != nil || j.fd < 0 {
-		return func() {}, err
-	}
-	j.Commit()
-	h.First = first
-	j.snapshot = h.Next - first
-	if err := j.writeHeader(); err != nil {
-		return func() {}, err
-	}
-	return func() { j.punch(j.freed.Load(), first) }, nil
 }
 
 // Close lets go of the memory.

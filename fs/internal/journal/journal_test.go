@@ -72,11 +72,7 @@ func TestCompactingFreesWhatTheSnapshotReplaces(t *testing.T) {
 	if _, records := reopen(t, memory); len(records) != count {
 		t.Fatalf("got %d records of %d", len(records), count)
 	}
-	_, _ = j.Compact(count*1000, func() error {
-		t.Error("a journal that is no larger than expected was compacted")
-		return ErrDamaged
-	})
-	free, err := j.Compact(0, func() error { return j.Append([]byte("all")) })
+	free, err := j.Compact(func(Parts) error { return j.Append([]byte("all")) })
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -85,7 +81,7 @@ func TestCompactingFreesWhatTheSnapshotReplaces(t *testing.T) {
 	if err := unix.Fstat(memory, &st); err != nil {
 		t.Fatal(err)
 	}
-	if _, records := reopen(t, memory); !slices.Equal(records, []string{"all"}) || st.Blocks*512 > 2*window {
+	if _, records := reopen(t, memory); records[len(records)-1] != "all" || st.Blocks*512 > 2*window {
 		t.Fatalf("%d records in %d bytes", len(records), st.Blocks*512)
 	}
 }

@@ -33,6 +33,13 @@ type Owner interface {
 	Snapshot()
 }
 
+// LargeOwner has state that grows with the files, which Snapshot leaves out.
+type LargeOwner interface {
+	Owner
+	// SnapshotParts records anew what has its key in those parts.
+	SnapshotParts(Parts)
+}
+
 // Log writes typed records to a journal. It is not safe for concurrent use.
 type Log struct {
 	journal *Journal // nil before Open, when records go nowhere
@@ -40,8 +47,6 @@ type Log struct {
 	fields  Fields
 	failed  func(error)
 	lastErr error
-
-	expected int64
 }
 
 // NewLog makes a log that tells failed of each record that it cannot write.
@@ -95,20 +100,18 @@ func (l *Log) note(err error) {
 // Commit makes the records since the last commit count.
 func (l *Log) Commit() { l.journal.Commit() }
 
-// Expect says roughly how many bytes a snapshot would take now, so that a journal which has only
-// grown with the state is not compacted in vain.
-func (l *Log) Expect(bytes int64) { l.expected = bytes }
-
-// LastSize is how many bytes of the journal the last record took.
-func (l *Log) LastSize() int { return padded(len(l.fields.Bytes)) }
-
-// Compact replaces all records by the owners' snapshots, if the journal has grown enough for that.
+// Compact has the owners record a part of their state anew, if the journal has grown enough for that.
 // Other records may come between those of a snapshot. free gives the old memory back, which is slow.
 func (l *Log) Compact() (free func()) {
 	l.lastErr = nil
-	free, err := l.journal.Compact(l.expected, func() error {
+	free, err := l.journal.Compact(func(parts Parts) error {
 		for _, owner := range l.owners {
-			owner.Snapshot()
+			if large, is := owner.(LargeOwner); is {
+				large.SnapshotParts(parts)
+			}
+			if parts.Has(0) {
+				owner.Snapshot()
+			}
 		}
 		return l.lastErr
 	})
