@@ -3,25 +3,18 @@ package cache
 import (
 	"context"
 	"log/slog"
-	"net"
 	"sync/atomic"
-	"time"
 
 	"stagefs/cache/internal/copyfile"
 	"stagefs/cache/internal/ledger"
 	"stagefs/cache/internal/link"
 	"stagefs/cache/internal/store"
 	"stagefs/cache/internal/wire"
+	"stagefs/internal/rpc"
 )
 
 // ChunkSize is the unit in which files are fetched, charged and checked.
 const ChunkSize = store.ChunkSize
-
-// patience is how long work that the user asked for, such as a prefetch, waits for the ledger or the disk.
-const patience = 15 * time.Second
-
-// longCall is for calls whose time grows with the cache, such as evicting a million files.
-var longCall = link.Limits{Answer: 10 * time.Minute, Patience: 3 * time.Second}
 
 type (
 	// Version tells one content of a path from another.
@@ -54,8 +47,8 @@ type Options struct {
 	// [Cache.Declare] before it evicts anything.
 	Resumed bool
 	Log     *slog.Logger
-	// Dial returns a stream that a [Ledger] serves. It is called again whenever that ends.
-	Dial func(context.Context) (net.Conn, error)
+	// Dial returns a connection that has the handlers of a [Ledger]. It is called again whenever that ends.
+	Dial func(context.Context) (*rpc.Conn, error)
 }
 
 // Counters count the bytes that a mount's readers moved.

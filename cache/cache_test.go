@@ -2,12 +2,10 @@ package cache
 
 import (
 	"bytes"
-	"context"
 	"fmt"
 	"io/fs"
 	"log/slog"
 	"math/rand/v2"
-	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -16,6 +14,8 @@ import (
 	"testing"
 	"time"
 	"unsafe"
+
+	"stagefs/internal/rpc"
 )
 
 // memory is a source that counts what it is asked for.
@@ -85,11 +85,7 @@ type soleClient struct {
 func openCache(dir string, limit int64) soleClient {
 	ledger := openLedger(dir, limit)
 	<-ledger.Ready()
-	c := Connect(Options{Dir: dir, ID: "sole", Log: slog.New(slog.DiscardHandler), Dial: func(context.Context) (net.Conn, error) {
-		ours, theirs := net.Pipe()
-		go ledger.Serve(theirs)
-		return ours, nil
-	}})
+	c := Connect(Options{Dir: dir, ID: "sole", Log: slog.New(slog.DiscardHandler), Dial: rpc.InProcess(ledger.Handlers)})
 	return soleClient{c, ledger}
 }
 

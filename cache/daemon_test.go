@@ -13,6 +13,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"stagefs/internal/rpc"
 )
 
 // daemon is a ledger that a test can restart.
@@ -65,14 +67,14 @@ type server struct {
 func (d *daemon) connect(id string) *server {
 	s := &server{}
 	s.Cache = Connect(Options{
-		Dir: d.dir, ID: id, Log: slog.New(slog.DiscardHandler), Dial: func(context.Context) (net.Conn, error) { return s.dial(d) },
+		Dir: d.dir, ID: id, Log: slog.New(slog.DiscardHandler), Dial: func(context.Context) (*rpc.Conn, error) { return s.dial(d) },
 	})
 	d.t.Cleanup(s.Close)
 	<-s.Ready()
 	return s
 }
 
-func (s *server) dial(d *daemon) (net.Conn, error) {
+func (s *server) dial(d *daemon) (*rpc.Conn, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	owner := d.current.Load()
@@ -85,10 +87,14 @@ func (s *server) dial(d *daemon) (net.Conn, error) {
 		return nil, errors.Join(err, farErr)
 	}
 	s.relays = append(s.relays, near, far)
-	go owner.Serve(served)
+	conn, err := rpc.NewConn(served)
+	if err != nil {
+		return nil, err
+	}
+	conn.Start(owner.Handlers(conn)...)
 	go s.relay(far, near)
 	go s.relay(near, far)
-	return client, nil
+	return rpc.NewConn(client)
 }
 
 func (s *server) relay(to io.WriteCloser, from io.Reader) {

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"stagefs/cache/internal/copyfile"
+	"stagefs/cache/internal/link"
 	"stagefs/cache/internal/wire"
 )
 
@@ -14,12 +15,17 @@ const (
 	reserveLimit = copyfile.Limit
 	// loadLimit is how long readers wait for a directory's listing, which then goes on without them.
 	loadLimit = copyfile.Limit
+	// patience is how long work that the user asked for, such as a prefetch, waits for the ledger or the disk.
+	patience = 5 * copyfile.Limit
 	// reserveScratchLimit bounds the making of a scratch, for which a whole cache may have to be
 	// evicted. Without an answer the ballast is allocated anyway, if the disk has the room.
 	reserveScratchLimit = 2 * time.Minute
 	// reserveScratchPatience is how long that waits for a ledger that is being replaced.
 	reserveScratchPatience = 2 * wire.Heartbeat
 )
+
+// longCall is for calls whose time grows with the cache, such as evicting a million files.
+var longCall = link.Limits{Answer: 10 * time.Minute, Patience: copyfile.Limit}
 
 // Pauses and lifetimes.
 const (

@@ -143,4 +143,5 @@ func (e fileEvents) ClosedLocked(n *inode.Node) {
 
 func (e fileEvents) AttrChangingLocked(n *inode.Node, attr origin.Attr) {
 	e.h.space.ChargeLocked(n, attr)
+	e.h.lookLocked(n, attr)
 }

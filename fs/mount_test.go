@@ -4,13 +4,13 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"net"
 	"testing"
 
 	"golang.org/x/sys/unix"
 
 	"stagefs/cache"
 	"stagefs/internal/origin"
+	"stagefs/internal/rpc"
 )
 
 // dropCounter is a keeper that remembers what it is told to let go of.
@@ -31,7 +31,7 @@ func TestAServerThatCannotStartLeavesTheKeeperItsOpenFiles(t *testing.T) {
 	}
 	dir, log, keeper := t.TempDir(), slog.New(slog.DiscardHandler), &dropCounter{}
 	openDir := func() int { return must(unix.Open(dir, unix.O_PATH|unix.O_CLOEXEC, 0)) }
-	noLedger := func(context.Context) (net.Conn, error) { return nil, errors.New("no ledger") }
+	noLedger := func(context.Context) (*rpc.Conn, error) { return nil, errors.New("no ledger") }
 	client := cache.Connect(cache.Options{Dir: dir, ID: "mount", Log: log, Dial: noLedger})
 	defer client.Close()
 

@@ -7,6 +7,7 @@ import (
 	"stagefs/fs/internal/inode"
 	"stagefs/fs/internal/invalidate"
 	"stagefs/fs/internal/neighbours"
+	"stagefs/internal/origin"
 )
 
 // What the relay between the mounts of a cache knows of them; see package neighbours.
@@ -38,11 +39,40 @@ func (g Group) shows(path string) bool {
 	return isOwn || g.Relay.Shows(path)
 }
 
-// Deliver applies another mount's notice. It may take a moment.
-func (m *Mount) Deliver(notice Notice) {
-	if !m.handler.waiter.Stopping() {
-		m.handler.hear(notice)
+// Deliver applies another mount's notice, which may take a moment. It reports true if that is of a file
+// which this mount does not know. It then needs no more of them until it calls [Relay.Look].
+func (m *Mount) Deliver(notice Notice) (unknown bool) {
+	if m.handler.waiter.Stopping() {
+		return false
 	}
+	unknown = m.handler.hear(notice)
+	return unknown && m.handler.config.Peers == nil // Each notice also outdates what peers have said.
+}
+
+// Distrust has the mount ask the origin again about all that it knows.
+func (m *Mount) Distrust() {
+	m.prefetcher.Forget()
+	m.handler.hear(Notice{Kind: NoticesLost, Path: m.handler.config.OriginPath})
+}
+
+// lookLocked is for a node that is about to stand for another file, or its first. If the neighbours had
+// stopped telling of that file, they may have written to it since the origin gave those attributes.
+func (h *handler) lookLocked(n *inode.Node, attr origin.Attr) {
+	if !h.policy.Shared() || n.Attr().SameFile(attr) {
+		return
+	}
+	wait := h.config.Group.Relay.Look(attr.Ino)
+	if wait == nil {
+		return
+	}
+	h.nodes.Doubt(n) // The kernel must not keep the attributes that this step answers with.
+	h.lock.After(func() {
+		wait()
+		h.lock.Do(func() {
+			h.nodes.Doubt(n)
+			h.invalidate.AttrLocked(n)
+		})
+	})
 }
 
 // distrust has every mount of the cache, this one too, give up what it has of the file at an absolute path.
@@ -53,16 +83,17 @@ func (h *handler) distrust(path string) {
 }
 
 // hear applies a notice, if its path is in this mount.
-func (h *handler) hear(notice Notice) {
+func (h *handler) hear(notice Notice) (unknown bool) {
 	path, inside := h.paths.Relative(notice.Path)
 	if !inside || !h.policy.Shared() {
-		return
+		return false
 	}
 	h.invalidate.NoteChange()
 	switch notice.Kind {
 	case FileChanged:
 		h.lock.Do(func() {
 			n := cmp.Or(h.nodes.NodeAt(path), h.nodes.ByFileID(inode.FileID{Dev: notice.Dev, Ino: notice.Ino}))
+			unknown = n == nil
 			if n != nil && !n.HasTempName() {
 				h.files.ChangedByNeighbourLocked(n)
 			}
@@ -82,6 +113,7 @@ func (h *handler) hear(notice Notice) {
 	case NoticesLost:
 		h.invalidate.Tree(path, func(*inode.Node) {})
 	}
+	return unknown
 }
 
 func (h *handler) nameChangedElsewhereLocked(path string) {

@@ -1,11 +1,13 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"os"
 
 	"github.com/spf13/cobra"
 
+	"stagefs/internal/rpc"
 	"stagefs/internal/service/control"
 	"stagefs/internal/service/daemon"
 	"stagefs/internal/service/keeper"
@@ -23,13 +25,15 @@ func newDaemonCommand() *cobra.Command {
 	}
 }
 
-// runDaemon runs the daemon. If that fails, it writes the cause to report for the keeper that started it.
-func runDaemon(spec control.CacheSpec, report *os.File) error {
-	defer report.Close()
+// runDaemon runs the daemon. If that fails, it tells the keeper that started it why.
+func runDaemon(spec control.CacheSpec, parent *os.File) error {
+	defer parent.Close()
 	err := daemon.Run(spec, buildVersion())
 	if err == nil || errors.Is(err, daemon.ErrBusy) { // Keepers race to start one, and all join the winner.
 		return nil
 	}
-	_, _ = report.WriteString(err.Error())
+	if conn, failed := rpc.FileConn(parent); failed == nil {
+		_ = control.GaveUp.Send(context.Background(), conn, err.Error())
+	}
 	return err
 }

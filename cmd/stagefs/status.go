@@ -13,6 +13,7 @@ import (
 	"stagefs/internal/cli/client"
 	"stagefs/internal/cli/config"
 	"stagefs/internal/cli/report"
+	"stagefs/internal/rpc"
 	"stagefs/internal/service/control"
 	"stagefs/internal/service/errand"
 )
@@ -120,7 +121,7 @@ func statusReader(cmd *cobra.Command, args []string, form statusForm) (func() ([
 		statuses, problems := client.Survey(settings.CacheDir)
 		for _, problem := range problems {
 			// "Nothing is mounted" would be untrue.
-			if len(statuses) == 0 && !form.repeats() && errors.As(problem, new(control.OtherRelease)) {
+			if len(statuses) == 0 && !form.repeats() && errors.As(problem, new(rpc.OtherRelease)) {
 				return nil, problem
 			}
 		}

@@ -13,7 +13,7 @@ const MaxDescriptors = 8
 // own, which must stay open until the send returns. The receiver must close its duplicates.
 //
 // The kernel drops those for which the receiver has no free number, and refuses them if the user has
-// too many in transit. The message then arrives with fewer than Sent.
+// too many in transit. The message then arrives with fewer than Sent. If the send was late, Sent is zero.
 type Descriptors struct {
 	Sent int
 

@@ -131,9 +131,24 @@ func DialName(ctx context.Context, name string, trusted ...uint32) (*Conn, error
 		return nil, err
 	}
 	if !conn.FromOwner() {
-		conn.decoder.limit = MaxStrangerMessage
+		conn.decoder.limit = maxStrangerReply
 	}
 	return conn, nil
+}
+
+// HolderOf returns the process that listens at a name, if it is our own user's. It needs no answer
+// from that process, whose id is zero in another PID namespace.
+func HolderOf(name string) (pid int, found bool) {
+	socket, err := net.DialUnix("unix", nil, &net.UnixAddr{Net: "unix", Name: name})
+	if err != nil {
+		return 0, false
+	}
+	conn, err := NewConn(socket)
+	if err != nil {
+		return 0, false
+	}
+	defer conn.Close()
+	return int(conn.Peer.Pid), conn.FromSameUser()
 }
 
 // isTrusted reports whether the peer is one of those users. Inside the user namespace of `run`, root
@@ -145,8 +160,8 @@ func (c *Conn) isTrusted(trusted []uint32) bool {
 	return slices.Contains(trusted, 0) && proc.MapsOneUser() && proc.IsNodesRoot(int(c.Peer.Pid))
 }
 
-// awaitGreeting does not wait for a process that cannot write. A killed process with a stuck thread
-// still has its sockets.
+// awaitGreeting does not wait for a process that cannot write. A killed process still has its sockets
+// while a thread of it is stuck or frozen.
 func (c *Conn) awaitGreeting(ctx context.Context) error {
 	pid := int(c.Peer.Pid)
 	greeted := make(chan error, 1)
@@ -161,11 +176,11 @@ func (c *Conn) awaitGreeting(ctx context.Context) error {
 			return Silent{PID: pid}
 		case <-look.C:
 		}
-		switch proc.StateOf(pid) {
-		case proc.Stopped:
-			return Silent{PID: pid, Stopped: true}
-		case proc.Lingering, proc.Zombie:
+		switch {
+		case proc.Killed(pid):
 			return ErrNoAnswer
+		case proc.StateOf(pid) == proc.Stopped:
+			return Silent{PID: pid, Stopped: true}
 		}
 	}
 }
@@ -215,12 +230,45 @@ func Redial(ctx context.Context, dial func(context.Context) (*Conn, error), conv
 			failed(err)
 			continue
 		}
-		stop := context.AfterFunc(ctx, conn.Close)
+		go conn.closeWhenNeedless(ctx)
 		converse(conn)
-		stop()
 		conn.Close()
 		if conn.heard.Load() != 0 {
 			pauses.Reset()
 		}
+	}
+}
+
+// closeWhenNeedless closes the connection when ctx ends, or when the peer turns out to have been
+// killed. Its socket stays open for as long as a thread of it is stuck or frozen.
+func (c *Conn) closeWhenNeedless(ctx context.Context) {
+	defer c.Close()
+	look := time.NewTicker(Silence)
+	defer look.Stop()
+	for time.Since(c.Heard()) < Silence || !proc.Killed(int(c.Peer.Pid)) {
+		select {
+		case <-ctx.Done():
+			return
+		case <-c.Done():
+			return
+		case <-look.C:
+		}
+	}
+}
+
+// InProcess returns a way to dial handlers of this very process.
+func InProcess(handlers func(*Conn) []Handler) func(context.Context) (*Conn, error) {
+	return func(context.Context) (*Conn, error) {
+		ours, file, err := Pair()
+		if err != nil {
+			return nil, err
+		}
+		theirs, err := FileConn(file)
+		if err != nil {
+			ours.Close()
+			return nil, err
+		}
+		theirs.Start(handlers(theirs)...)
+		return ours, nil
 	}
 }

@@ -2,7 +2,7 @@
 //
 // A [Conn] is a Unix stream socket on which both ends may send. A [Method] is a call with its own
 // request and reply type, and an [Event] is a message without a reply. Either is declared once, as a
-// variable that both ends use. A message that embeds [Descriptors] brings open files along.
+// constant that both ends use. A message that embeds [Descriptors] brings open files along.
 //
 // Each message is a frame: a fixed header with its length, the name of its method, and a gob body.
 // The bodies in one direction form one gob stream, so a type is described only once.
@@ -37,9 +37,11 @@ const (
 // A stranger is a process of another user than ours or root. What it can make us hold is bounded.
 const (
 	// MaxStrangerMessage is the largest message of a stranger, in bytes.
-	MaxStrangerMessage = 1 << 20
-	maxStrangerCalls   = 4  // at a time, on one connection
-	maxStrangers       = 64 // connections at a time, on one listener
+	MaxStrangerMessage = 64 << 10
+	maxStrangerCalls   = 4   // at a time, on one connection
+	maxStrangers       = 512 // connections at a time on one listener, which allows one for each rank of a job
+	// maxStrangerReply is the largest message of a stranger whom root has called.
+	maxStrangerReply = 16 << 20
 
 	// maxMessage allows a mount to declare millions of open and pinned files at once.
 	maxMessage = 1 << 30

@@ -24,12 +24,18 @@ const (
 
 // The header's fields are at these offsets. The method's name and the body follow it.
 const (
-	atLength         = 0 // of the name and the body, in four bytes
-	atKind           = 4
-	atHasDescriptors = 5
-	atNameLength     = 6
-	atCall           = 7 // in eight bytes
-	headerSize       = 15
+	atLength      = 0 // of the name and the body, in four bytes
+	atKind        = 4
+	atDescriptors = 5 // one of the values below
+	atNameLength  = 6
+	atCall        = 7 // in eight bytes
+	headerSize    = 15
+)
+
+const (
+	noDescriptors = iota
+	descriptorsAttached
+	descriptorsWithdrawn // the sender gave up waiting before they were in the socket
 )
 
 // keptBuffer is the largest buffer that a connection keeps from one frame to the next.
@@ -90,7 +96,7 @@ func (d *decoder) next() (header, error) {
 	if _, err := io.ReadFull(d.input, d.fixed[:]); err != nil {
 		return header{}, err
 	}
-	if d.fixed[atHasDescriptors] != 0 {
+	if d.fixed[atDescriptors] == descriptorsAttached {
 		CloseFDs(d.fds)
 		d.fds = d.socket.fds
 		d.socket.fds = nil
@@ -119,6 +125,9 @@ func (d *decoder) decode(message any, descriptors *Descriptors) error {
 	err := d.stream.Decode(message)
 	if err == nil && descriptors != nil {
 		descriptors.fds = d.fds
+		if d.fixed[atDescriptors] == descriptorsWithdrawn {
+			descriptors.Sent = 0
+		}
 	} else {
 		CloseFDs(d.fds)
 	}

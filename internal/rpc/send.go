@@ -37,7 +37,8 @@ func (o *outgoing) write(socket uintptr) (done bool) {
 		case errors.Is(err, unix.EAGAIN):
 			return false
 		case errors.Is(err, unix.ETOOMANYREFS):
-			o.withdrawLocked()
+			o.bytes[atDescriptors] = noDescriptors
+			o.fds = nil
 		case !errors.Is(err, unix.EINTR):
 			o.err = err
 		}
@@ -50,12 +51,8 @@ func (o *outgoing) write(socket uintptr) (done bool) {
 func (o *outgoing) withdraw() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.withdrawLocked()
-}
-
-func (o *outgoing) withdrawLocked() {
 	if len(o.fds) > 0 {
-		o.bytes[atHasDescriptors] = 0
+		o.bytes[atDescriptors] = descriptorsWithdrawn
 		o.fds = nil
 	}
 }
@@ -90,7 +87,7 @@ func (c *Conn) send(ctx context.Context, limit time.Duration, h header, body any
 	frame := &outgoing{}
 	frame.bytes, frame.err = c.encoder.encode(h, body)
 	if frame.err == nil && descriptors != nil && len(descriptors.fds) > 0 {
-		frame.bytes[atHasDescriptors] = 1
+		frame.bytes[atDescriptors] = descriptorsAttached
 		frame.fds = descriptors.fds
 	}
 	done := frame.err != nil

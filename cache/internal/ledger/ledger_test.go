@@ -19,6 +19,7 @@ import (
 
 	"stagefs/cache/internal/store"
 	"stagefs/cache/internal/wire"
+	"stagefs/internal/rpc"
 )
 
 func TestMain(m *testing.M) {
@@ -36,7 +37,8 @@ func openLedger(dir string, limit int64) *Ledger {
 
 // join starts a session whose calls the test makes directly.
 func join(l *Ledger, mount string) *session {
-	conn, _ := net.Pipe()
+	socket, _ := net.Pipe()
+	conn, _ := rpc.NewConn(socket)
 	s := newSession(l, conn)
 	s.begin(wire.Hello{Mount: mount})
 	return s

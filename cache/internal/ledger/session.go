@@ -1,12 +1,11 @@
 package ledger
 
 import (
-	"bufio"
-	"encoding/gob"
-	"net"
+	"context"
 	"time"
 
 	"stagefs/cache/internal/wire"
+	"stagefs/internal/rpc"
 )
 
 // maxBacklog is how many changes may wait for a client that has stopped reading. Past it the
@@ -16,7 +15,7 @@ const maxBacklog = 200_000
 // session is one connection.
 type session struct {
 	ledger  *Ledger
-	conn    net.Conn
+	conn    *rpc.Conn
 	wakeup  chan struct{} // there is something to send
 	done    chan struct{}
 	account *account // nil until the client has said hello
@@ -29,47 +28,50 @@ type session struct {
 	ended   bool
 }
 
-func newSession(l *Ledger, conn net.Conn) *session {
+func newSession(l *Ledger, conn *rpc.Conn) *session {
 	return &session{
 		ledger: l, conn: conn, wakeup: make(chan struct{}, 1), done: make(chan struct{}),
 		holds: map[*entry]struct{}{}, watched: map[string]struct{}{},
 	}
 }
 
-// Serve answers one client until its connection ends, and closes that. The client must be of the
-// ledger's own user: it writes into the cache directory, and the ledger takes its word.
-func (l *Ledger) Serve(conn net.Conn) {
-	defer conn.Close()
+// Handlers serve a client on a connection, if one turns out to be there. It must be of the ledger's
+// own user: it writes into the cache directory, and the ledger takes its word.
+func (l *Ledger) Handlers(conn *rpc.Conn) []rpc.Handler {
 	s := newSession(l, conn)
-	defer func() {
+	begun := false
+	return []rpc.Handler{
+		wire.SayHello.Handle(func(hello wire.Hello) { begun = s.open(hello) }),
+		wire.SendRequest.Handle(func(request wire.Request) {
+			if !begun {
+				return
+			}
+			s.apply(&request.Report)
+			for _, call := range request.Calls {
+				go s.answer(call)
+			}
+		}),
+	}
+}
+
+// open begins the session once the index has been read, or else hangs up. It takes the lock itself.
+func (s *session) open(hello wire.Hello) bool {
+	l := s.ledger
+	context.AfterFunc(s.conn.Context(), func() {
 		l.lock()
 		defer l.unlock()
 		s.end()
-	}()
+	})
 	go s.sendFrames()
-	decoder := gob.NewDecoder(bufio.NewReader(conn))
-	var hello wire.Hello
-	if err := decoder.Decode(&hello); err != nil {
-		return
-	}
 	select {
 	case <-l.loaded:
 	case <-s.done:
-		return
 	}
 	if !s.begin(hello) {
-		return
+		s.conn.Close()
+		return false
 	}
-	for {
-		var request wire.Request
-		if err := decoder.Decode(&request); err != nil {
-			return
-		}
-		s.apply(&request.Report)
-		for _, call := range request.Calls {
-			go s.answer(call)
-		}
-	}
+	return true
 }
 
 // begin takes the lock itself. It fails if the ledger is closing.
@@ -117,7 +119,6 @@ func (s *session) end() {
 // sendFrames runs without the lock. A client that does not read holds up only this goroutine.
 func (s *session) sendFrames() {
 	l := s.ledger
-	encoder := gob.NewEncoder(s.conn)
 	heartbeat := time.NewTicker(wire.Heartbeat)
 	defer heartbeat.Stop()
 	for {
@@ -133,7 +134,7 @@ func (s *session) sendFrames() {
 		l.unlock()
 		// The first frame that is not Loading tells the client that the session has begun.
 		if begun || frame.State.Loading {
-			if err := encoder.Encode(&frame); err != nil {
+			if err := wire.SendFrame.Push(s.conn, frame); err != nil {
 				l.lock()
 				s.end()
 				l.unlock()

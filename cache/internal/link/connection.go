@@ -1,25 +1,17 @@
 package link
 
 import (
-	"bufio"
 	"context"
-	"encoding/gob"
-	"net"
+	"sync"
 	"time"
 
 	"stagefs/cache/internal/wire"
-	"stagefs/internal/base/await"
-)
-
-// The pause before dialling again doubles from the first to the second while no session comes of it.
-const (
-	leastPause = 5 * time.Millisecond
-	mostPause  = 500 * time.Millisecond
+	"stagefs/internal/rpc"
 )
 
 // connection is one session with one ledger. Link.mu guards its state.
 type connection struct {
-	conn net.Conn
+	conn *rpc.Conn
 	done chan struct{}
 
 	heard   time.Time
@@ -29,19 +21,11 @@ type connection struct {
 
 func (l *Link) keepConnected(ctx context.Context) {
 	defer close(l.stopped)
-	for pause := leastPause; ctx.Err() == nil; pause = min(2*pause, mostPause) {
-		conn, err := l.options.Dial(ctx)
-		if err != nil && !isClosed(l.ready) { // There is no ledger, so the first calls need not wait for one.
+	rpc.Redial(ctx, l.options.Dial, l.converse, func(error) {
+		if !isClosed(l.ready) { // There is no ledger, so the first calls need not wait for one.
 			l.setSession(nil, time.Now())
 		}
-		if err == nil {
-			hadSession := l.converse(ctx, conn)
-			if hadSession {
-				pause = leastPause
-			}
-		}
-		await.Closed(pause, ctx.Done())
-	}
+	})
 }
 
 func isClosed(event <-chan struct{}) bool {
@@ -53,65 +37,46 @@ func isClosed(event <-chan struct{}) bool {
 	}
 }
 
-// converse reads one connection to its end, and reports whether it led to a session.
-func (l *Link) converse(ctx context.Context, conn net.Conn) (begun bool) {
-	defer conn.Close()
-	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
-	defer stop()
-	encoder, decoder := gob.NewEncoder(conn), gob.NewDecoder(bufio.NewReader(conn))
-	if err := encoder.Encode(wire.Hello{Mount: l.options.Mount}); err != nil {
-		return false
+// converse reads one connection to its end.
+func (l *Link) converse(conn *rpc.Conn) {
+	if wire.SayHello.Push(conn, wire.Hello{Mount: l.options.Mount}) != nil {
+		return
 	}
-	frame, err := l.awaitGreeting(decoder)
-	if err != nil {
-		return false
-	}
-	l.options.Client.Connected(frame.State)
 	c := &connection{conn: conn, done: make(chan struct{}), pending: map[uint64]*pendingCall{}}
-	l.receive(c, frame)
-	// Declaring a million entries takes the ledger a while. Calls would queue behind that, so the
-	// session is not offered to them until it is done.
-	l.mu.Lock()
-	declared := l.enqueueLocked(c, &wire.Call{Op: wire.OpSync}).done
-	l.mu.Unlock()
-	sent := make(chan struct{})
-	go func() {
-		defer close(sent)
-		l.sendRequests(c, encoder)
-	}()
-	for {
-		var frame wire.Frame
-		if err := decoder.Decode(&frame); err != nil {
-			break
+	start := time.Now()
+	var sending sync.WaitGroup
+	var declared <-chan struct{} // nil until the ledger has read its index
+	begun := false
+	conn.Serve(wire.SendFrame.Handle(func(frame wire.Frame) {
+		switch {
+		case declared != nil:
+			l.receive(c, &frame)
+		case !frame.State.Loading:
+			declared = l.declare(c, &frame)
+			sending.Go(func() { l.sendRequests(c) })
+		case !isClosed(l.ready):
+			l.setSession(nil, start.Add(loadingWait))
 		}
-		l.receive(c, &frame)
 		if !begun && isClosed(declared) {
 			begun = true
 			l.setSession(c, time.Time{})
 		}
-	}
+	}))
 	if begun {
 		l.setSession(nil, time.Now().Add(handoverWait))
 	}
 	l.endCalls(c)
-	_ = conn.Close()
-	<-sent
-	return begun
+	sending.Wait()
 }
 
-// awaitGreeting returns the first frame of a ledger that has read its index.
-func (l *Link) awaitGreeting(decoder *gob.Decoder) (*wire.Frame, error) {
-	start := time.Now()
-	for {
-		var frame wire.Frame
-		err := decoder.Decode(&frame)
-		if err != nil || !frame.State.Loading {
-			return &frame, err
-		}
-		if !isClosed(l.ready) {
-			l.setSession(nil, start.Add(loadingWait))
-		}
-	}
+// declare has the client say again all that it holds. A million entries take the ledger a while.
+// Calls would queue behind that, so the session is not offered to them until done is closed.
+func (l *Link) declare(c *connection, first *wire.Frame) (done <-chan struct{}) {
+	l.options.Client.Connected(first.State)
+	l.receive(c, first)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.enqueueLocked(c, &wire.Call{Op: wire.OpSync}).done
 }
 
 func (l *Link) receive(c *connection, frame *wire.Frame) {
@@ -134,7 +99,7 @@ func (l *Link) receive(c *connection, frame *wire.Frame) {
 }
 
 // sendRequests is the only writer, so a ledger that does not read holds up nobody else.
-func (l *Link) sendRequests(c *connection, encoder *gob.Encoder) {
+func (l *Link) sendRequests(c *connection) {
 	timer := time.NewTimer(wire.Heartbeat)
 	defer timer.Stop()
 	for {
@@ -144,8 +109,7 @@ func (l *Link) sendRequests(c *connection, encoder *gob.Encoder) {
 		c.unsent = nil
 		l.mu.Unlock()
 		request.Report = l.options.Client.Report()
-		if err := encoder.Encode(&request); err != nil {
-			_ = c.conn.Close()
+		if wire.SendRequest.Push(c.conn, request) != nil {
 			return
 		}
 		timer.Reset(wire.Heartbeat)

@@ -8,12 +8,12 @@ package link
 import (
 	"context"
 	"errors"
-	"net"
 	"sync"
 	"time"
 
-	"stagefs/cache/internal/deadline"
 	"stagefs/cache/internal/wire"
+	"stagefs/internal/base/await"
+	"stagefs/internal/rpc"
 )
 
 const (
@@ -46,7 +46,7 @@ type Client interface {
 // Options configure a link.
 type Options struct {
 	Mount  string
-	Dial   func(context.Context) (net.Conn, error)
+	Dial   func(context.Context) (*rpc.Conn, error)
 	Client Client
 }
 
@@ -59,7 +59,7 @@ type Link struct {
 	setReady func()
 	urgent   chan struct{}
 	lazy     chan struct{}
-	reserves deadline.Gate
+	reserves await.Gate
 
 	mu      sync.Mutex
 	current *connection   // nil while there is no session

@@ -1,23 +1,29 @@
-// Package wire has the messages between the ledger and its clients. They travel as a gob stream
-// in each direction, between processes of one release.
+// Package wire has the messages between the ledger and its clients, which package rpc carries.
 //
 // A client sends a [Hello] and then Requests. The ledger sends Frames. Each side sends something
-// at least every [Heartbeat], and takes the other for stopped after [Silence].
+// at least every [Heartbeat], and takes the other for stopped after [Silence]. Calls travel inside those
+// messages, because a call must follow the report before it, and its reply the changes before that.
 package wire
 
 import (
 	"syscall"
-	"time"
 
 	"stagefs/cache/internal/store"
 	"stagefs/evict"
+	"stagefs/internal/rpc"
 )
 
+// The ledger keeps the pace of every other process.
 const (
-	// Heartbeat is the longest pause between two messages of a process that runs.
-	Heartbeat = 500 * time.Millisecond
-	// Silence is the pause after which a process is no longer waited for.
-	Silence = 2 * time.Second
+	Heartbeat = rpc.Heartbeat
+	Silence   = rpc.Silence
+)
+
+// The messages.
+const (
+	SayHello    rpc.Event[Hello]   = "hello"
+	SendRequest rpc.Event[Request] = "request"
+	SendFrame   rpc.Event[Frame]   = "frame"
 )
 
 // Hello opens a connection.

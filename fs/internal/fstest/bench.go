@@ -3,9 +3,7 @@
 package fstest
 
 import (
-	"context"
 	"log/slog"
-	"net"
 	"testing"
 	"time"
 
@@ -26,6 +24,7 @@ import (
 	"stagefs/fs/internal/settle"
 	"stagefs/fs/internal/step"
 	"stagefs/internal/origin"
+	"stagefs/internal/rpc"
 )
 
 // Bench is the parts of a mount that the three main owners build on, and its open files.
@@ -115,11 +114,7 @@ func (b *Bench) assemble(ttl time.Duration) {
 func (b *Bench) openCache() *cache.Cache {
 	dir := b.TempDir()
 	ledger := cache.OpenLedger(cache.LedgerOptions{Dir: dir, Limit: &cache.Size{Bytes: 1 << 30}, Log: b.Log, Claim: func() error { return nil }})
-	client := cache.Connect(cache.Options{Dir: dir, ID: "bench", Log: b.Log, Dial: func(context.Context) (net.Conn, error) {
-		ours, theirs := net.Pipe()
-		go ledger.Serve(theirs)
-		return ours, nil
-	}})
+	client := cache.Connect(cache.Options{Dir: dir, ID: "bench", Log: b.Log, Dial: rpc.InProcess(ledger.Handlers)})
 	b.Cleanup(func() {
 		client.Close()
 		ledger.Close()
@@ -139,3 +134,5 @@ func (b *Bench) Start(more ...journal.Owner) *Bench {
 	})
 	return b
 }
+
+func (noNeighbours) Look(uint64) (wait func()) { return nil }

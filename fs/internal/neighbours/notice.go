@@ -1,30 +1,19 @@
 package neighbours
 
-// NoticeKind says what a [Notice] is about.
-type NoticeKind uint8
+import "stagefs/internal/service/control"
 
+// Notice is what one mount tells the other mounts of its cache.
+type Notice = control.Notice
+
+// The kinds of notice.
 const (
-	// FileChanged follows a change to the data or attributes of the file at Path.
-	FileChanged NoticeKind = iota + 1
-	// NameChanged follows a call that made, removed or replaced the name Path.
-	NameChanged
-	// Renamed follows a rename from Path to NewPath, so that open files can move with it.
-	Renamed
-	// AboutToRemove comes before Path is removed or replaced, so that its readers can keep the file.
-	AboutToRemove
-	// LockWanted asks that closes which have returned take effect, since they may free a lock on Path.
-	LockWanted
-	// NoticesLost says that anything at or below Path may have changed.
-	NoticesLost
+	FileChanged   = control.FileChanged
+	NameChanged   = control.NameChanged
+	Renamed       = control.Renamed
+	AboutToRemove = control.AboutToRemove
+	LockWanted    = control.LockWanted
+	NoticesLost   = control.NoticesLost
 )
-
-// Notice is what one mount tells the other mounts of its cache. Paths are absolute, on the origin.
-type Notice struct {
-	Kind          NoticeKind
-	Path, NewPath string
-	Dev           uint32 // with Ino, identifies a changed file that is known by another name
-	Ino           uint64
-}
 
 // Relay reaches the other mounts of the same cache.
 type Relay interface {
@@ -32,4 +21,7 @@ type Relay interface {
 	Shows(path string) bool
 	// Broadcast has them apply a notice, and waits a bounded time for that.
 	Broadcast(notice Notice)
+	// Look says that this mount has come to know the file with an inode number. It does not wait, and
+	// returns nil unless the others have stopped telling of that file. They tell again once wait returns.
+	Look(inode uint64) (wait func())
 }

@@ -5,17 +5,12 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"time"
 
 	"stagefs/internal/service/control"
 	"stagefs/internal/service/errand"
 	"stagefs/internal/service/keeper"
 	"stagefs/internal/service/mounts"
 )
-
-// evictLookLimit bounds a look into the mount. After it a path is taken as it is written, so
-// that evict works while the origin hangs.
-const evictLookLimit = 5 * time.Second
 
 // Evict forgets what is cached under paths. It goes on past those that fail, and tells of each.
 func Evict(paths []string, fail func(problem string)) (sum control.Tally) {
@@ -31,13 +26,13 @@ func Evict(paths []string, fail func(problem string)) (sum control.Tally) {
 		// A missing file may have left a copy, or be missing only in the mount's memory.
 		for _, p := range t.missing {
 			tally, _ := evictFromMount(t.mount, []control.Path{p.rel})
-			add(&sum, &tally)
+			sum.Add(tally)
 			if tally == (control.Tally{}) && stillMissing(p.given) {
 				failed(fmt.Errorf("%q does not exist", p.given))
 			}
 		}
 		tally, err := evictFromMount(t.mount, t.paths)
-		add(&sum, &tally)
+		sum.Add(tally)
 		if err != nil {
 			failed(err)
 		}
@@ -45,18 +40,14 @@ func Evict(paths []string, fail func(problem string)) (sum control.Tally) {
 	return sum
 }
 
-func evictFromMount(m mounts.Info, paths []control.Path) (control.Tally, error) {
-	return evictInBatches(paths, func(request control.Message) (control.Message, error) { return keeper.Ask(m, request, 0) })
-}
-
-// evictInBatches stops at the first error, and returns what was evicted until then.
-func evictInBatches(paths []control.Path, send func(control.Message) (control.Message, error)) (sum control.Tally, err error) {
-	for batch := range batches(paths) {
-		answer, err := send(control.Message{Op: control.OpEvict, Paths: batch})
+// evictFromMount stops at the first error, and returns what was evicted until then.
+func evictFromMount(m mounts.Info, paths []control.Path) (sum control.Tally, err error) {
+	for list := range control.Lists(paths) {
+		tally, err := keeper.Ask(m, control.Evict, list, evictLimit)
 		if err != nil {
 			return sum, err
 		}
-		add(&sum, answer.Tally)
+		sum.Add(tally)
 	}
 	return sum, nil
 }

@@ -85,6 +85,9 @@ func findTargets(paths []string, limit time.Duration) (targets []*target, proble
 }
 
 func (f *finder) find(given string) location {
+	if strings.ContainsRune(given, 0) || len(given) > control.MaxPathList/2 { // No message could carry it.
+		return location{err: fmt.Errorf("%.200q does not exist", given)}
+	}
 	path, err := f.resolve(given)
 	// Spreadsheets and editors add quotes and spaces to a list's lines.
 	tidy := strings.Trim(strings.TrimSpace(given), `"`)

@@ -2,8 +2,8 @@ package client
 
 import (
 	"context"
-	"time"
 
+	"stagefs/internal/rpc"
 	"stagefs/internal/service/control"
 	"stagefs/internal/service/keeper"
 	"stagefs/internal/service/mounts"
@@ -20,18 +20,18 @@ type Observer interface {
 
 // Prefetch copies what is under paths into the cache. It goes on past those that fail.
 func Prefetch(paths []string, pin bool, observer Observer) (sum control.Tally) {
-	targets, problems := findTargets(paths, time.Minute)
+	targets, problems := findTargets(paths, prefetchLookLimit)
 	for _, problem := range problems {
 		sum.Failed++
 		observer.Fail(problem.Error())
 	}
 	for _, t := range targets {
 		p := prefetch{target: t, pin: pin, observer: observer}
-		if err := keeper.Talk(t.mount, p.talk); err != nil {
+		if err := p.run(context.Background()); err != nil {
 			p.done.Failed++
 			observer.Fail(err.Error())
 		}
-		add(&sum, &p.done)
+		sum.Add(p.done)
 	}
 	return sum
 }
@@ -44,43 +44,46 @@ type prefetch struct {
 	done     control.Tally
 }
 
-func (p *prefetch) talk(conn *control.Conn) error {
-	for batch, more := range batches(p.paths) {
-		if conn.Send(control.Message{Op: control.OpPrefetch, Paths: batch, More: more, Pin: p.pin}) != nil {
-			break // The answer says why.
-		}
-	}
-	for {
-		answer, err := conn.Answer()
-		if err != nil {
-			return err
-		}
-		for _, warning := range answer.Warnings {
-			p.observer.Fail(warning)
-		}
-		switch {
-		case answer.Tally == nil:
-		case answer.Op != control.OpPlan:
-			p.done = *answer.Tally
-			p.observer.Progress(p.done)
-		case !p.planned:
-			p.planned = true
-			p.observer.Plan(p.mount.Point, *answer.Tally, answer.Room)
-		}
-		if answer.Op == control.OpDone {
+func (p *prefetch) run(ctx context.Context) error {
+	return keeper.Talk(p.mount, func(conn *rpc.Conn) error {
+		conn.Start(control.Planned.Handle(p.takePlan), control.Progressed.Handle(p.takeProgress))
+		err := p.ask(ctx, conn)
+		conn.Close() // The server stops when we hang up.
+		<-conn.Done()
+		if ctx.Err() != nil {
 			return nil
 		}
+		return err
+	})
+}
+
+func (p *prefetch) ask(ctx context.Context, conn *rpc.Conn) error {
+	for list := range control.Lists(p.paths) {
+		if err := control.AddPaths.Send(ctx, conn, list); err != nil {
+			return err
+		}
 	}
+	_, err := control.Prefetch.Call(ctx, conn, control.PrefetchRequest{Pin: p.pin})
+	return err
+}
+
+func (p *prefetch) takePlan(plan control.Plan) {
+	if !p.planned {
+		p.planned = true
+		p.observer.Plan(p.mount.Point, plan.All, plan.Room)
+	}
+}
+
+func (p *prefetch) takeProgress(progress control.Progress) {
+	for _, warning := range progress.Warnings {
+		p.observer.Fail(warning)
+	}
+	p.done = progress.Done
+	p.observer.Progress(p.done)
 }
 
 // PrefetchIn copies what is under one path inside a mount, until that is done or ctx ends.
 func PrefetchIn(ctx context.Context, m mounts.Info, inside string, observer Observer) error {
 	p := prefetch{target: &target{mount: m, paths: []control.Path{control.Path(inside)}}, observer: observer}
-	return keeper.Talk(m, func(conn *control.Conn) error {
-		defer context.AfterFunc(ctx, func() { _ = conn.Close() })() // The server stops when we hang up.
-		if err := p.talk(conn); ctx.Err() == nil {
-			return err
-		}
-		return nil
-	})
+	return p.run(ctx)
 }

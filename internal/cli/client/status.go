@@ -1,23 +1,18 @@
 package client
 
 import (
+	"context"
 	"fmt"
 	"slices"
-	"time"
+	"sync"
 
+	"stagefs/internal/rpc"
 	"stagefs/internal/service/control"
 	"stagefs/internal/service/keeper"
 	"stagefs/internal/service/mounts"
 )
 
-const (
-	statusLimit = 10 * time.Second // for a server's answer
-	// statusLookLimit bounds a look into the mount. It is short, because the origin may hang
-	// and the server not know it yet.
-	statusLookLimit = time.Second
-)
-
-// StatusOf asks the server of the mount that holds path.
+// StatusOf describes the cache behind the mount that holds path, and what it has of that path.
 func StatusOf(path string) (control.Status, error) {
 	m, rel, found, err := mounts.Find(path)
 	if err != nil {
@@ -43,16 +38,45 @@ func StatusOf(path string) (control.Status, error) {
 func isDown(m control.MountStatus) bool { return m.OriginState == control.OriginDown }
 
 func askAbout(m mounts.Info, path control.Path) (control.Status, error) {
-	return ask(m, control.Message{Op: control.OpStatus, Paths: []control.Path{path}})
+	status, daemonAnswers, err := statusBehind(m, &collector{})
+	if err != nil || !daemonAnswers { // Only the daemon knows what is cached.
+		return status, err
+	}
+	cached, err := keeper.Ask(m, control.CachedUnder, path, statusLimit)
+	status.Path = &cached
+	return status, err
 }
 
-func ask(m mounts.Info, request control.Message) (control.Status, error) {
-	answer, err := keeper.Ask(m, request, statusLimit)
-	if err == nil && answer.Status == nil {
-		err = fmt.Errorf("the server of %s sent no status", m.Point)
-	}
+// collector asks each cache once, however many of its mounts lead there.
+type collector struct {
+	caches sync.Map // address and trusted users -> func() (control.Status, error)
+}
+
+func (c *collector) collect(cache rpc.Address, trusted []uint32) (control.Status, error) {
+	ask := sync.OnceValues(func() (control.Status, error) { return control.Collect(context.Background(), cache, trusted...) })
+	first, _ := c.caches.LoadOrStore(fmt.Sprint(cache, trusted), ask)
+	status, err := first.(func() (control.Status, error))()
+	status.Mounts = slices.Clone(status.Mounts)
+	return status, err
+}
+
+// statusBehind describes a mount's cache with all its mounts, or for a guest with that one alone.
+func statusBehind(m mounts.Info, c *collector) (status control.Status, daemonAnswers bool, err error) {
+	mount, err := keeper.Ask(m, control.Describe, rpc.Empty{}, statusLimit)
 	if err != nil {
-		return control.Status{}, err
+		return status, false, err
 	}
-	return *answer.Status, nil
+	if mount.Guest {
+		seen, err := keeper.Ask(m, control.Inspect, rpc.Empty{}, statusLimit)
+		status = control.Status{Daemon: seen.Daemon, Cache: seen.Cache, Mounts: []control.MountStatus{mount.Report.Mount}}
+		return status, seen.Daemon.Version != "", err
+	}
+	status, lack := c.collect(mount.Address, keeper.Trusted(m))
+	if lack != nil {
+		status.LackDaemon(mount.CacheDir, lack)
+	}
+	if len(status.Mounts) == 0 {
+		status.Mounts = append(status.Mounts, mount.Report.Mount)
+	}
+	return status, lack == nil, nil
 }

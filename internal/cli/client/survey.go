@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 
+	"stagefs/internal/rpc"
 	"stagefs/internal/service/cachedir"
 	"stagefs/internal/service/control"
 	"stagefs/internal/service/errand"
@@ -29,19 +30,16 @@ func Survey(cacheDir string) (statuses []control.Status, problems []error) {
 		problems = append(problems, err)
 	}
 	findings := make([]finding, 1+len(visible))
+	c := &collector{}
 	var asking sync.WaitGroup
-	asking.Go(func() { findings[0] = askCache(cacheDir) })
+	asking.Go(func() { findings[0] = askCache(cacheDir, c) })
 	askedMounts := map[string]bool{}
-	askedCaches := map[string]bool{}
 	for i, m := range visible {
 		if askedMounts[m.Device] {
 			continue
 		}
-		// The first server of a cache collects the status of all its mounts. The others give only their own.
-		only := askedCaches[m.Source]
 		askedMounts[m.Device] = true
-		askedCaches[m.Source] = true
-		asking.Go(func() { findings[1+i] = askMount(m, only) })
+		asking.Go(func() { findings[1+i] = askMount(m, c) })
 	}
 	asking.Wait()
 	for _, f := range findings {
@@ -55,16 +53,16 @@ func Survey(cacheDir string) (statuses []control.Status, problems []error) {
 	return statuses, problems
 }
 
-func askMount(m mounts.Info, only bool) finding {
+func askMount(m mounts.Info, c *collector) finding {
 	ours := os.Geteuid() == 0 || int(m.Owner) == os.Geteuid()
 	if !ours && m.Owner != 0 {
 		return finding{}
 	}
-	status, err := ask(m, control.Message{Op: control.OpStatus, Only: only})
+	status, _, err := statusBehind(m, c)
 	switch {
 	case err == nil:
 		return finding{status: &status}
-	case !ours && errors.As(err, new(control.Refusal)): // Root made it for another user's job.
+	case !ours && errors.As(err, new(rpc.Refusal)): // Root made it for another user's job.
 		return finding{}
 	}
 	return finding{err: err}
@@ -73,10 +71,10 @@ func askMount(m mounts.Info, only bool) finding {
 // cachePlace is where a cache is, with its symbolic links resolved.
 type cachePlace struct {
 	dir     control.Path
-	address control.Address
+	address rpc.Address
 }
 
-func askCache(given string) finding {
+func askCache(given string, c *collector) finding {
 	incomplete := func(cause error) error {
 		return fmt.Errorf("the cache in %s and its jobs may be missing from this status: %w", given, cause)
 	}
@@ -87,8 +85,8 @@ func askCache(given string) finding {
 	if err != nil {
 		return finding{err: incomplete(err)}
 	}
-	status, err := place.address.Collect()
-	other, isOther := errors.AsType[control.OtherRelease](err)
+	status, err := c.collect(place.address, []uint32{uint32(os.Geteuid())})
+	other, isOther := errors.AsType[rpc.OtherRelease](err)
 	switch {
 	case err == nil:
 		return finding{status: &status}
@@ -97,7 +95,7 @@ func askCache(given string) finding {
 		return finding{&status, fmt.Errorf("the figures of the cache in %s are missing: %s", given, status.Cache.Fault)}
 	case isOther:
 		return finding{err: keeper.OtherDaemonError{Dir: given, Daemon: other}}
-	case errors.Is(err, control.ErrNoAnswer) && !errors.As(err, new(control.Silence)):
+	case rpc.IsAbsence(err):
 		return finding{}
 	}
 	return finding{err: incomplete(fmt.Errorf("cannot reach its daemon: %w", err))}

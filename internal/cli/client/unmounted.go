@@ -1,9 +1,11 @@
 package client
 
 import (
+	"context"
 	"os"
 	"slices"
 
+	"stagefs/internal/rpc"
 	"stagefs/internal/service/cachedir"
 	"stagefs/internal/service/control"
 	"stagefs/internal/service/errand"
@@ -85,15 +87,24 @@ func (u Unmounted) Contents(paths ...control.Path) (control.Status, error) {
 	if u.dir == "" {
 		return status, nil
 	}
-	answer, err := u.visit(control.Message{Op: control.OpContents, Paths: paths})
-	if answer.Status == nil {
-		return status, err
-	}
-	return *answer.Status, nil
+	err := keeper.Visit(u.dir, func(ctx context.Context, daemon *rpc.Conn) (err error) {
+		if len(paths) > 0 {
+			*status.Path, err = control.CachedUnder.Call(ctx, daemon, paths[0])
+		} else {
+			status.Origins, err = control.CachedByOrigin.Call(ctx, daemon, rpc.Empty{})
+		}
+		if err != nil {
+			return err
+		}
+		seen, err := control.Inspect.Call(ctx, daemon, rpc.Empty{})
+		status.Daemon, status.Cache, status.Mounts = seen.Daemon, seen.Cache, []control.MountStatus{}
+		return err
+	})
+	return status, err
 }
 
 // Evict forgets what is cached under paths.
-func (u Unmounted) Evict(paths []OriginPath) (control.Tally, error) {
+func (u Unmounted) Evict(paths []OriginPath) (sum control.Tally, err error) {
 	if u.dir == "" || len(paths) == 0 {
 		return control.Tally{}, nil
 	}
@@ -101,9 +112,15 @@ func (u Unmounted) Evict(paths []OriginPath) (control.Tally, error) {
 	for _, p := range paths {
 		all = append(all, p.Path)
 	}
-	return evictInBatches(all, u.visit)
-}
-
-func (u Unmounted) visit(request control.Message) (control.Message, error) {
-	return keeper.Visit(u.dir, request)
+	err = keeper.Visit(u.dir, func(ctx context.Context, daemon *rpc.Conn) error {
+		for list := range control.Lists(all) {
+			tally, err := control.Evict.Call(ctx, daemon, list)
+			if err != nil {
+				return err
+			}
+			sum.Add(tally)
+		}
+		return nil
+	})
+	return sum, err
 }

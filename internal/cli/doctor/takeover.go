@@ -83,7 +83,7 @@ func probeKill(r Request) ([]finding, error) {
 	if err := unix.Kill(int(server.Peer.Pid), unix.SIGKILL); err != nil {
 		return nil, err
 	}
-	_, _ = server.Answer() // This returns once the server has died and its socket is closed.
+	server.Serve() // This returns once the server has died and its socket is closed.
 	got, err := io.ReadAll(file)
 	if err != nil || !bytes.Equal(got, sample) {
 		return nil, errors.Join(errors.New("an open file did not survive a kill of the server"), err)

@@ -2,7 +2,7 @@
 // directories that mounts have in it.
 //
 //	format        the layout's version
-//	index, data/  the cache itself; see docs/cache.md
+//	index, data/  the cache itself; see package cache/internal/store
 //	origins       the origins that the cache has been used for
 //	stagefs.log   the default log
 //	mounts/ID/    one for each live mount: notes of pending saves, and any scratch

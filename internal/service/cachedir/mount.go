@@ -107,12 +107,12 @@ func (d *MountDir) MakeScratch(owner *origin.Identity) (string, error) {
 
 // Remove clears up after a mount that has ended, and closes the directory.
 func (d *MountDir) Remove() {
-	clearMount(d.File.Name(), nil)
+	clearMount(d.File.Name())
 	_ = d.File.Close()
 }
 
 // Release closes the directory, and removes it unless a server still uses it.
 func (d *MountDir) Release() {
 	_ = d.File.Close()
-	sweepMount(d.File.Name(), nil)
+	sweepMount(d.File.Name(), nil, func([]string) {})
 }

@@ -88,7 +88,7 @@ func RemoveKeptOutputs(dir string) (removed []KeptOutputs) {
 		outputs := describeOutputs(mountDir)
 		if os.Remove(filepath.Join(mountDir, destinationName)) == nil {
 			removed = append(removed, outputs)
-			clearMount(mountDir, nil)
+			clearMount(mountDir)
 		}
 	})
 	return removed

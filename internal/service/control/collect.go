@@ -8,38 +8,44 @@ import (
 	"os"
 	"slices"
 	"sync"
-	"time"
+
+	"stagefs/internal/rpc"
 )
 
 const (
-	// greetingLimit is for a process that is silent and not known to be stopped: it may be in
-	// a frozen cgroup, in another PID namespace, or short of processor time.
-	greetingLimit = 1500 * time.Millisecond
-	reportLimit   = 5 * time.Second
+	// greetingLimit is for a server that is silent and not known to be stopped: it may be in
+	// a frozen cgroup, in another PID namespace, or short of processor time. A daemon gets twice that.
+	greetingLimit = 3 * rpc.Heartbeat
+	// reportLimit is for a process that has greeted. A daemon may first wait for its index.
+	reportLimit = 10 * rpc.Heartbeat
 )
 
-// Collect puts together the status of the cache at the address, from its daemon and from the
-// servers of its mounts, which are all our own user's. A mount whose server does not answer has
-// the last figures that the daemon heard. If the daemon does not answer, the error says why and
-// the status still has the mounts. For a daemon that is just being replaced it waits a moment.
-func (a Address) Collect() (Status, error) {
-	names, _ := a.Mounts().names()
+// Collect puts together the status of the cache at an address, from its daemon and its servers,
+// which the trusted users run. A mount whose server does not answer has the last figures that the
+// daemon heard. If the daemon does not answer, the error says why and the status still has the mounts.
+func Collect(ctx context.Context, cache rpc.Address, trusted ...uint32) (Status, error) {
+	names, _ := ServersAddress(cache).Names()
 	answers := make([][]Report, len(names))
 	var asking sync.WaitGroup
 	for i, name := range names {
-		asking.Go(func() { answers[i] = askServer(name) })
+		asking.Go(func() { answers[i] = askServer(ctx, name, trusted) })
 	}
-	status, remembered, err := a.AskDaemon(len(names) > 0)
+	expected := sync.OnceValue(func() bool {
+		asking.Wait()
+		return len(slices.Concat(answers...)) > 0
+	})
+	inspection, err := InspectDaemon(ctx, cache, expected, trusted...)
 	asking.Wait()
 
 	reports := map[string]Report{}
-	for _, report := range remembered {
+	for _, report := range inspection.Remembered {
 		report.Mount.Silent = true
 		reports[report.ID] = report
 	}
 	for _, report := range slices.Concat(answers...) {
 		reports[report.ID] = report
 	}
+	status := Status{Daemon: inspection.Daemon, Cache: inspection.Cache, Mounts: []MountStatus{}}
 	oldestFirst := func(a, b Report) int { return a.Made.Compare(b.Made) }
 	for _, report := range slices.SortedFunc(maps.Values(reports), oldestFirst) {
 		status.Mounts = append(status.Mounts, report.Mount)
@@ -49,55 +55,52 @@ func (a Address) Collect() (Status, error) {
 
 // LackDaemon fills in what can be said of a cache whose daemon gave that error.
 func (s *Status) LackDaemon(dir Path, cause error) {
-	silence, _ := errors.AsType[Silence](cause)
-	s.Daemon = DaemonStatus{PID: silence.PID}
+	silent, _ := errors.AsType[rpc.Silent](cause)
+	s.Daemon = DaemonStatus{PID: silent.PID}
 	s.Cache = CacheStatus{Dir: dir, Fault: fmt.Sprint("cannot reach the daemon: ", cause)}
 }
 
-func askServer(name string) []Report {
-	ctx, cancel := context.WithTimeout(context.Background(), greetingLimit)
+func askServer(ctx context.Context, name string, trusted []uint32) []Report {
+	greeting, cancel := context.WithTimeout(ctx, greetingLimit)
 	defer cancel()
-	conn, err := connect(ctx, name, []uint32{uint32(os.Geteuid())})
+	conn, err := rpc.DialName(greeting, name, trusted...)
 	if err != nil {
 		return nil
 	}
 	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(reportLimit))
-	answer, _ := conn.Call(Message{Op: OpReport})
-	return answer.Reports
+	reports, _ := askFor(ctx, Reports, conn)
+	return reports
 }
 
-// AskDaemon gives the daemon's own part of a status, and the last reports that it has heard.
-// If a daemon is expected, it waits for it to start.
-func (a Address) AskDaemon(expected bool) (status Status, remembered []Report, err error) {
-	ctx, cancel := context.WithTimeout(context.Background(), 2*greetingLimit)
+func askFor[Reply any](ctx context.Context, method rpc.Method[rpc.Empty, Reply], conn *rpc.Conn) (Reply, error) {
+	ctx, cancel := context.WithTimeout(ctx, reportLimit)
 	defer cancel()
-	status.Mounts = []MountStatus{}
-	for {
-		var conn *Conn
-		if expected {
-			conn, err = a.Await(ctx)
-		} else {
-			conn, err = a.Dial(ctx, uint32(os.Geteuid()))
-		}
+	return method.Call(ctx, conn, rpc.Empty{})
+}
+
+// InspectDaemon calls [Inspect] on a cache's daemon. If there is none and one is expected, as it is
+// while the cache has mounts, it waits a moment for that to start.
+func InspectDaemon(ctx context.Context, cache rpc.Address, expected func() bool, trusted ...uint32) (Inspection, error) {
+	greeting, cancel := context.WithTimeout(ctx, 2*greetingLimit)
+	defer cancel()
+	for pauses := rpc.NewPauses(); ; {
+		conn, err := cache.Dial(greeting, trusted...)
 		if err != nil {
-			return status, nil, err
+			if rpc.IsAbsence(err) && expected() && pauses.Wait(greeting) {
+				continue
+			}
+			return Inspection{}, err
 		}
-		answer, err := askReport(conn)
+		inspection, err := askFor(ctx, Inspect, conn)
+		conn.Close()
 		switch {
-		case answer.Status != nil:
-			return *answer.Status, answer.Reports, nil
-		case os.IsTimeout(err):
-			return status, nil, Silence{PID: int(conn.Peer.Pid)}
-		case ctx.Err() != nil:
-			return status, nil, fmt.Errorf("%w: %w", ErrNoAnswer, err)
+		case err == nil:
+			return inspection, nil
+		case errors.Is(err, os.ErrDeadlineExceeded):
+			return Inspection{}, rpc.Silent{PID: int(conn.Peer.Pid)}
+		case !pauses.Wait(greeting):
+			return Inspection{}, fmt.Errorf("%w: %w", rpc.ErrNoAnswer, err)
 		}
 		// It has just ended, and may have a successor.
 	}
-}
-
-func askReport(daemon *Conn) (Message, error) {
-	defer daemon.Close()
-	_ = daemon.SetDeadline(time.Now().Add(reportLimit))
-	return daemon.Call(Message{Op: OpReport})
 }

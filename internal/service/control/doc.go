@@ -1,13 +1,16 @@
-// Package control is the protocol between keepers, servers, daemons and commands.
+// Package control has the calls between keepers, servers, daemons and commands, and the types in
+// them. Package rpc carries them. The ledger's and the relay's own messages are in their packages.
 //
-// Messages are length-prefixed JSON on Unix stream sockets, with descriptors
-// attached where a message says so. The sockets are abstract, so they outlive
-// the cache directory and leave no file behind. Anyone may bind an abstract
-// name, so each ends in a random suffix, is found in the kernel's list of sockets,
-// and is believed only after a look at the peer's credentials.
+// The named sockets are abstract. Those that end in "…" have a random suffix.
 //
-// A daemon listens on one [CacheAddress], for its own user and root. For each of its mounts a
-// server listens on a [MountAddress], which that mount's user may also call, and on the cache's
-// [Address.Mounts]. The listener speaks first, with a [Hello]. The caller then sends one
-// request; see [Op].
+//	name                           listener  who may call                       for
+//	@stagefs/cache/HASH/…          daemon    its user, and root for commands    joining, ledger, notices, commands
+//	@stagefs/cache/HASH.lock       daemon    nobody                             keeping out a second daemon
+//	@stagefs/cache/HASH.servers/…  server    its user and root                  the figures of its mounts
+//	@stagefs/mount/MAJOR:MINOR/…   server    those, and whom root mounted for   commands on that mount
+//	@stagefs/keeper/MAJOR:MINOR/…  keeper    its user and root                  telling a live mount, and unmount
+//	@stagefs/point/POINT/…         keeper    nobody                             taking turns to mount on one point
+//
+// A keeper and its server need no name. The server is started with one end of a socket pair, over
+// which it gets a connection for each mount.
 package control

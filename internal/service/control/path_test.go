@@ -2,6 +2,8 @@ package control
 
 import (
 	"encoding/json"
+	"slices"
+	"strings"
 	"testing"
 )
 
@@ -19,4 +21,22 @@ func FuzzAPathOfAnyBytesSurvivesJSON(f *testing.F) {
 			t.Errorf("%q became %q: %v", path, got, err)
 		}
 	})
+}
+
+func TestEveryListFitsInAMessageWhateverTheNamesHold(t *testing.T) {
+	var paths, sent []Path
+	for i := range 3000 {
+		paths = append(paths, Path(strings.Repeat([]string{"\x01", "\xff", "a"}[i/1000], i+1)))
+	}
+	for list := range Lists(paths) {
+		if len(list) > MaxPathList {
+			t.Fatalf("a list has %d bytes", len(list))
+		}
+		for path := range list.All() {
+			sent = append(sent, Path(path))
+		}
+	}
+	if !slices.Equal(sent, paths) {
+		t.Error("the lists are not the paths")
+	}
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"stagefs/internal/origin"
+	"stagefs/internal/rpc"
 )
 
 // Forever is the TTL that never runs out.
@@ -19,10 +20,10 @@ type Size struct {
 
 // CacheSpec is what a daemon is started with.
 type CacheSpec struct {
-	Dir     Path    `json:"dir"`            // absolute, with symbolic links resolved
-	Address Address `json:"address"`        // worked out once, while Dir could still be reached
-	Size    *Size   `json:"size,omitempty"` // nil: half the space open to us
-	MinFree Size    `json:"min_free"`
+	Dir     Path        `json:"dir"`            // absolute, with symbolic links resolved
+	Address rpc.Address `json:"address"`        // worked out once, while Dir could still be reached
+	Size    *Size       `json:"size,omitempty"` // nil: half the space open to us
+	MinFree Size        `json:"min_free"`
 	// Visit says that a command starts the daemon for one request. These limits then suit no mount.
 	Visit bool `json:"visit,omitempty"`
 }

@@ -50,6 +50,8 @@ type MountStatus struct {
 	Job       string `json:"job,omitempty"`        // the scheduler's id
 	KeeperPID int    `json:"keeper_pid,omitempty"` // under run, the process of run itself
 	ServerPID int    `json:"server_pid"`
+	// ServerGoroutines counts those of the whole process, which may have other mounts.
+	ServerGoroutines int   `json:"server_goroutines"`
 	// Silent says that the server did not answer, so these are the last figures that it reported.
 	Silent bool `json:"server_silent,omitempty"`
 

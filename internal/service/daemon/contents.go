@@ -2,20 +2,18 @@ package daemon
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"maps"
 	"path/filepath"
 	"slices"
-	"time"
 
 	"stagefs/cache"
 	"stagefs/internal/base/await"
+	"stagefs/internal/rpc"
 	"stagefs/internal/service/cachedir"
 	"stagefs/internal/service/control"
 )
-
-// indexLimit is how long a command waits for the index to be read.
-const indexLimit = 8 * time.Second
 
 // noteOrigin adds a mount's origin to the cache's list. Run it in the background: the disk may hang.
 func (d *daemon) noteOrigin(mount control.MountSpec) {
@@ -27,41 +25,29 @@ func (d *daemon) noteOrigin(mount control.MountSpec) {
 	_ = cachedir.NoteOrigin(string(d.spec.Dir), mount.Origin) // If this fails, status lists its files under "/".
 }
 
-// answerCommand answers OpClean, OpContents and OpEvict.
-func (d *daemon) answerCommand(conn *control.Conn, request control.Message) {
-	d.users.Started()
-	if !await.Closed(indexLimit, d.ledger.Ready()) {
-		conn.Refuse(fmt.Errorf("the index of the cache in %s was not read in %v. Check that its disk works, and try again", d.spec.Dir, indexLimit))
-		return
-	}
-	done := control.Message{Op: control.OpDone}
-	switch request.Op {
-	case control.OpClean:
-		done.Tally = tallyOf(d.ledger.Clean())
-	case control.OpEvict:
-		done.Tally = d.evict(request.Paths)
-	default:
-		done.Status = d.contents(request.Paths)
-	}
-	_ = conn.Send(done)
+// command handles a call that needs the index.
+func command[Request, Reply any](d *daemon, method rpc.Method[Request, Reply], answer func(Request) Reply) rpc.Handler {
+	return method.Handle(func(_ context.Context, request Request) (reply Reply, err error) {
+		d.users.Started()
+		if !await.Closed(diskLimit, d.ledger.Ready()) {
+			return reply, fmt.Errorf("the index of the cache in %s was not read in %v. Check that its disk works, and try again", d.spec.Dir, diskLimit)
+		}
+		return answer(request), nil
+	})
 }
 
-// contents answers OpContents.
-func (d *daemon) contents(paths []control.Path) *control.Status {
-	status := d.ownStatus()
-	if len(paths) == 0 {
-		status.Origins = d.byOrigin()
-		return status
-	}
-	status.Path = &control.PathStatus{Path: paths[0]}
-	for _, entry := range d.ledger.Copies(string(paths[0])) {
-		status.Path.AddFile(entry.Bytes, entry.Pinned)
+func (d *daemon) clean(rpc.Empty) control.Tally { return tallyOf(d.ledger.Clean()) }
+
+func (d *daemon) cachedUnder(path control.Path) control.PathStatus {
+	status := control.PathStatus{Path: path}
+	for _, entry := range d.ledger.Copies(string(path)) {
+		status.AddFile(entry.Bytes, entry.Pinned)
 	}
 	return status
 }
 
 // byOrigin counts each file for the innermost origin that holds it, and puts the largest first.
-func (d *daemon) byOrigin() (origins []control.PathStatus) {
+func (d *daemon) byOrigin(rpc.Empty) (origins []control.PathStatus) {
 	sums := map[string]*control.PathStatus{"/": {Path: "/"}}
 	for _, origin := range cachedir.Origins(string(d.spec.Dir)) {
 		sums[string(origin)] = &control.PathStatus{Path: origin}
@@ -83,16 +69,16 @@ func (d *daemon) byOrigin() (origins []control.PathStatus) {
 }
 
 // evict drops what is cached at and below absolute paths of origins.
-func (d *daemon) evict(paths []control.Path) *control.Tally {
+func (d *daemon) evict(paths control.PathList) control.Tally {
 	var files []string
-	for _, path := range paths {
-		for _, entry := range d.ledger.Copies(string(path)) {
+	for path := range paths.All() {
+		for _, entry := range d.ledger.Copies(path) {
 			files = append(files, entry.Path)
 		}
 	}
 	return tallyOf(d.ledger.Evict(files))
 }
 
-func tallyOf(evicted cache.Evicted) *control.Tally {
-	return &control.Tally{Files: evicted.Files, Bytes: evicted.Bytes, Skipped: evicted.InUse}
+func tallyOf(evicted cache.Evicted) control.Tally {
+	return control.Tally{Files: evicted.Files, Bytes: evicted.Bytes, Skipped: evicted.InUse}
 }

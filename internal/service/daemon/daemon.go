@@ -10,17 +10,21 @@ import (
 	"stagefs/cache"
 	"stagefs/internal/base/await"
 	"stagefs/internal/base/logs"
+	"stagefs/internal/rpc"
 	"stagefs/internal/service/cachedir"
 	"stagefs/internal/service/control"
+	"stagefs/internal/service/daemon/relay"
 	"stagefs/internal/service/process"
-	"stagefs/internal/service/relay"
 )
 
 const (
 	// firstCallLimit is how long a new daemon waits for whoever started it.
 	firstCallLimit = 3 * time.Second
-	// saveLimit bounds the wait for the cache disk at the end. What is not saved is fetched again.
-	saveLimit = 8 * time.Second
+	// diskPatience is how long the daemon waits for its disk where it can go on without an answer.
+	diskPatience = time.Second
+	// diskLimit is how long a command waits for the index to be read, and how long the daemon's end
+	// waits for it to be saved. What is not saved is fetched again.
+	diskLimit = 8 * diskPatience
 )
 
 // ErrBusy means that another daemon has the cache directory.
@@ -52,9 +56,9 @@ func Run(spec control.CacheSpec, version string) error {
 	defer process.StartProfile("")()
 	d := newDaemon(spec, version, lock)
 	defer d.logs.Close()
-	go process.KeepHeapSmall(d.ledger.Ready())
+	go process.KeepQuietHeapSmall(d.ledger.Ready())
 	time.AfterFunc(firstCallLimit, d.users.Started)
-	go control.Accept(listener, slog.New(d.logs), d.serve)
+	go listener.Serve(rpc.Service{Version: version, Admit: admit, Serve: d.serve})
 
 	select {
 	case <-d.users.None():
@@ -63,8 +67,8 @@ func Run(spec control.CacheSpec, version string) error {
 	case <-d.handOver:
 		d.drain()
 	}
-	_ = listener.Close()
-	await.AtMost(saveLimit, d.ledger.Close)
+	listener.Close()
+	await.AtMost(diskLimit, d.ledger.Close)
 	return nil
 }
 
@@ -82,6 +86,6 @@ func newDaemon(spec control.CacheSpec, version string, lock *lock) *daemon {
 
 // drain does most of the saving while calls are still answered, and then takes no new ones.
 func (d *daemon) drain() {
-	await.AtMost(time.Second, d.ledger.Save)
+	await.AtMost(diskPatience, d.ledger.Save)
 	d.users.Close()
 }

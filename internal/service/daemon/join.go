@@ -1,34 +1,45 @@
 package daemon
 
 import (
+	"context"
 	"fmt"
 	"os"
-	"time"
 
 	"github.com/dustin/go-humanize"
 
 	"stagefs/cache"
 	"stagefs/internal/base/await"
+	"stagefs/internal/rpc"
 	"stagefs/internal/service/control"
 )
 
-// join stays with a mount's keeper until that hangs up. Meanwhile, what happens to the cache is
-// also written to that mount's log.
-func (d *daemon) join(keeper *control.Conn, request control.Attach) {
-	d.users.Started()
-	log, closeLog := d.logs.Open(string(request.Mount.LogFile), request.Mount.LogLevel)
-	defer closeLog()
-	if request.Resume {
-		log.Info("a new daemon has taken over", "mount", string(request.Mount.Point), "pid", os.Getpid())
-	}
-	err := keeper.Send(d.welcome(request), d.lock.lifeline)
-	if err == nil {
-		_, _ = keeper.Answer() // The keeper sends nothing more, so this waits for it to hang up.
+func (d *daemon) keeperHandlers(keeper *rpc.Conn) []rpc.Handler {
+	return []rpc.Handler{
+		control.Join.Handle(func(ctx context.Context, request control.JoinRequest) (control.Welcome, error) {
+			if d.spec.Visit { // The keeper tries again, and starts a daemon with the mount's limits.
+				d.askToHandOver()
+				keeper.Close()
+				return control.Welcome{}, rpc.ErrClosed
+			}
+			return d.join(ctx, request), nil
+		}),
+		control.Ping.Handle(func(context.Context, rpc.Empty) (rpc.Empty, error) { return rpc.Empty{}, nil }),
 	}
 }
 
+// join has what happens to the cache also written to a mount's log, until its keeper hangs up.
+func (d *daemon) join(ctx context.Context, request control.JoinRequest) control.Welcome {
+	d.users.Started()
+	log, closeLog := d.logs.Open(string(request.Mount.LogFile), request.Mount.LogLevel)
+	context.AfterFunc(ctx, closeLog)
+	if request.Resume {
+		log.Info("a new daemon has taken over", "mount", string(request.Mount.Point), "pid", os.Getpid())
+	}
+	return d.welcome(request)
+}
+
 // welcome tells a keeper the limits in force, which it gives to the next daemon.
-func (d *daemon) welcome(request control.Attach) control.Message {
+func (d *daemon) welcome(request control.JoinRequest) control.Welcome {
 	go d.noteOrigin(request.Mount)
 	inForce := d.spec
 	limit := d.ledger.State().Limit
@@ -36,7 +47,7 @@ func (d *daemon) welcome(request control.Attach) control.Message {
 	if inForce.Size == nil && limit >= 2*cache.ChunkSize {
 		inForce.Size = &control.Size{Bytes: limit}
 	}
-	answer := control.Message{Op: control.OpDone, Cache: &inForce}
+	answer := control.Welcome{Cache: inForce, Descriptors: rpc.Files(d.lock.lifeline)}
 	if !request.Resume {
 		answer.Warnings = d.compare(request.Cache)
 	}
@@ -48,7 +59,7 @@ func (d *daemon) compare(asked control.CacheSpec) (warnings []string) {
 	const advice = "%s is ignored: the cache in %s is in use with %s, which holds until its last mount ends"
 	otherSize := asked.Size != nil && (d.spec.Size == nil || *asked.Size != *d.spec.Size)
 	if otherSize {
-		await.Closed(time.Second, d.ledger.Ready())
+		await.Closed(diskPatience, d.ledger.Ready())
 		if limit := d.ledger.State().Limit; asked.Size.Bytes != limit {
 			warnings = append(warnings, fmt.Sprintf(advice, "--cache-size", d.spec.Dir, sizeText(control.Size{Bytes: limit})))
 		}

@@ -1,13 +1,18 @@
 package daemon
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
+	"slices"
+	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/base/peercred"
+	"stagefs/internal/base/proc"
+	"stagefs/internal/rpc"
 	"stagefs/internal/service/cachedir"
 	"stagefs/internal/service/control"
 	"stagefs/internal/service/process"
@@ -16,13 +21,18 @@ import (
 // lock is what makes this the cache's only daemon: a flock on the directory, and an abstract
 // socket name, which outlasts the directory's removal.
 //
-// Both belong to a [process.Thread], so a killed daemon lets go of them at once, even if
-// another of its threads is stuck on the cache disk.
+// Both belong to a [proc.PrivateThread], so a killed daemon lets go of them at once, even if
+// another of its threads is stuck on the cache disk. Only a frozen cgroup of version 1 keeps a killed
+// daemon as it is. That daemon dies as it thaws, so its successor goes ahead under a name of its own,
+// and takes the flock when that comes free.
 type lock struct {
 	dir      string
-	thread   *process.Thread
+	thread   *proc.PrivateThread
 	lifeline *os.File // reaches its end when that thread dies
 	held     int      // the directory, in the thread's table
+	// killed are the earlier daemons that still had a name when this one started.
+	killed   []int
+	awaiting sync.Once // starts lockWhenFree
 }
 
 func takeLock(spec control.CacheSpec) (*lock, error) {
@@ -31,7 +41,7 @@ func takeLock(spec control.CacheSpec) (*lock, error) {
 		return nil, fmt.Errorf("the daemon cannot start: %w", err)
 	}
 	l := &lock{dir: string(spec.Dir), thread: thread, lifeline: lifeline, held: -1}
-	if err := thread.Do(func() error { return bindName(string(spec.Address) + ".lock") }); err != nil {
+	if err := l.takeName(string(spec.Address) + ".lock"); err != nil {
 		return nil, err
 	}
 	err = l.acquire()
@@ -41,27 +51,50 @@ func takeLock(spec control.CacheSpec) (*lock, error) {
 	return l, nil
 }
 
-// bindName holds an abstract socket name until the thread dies, or gives ErrBusy if another daemon
-// has it. Any user can bind any name, so a name that another user holds is ignored, and the flock
-// alone then keeps a second daemon out.
-func bindName(name string) error {
-	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
-	if err != nil {
-		return fmt.Errorf("the daemon cannot start: %w", err)
+// takeName binds the name, or else a random one below it, and gives ErrBusy if a daemon that can run
+// has any other of them. Of two daemons that start together, the later one sees the earlier.
+// Any user can bind any name, so those of other users count for nothing.
+func (l *lock) takeName(first string) error {
+	own := first
+	if l.thread.Do(func() error { return bindName(own) }) != nil {
+		if pid, found := rpc.HolderOf(first); found && !proc.Killed(pid) {
+			return ErrBusy
+		}
+		own = first + "/" + rand.Text()
+		if err := l.thread.Do(func() error { return bindName(own) }); err != nil {
+			return fmt.Errorf("the daemon cannot start: %w", err)
+		}
 	}
-	address := &unix.SockaddrUnix{Name: name}
-	if unix.Bind(fd, address) == nil {
-		return unix.Listen(fd, unix.SOMAXCONN)
-	}
-	defer unix.Close(fd)
-	if unix.Connect(fd, address) != nil {
-		return nil
-	}
-	holder, err := peercred.OfFD(fd)
-	if err == nil && int(holder.Uid) == os.Geteuid() {
-		return ErrBusy
+	names, _ := rpc.Address(first).Names()
+	for _, name := range append(names, first) {
+		if name == own {
+			continue
+		}
+		pid, found := rpc.HolderOf(name)
+		if found && !proc.Killed(pid) {
+			return ErrBusy
+		}
+		if found {
+			l.killed = append(l.killed, pid)
+		}
 	}
 	return nil
+}
+
+// bindName holds an abstract socket name until the thread dies.
+func bindName(name string) error {
+	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	err = unix.Bind(fd, &unix.SockaddrUnix{Name: name})
+	if err == nil {
+		err = unix.Listen(fd, unix.SOMAXCONN)
+	}
+	if err != nil {
+		_ = unix.Close(fd)
+	}
+	return err
 }
 
 // acquire makes the directory if it is missing, and locks it.
@@ -70,7 +103,18 @@ func (l *lock) acquire() error {
 	if err != nil && !cachedir.DiskFault(err) {
 		return err
 	}
-	return l.thread.Do(l.lockDirectory)
+	err = l.thread.Do(l.lockDirectory)
+	if errors.Is(err, ErrBusy) && slices.ContainsFunc(l.killed, proc.Killed) {
+		l.awaiting.Do(func() { go l.lockWhenFree() })
+		return nil
+	}
+	return err
+}
+
+func (l *lock) lockWhenFree() {
+	for errors.Is(l.thread.Do(l.lockDirectory), ErrBusy) {
+		time.Sleep(diskPatience)
+	}
 }
 
 // lockDirectory runs on the lock's thread.

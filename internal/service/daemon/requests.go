@@ -1,51 +1,43 @@
 package daemon
 
 import (
+	"context"
 	"errors"
-	"fmt"
 	"os"
 	"runtime"
-	"time"
+	"slices"
 
 	"stagefs/internal/base/await"
 	"stagefs/internal/base/proc"
+	"stagefs/internal/rpc"
 	"stagefs/internal/service/control"
 )
 
-// serve answers one call on the cache's address.
-func (d *daemon) serve(conn *control.Conn) {
+func admit(conn *rpc.Conn) error {
 	if !conn.FromOwner() {
-		conn.Refuse(errors.New("this cache belongs to another user"))
-		return
+		return errors.New("this cache belongs to another user")
 	}
+	return nil
+}
+
+// serve answers one caller, for whom the daemon stays alive.
+func (d *daemon) serve(conn *rpc.Conn) {
 	if !d.users.Enter() {
 		return
 	}
 	defer d.users.Leave()
-	request, err := conn.Greet(d.version)
-	if err != nil {
-		return
+	handlers := []rpc.Handler{
+		control.Inspect.Handle(d.inspect),
+		command(d, control.Clean, d.clean),
+		command(d, control.Evict, d.evict),
+		command(d, control.CachedUnder, d.cachedUnder),
+		command(d, control.CachedByOrigin, d.byOrigin),
 	}
 	// Root may look into a user's cache, but a mount uses only its own user's.
-	ownMount := conn.FromSameUser()
-	if request.Op == control.OpJoin && d.spec.Visit { // Its keeper tries again, and starts a daemon with the mount's limits.
-		d.askToHandOver()
-		return
+	if conn.FromSameUser() {
+		handlers = slices.Concat(d.ledger.Handlers(conn), d.hub.Handlers(conn), d.keeperHandlers(conn), handlers)
 	}
-	switch op := request.Op; {
-	case op == control.OpJoin && ownMount && request.Attach != nil:
-		d.join(conn, *request.Attach)
-	case op == control.OpLedger && ownMount:
-		d.ledger.Serve(conn.Socket())
-	case op == control.OpRelay && ownMount:
-		d.hub.Serve(conn.Socket())
-	case op == control.OpReport:
-		_ = conn.Send(control.Message{Op: control.OpDone, Status: d.ownStatus(), Reports: d.hub.Reports()})
-	case op == control.OpClean, op == control.OpContents, op == control.OpEvict:
-		d.answerCommand(conn, request)
-	default:
-		conn.Refuse(fmt.Errorf("the daemon does not know the request %q", op))
-	}
+	conn.Serve(handlers...)
 }
 
 func (d *daemon) askToHandOver() {
@@ -55,15 +47,12 @@ func (d *daemon) askToHandOver() {
 	}
 }
 
-func (d *daemon) ownStatus() *control.Status {
-	await.Closed(2*time.Second, d.ledger.Ready())
-	return &control.Status{
-		Daemon: control.DaemonStatus{
-			PID: os.Getpid(), Version: d.version, Goroutines: runtime.NumGoroutine(), Descriptors: len(proc.OwnDescriptors()),
-		},
-		Cache:  d.cacheStatus(),
-		Mounts: []control.MountStatus{},
+func (d *daemon) inspect(context.Context, rpc.Empty) (control.Inspection, error) {
+	await.Closed(2*diskPatience, d.ledger.Ready())
+	process := control.DaemonStatus{
+		PID: os.Getpid(), Version: d.version, Goroutines: runtime.NumGoroutine(), Descriptors: len(proc.OwnDescriptors()),
 	}
+	return control.Inspection{Daemon: process, Cache: d.cacheStatus(), Remembered: d.hub.Reports()}, nil
 }
 
 func (d *daemon) cacheStatus() control.CacheStatus {

@@ -37,9 +37,14 @@ func (k *Keeper) prepareCache() error {
 		return err
 	}
 	cache.Address = control.CacheAddress(dir)
-	k.warnings = append(k.warnings, cachedir.Sweep(dir)...)
-	if err != nil && cachedir.Prepare(dir) == nil {
-		k.mountDir, err = cachedir.NewMountDir(dir) // A dead job's scratch may be what filled the disk.
+	var kept []string
+	kept, k.swept = cachedir.BeginSweep(dir)
+	k.warnings = append(k.warnings, kept...)
+	if err != nil { // A dead job's scratch may be what filled the disk.
+		<-k.swept
+		if cachedir.Prepare(dir) == nil {
+			k.mountDir, err = cachedir.NewMountDir(dir)
+		}
 	}
 	switch {
 	case err == nil:
@@ -51,4 +56,13 @@ func (k *Keeper) prepareCache() error {
 		k.warnings = append(k.warnings, fmt.Sprintf("%v. Reads go to the origin until it recovers", err))
 	}
 	return nil
+}
+
+func (k *Keeper) isSweeping() bool {
+	select {
+	case <-k.swept:
+		return false
+	default:
+		return true
+	}
 }

@@ -13,6 +13,7 @@ import (
 
 	"stagefs/internal/base/await"
 	"stagefs/internal/base/proc"
+	"stagefs/internal/rpc"
 	"stagefs/internal/service/cachedir"
 	"stagefs/internal/service/control"
 	"stagefs/internal/service/process"
@@ -24,21 +25,15 @@ const (
 	DaemonCommand = "daemon"
 )
 
-const (
-	handOverLimit = 10 * time.Second
-	// lingerLimit is how long the other threads of a killed process are given to end.
-	lingerLimit = 50 * time.Millisecond
-)
-
 // child is a server or a daemon that this process started.
 type child struct {
 	command string
-	cache   control.Address
+	cache   rpc.Address
 	process *os.Process
 	exited  chan struct{}
 	failure error // why it gave up; set before exited is closed
 
-	socket *control.Conn // to a server; see [control.OpConnect]
+	socket *rpc.Conn     // to a server; see [control.Connect]
 	dead   chan struct{} // closed when a server's lifeline ends
 }
 
@@ -63,7 +58,7 @@ func runningChild(command string, spec control.CacheSpec) (*child, error) {
 			return c, nil
 		}
 	}
-	argument, err := json.Marshal(childArgument{Protocol: control.Protocol, Cache: spec})
+	argument, err := json.Marshal(childArgument{Protocol: rpc.Protocol, Cache: spec})
 	if err != nil {
 		return nil, err
 	}
@@ -137,7 +132,7 @@ func RunChild(argument string, run func(spec control.CacheSpec, parent *os.File)
 	if err := json.Unmarshal([]byte(argument), &given); err != nil {
 		return fmt.Errorf("only stagefs itself runs this command: %w", err)
 	}
-	if given.Protocol != control.Protocol {
+	if given.Protocol != rpc.Protocol {
 		return errors.New("only a keeper of the same release of stagefs runs this command")
 	}
 	parent := process.EnterBackground()

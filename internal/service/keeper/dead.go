@@ -3,7 +3,6 @@ package keeper
 import (
 	"errors"
 	"os"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -28,7 +27,7 @@ func isDead(m mounts.Info) bool {
 }
 
 func probe(m mounts.Info) error {
-	return errand.Do(2*time.Second, nil, func() error { return unix.Statfs(m.Point, new(unix.Statfs_t)) })
+	return errand.Do(2*promptLimit, nil, func() error { return unix.Statfs(m.Point, new(unix.Statfs_t)) })
 }
 
 func aborted(err error) bool {

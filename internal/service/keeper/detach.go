@@ -8,9 +8,9 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
-	"time"
 
 	"stagefs/internal/base/await"
+	"stagefs/internal/rpc"
 	"stagefs/internal/service/cachedir"
 	"stagefs/internal/service/control"
 	"stagefs/internal/service/mounts"
@@ -20,18 +20,13 @@ import (
 // Command is the hidden command that must call [RunDetached].
 const Command = "keeper"
 
-const (
-	// termGrace is just under Slurm's default KillWait. Slurm sends SIGTERM to every process
-	// of a job at once, and the job may answer it by saving a checkpoint through this mount.
-	termGrace   = 25 * time.Second
-	detachLimit = 2 * time.Minute
-)
-
 // outcome is a detached keeper's one report to its parent.
 type outcome struct {
-	Warnings []string     `json:"warnings,omitempty"`
-	Failure  control.Path `json:"failure,omitempty"` // a Path, because it may quote one
+	Warnings []string
+	Failure  string
 }
+
+const reportOutcome rpc.Event[outcome] = "outcome"
 
 // Detach starts a keeper as a process of its own, and returns when its mount is usable.
 // If ctx ends first the keeper is killed, so that it cannot mount later.
@@ -48,19 +43,22 @@ func Detach(ctx context.Context, o Options) (warnings []string, err error) {
 	}()
 	ctx, cancel := context.WithTimeout(ctx, detachLimit)
 	defer cancel()
-	defer context.AfterFunc(ctx, func() { _ = report.SetReadDeadline(time.Now()) })()
+	defer context.AfterFunc(ctx, report.Close)()
 
-	var result outcome
-	err = json.NewDecoder(report).Decode(&result)
-	if err == nil && result.Failure == "" {
+	var result *outcome
+	report.Serve(reportOutcome.Handle(func(told outcome) {
+		result = &told
+		report.Close()
+	}))
+	if result != nil && result.Failure == "" {
 		return result.Warnings, nil
 	}
-	if err != nil {
+	if result == nil {
 		_ = keeper.Kill()
 	}
-	await.Closed(500*time.Millisecond, exited) // A thread of it may be stuck on the origin.
-	if err == nil {
-		return nil, errors.New(string(result.Failure))
+	await.Closed(drainLimit, exited) // A thread of it may be stuck on the origin.
+	if result != nil {
+		return nil, errors.New(result.Failure)
 	}
 	m, found, _ := mountOn(string(o.Mount.Point))
 	if found && !answers(keeperAddress(m.Device), m) { // The keeper had got as far as mounting.
@@ -72,7 +70,7 @@ func Detach(ctx context.Context, o Options) (warnings []string, err error) {
 	return nil, fmt.Errorf("cannot mount %s: the keeper died while starting. Try `stagefs mount -f` to see why", o.Mount.Origin)
 }
 
-func startKeeper(o Options) (keeper *os.Process, report *os.File, err error) {
+func startKeeper(o Options) (keeper *os.Process, report *rpc.Conn, err error) {
 	// The keeper has no working directory. Nothing here touches the paths: a thread stuck on
 	// a hung origin would keep this process from exiting.
 	paths := []*control.Path{&o.Cache.Dir, &o.Mount.Origin, &o.Mount.Point}
@@ -90,7 +88,7 @@ func startKeeper(o Options) (keeper *os.Process, report *os.File, err error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	report, theirs, err := os.Pipe()
+	report, theirs, err := rpc.Pair()
 	if err != nil {
 		return nil, nil, fmt.Errorf("cannot start the keeper: %w", err)
 	}
@@ -98,7 +96,7 @@ func startKeeper(o Options) (keeper *os.Process, report *os.File, err error) {
 	variables := append(process.JobVariables(), "PATH="+os.Getenv("PATH")) // PATH is for fusermount3.
 	keeper, err = process.Command{Name: Command, Argument: string(argument), Env: variables, Parent: theirs}.Start()
 	if err != nil {
-		_ = report.Close()
+		report.Close()
 		return nil, nil, fmt.Errorf("cannot start the keeper: %w", err)
 	}
 	return keeper, report, nil
@@ -110,7 +108,10 @@ func RunDetached(argument string) error {
 	if err := json.Unmarshal([]byte(argument), &o); err != nil {
 		return fmt.Errorf("only stagefs itself starts a keeper: %w", err)
 	}
-	report := process.EnterBackground()
+	report, err := rpc.FileConn(process.EnterBackground())
+	if err != nil {
+		return fmt.Errorf("only stagefs itself starts a keeper: %w", err)
+	}
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT)
 	signal.Ignore(syscall.SIGHUP)
@@ -130,10 +131,10 @@ func RunDetached(argument string) error {
 	}
 	result := outcome{Warnings: warnings}
 	if err != nil {
-		result.Failure = control.Path(err.Error())
+		result.Failure = err.Error()
 	}
-	unheard := json.NewEncoder(report).Encode(result)
-	_ = report.Close()
+	unheard := reportOutcome.Send(context.Background(), report, result)
+	report.Close()
 	switch {
 	case err != nil:
 		return err

@@ -4,6 +4,8 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"stagefs/internal/service/control"
 )
 
 // spareDescriptors are never used for holding files. Without them, a keeper at its limit could
@@ -13,10 +15,14 @@ const spareDescriptors = 32
 // closers bounds the threads that a hung origin can take.
 var closers = make(chan struct{}, 64)
 
-// hold keeps the descriptor that came with an OpHold. It comes without one when this process is
+// hold keeps the descriptor that came with a [control.Hold]. It comes without one when this process is
 // out of descriptors, and the older one under that key would then be the wrong file.
-func (k *Keeper) hold(key string, files []*os.File) {
+func (k *Keeper) hold(held control.Held) {
+	key, files := held.Key, held.TakeFiles()
 	k.drop(key)
+	if held.Sent == 0 { // We were stopped, and the server will send it again.
+		return
+	}
 	if len(files) == 1 && !isSpare(files[0]) {
 		k.held[key] = files[0]
 		return

@@ -7,21 +7,18 @@ import (
 	"log/slog"
 	"os"
 	"sync"
-	"time"
 
 	"stagefs/internal/base/logs"
+	"stagefs/internal/rpc"
 	"stagefs/internal/service/cachedir"
 	"stagefs/internal/service/control"
 	"stagefs/internal/service/mounts"
 )
 
-const (
-	daemonLimit = 5 * time.Second // for a daemon to turn up
-	serverLimit = 5 * time.Second // for a server to turn up
-	endLimit    = 2 * time.Minute // for a server to finish a mount's saves
+var (
+	errNoServer = errors.New("no server answers")
+	errEnded    = errors.New("the mount has ended")
 )
-
-var errNoServer = errors.New("no server answers")
 
 // errInUse means that files of the mount are open through another mount namespace.
 var errInUse = errors.New("files are still open on the mount")
@@ -37,19 +34,22 @@ type Options struct {
 type Keeper struct {
 	options  Options
 	warnings []string
+	swept    <-chan struct{} // closed once what dead mounts left has been removed
 
 	device, origin, requests, journal *os.File
-	clone                             *os.File           // of the device, or nil; see [fs.CloneKey]
+	withheld                          *os.File           // see [control.FileWithheld]
+	clone                             *os.File           // of the device, or nil
 	mountDir                          *cachedir.MountDir // nil on a failing disk
 	socket                            *keeperSocket      // nil when another program made the mount
 
 	ctx     context.Context
 	cancel  context.CancelFunc
-	links   chan *link    // offers the live connection to the server, while there is one
-	done    chan struct{} // closed when nothing is served any more
+	links   chan *rpc.Conn // offers the live connection to the server, while there is one
+	done    chan struct{}  // closed when nothing is served any more
 	closing sync.Once
 
-	// Until done is closed, these belong to the goroutine that runs keep.
+	// Until done is closed, these belong to the reader of the server's connection, or between two
+	// servers to the goroutine that runs keep.
 	held  map[string]*os.File
 	ended bool // the server has let go of the mount
 	last  control.MountStatus
@@ -111,29 +111,16 @@ func (k *Keeper) End(force bool) (control.MountStatus, error) {
 }
 
 func (k *Keeper) askToEnd(force bool) error {
-	late := time.After(endLimit)
-	for {
-		var l *link
-		select {
-		case l = <-k.links:
-		case <-k.done:
-			return nil
-		case <-time.After(serverLimit):
-			return fmt.Errorf("%w for the mount of %s", errNoServer, k.options.Mount.Origin)
-		}
-		_ = l.conn.Send(control.Message{Op: control.OpEnd, Force: force}) // A failure shows as l.lost.
-		inUse := l.inUse
-		if force {
-			inUse = nil // A forced end is never refused, so an OpInUse would answer another caller.
-		}
-		select {
-		case <-inUse:
-			return errInUse
-		case <-l.lost:
-		case <-late:
-			return fmt.Errorf("the server did not finish with the mount of %s in %v", k.options.Mount.Origin, endLimit)
-		}
+	reply, err := askOwn(k, control.End, control.EndRequest{Force: force}, endLimit)
+	switch {
+	case errors.Is(err, errEnded):
+		return nil
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return fmt.Errorf("the server did not finish with the mount of %s in %v", k.options.Mount.Origin, endLimit)
+	case reply.InUse:
+		return errInUse
 	}
+	return err
 }
 
 // Info identifies the mount to those who call its server.
@@ -156,7 +143,9 @@ func (k *Keeper) Close() {
 		k.cancel()
 		k.wait()
 		k.watching.Wait()
-		control.CloseAll([]*os.File{k.device, k.clone, k.origin, k.requests, k.journal})
+		for _, file := range []*os.File{k.device, k.clone, k.origin, k.requests, k.journal, k.withheld} {
+			_ = file.Close()
+		}
 		for key := range k.held {
 			k.drop(key)
 		}

@@ -7,6 +7,8 @@ import (
 	"os"
 	"time"
 
+	"stagefs/internal/base/await"
+	"stagefs/internal/rpc"
 	"stagefs/internal/service/cachedir"
 	"stagefs/internal/service/control"
 )
@@ -14,39 +16,49 @@ import (
 // membership is a keeper's connection to its cache's daemon. The daemon lives for as long as any
 // such connection is open, and the lifeline tells the keeper if it dies.
 type membership struct {
-	conn     *control.Conn
+	conn     *rpc.Conn
 	lifeline *os.File
 	warnings []string
 }
 
-// join takes over a connection to a daemon, and sends OpJoin.
-func (k *Keeper) join(ctx context.Context, conn *control.Conn, resume bool) (*membership, error) {
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	request := control.Attach{Cache: k.options.Cache, Mount: k.options.Mount, Resume: resume}
-	_ = conn.Send(control.Message{Op: control.OpJoin, Attach: &request}) // A failure shows in the answer.
-	answer, files, err := conn.Receive()
-	if err != nil || answer.Cache == nil || len(files) != 1 {
-		control.CloseAll(files)
-		_ = conn.Close()
-		return nil, fmt.Errorf("the daemon of the cache directory %s hung up: %w", k.options.Cache.Dir, control.ErrNoAnswer)
+// join takes over a connection to a daemon, and calls [control.Join].
+func (k *Keeper) join(ctx context.Context, conn *rpc.Conn, resume bool) (*membership, error) {
+	welcome, err := control.Join.Call(ctx, conn, control.JoinRequest{Cache: k.options.Cache, Mount: k.options.Mount, Resume: resume})
+	files := welcome.TakeFiles()
+	if err != nil || len(files) == 0 {
+		conn.Close()
+		return nil, fmt.Errorf("the daemon of the cache directory %s hung up: %w", k.options.Cache.Dir, rpc.ErrNoAnswer)
 	}
-	k.inForce = *answer.Cache
-	return &membership{conn: conn, lifeline: files[0], warnings: answer.Warnings}, nil
+	k.inForce = welcome.Cache
+	return &membership{conn: conn, lifeline: files[0], warnings: welcome.Warnings}, nil
 }
 
-// hold returns when the daemon is dead, or ctx has ended.
+// hold returns when the daemon is dead or has long been silent, or when ctx has ended.
 func (m *membership) hold(ctx context.Context) {
 	defer m.conn.Close()
 	defer m.lifeline.Close()
-	defer context.AfterFunc(ctx, func() { _ = m.lifeline.Close() })()
-	_, _ = io.Copy(io.Discard, m.lifeline)
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func() {
+		_, _ = io.Copy(io.Discard, m.lifeline)
+		cancel()
+	}()
+	for missed := 0; missed < missedPings && !await.Closed(rpc.Silence, ctx.Done()); {
+		ping, cancel := context.WithTimeout(ctx, rpc.Heartbeat)
+		_, err := control.Ping.Call(ping, m.conn, rpc.Empty{})
+		cancel()
+		missed++
+		if err == nil {
+			missed = 0
+		}
+	}
 }
 
 // keepDaemon replaces the cache's daemon whenever it ends, for as long as the keeper lives. It
 // begins with the present membership, if there is one. From then on it alone uses k.inForce.
 func (k *Keeper) keepDaemon(m *membership) {
 	k.watching.Go(func() {
-		var restarts restarts
+		restarts := restarts{rpc.NewPauses()}
 		for k.ctx.Err() == nil {
 			if m != nil {
 				restarts.run(k.ctx, func() { m.hold(k.ctx) })
@@ -65,12 +77,12 @@ func (k *Keeper) keepDaemon(m *membership) {
 // rejoin tries until it succeeds or the keeper ends.
 func (k *Keeper) rejoin() *membership {
 	logged := false
-	for s := newSearch(k.inForce); k.ctx.Err() == nil; s.pause(k.ctx) {
+	for s := k.newSearch(); k.ctx.Err() == nil; s.pauses.Wait(k.ctx) {
 		m, err := k.tryToRejoin(s)
 		if err == nil {
 			return m
 		}
-		if !logged && k.ctx.Err() == nil && s.elapsed() > time.Second {
+		if !logged && k.ctx.Err() == nil && time.Since(s.began) > promptLimit {
 			logged = true
 			k.log().Warn("the cache has no daemon for this mount, so reads go to the origin", "cause", err)
 		}
@@ -83,5 +95,7 @@ func (k *Keeper) tryToRejoin(s *search) (*membership, error) {
 	if err != nil {
 		return nil, err
 	}
-	return k.join(k.ctx, conn, true)
+	ctx, cancel := context.WithTimeout(k.ctx, turnUpLimit)
+	defer cancel()
+	return k.join(ctx, conn, true)
 }

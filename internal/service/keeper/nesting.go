@@ -2,7 +2,9 @@ package keeper
 
 import (
 	"fmt"
+	"os"
 
+	"stagefs/internal/service/control"
 	"stagefs/internal/service/mounts"
 )
 
@@ -35,7 +37,7 @@ func (k *Keeper) checkOriginHoldsNoMount() error {
 // It is for mounts in the keeper's own namespace: no server sees those in a job's.
 func (k *Keeper) checkPointIsInNoOrigin() error {
 	// The mount table names no origins, and lacks the mounts of jobs.
-	status, _ := k.options.Cache.Address.Collect()
+	status, _ := control.Collect(k.ctx, k.options.Cache.Address, uint32(os.Geteuid()))
 	table, err := mounts.Read()
 	if err != nil {
 		return err

@@ -1,22 +1,19 @@
 package keeper
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"stagefs/internal/origin"
+	"stagefs/internal/rpc"
 	"stagefs/internal/service/control"
 	"stagefs/internal/service/errand"
 	"stagefs/internal/service/mounts"
 )
-
-// blipLimit is how long an unreachable origin is retried at the start. An sshfs that is
-// gone for good gives the same errors, and deserves a quick answer.
-const blipLimit = 3 * time.Second
 
 type originRoot struct {
 	file   *os.File
@@ -35,9 +32,11 @@ func (k *Keeper) findOrigin() error {
 		return fmt.Errorf("the origin %s is on a stagefs mount already (%s). Use it as it is, or name the storage behind it", given, m.Point)
 	}
 	root, err := errand.Run(k.limit(), spec.User, func() (originRoot, error) {
-		for start := time.Now(); ; time.Sleep(100 * time.Millisecond) {
+		ctx, cancel := context.WithTimeout(context.Background(), blipLimit)
+		defer cancel()
+		for pauses := rpc.NewPauses(); ; {
 			root, err := openOrigin(string(given))
-			if !unreachable(err) || time.Since(start) > blipLimit {
+			if !unreachable(err) || !pauses.Wait(ctx) {
 				return root, err
 			}
 		}

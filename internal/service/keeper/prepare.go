@@ -10,19 +10,17 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"stagefs/internal/rpc"
 	"stagefs/internal/service/control"
 	"stagefs/internal/service/errand"
 	"stagefs/internal/service/mounts"
 	"stagefs/internal/service/process"
 )
 
-// startLimit bounds each look at a path while starting. It leaves time for an automounter.
-const startLimit = 20 * time.Second
-
 // Prepare checks everything, opens the origin or makes the scratch, and takes a directory
 // in the cache. Point must exist, or be empty if the caller does not know it.
 func Prepare(o Options) (*Keeper, error) {
-	k := &Keeper{options: o, held: map[string]*os.File{}, links: make(chan *link)}
+	k := &Keeper{options: o, held: map[string]*os.File{}, links: make(chan *rpc.Conn)}
 	k.ctx, k.cancel = context.WithCancel(context.Background())
 	for _, step := range []func() error{
 		process.PrepareToStart, k.clearPoint, k.findOrigin, k.checkPoint, k.prepareCache, k.checkOriginHoldsNoMount,
@@ -126,6 +124,10 @@ func (k *Keeper) makeMemory() (err error) {
 		return err
 	}
 	k.journal, err = newMemory("stagefs-journal")
+	if err != nil {
+		return err
+	}
+	k.withheld, err = newMemory("stagefs-withheld")
 	return err
 }
 

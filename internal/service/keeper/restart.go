@@ -6,20 +6,20 @@ import (
 	"fmt"
 	"time"
 
-	"stagefs/internal/service/control"
+	"stagefs/internal/rpc"
 )
 
 // meetDaemon joins the cache's daemon and starts keepDaemon. If no daemon answers, the mount goes
 // ahead with a warning, since that costs it only speed.
 func (k *Keeper) meetDaemon() error {
-	ctx, cancel := context.WithTimeout(k.ctx, daemonLimit)
+	ctx, cancel := context.WithTimeout(k.ctx, turnUpLimit)
 	defer cancel()
 	m, err := k.joinFirst(ctx)
 	other, besideOther := errors.AsType[OtherDaemonError](err)
 	switch {
 	case err == nil:
 		k.warnings = append(k.warnings, m.warnings...)
-	case errors.Is(err, control.ErrNoAnswer):
+	case errors.Is(err, rpc.ErrNoAnswer):
 		k.warnings = append(k.warnings, fmt.Sprintf("%v. Reads go to the origin until it is back", err))
 	case besideOther && k.options.Mount.SoftScratch:
 		k.warnings = append(k.warnings, other.Warning())
@@ -32,7 +32,7 @@ func (k *Keeper) meetDaemon() error {
 
 // joinFirst tries again if a daemon hangs up, as one does that is just ending.
 func (k *Keeper) joinFirst(ctx context.Context) (*membership, error) {
-	for s := newSearch(k.inForce); ; s.pause(ctx) {
+	for s := k.newSearch(); ; s.pauses.Wait(ctx) {
 		conn, err := s.next(ctx)
 		if err != nil {
 			return nil, err
@@ -45,22 +45,32 @@ func (k *Keeper) joinFirst(ctx context.Context) (*membership, error) {
 }
 
 // attachFirst gives up at the first refusal, since the user is still there to hear it.
-func (k *Keeper) attachFirst() (*link, error) {
+func (k *Keeper) attachFirst() (*rpc.Conn, error) {
 	// The server starts while the daemon is found or started. A failure shows again when it is needed.
 	_, _ = runningChild(ServerCommand, k.options.Cache)
 	if err := k.meetDaemon(); err != nil {
 		return nil, err
 	}
+	sweeping := k.isSweeping()
+	conn, err := k.attachPatiently()
+	if sweeping && errors.As(err, new(ScratchError)) { // A dead job's scratch may have the room.
+		<-k.swept
+		return k.attachPatiently()
+	}
+	return conn, err
+}
+
+func (k *Keeper) attachPatiently() (*rpc.Conn, error) {
 	ctx, cancel := context.WithTimeout(k.ctx, attachLimit)
 	defer cancel()
-	for pace := newBackoff(); ; pace.pause(ctx) {
-		l, err := k.attachToServer(ctx, false)
+	for pauses := rpc.NewPauses(); ; pauses.Wait(ctx) {
+		conn, err := k.attachToServer(ctx, false)
 		switch {
-		case l != nil:
-			return l, nil
+		case conn != nil:
+			return conn, nil
 		case k.ended:
 			return nil, fmt.Errorf("the mount of %s was unmounted before it was ready", k.options.Mount.Origin)
-		case k.options.Mount.Scratch != nil && errors.As(err, new(control.Refusal)):
+		case k.options.Mount.Scratch != nil && errors.As(err, new(rpc.Refusal)):
 			return nil, ScratchError{err}
 		case errors.As(err, new(final)):
 			return nil, err
@@ -70,23 +80,23 @@ func (k *Keeper) attachFirst() (*link, error) {
 	}
 }
 
-// keep obeys one server after another until the mount ends.
-func (k *Keeper) keep(l *link) {
+// keep goes from one server to the next until the mount ends.
+func (k *Keeper) keep(conn *rpc.Conn) {
 	defer close(k.done)
-	var restarts restarts
-	for ; l != nil; l = k.resume() {
-		restarts.run(k.ctx, func() { k.obeyServer(l) })
+	for r := (restarts{rpc.NewPauses()}); conn != nil; conn = k.resume() {
+		r.run(k.ctx, func() { k.offer(conn) })
 	}
 }
 
 // resume tries for as long as the keeper and the mount live. The job's calls wait meanwhile.
-func (k *Keeper) resume() *link {
-	for pace := newBackoff(); k.ctx.Err() == nil && !k.ended; pace.pause(k.ctx) {
-		l, err := k.attachToServer(k.ctx, true)
+func (k *Keeper) resume() *rpc.Conn {
+	began := time.Now()
+	for pauses := rpc.NewPauses(); k.ctx.Err() == nil && !k.ended; pauses.Wait(k.ctx) {
+		conn, err := k.attachToServer(k.ctx, true)
 		if err == nil {
-			return l
+			return conn
 		}
-		if k.ctx.Err() == nil && pace.elapsed() > time.Second {
+		if k.ctx.Err() == nil && time.Since(began) > promptLimit {
 			k.log().Error("no server takes the mount; calls wait while the keeper tries again", "error", err)
 		}
 	}

@@ -7,19 +7,21 @@ import (
 	"io"
 	"time"
 
+	"stagefs/internal/rpc"
 	"stagefs/internal/service/control"
 	"stagefs/internal/service/process"
 )
 
 func (c *child) startServer(command process.Command, spec control.CacheSpec) (err error) {
-	c.socket, command.Parent, err = control.Pair()
+	c.socket, command.Parent, err = rpc.Pair()
 	if err != nil {
 		return err
 	}
 	defer command.Parent.Close()
 	c.process, err = command.Start()
 	if err != nil {
-		return errors.Join(err, c.socket.Close())
+		c.socket.Close()
+		return err
 	}
 	c.dead = make(chan struct{})
 	go c.watchLifeline()
@@ -30,23 +32,26 @@ func (c *child) startServer(command process.Command, spec control.CacheSpec) (er
 // watchLifeline closes c.dead at the end of the lifeline, which comes with a server's first message.
 func (c *child) watchLifeline() {
 	defer close(c.dead)
-	defer c.socket.Close()
-	_, files, _ := c.socket.Receive()
-	defer control.CloseAll(files)
-	for _, lifeline := range files {
-		_, _ = io.Copy(io.Discard, lifeline)
-	}
+	c.socket.Serve(control.Started.Handle(func(started control.Handover) {
+		// If we were out of descriptors, only the socket's end will tell.
+		for _, lifeline := range started.TakeFiles() {
+			_, _ = io.Copy(io.Discard, lifeline)
+			_ = lifeline.Close()
+			c.socket.Close()
+		}
+	}))
 }
 
 // connect opens a connection to a server, for one mount.
-func (c *child) connect() (*control.Conn, error) {
-	conn, theirs, err := control.Pair()
+func (c *child) connect(ctx context.Context) (*rpc.Conn, error) {
+	conn, theirs, err := rpc.Pair()
 	if err != nil {
 		return nil, err
 	}
 	defer theirs.Close()
-	if err := c.socket.Send(control.Message{Op: control.OpConnect}, theirs); err != nil {
-		return nil, errors.Join(err, conn.Close())
+	if err := control.Connect.Send(ctx, c.socket, control.Handover{Descriptors: rpc.Files(theirs)}); err != nil {
+		conn.Close()
+		return nil, err
 	}
 	return conn, nil
 }
@@ -58,18 +63,17 @@ func (f final) Unwrap() error { return f.error }
 
 // attachToServer makes one try at giving the mount to this process's server. It waits for as
 // long as that server lives: a second offer to one that was only slow would be served twice.
-func (k *Keeper) attachToServer(ctx context.Context, resume bool) (*link, error) {
+func (k *Keeper) attachToServer(ctx context.Context, resume bool) (*rpc.Conn, error) {
 	server, err := runningChild(ServerCommand, k.options.Cache)
 	if err != nil {
 		return nil, final{err}
 	}
-	var l *link
-	conn, err := server.connect()
+	conn, err := server.connect(ctx)
 	if err == nil {
-		l, err = k.attach(ctx, conn, resume, server.dead)
+		conn, err = k.attach(ctx, conn, resume, server.dead)
 	}
 	if err == nil || errors.As(err, new(final)) {
-		return l, err
+		return conn, err
 	}
 	select {
 	case <-server.dead:

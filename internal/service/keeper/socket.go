@@ -4,24 +4,23 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
-	"net"
 
+	"stagefs/internal/rpc"
 	"stagefs/internal/service/control"
 )
 
-// keeperSocket is where a keeper listens. A caller gets a Hello, and may send OpEnd. The answer is
-// OpInUse, or else the connection ends when the keeper has cleared up.
+// keeperSocket is where a keeper listens. A caller may call [control.End]. That is answered if the
+// mount is in use, and otherwise the connection ends when the keeper has cleared up.
 type keeperSocket struct {
 	keeper   *Keeper
-	listener *net.UnixListener
+	listener *rpc.Listener
 	ctx      context.Context
 	hangUp   context.CancelFunc // ends every caller's connection
 }
 
 // keeperAddress is where the keeper of the mount with that "major:minor" listens.
-func keeperAddress(device string) control.Address {
-	return control.Address("@stagefs/keeper/" + device)
+func keeperAddress(device string) rpc.Address {
+	return rpc.Address("@stagefs/keeper/" + device)
 }
 
 func (k *Keeper) listen() (*keeperSocket, error) {
@@ -34,28 +33,25 @@ func (k *Keeper) listen() (*keeperSocket, error) {
 	return s, nil
 }
 
-func (s *keeperSocket) serve() { control.Accept(s.listener, slog.New(s.keeper.logs), s.answer) }
+// serve lets any user learn that the keeper lives. Only its own user and root may end the mount.
+func (s *keeperSocket) serve() {
+	s.listener.Serve(rpc.Service{Admit: func(*rpc.Conn) error { return nil }, Serve: func(conn *rpc.Conn) {
+		if conn.FromOwner() {
+			defer context.AfterFunc(s.ctx, conn.Close)()
+			conn.Serve(control.End.Handle(s.end))
+		}
+	}})
+}
 
-func (s *keeperSocket) answer(conn *control.Conn) {
-	defer context.AfterFunc(s.ctx, func() { _ = conn.Close() })()
-	// Any user may learn that the keeper lives, but only its own and root may end the mount.
-	err := conn.Send(control.Message{Op: control.OpHello, Hello: &control.Hello{Protocol: control.Protocol}})
-	if err != nil || !conn.FromOwner() {
-		return
-	}
-	request, err := conn.Answer()
-	if err != nil || request.Op != control.OpEnd {
-		return
-	}
-	_, err = s.keeper.End(request.Force)
-	if errors.Is(err, errInUse) {
-		_ = conn.Send(control.Message{Op: control.OpInUse})
-		return
+func (s *keeperSocket) end(_ context.Context, request control.EndRequest) (control.EndReply, error) {
+	if _, err := s.keeper.End(request.Force); errors.Is(err, errInUse) {
+		return control.EndReply{InUse: true}, nil
 	}
 	s.keeper.Close() // Even if no server answered: the mount is gone, so none is needed.
+	return control.EndReply{}, nil
 }
 
 func (s *keeperSocket) close() {
-	_ = s.listener.Close()
+	s.listener.Close()
 	s.hangUp()
 }

@@ -1,16 +1,19 @@
 package keeper
 
 import (
+	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 	"time"
 
 	"stagefs/internal/base/await"
 	"stagefs/internal/base/proc"
+	"stagefs/internal/rpc"
 	"stagefs/internal/service/mounts"
 )
 
@@ -65,17 +68,46 @@ func (k *Keeper) mount() (warnings []string, err error) {
 	return warnings, err
 }
 
-// takeTurn keeps the tasks of a job that all mount on one point from stacking their mounts.
-// Anyone may bind the name, so it is waited for only so long.
+// takeTurn keeps the tasks of a job that all mount on one point from stacking their mounts. Each binds
+// a name of its own, and goes ahead when its user has no other there. Of several that see each other,
+// the first by name stays. Other users may bind such names too, and are not waited for.
 func takeTurn(point string) (done func()) {
-	name := fmt.Sprintf("@stagefs/point/%x", sha256.Sum256([]byte(point)))
-	for start := time.Now(); time.Since(start) < serverLimit; time.Sleep(5 * time.Millisecond) {
-		turn, err := net.ListenPacket("unixgram", name)
-		if err == nil {
-			return func() { _ = turn.Close() }
+	sum := sha256.Sum256([]byte(point))
+	address := rpc.Address(fmt.Sprintf("@stagefs/point/%x", sum[:12]))
+	ctx, cancel := context.WithTimeout(context.Background(), turnUpLimit) // The one ahead may be stopped.
+	defer cancel()
+	for pauses := rpc.NewPauses(); ; {
+		turn, err := address.Listen()
+		if err != nil {
+			return func() {}
+		}
+		go turn.Serve(rpc.Service{Admit: func(*rpc.Conn) error { return errors.New("a mount is being made") }})
+		rival := firstRival(address, turn.Name())
+		for rival > turn.Name() && pauses.Wait(ctx) {
+			rival = firstRival(address, turn.Name())
+		}
+		if rival == "" || ctx.Err() != nil {
+			return turn.Close
+		}
+		turn.Close()
+		for pauses.Wait(ctx) && firstRival(address, "") != "" {
 		}
 	}
-	return func() {}
+}
+
+// firstRival returns the first name at an address that another listener of our own user has, or "".
+func firstRival(address rpc.Address, own string) string {
+	names, _ := address.Names()
+	slices.Sort(names)
+	for _, name := range names {
+		if name == own {
+			continue
+		}
+		if _, found := rpc.HolderOf(name); found {
+			return name
+		}
+	}
+	return ""
 }
 
 // stay returns when the mount has ended. After a signal it waits for grace, and then ends the mount itself.

@@ -1,6 +1,7 @@
 package keeper
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -11,16 +12,11 @@ import (
 
 	"stagefs/internal/base/await"
 	"stagefs/internal/base/proc"
+	"stagefs/internal/rpc"
 	"stagefs/internal/service/cachedir"
 	"stagefs/internal/service/control"
 	"stagefs/internal/service/errand"
 	"stagefs/internal/service/mounts"
-)
-
-const (
-	savesPollLimit = 3 * time.Second
-	busyLimit      = time.Second     // for the last close of a process that has just been killed
-	finishLimit    = 8 * time.Second // for the keeper to clear up
 )
 
 // errUnsettled means that saves are still on their way to the origin.
@@ -40,14 +36,17 @@ func Unmount(point string, force bool) error {
 	if isDead(m) {
 		return clearDead(m)
 	}
-	unsettled := awaitSaves(m)
+	unsettled := awaitSaves(func() error {
+		_, err := Ask(m, control.Settle, rpc.Empty{}, blipLimit)
+		return err
+	}, func() (control.MountStatus, error) { return FiguresOf(m) })
 	ending := endingWith(m)
 
 	// The connection comes first: once unmounted, the number may go to another mount.
-	conn, err := dial(keeperAddress(m.Device), m, time.Second)
+	conn, err := dial(keeperAddress(m.Device), m, promptLimit)
 	keeperGone := err != nil
 	if keeperGone {
-		conn, _ = dial(control.MountAddress(m.Device), m, time.Second)
+		conn, _ = dial(control.MountAddress(m.Device), m, promptLimit)
 	}
 	if conn != nil {
 		defer conn.Close()
@@ -56,9 +55,8 @@ func Unmount(point string, force bool) error {
 		return err
 	}
 	if conn != nil && (force || !boundElsewhere(m)) {
-		_ = conn.SetDeadline(time.Now().Add(finishLimit))
-		answer, _ := conn.Call(control.Message{Op: control.OpEnd, Force: force})
-		if answer.Op != control.OpInUse {
+		reply, _ := control.End.CallWithin(finishLimit, conn, control.EndRequest{Force: force})
+		if !reply.InUse {
 			if !keeperGone && isDetachedKeeper(int(conn.Peer.Pid)) {
 				ending = append(ending, int(conn.Peer.Pid))
 			}
@@ -79,16 +77,19 @@ func Unmount(point string, force bool) error {
 // endingWith lists the processes that will end with m: its server and its cache's daemon, unless
 // they have other mounts.
 func endingWith(m mounts.Info) (pids []int) {
-	conn, err := dial(control.MountAddress(m.Device), m, time.Second)
+	conn, err := dial(control.MountAddress(m.Device), m, promptLimit)
 	if err != nil {
 		return nil
 	}
 	defer conn.Close()
 	server := int(conn.Peer.Pid)
-	status, _ := conn.Status(time.Second)
-	if status == nil {
+	ctx, cancel := context.WithTimeout(context.Background(), promptLimit)
+	defer cancel()
+	description, err := control.Describe.Call(ctx, conn, rpc.Empty{})
+	if err != nil {
 		return nil
 	}
+	status, _ := control.Collect(ctx, description.Address, Trusted(m)...)
 	served := 0
 	for _, mount := range status.Mounts {
 		if mount.ServerPID == server {
@@ -118,28 +119,10 @@ func mountOn(path string) (m mounts.Info, found bool, err error) {
 	return m, m.IsStagefs() && m.Point == path, nil
 }
 
-// awaitSaves waits for saves while the origin is up: a large one can take long to sync.
-func awaitSaves(m mounts.Info) error {
-	for start := time.Now(); ; {
-		_, err := Ask(m, control.Message{Op: control.OpSettle}, savesPollLimit)
-		if !errors.Is(err, os.ErrDeadlineExceeded) {
-			return err
-		}
-		answer, _ := Ask(m, control.Message{Op: control.OpStatus, Only: true}, 2*savesPollLimit)
-		if answer.Status == nil || time.Since(start) > endLimit {
-			return errUnsettled
-		}
-		for _, mount := range answer.Status.Mounts {
-			if string(mount.Point) == m.Point && mount.OriginState == control.OriginDown {
-				return errUnsettled
-			}
-		}
-	}
-}
-
 // removeMount takes m out of the mount table, unless someone else has done so.
 func removeMount(m mounts.Info, lazy bool) error {
-	for start := time.Now(); stillMounted(m); time.Sleep(20 * time.Millisecond) {
+	start := time.Now()
+	for pauses := rpc.NewPauses(); stillMounted(m); pauses.Wait(context.Background()) {
 		err := errand.Do(finishLimit, nil, func() error { return mounts.Unmount(m.Point, lazy) })
 		switch {
 		case err == nil || !stillMounted(m):
@@ -148,7 +131,7 @@ func removeMount(m mounts.Info, lazy bool) error {
 			return fmt.Errorf("cannot unmount %s: %w from the storage that it lies on", m.Point, err)
 		case !errors.Is(err, unix.EBUSY):
 			return err
-		case time.Since(start) > busyLimit:
+		case time.Since(start) > promptLimit: // The last close of a process that has just been killed takes a moment.
 			return fmt.Errorf("%w. If it is busy, a process has a file open or its working directory there "+
 				"(`fuser -vm` on it lists them). End that process, or use --force", err)
 		}
@@ -182,7 +165,7 @@ func isDetachedKeeper(pid int) bool {
 
 // awaitExit gives a process that is not our child a second to end, all threads of it.
 func awaitExit(pid int) {
-	await.Until(time.Second, func() bool {
+	await.Until(promptLimit, func() bool {
 		state := proc.StateOf(pid)
 		return state == proc.Unseen || state == proc.Zombie
 	})

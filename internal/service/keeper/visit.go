@@ -5,46 +5,45 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"time"
 
+	"stagefs/internal/rpc"
 	"stagefs/internal/service/control"
 )
 
-// visitLimit allows for removing millions of files.
-const visitLimit = 10 * time.Minute
-
 // Clean drops what is not in use from a cache directory; see [Visit].
-func Clean(dir string) (control.Tally, error) {
-	answer, err := Visit(dir, control.Message{Op: control.OpClean})
-	if answer.Tally == nil {
-		return control.Tally{}, err
-	}
-	return *answer.Tally, err
+func Clean(dir string) (tally control.Tally, err error) {
+	err = Visit(dir, func(ctx context.Context, daemon *rpc.Conn) (err error) {
+		tally, err = control.Clean.Call(ctx, daemon, rpc.Empty{})
+		return err
+	})
+	return tally, err
 }
 
-// Visit sends one request to the daemon of a cache directory, which exists and whose path is
-// resolved. If none is running it starts one for the purpose, with room for all that is there.
-func Visit(dir string, request control.Message) (control.Message, error) {
+// Visit calls talk with a connection to the daemon of a cache directory, which exists and whose path
+// is resolved. If none is running it starts one for the purpose, with room for all that is there.
+// If the daemon ends meanwhile, it calls talk again with the next.
+func Visit(dir string, talk func(context.Context, *rpc.Conn) error) error {
 	defer HandOver()
 	spec := control.CacheSpec{Dir: control.Path(dir), Address: control.CacheAddress(dir), Size: &control.Size{Percent: 100}, Visit: true}
-	ctx, cancel := context.WithTimeout(context.Background(), attachLimit)
+	finding, cancel := context.WithTimeout(context.Background(), attachLimit)
 	defer cancel()
-	for s := newSearch(spec); ; s.pause(ctx) {
-		conn, err := s.next(ctx)
-		if errors.As(err, new(control.Silence)) {
-			return control.Message{}, fmt.Errorf("%w. Resume its job, or kill that process and try again", err)
+	talking, cancel := context.WithTimeout(context.Background(), visitLimit)
+	defer cancel()
+	for s := newSearch(spec); ; s.pauses.Wait(finding) {
+		conn, err := s.next(finding)
+		if errors.As(err, new(rpc.Silent)) {
+			return fmt.Errorf("%w. Resume its job, or kill that process and try again", err)
 		}
 		if err != nil {
-			return control.Message{}, err
+			return err
 		}
-		_ = conn.SetDeadline(time.Now().Add(visitLimit))
-		answer, err := conn.Call(request)
-		_ = conn.Close()
-		if os.IsTimeout(err) {
-			return answer, fmt.Errorf("the daemon of the cache directory %s gave no answer in %v. Check that its disk works", dir, visitLimit)
+		err = talk(talking, conn)
+		conn.Close()
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			return fmt.Errorf("the daemon of the cache directory %s gave no answer in %v. Check that its disk works", dir, visitLimit)
 		}
-		if err == nil || errors.As(err, new(control.Refusal)) {
-			return answer, err
+		if !errors.Is(err, rpc.ErrClosed) {
+			return err
 		}
 	}
 }

@@ -25,10 +25,10 @@ type Command struct {
 	Parent         *os.File // what [EnterBackground] returns in the new process
 }
 
-// starter forks from a Thread, so that no child gets a copy of an origin's descriptor. Closing
+// starter forks from a private thread, so that no child gets a copy of an origin's descriptor. Closing
 // that copy could hang, and on NFS it could use up a write error that the writer has yet to see.
 type starter struct {
-	thread       *Thread
+	thread       *proc.PrivateThread
 	ours, theirs int // a socket pair that lends the thread a descriptor
 }
 
@@ -41,7 +41,7 @@ var theStarter = sync.OnceValues(func() (*starter, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &starter{thread: NewThread(pair[1]), ours: pair[0], theirs: pair[1]}, nil
+	return &starter{thread: newThread(pair[1]), ours: pair[0], theirs: pair[1]}, nil
 })
 
 // PrepareToStart must be called before the process holds any open file of an origin.

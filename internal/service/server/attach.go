@@ -13,68 +13,86 @@ import (
 	"stagefs/fs"
 	"stagefs/internal/base/proc"
 	"stagefs/internal/origin"
+	"stagefs/internal/rpc"
 	"stagefs/internal/service/control"
-	"stagefs/internal/service/relay"
+	"stagefs/internal/service/daemon/relay"
 )
 
-// attach serves the mount of an OpAttach until it ends. It calls attached once the mount is usable.
-func (h *host) attach(keeper *control.Conn, request control.Message, fds []int, attached func()) {
-	attach := request.Attach
-	if attach == nil || len(fds) < control.FileMountDir {
-		control.CloseFDs(fds)
-		keeper.Refuse(errors.New("the mount's descriptors did not arrive. Raise `ulimit -n`"))
-		return
-	}
-	held, err := receiveHeld(keeper, attach.Held)
+// serveKeeper serves the mount that a keeper offers, until that ends. It calls attached once the
+// mount is usable.
+func (h *host) serveKeeper(socket *os.File, attached func()) {
+	keeper, err := rpc.FileConn(socket)
 	if err != nil {
-		control.CloseFDs(fds)
 		return
 	}
-	m := h.newMount(keeper, attach, fds)
-	if err := m.start(fds, held, attach.Resume); err != nil {
-		m.log.Error("cannot serve the mount", "cause", err)
-		m.release()
-		keeper.Refuse(err)
-		return
-	}
-	if attach.Resume {
-		m.log.Info("a new server has taken over", "pid", os.Getpid())
-	}
-	m.serve(func() {
-		attached()
-		_ = keeper.Send(control.Message{Op: control.OpDone}, h.lifeline)
-	})
-}
-
-func receiveHeld(keeper *control.Conn, count int) (map[string]int, error) {
+	defer keeper.Close()
+	m := &mount{host: h, keeper: keeper, ended: make(chan struct{})}
 	held := map[string]int{}
-	for range count {
-		message, fds, err := keeper.ReceiveFDs()
-		if err != nil {
-			control.CloseFDs(slices.Collect(maps.Values(held)))
-			return nil, err
+	hold := control.Hold.Handle(func(message control.Held) {
+		for _, fd := range message.TakeFDs() {
+			held[message.Key] = fd
 		}
-		if len(fds) > 0 {
-			held[message.Key] = fds[0]
-			control.CloseFDs(fds[1:])
+	})
+	outcome := make(chan error, 1)
+	attach := control.Attach.HandleInOrder(func(request control.AttachRequest, r rpc.Responder[rpc.Empty]) {
+		err := m.attach(request, held)
+		if err == nil {
+			attached()
+			r.Reply(rpc.Empty{})
+		} else {
+			r.Refuse(err)
 		}
+		outcome <- err
+	})
+	keeper.Start(append(m.handlers(keeper), hold, attach)...)
+	go func() {
+		<-keeper.Done()
+		close(outcome)
+	}()
+	err, offered := <-outcome
+	switch {
+	case !offered:
+		closeHeld(held)
+	case err == nil:
+		m.serve()
 	}
-	return held, nil
 }
 
-func (h *host) newMount(keeper *control.Conn, attach *control.Attach, fds []int) *mount {
-	spec := attach.Mount
-	m := &mount{host: h, spec: spec, keeper: keeper, ended: make(chan struct{})}
-	m.log, m.closeLog = h.logs.Open(string(spec.LogFile), spec.LogLevel)
-	m.log = m.log.With("mount", string(spec.Point))
-	if len(fds) > control.FileMountDir {
-		m.dir = os.NewFile(uintptr(fds[control.FileMountDir]), "the mount's directory")
+func closeHeld(held map[string]int) { rpc.CloseFDs(slices.Collect(maps.Values(held))) }
+
+// attach takes over the descriptors, and makes the mount usable.
+func (m *mount) attach(request control.AttachRequest, held map[string]int) error {
+	fds := request.TakeFDs()
+	if len(fds) < request.Sent {
+		rpc.CloseFDs(fds)
+		closeHeld(held)
+		return errors.New("the mount's descriptors did not arrive. Raise `ulimit -n`")
+	}
+	m.spec = request.Mount
+	m.log, m.closeLog = m.host.logs.Open(string(m.spec.LogFile), m.spec.LogLevel)
+	m.log = m.log.With("mount", string(m.spec.Point))
+	m.custody = newCustody(m.keeper, fds[control.FileWithheld], held, m.log)
+	if request.HasMountDir {
+		m.dir = os.NewFile(uintptr(fds[control.FileCount]), "the mount's directory")
+	}
+	if request.HasClone {
+		held[fs.CloneKey] = fds[len(fds)-1]
 	}
 	m.notes = newNotes(m.dir, m.log)
-	m.cache = cache.Connect(cache.Options{
-		Dir: string(h.cache.Dir), ID: spec.ID, Resumed: attach.Resume, Log: m.log, Dial: h.dialer(control.OpLedger),
-	})
-	return m
+	// Dialling waits for a daemon to appear, since the keeper starts one whenever there is none.
+	spec := m.host.cache
+	m.cache = cache.Connect(cache.Options{Dir: string(spec.Dir), ID: m.spec.ID, Resumed: request.Resume, Log: m.log, Dial: spec.Address.Await})
+
+	if err := m.start(fds[:control.FileWithheld], held, request.Resume); err != nil {
+		m.log.Error("cannot serve the mount", "cause", err)
+		m.release()
+		return err
+	}
+	if request.Resume {
+		m.log.Info("a new server has taken over", "pid", os.Getpid())
+	}
+	m.announce()
+	return nil
 }
 
 func (m *mount) start(fds []int, held map[string]int, resume bool) (err error) {
@@ -82,8 +100,8 @@ func (m *mount) start(fds []int, held map[string]int, resume bool) (err error) {
 	if spec.Scratch != nil {
 		m.scratch, err = m.reserveScratch(resume)
 		if err != nil {
-			control.CloseFDs(fds[:control.FileMountDir])
-			control.CloseFDs(slices.Collect(maps.Values(held)))
+			rpc.CloseFDs(fds)
+			closeHeld(held)
 			return err
 		}
 	}
@@ -117,8 +135,8 @@ func (m *mount) newGroup(resume bool) fs.Group {
 		shown = string(m.spec.Origin)
 	}
 	m.relay = relay.NewMember(relay.Config{
-		Origin: shown, Resumed: resume, Dial: m.host.dialer(control.OpRelay), Report: m.report,
-		Deliver: func(notice fs.Notice) { m.fs.Deliver(notice) },
+		Origin: shown, Resumed: resume, Dial: m.host.cache.Address.Await, Report: m.report,
+		Deliver: func(notice control.Notice) bool { return m.fs.Deliver(notice) },
 	})
 	return fs.Group{Origin: shown, Relay: m.relay}
 }

@@ -2,33 +2,48 @@ package server
 
 import (
 	"context"
-	"net"
-	"os"
+	"log/slog"
 	"slices"
 	"sync"
-	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"stagefs/internal/base/await"
 	"stagefs/internal/base/logs"
+	"stagefs/internal/rpc"
+	"stagefs/internal/service/cachedir"
 	"stagefs/internal/service/control"
 	"stagefs/internal/service/process"
 	"stagefs/internal/service/share"
 )
 
-// saveLimit bounds a wait for the cache disk. What is not saved is fetched again.
-const saveLimit = 8 * time.Second
+// What commands can make a server hold is bounded for the whole process. A job's user may call root's
+// server, whose memory is outside that job's limit. Package rpc bounds their connections and messages.
+const (
+	maxPrefetches = 8         // at a time; more wait their turn
+	maxPathBytes  = 256 << 20 // of all prefetches, whether they run or wait
+	maxListings   = 4         // calls at a time that list what is cached
+)
 
 // host is what the mounts of one server share.
 type host struct {
-	cache    control.CacheSpec
-	version  string
-	lifeline *os.File       // see [process.NewLifeline]
-	users    *process.Users // one for each mount
-	logs     *logs.Book
+	cache   control.CacheSpec
+	version string
+	users   *process.Users // one for each mount
+	logs    *logs.Book
+
+	prefetches, pathBytes, listings *semaphore.Weighted
 
 	mu     sync.Mutex
 	mounts []*mount
 	member *share.Member // nil until a mount shares its origin
+}
+
+func newHost(spec control.CacheSpec, version string) *host {
+	return &host{
+		cache: spec, version: version, users: process.NewUsers(), logs: logs.NewBook(cachedir.LogPath(string(spec.Dir))),
+		prefetches: semaphore.NewWeighted(maxPrefetches), pathBytes: semaphore.NewWeighted(maxPathBytes), listings: semaphore.NewWeighted(maxListings),
+	}
 }
 
 func (h *host) add(m *mount) {
@@ -47,29 +62,42 @@ func (h *host) remove(m *mount) {
 // must exit afterwards.
 func (h *host) pause() {
 	h.users.Close()
-	h.mu.Lock()
-	mounts := slices.Clone(h.mounts)
-	h.mu.Unlock()
 	var paused sync.WaitGroup
-	for _, m := range mounts {
+	for _, m := range h.served() {
 		paused.Go(m.pause)
 	}
 	await.AtMost(saveLimit, paused.Wait)
 }
 
-// dialer returns a way to reach one of the daemon's services. It waits for a daemon to appear,
-// since the mount's keeper starts one whenever there is none.
-func (h *host) dialer(service control.Op) func(context.Context) (net.Conn, error) {
-	return func(ctx context.Context) (net.Conn, error) {
-		conn, err := h.cache.Address.Await(ctx)
-		if err != nil {
-			return nil, err
-		}
-		err = conn.Send(control.Message{Op: service})
-		if err != nil {
-			_ = conn.Close()
-			return nil, err
-		}
-		return conn.Socket(), nil
+func (h *host) served() []*mount {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.Clone(h.mounts)
+}
+
+// listen serves an address in the background, until stop is called.
+func (h *host) listen(address rpc.Address, log *slog.Logger, admit func(*rpc.Conn) error, serve func(*rpc.Conn)) (stop func()) {
+	listener, err := address.Listen()
+	if err != nil {
+		log.Error("status, prefetch and evict will not reach this server", "cause", err)
+		return func() {}
 	}
+	go listener.Serve(rpc.Service{Version: h.version, Admit: admit, Serve: serve})
+	return listener.Close
+}
+
+func admitOwner(conn *rpc.Conn) error {
+	if !conn.FromOwner() {
+		return errNotYours
+	}
+	return nil
+}
+
+func (h *host) serveReports(conn *rpc.Conn) {
+	conn.Serve(control.Reports.Handle(func(context.Context, rpc.Empty) (reports []control.Report, _ error) {
+		for _, m := range h.served() {
+			reports = append(reports, m.report())
+		}
+		return reports, nil
+	}))
 }

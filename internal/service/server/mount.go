@@ -1,30 +1,28 @@
 package server
 
 import (
+	"context"
 	"log/slog"
 	"os"
+	"runtime"
 	"sync"
-	"time"
-
-	"golang.org/x/sys/unix"
 
 	"stagefs/cache"
 	"stagefs/fs"
 	"stagefs/internal/base/await"
+	"stagefs/internal/rpc"
 	"stagefs/internal/service/cachedir"
 	"stagefs/internal/service/control"
-	"stagefs/internal/service/relay"
+	"stagefs/internal/service/daemon/relay"
 	"stagefs/internal/service/share"
 )
 
-// letGoLimit is how long the kernel is given to let go of a mount that has been unmounted.
-const letGoLimit = 300 * time.Millisecond
-
 // mount is one attached mount, and its [fs.Keeper].
 type mount struct {
+	*custody
 	host     *host
 	spec     control.MountSpec
-	keeper   *control.Conn
+	keeper   *rpc.Conn
 	dir      *os.File // the mount's own directory in the cache; nil if that disk was failing
 	notes    *notes
 	log      *slog.Logger
@@ -37,17 +35,18 @@ type mount struct {
 	fs       *fs.Mount
 
 	// ending runs either end or pause. A mount that is being handed over is the next server's to end.
-	ending sync.Once
-	ended  chan struct{}
-	last   control.MountStatus
+	ending        sync.Once
+	ended         chan struct{}
+	stopListening func()
+	orphaned      bool // the keeper could not be told of the end
 }
 
-// serve returns once the mount has ended, even if its keeper is killed before that.
-func (m *mount) serve(ready func()) {
+// announce lets commands, neighbours and peers reach the mount.
+func (m *mount) announce() {
 	m.host.add(m)
-	defer m.listen(m.host.cache.Address.Mounts(), m.serveReport)()
+	m.stopListening = func() {}
 	if m.spec.Device != "" {
-		defer m.listen(control.MountAddress(m.spec.Device), m.serveCommand)()
+		m.stopListening = m.host.listen(control.MountAddress(m.spec.Device), m.log, m.admit, m.serveCommand)
 	}
 	m.relay.Join()
 	if m.shared != nil {
@@ -56,43 +55,19 @@ func (m *mount) serve(ready func()) {
 	if m.soft != nil {
 		go m.soft.watch(m.ended)
 	}
-	ready()
-	go m.obeyKeeper()
+}
+
+// serve returns once the mount has ended, even if its keeper is killed before that.
+func (m *mount) serve() {
+	defer m.stopListening()
 	select {
 	case <-m.fs.Unmounted():
 		m.end()
 	case <-m.ended:
 	}
 	<-m.ended
-	err := m.keeper.Send(control.Message{Op: control.OpEnded, Mount: &m.last})
-	if err != nil {
+	if m.orphaned {
 		cachedir.Sweep(string(m.host.cache.Dir)) // There is no keeper to remove the mount's directory.
-	}
-}
-
-func (m *mount) listen(address control.Address, serve func(*control.Conn)) (stop func()) {
-	listener, err := address.Listen()
-	if err != nil {
-		m.log.Error("status, prefetch and evict will not reach this mount", "cause", err)
-		return func() {}
-	}
-	go control.Accept(listener, m.log, serve)
-	return func() { _ = listener.Close() }
-}
-
-func (m *mount) obeyKeeper() {
-	for {
-		request, err := m.keeper.Answer()
-		if err != nil {
-			return
-		}
-		if request.Op != control.OpEnd {
-			continue
-		}
-		ended := m.endIfUnused(request.Force)
-		if !ended {
-			_ = m.keeper.Send(control.Message{Op: control.OpInUse})
-		}
 	}
 }
 
@@ -116,13 +91,14 @@ func (m *mount) end() {
 			m.shared.Withdraw()
 		}
 		m.fs.End()
-		m.last = m.status()
+		last := m.status()
 		m.host.remove(m)
 		if m.relay.Alone() { // A scheduler may kill the daemon as soon as the job has heard of the end.
 			await.AtMost(saveLimit, m.cache.Save)
 		}
 		m.relay.Leave()
 		m.release()
+		m.orphaned = control.Ended.Send(context.Background(), m.keeper, last) != nil
 		close(m.ended)
 	})
 }
@@ -135,8 +111,9 @@ func (m *mount) pause() {
 	})
 }
 
-// release undoes newMount.
+// release undoes attach.
 func (m *mount) release() {
+	m.custody.close()
 	m.disconnectCache()
 	m.notes.flush()
 	_ = m.dir.Close()
@@ -145,19 +122,26 @@ func (m *mount) release() {
 
 func (m *mount) disconnectCache() { await.AtMost(saveLimit, m.cache.Close) }
 
-// Hold passes a descriptor to the keeper. Once sent, it is safe in the socket.
-func (m *mount) Hold(key string, fd int) {
-	// Go would register a non-blocking one for polling, which is a call to a FUSE origin.
-	_ = unix.SetNonblock(fd, false)
-	if err := m.keeper.SendFDs(control.Message{Op: control.OpHold, Key: key}, fd); err != nil {
-		m.log.Warn("cannot give the keeper an open file, so it may not survive a takeover", "cause", err)
-	}
-}
-
-func (m *mount) Drop(key string) { _ = m.keeper.Send(control.Message{Op: control.OpDrop, Key: key}) }
-
 func (m *mount) NoteSave(key string, note fs.SaveNote) {
 	m.notes.set(key, &cachedir.Note{Temporary: control.Path(note.Temporary), Partial: control.Path(note.Partial), As: note.As})
 }
 
 func (m *mount) ForgetSave(key string) { m.notes.set(key, nil) }
+
+func (m *mount) report() control.Report {
+	return control.Report{ID: m.spec.ID, Made: m.spec.Made, Mount: m.status()}
+}
+
+func (m *mount) status() control.MountStatus {
+	status := m.fs.Status()
+	status.Point = m.spec.Point
+	status.Job = m.spec.Job
+	status.KeeperPID = int(m.keeper.Peer.Pid)
+	status.ServerPID = os.Getpid()
+	status.ServerGoroutines = runtime.NumGoroutine()
+	m.addShareStatus(&status)
+	if m.soft != nil {
+		status.Scratch.PeakBytes = m.soft.peak.Load()
+	}
+	return status
+}

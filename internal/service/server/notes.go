@@ -10,9 +10,6 @@ import (
 	"stagefs/internal/service/cachedir"
 )
 
-// noteLimit is how long a save waits for the cache disk.
-const noteLimit = time.Second
-
 // notes keeps the notes of a mount's saves on the cache disk. One goroutine writes them in
 // batches. If the disk hangs, callers wait for it once, and later notes wait in memory.
 type notes struct {
@@ -65,7 +62,7 @@ func (n *notes) flush() {
 		n.mu.Unlock()
 		return
 	}
-	deadline := n.writing.began.Add(noteLimit)
+	deadline := n.writing.began.Add(diskPatience)
 	n.mu.Unlock()
 	await.Closed(time.Until(deadline), last.done)
 }

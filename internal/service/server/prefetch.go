@@ -4,88 +4,124 @@ import (
 	"context"
 	"fmt"
 	"sync"
-	"time"
 
 	"stagefs/internal/base/await"
+	"stagefs/internal/rpc"
 	"stagefs/internal/service/control"
 )
 
 const (
-	// maxPrefetchBytes bounds the text of one request's paths, since any job's user can send one.
-	maxPrefetchBytes = 256 << 20
 	// maxWarnings is how many failed paths are named. The rest are only counted.
-	maxWarnings   = 100
-	progressEvery = 100 * time.Millisecond
+	maxWarnings = 100
+	// pathOverhead is what a path takes beside its bytes, in a slice that has grown by doubling.
+	pathOverhead = 32
 )
 
-// prefetch runs a request until it is done, or its caller hangs up.
-func (m *mount) prefetch(conn *control.Conn, request control.Message) {
-	paths, err := receivePaths(conn, request)
-	if err != nil {
-		conn.Refuse(err)
+// prefetch is the request of one connection.
+type prefetch struct {
+	mount *mount
+	conn  *rpc.Conn
+
+	mu       sync.Mutex
+	paths    []string
+	charged  int64 // to host.pathBytes
+	refusal  error // why the paths were given up
+	warnings []string
+	warned   int
+}
+
+func (p *prefetch) addPaths(list control.PathList) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.refusal != nil {
 		return
 	}
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
-	go func() { _, _ = conn.Answer(); cancel() }()
-
-	var mu sync.Mutex
-	var warnings []string
-	warned := 0
-	job := m.fs.PlanPrefetch(ctx, paths, func(err error) {
-		mu.Lock()
-		defer mu.Unlock()
-		warned++
-		if warned <= maxWarnings {
-			warnings = append(warnings, err.Error())
-		}
-	})
-	report := func(op control.Op) {
-		mu.Lock()
-		news := warnings
-		warnings = nil
-		mu.Unlock()
-		_ = conn.Send(control.Message{Op: op, Tally: new(control.Tally(job.Progress())), Warnings: news})
+	p.refusal = p.addPathsLocked(list)
+	if p.refusal != nil {
+		_, release := p.takePathsLocked()
+		release()
 	}
-	_ = conn.Send(control.Message{Op: control.OpPlan, Tally: &control.Tally{Files: job.Files, Bytes: job.Bytes}, Room: job.Room})
+}
+
+func (p *prefetch) addPathsLocked(list control.PathList) error {
+	size := int64(len(list))
+	for path := range list.All() {
+		if err := checkPath(path); err != nil {
+			return err
+		}
+		size += pathOverhead
+	}
+	if !p.mount.host.pathBytes.TryAcquire(size) {
+		return fmt.Errorf("the paths of the prefetches in progress come to over %d MiB. Name their directories instead", maxPathBytes>>20)
+	}
+	p.charged += size
+	for path := range list.All() {
+		p.paths = append(p.paths, path)
+	}
+	return nil
+}
+
+// takePathsLocked leaves the paths charged until release is called.
+func (p *prefetch) takePathsLocked() (paths []string, release func()) {
+	paths, charged := p.paths, p.charged
+	p.paths, p.charged = nil, 0
+	return paths, func() { p.mount.host.pathBytes.Release(charged) }
+}
+
+// dropPaths is for a caller that has hung up.
+func (p *prefetch) dropPaths() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	_, release := p.takePathsLocked()
+	release()
+}
+
+// run copies until all is done, or the caller hangs up.
+func (p *prefetch) run(ctx context.Context, request control.PrefetchRequest) (rpc.Empty, error) {
+	m := p.mount
+	p.mu.Lock()
+	paths, release := p.takePathsLocked()
+	err := p.refusal
+	p.mu.Unlock()
+	defer release()
+	if err == nil {
+		err = m.host.prefetches.Acquire(ctx, 1)
+	}
+	if err != nil {
+		return rpc.Empty{}, err
+	}
+	defer m.host.prefetches.Release(1)
+
+	ctx, cancel := context.WithCancel(ctx) // This gives the plan's memory back.
+	defer cancel()
+	job := m.fs.PlanPrefetch(ctx, paths, p.warn)
+	_ = control.Planned.Send(ctx, p.conn, control.Plan{All: control.Tally{Files: job.Files, Bytes: job.Bytes}, Room: job.Room})
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		job.Run(ctx, request.Pin)
 		await.AtMost(saveLimit, m.cache.Save)
 	}()
-	for {
-		select {
-		case <-done:
-			report(control.OpProgress)
-			report(control.OpDone)
-			return
-		case <-time.After(progressEvery):
-			report(control.OpProgress)
-		}
+	for finished := false; !finished; {
+		finished = await.Closed(progressEvery, done)
+		_ = control.Progressed.Send(ctx, p.conn, control.Progress{Done: control.Tally(job.Progress()), Warnings: p.takeWarnings()})
+	}
+	return rpc.Empty{}, nil
+}
+
+func (p *prefetch) warn(err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.warned++
+	if p.warned <= maxWarnings {
+		p.warnings = append(p.warnings, err.Error())
 	}
 }
 
-// receivePaths gathers the paths of a request, and of the messages that continue it.
-func receivePaths(conn *control.Conn, request control.Message) (paths []string, err error) {
-	const stringHeader = 16
-	for size := 0; ; {
-		if err := checkPaths(request.Paths); err != nil {
-			return nil, err
-		}
-		for _, path := range request.Paths {
-			paths = append(paths, string(path))
-			size += len(path) + stringHeader
-		}
-		if size > maxPrefetchBytes {
-			return nil, fmt.Errorf("the list of paths is over %d MiB. Name their directories instead", maxPrefetchBytes>>20)
-		}
-		if !request.More {
-			return paths, nil
-		}
-		request, err = conn.Answer()
-		if err != nil {
-			return nil, err
-		}
-	}
+func (p *prefetch) takeWarnings() []string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	warnings := p.warnings
+	p.warnings = nil
+	return warnings
 }

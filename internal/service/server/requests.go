@@ -1,109 +1,124 @@
 package server
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"time"
 
+	"stagefs/internal/rpc"
 	"stagefs/internal/service/control"
 )
 
-// settleLimit bounds the wait for a large save to be synced.
-const settleLimit = 10 * time.Minute
+var errNotYours = errors.New("this mount belongs to another user")
 
-// readRequest greets a caller who is allowed, and refuses any other.
-func (m *mount) readRequest(conn *control.Conn, allowed bool) (request control.Message, ok bool) {
-	if !allowed {
-		conn.Refuse(errors.New("this mount belongs to another user"))
-		return request, false
-	}
-	request, err := conn.Greet(m.host.version)
-	return request, err == nil
-}
-
-// serveReport answers one call on the address of the cache's mounts.
-func (m *mount) serveReport(conn *control.Conn) {
-	_, ok := m.readRequest(conn, conn.FromOwner())
-	if ok {
-		_ = conn.Send(control.Message{Op: control.OpDone, Reports: []control.Report{m.report()}})
-	}
-}
-
-// serveCommand answers one call on a mount's address. The user that root has mounted for is a
-// guest, who may see and touch that mount alone.
-func (m *mount) serveCommand(conn *control.Conn) {
-	guest := !conn.FromOwner()
+// admit lets in the server's own user, root, and the user that root has mounted for. That one is a
+// guest, who may see and touch this mount alone.
+func (m *mount) admit(conn *rpc.Conn) error {
 	mountedFor := m.spec.User != nil && m.spec.User.UID == conn.Peer.Uid
-	request, ok := m.readRequest(conn, !guest || mountedFor)
-	if !ok {
-		return
+	if !conn.FromOwner() && !mountedFor {
+		return errNotYours
 	}
-	if err := checkPaths(request.Paths); err != nil {
-		conn.Refuse(err)
-		return
-	}
-	done := control.Message{Op: control.OpDone}
-	switch op := request.Op; {
-	case op == control.OpStatus:
-		done.Status = m.cacheStatus(guest || request.Only, request.Paths)
-	case op == control.OpReport:
-		done.Reports = []control.Report{m.report()}
-	case op == control.OpPrefetch:
-		m.prefetch(conn, request)
-		return
-	case op == control.OpEvict:
-		done.Tally = m.evict(request.Paths)
-	case op == control.OpSettle:
-		m.fs.Settle(settleLimit)
-	case op == control.OpSignalled:
-		m.fs.JobSignalled(request.At)
-	case op == control.OpJobSucceeded || op == control.OpJobFailed:
-		m.fs.JobEnded(request.At, op == control.OpJobSucceeded)
-	case op == control.OpHideRights:
-		m.fs.HideRights()
-	case guest:
-		conn.Refuse(fmt.Errorf("only root may %s here, because root made this mount. Use stagefs evict for your own files", op))
-		return
-	case op == control.OpEnd:
-		m.endFor(conn, request.Force)
-		return
-	default:
-		conn.Refuse(fmt.Errorf("the server does not know the request %q", op))
-		return
-	}
-	_ = conn.Send(done)
+	return nil
 }
 
-func (m *mount) evict(paths []control.Path) *control.Tally {
-	var sum control.Tally
-	for _, path := range paths {
-		evicted := m.fs.Evict(string(path))
-		sum.Files += evicted.Files
-		sum.Bytes += evicted.Bytes
-		sum.Skipped += evicted.InUse
-	}
-	return &sum
+func (m *mount) serveCommand(conn *rpc.Conn) {
+	p := &prefetch{mount: m, conn: conn}
+	defer p.dropPaths()
+	conn.Serve(append(m.handlers(conn), control.AddPaths.Handle(p.addPaths), control.Prefetch.Handle(p.run))...)
 }
 
-func (m *mount) endFor(conn *control.Conn, force bool) {
+// handlers answer the calls that a command and the keeper may both make.
+func (m *mount) handlers(conn *rpc.Conn) []rpc.Handler {
+	guest := !conn.FromOwner()
+	return []rpc.Handler{
+		control.Describe.Handle(func(context.Context, rpc.Empty) (control.Description, error) {
+			return control.Description{Report: m.report(), CacheDir: m.host.cache.Dir, Address: m.host.cache.Address, Guest: guest}, nil
+		}),
+		control.Inspect.Handle(m.inspectDaemon),
+		control.CachedUnder.Handle(m.cachedUnder),
+		control.Evict.Handle(m.evict),
+		act(control.Settle, func(rpc.Empty) { m.fs.Settle(settleLimit) }),
+		act(control.JobSignalled, func(at time.Time) { m.fs.JobSignalled(at) }),
+		act(control.JobEnded, func(job control.JobOutcome) { m.fs.JobEnded(job.At, job.Succeeded) }),
+		act(control.HideRights, func(rpc.Empty) { m.fs.HideRights() }),
+		act(control.Distrust, func(rpc.Empty) { m.fs.Distrust() }),
+		control.End.HandleInOrder(func(request control.EndRequest, r rpc.Responder[control.EndReply]) {
+			go m.answerEnd(request, r, guest)
+		}),
+	}
+}
+
+// act handles a call that has no result and cannot fail.
+func act[Request any](method rpc.Method[Request, rpc.Empty], work func(Request)) rpc.Handler {
+	return method.Handle(func(_ context.Context, request Request) (rpc.Empty, error) {
+		work(request)
+		return rpc.Empty{}, nil
+	})
+}
+
+// inspectDaemon leaves out what the daemon remembers of other mounts. A daemon that does not answer
+// shows as the cache's fault.
+func (m *mount) inspectDaemon(ctx context.Context, _ rpc.Empty) (control.Inspection, error) {
+	cache := m.host.cache
+	inspection, err := control.InspectDaemon(ctx, cache.Address, func() bool { return true }, uint32(os.Geteuid()))
+	status := control.Status{Daemon: inspection.Daemon, Cache: inspection.Cache}
+	if err != nil {
+		status.LackDaemon(cache.Dir, err)
+	}
+	return control.Inspection{Daemon: status.Daemon, Cache: status.Cache}, nil
+}
+
+func (m *mount) cachedUnder(ctx context.Context, path control.Path) (control.PathStatus, error) {
+	status := control.PathStatus{Path: control.Path(filepath.Join(string(m.spec.Point), string(path)))}
+	if err := checkPath(string(path)); err != nil {
+		return status, err
+	}
+	if err := m.host.listings.Acquire(ctx, 1); err != nil {
+		return status, err
+	}
+	defer m.host.listings.Release(1)
+	for found := range m.fs.Copies(string(path)) {
+		status.AddFile(found.Bytes, found.Pinned)
+	}
+	return status, nil
+}
+
+func (m *mount) evict(ctx context.Context, paths control.PathList) (sum control.Tally, err error) {
+	if err := m.host.listings.Acquire(ctx, 1); err != nil {
+		return sum, err
+	}
+	defer m.host.listings.Release(1)
+	for path := range paths.All() {
+		if err := checkPath(path); err != nil {
+			return sum, err
+		}
+		evicted := m.fs.Evict(path)
+		sum.Add(control.Tally{Files: evicted.Files, Bytes: evicted.Bytes, Skipped: evicted.InUse})
+	}
+	return sum, nil
+}
+
+func (m *mount) answerEnd(request control.EndRequest, r rpc.Responder[control.EndReply], guest bool) {
+	if guest {
+		r.Refuse(errors.New("only root may end this mount, because root made it. Use stagefs evict for your own files"))
+		return
+	}
 	if m.host.users.Enter() { // The answer must get out before the process ends.
 		defer m.host.users.Leave()
 	}
-	ended := m.endIfUnused(force)
-	if !ended {
-		_ = conn.Send(control.Message{Op: control.OpInUse})
-		return
+	ended := m.endIfUnused(request.Force)
+	if ended {
+		<-m.ended
 	}
-	<-m.ended
-	_ = conn.Send(control.Message{Op: control.OpEnded, Mount: &m.last})
+	r.Reply(control.EndReply{InUse: !ended})
 }
 
-func checkPaths(paths []control.Path) error {
-	for _, path := range paths {
-		if !filepath.IsLocal(string(path)) || filepath.Clean(string(path)) != string(path) {
-			return fmt.Errorf("%q is not a plain path inside the mount", path)
-		}
+func checkPath(path string) error {
+	if !filepath.IsLocal(path) || filepath.Clean(path) != path {
+		return fmt.Errorf("%q is not a plain path inside the mount", path)
 	}
 	return nil
 }

@@ -1,13 +1,14 @@
 package server
 
 import (
+	"context"
 	"fmt"
+	"log/slog"
 	"os"
 	"sync"
 
 	"stagefs/fs"
-	"stagefs/internal/base/logs"
-	"stagefs/internal/service/cachedir"
+	"stagefs/internal/rpc"
 	"stagefs/internal/service/control"
 	"stagefs/internal/service/process"
 )
@@ -16,7 +17,7 @@ import (
 // of them has ended, or when it is told to hand over.
 func Run(spec control.CacheSpec, version string, parent *os.File) error {
 	handOver := process.BeginService()
-	keepers, err := control.FileConn(parent)
+	keepers, err := rpc.FileConn(parent)
 	if err != nil {
 		return fmt.Errorf("only stagefs itself starts a server: %w", err)
 	}
@@ -24,17 +25,15 @@ func Run(spec control.CacheSpec, version string, parent *os.File) error {
 	if err != nil {
 		return err
 	}
-	if err := keepers.Send(control.Message{Op: control.OpHello}, lifeline); err != nil {
+	if err := control.Started.Send(context.Background(), keepers, control.Handover{Descriptors: rpc.Files(lifeline)}); err != nil {
 		return err
 	}
 	fs.Prepare()
 	defer process.StartProfile(fmt.Sprint(".server.", os.Getpid()))()
 
-	h := &host{
-		cache: spec, version: version, lifeline: lifeline, users: process.NewUsers(),
-		logs: logs.NewBook(cachedir.LogPath(string(spec.Dir))),
-	}
+	h := newHost(spec, version)
 	defer h.logs.Close()
+	defer h.listen(control.ServersAddress(spec.Address), slog.New(h.logs), admitOwner, h.serveReports)()
 	loaded := make(chan struct{})
 	go process.KeepHeapSmall(loaded)
 	go h.acceptKeepers(keepers, sync.OnceFunc(func() { close(loaded) }))
@@ -48,36 +47,19 @@ func Run(spec control.CacheSpec, version string, parent *os.File) error {
 }
 
 // acceptKeepers takes a connection for each mount. Mounts outlive the parent's socket.
-func (h *host) acceptKeepers(parent *control.Conn, attached func()) {
+func (h *host) acceptKeepers(parent *rpc.Conn, attached func()) {
 	defer h.users.Started()
-	for {
-		_, files, err := parent.Receive()
-		if err != nil {
-			return
-		}
-		for _, file := range files {
+	parent.Serve(control.Connect.Handle(func(handover control.Handover) {
+		defer h.users.Started()
+		for _, socket := range handover.TakeFiles() {
 			if !h.users.Enter() {
-				_ = file.Close()
+				_ = socket.Close()
 				continue
 			}
 			go func() {
 				defer h.users.Leave()
-				h.serveKeeper(file, attached)
+				h.serveKeeper(socket, attached)
 			}()
 		}
-		h.users.Started()
-	}
-}
-
-func (h *host) serveKeeper(socket *os.File, attached func()) {
-	conn, err := control.FileConn(socket)
-	if err != nil {
-		return
-	}
-	defer conn.Close()
-	request, fds, err := conn.ReceiveFDs()
-	if err != nil {
-		return
-	}
-	h.attach(conn, request, fds, attached)
+	}))
 }

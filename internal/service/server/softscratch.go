@@ -11,13 +11,8 @@ import (
 	"stagefs/internal/base/await"
 )
 
-const (
-	measureEvery = 250 * time.Millisecond
-	// measureShare keeps the measuring of a large tree to a twentieth of one core.
-	measureShare = 20
-	// lastMeasureLimit is how long the end of a job waits for its scratch's final size.
-	lastMeasureLimit = time.Second
-)
+// measureShare keeps the measuring of a large tree to a twentieth of one core.
+const measureShare = 20
 
 // softScratch measures a directory that the job writes to directly, and tells the ledger how much
 // of the promised room is still unused. The kernel has no event for a tree's size, so it looks.
@@ -40,7 +35,7 @@ func (s *softScratch) watch(ended <-chan struct{}) {
 }
 
 // finish takes a last look, so that a job shorter than the pause between looks has a peak too.
-func (s *softScratch) finish() { await.AtMost(lastMeasureLimit, s.measure) }
+func (s *softScratch) finish() { await.AtMost(diskPatience, s.measure) }
 
 func (s *softScratch) measure() {
 	bytes, files := diskUsage(s.path)

@@ -3,7 +3,7 @@ package relay
 import (
 	"path/filepath"
 
-	"stagefs/fs"
+	"stagefs/internal/service/control"
 	"stagefs/internal/service/mounts"
 )
 
@@ -12,14 +12,14 @@ const maxBacklog = 1024
 
 // backlog holds notices for later. All that it holds only makes a mount ask the origin again, so
 // order does not matter, and one copy of each is enough.
-type backlog map[fs.Notice]struct{}
+type backlog map[control.Notice]struct{}
 
-func (b backlog) add(notice fs.Notice) {
+func (b backlog) add(notice control.Notice) {
 	switch notice.Kind {
-	case fs.AboutToRemove, fs.LockWanted: // These help only while their sender waits.
-	case fs.Renamed: // By then the names may mean other files.
-		b.add(fs.Notice{Kind: fs.NameChanged, Path: notice.Path})
-		b.add(fs.Notice{Kind: fs.NameChanged, Path: notice.NewPath})
+	case control.AboutToRemove, control.LockWanted: // These help only while their sender waits.
+	case control.Renamed: // By then the names may mean other files.
+		b.add(control.Notice{Kind: control.NameChanged, Path: notice.Path})
+		b.add(control.Notice{Kind: control.NameChanged, Path: notice.NewPath})
 	default:
 		b[notice] = struct{}{}
 	}
@@ -36,16 +36,16 @@ func (b backlog) collapse(dir string) {
 		}
 	}
 	clear(b)
-	b[fs.Notice{Kind: fs.NoticesLost, Path: dir}] = struct{}{}
+	b[control.Notice{Kind: control.NoticesLost, Path: dir}] = struct{}{}
 }
 
 // narrow fits a notice to the mount of an origin, and reports whether it concerns that mount.
 // A scratch mount has no origin.
-func narrow(notice fs.Notice, origin string) (fs.Notice, bool) {
+func narrow(notice control.Notice, origin string) (control.Notice, bool) {
 	if origin == "" {
 		return notice, false
 	}
-	if notice.Kind == fs.NoticesLost && mounts.Within(origin, notice.Path) {
+	if notice.Kind == control.NoticesLost && mounts.Within(origin, notice.Path) {
 		notice.Path = origin
 	}
 	return notice, mounts.Within(notice.Path, origin)

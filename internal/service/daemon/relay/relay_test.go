@@ -3,13 +3,12 @@ package relay
 import (
 	"context"
 	"fmt"
-	"net"
 	"slices"
 	"sync"
 	"testing"
 	"time"
 
-	"stagefs/fs"
+	"stagefs/internal/rpc"
 	"stagefs/internal/service/control"
 )
 
@@ -18,7 +17,7 @@ type node struct {
 	t       *testing.T
 	mu      sync.Mutex
 	hub     *Hub
-	sockets []*net.UnixConn
+	sockets []*rpc.Conn
 }
 
 func newNode(t *testing.T) *node {
@@ -26,27 +25,27 @@ func newNode(t *testing.T) *node {
 	return &node{t: t, hub: &Hub{}}
 }
 
-func (n *node) dial(context.Context) (net.Conn, error) {
-	ours, file, err := control.Pair()
+func (n *node) dial(context.Context) (*rpc.Conn, error) {
+	ours, file, err := rpc.Pair()
 	if err != nil {
 		return nil, err
 	}
-	theirs, err := control.FileConn(file)
+	theirs, err := rpc.FileConn(file)
 	if err != nil {
 		return nil, err
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.sockets = append(n.sockets, theirs.Socket())
-	go n.hub.Serve(theirs.Socket())
-	return ours.Socket(), nil
+	n.sockets = append(n.sockets, theirs)
+	theirs.Start(n.hub.Handlers(theirs)...)
+	return ours, nil
 }
 
 func (n *node) replaceHub() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for _, socket := range n.sockets {
-		_ = socket.Close()
+		socket.Close()
 	}
 	n.hub = &Hub{}
 }
@@ -56,7 +55,8 @@ type mount struct {
 	*Member
 	gate  sync.RWMutex
 	mu    sync.Mutex
-	heard []fs.Notice
+	heard []control.Notice
+	knows bool
 }
 
 func (n *node) mount(id, origin string, resumed bool) *mount {
@@ -64,7 +64,7 @@ func (n *node) mount(id, origin string, resumed bool) *mount {
 	m.Member = NewMember(Config{
 		Origin: origin, Resumed: resumed, Deliver: m.deliver,
 		Report: func() control.Report { return control.Report{ID: id} },
-		Dial: func(ctx context.Context) (net.Conn, error) {
+		Dial: func(ctx context.Context) (*rpc.Conn, error) {
 			m.gate.RLock()
 			defer m.gate.RUnlock()
 			return n.dial(ctx)
@@ -75,15 +75,30 @@ func (n *node) mount(id, origin string, resumed bool) *mount {
 	return m
 }
 
-func (m *mount) deliver(notice fs.Notice) {
+func (m *mount) deliver(notice control.Notice) (unknown bool) {
 	m.gate.RLock()
 	defer m.gate.RUnlock()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.heard = append(m.heard, notice)
+	return !m.knows
 }
 
-func (m *mount) has(notice fs.Notice) bool {
+func (m *mount) count() int {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return len(m.heard)
+}
+
+// look makes every file known to the mount, and tells its member of one.
+func (m *mount) look(inode uint64) (wait func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.knows = true
+	return m.Look(inode)
+}
+
+func (m *mount) has(notice control.Notice) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return slices.Contains(m.heard, notice)
@@ -98,7 +113,9 @@ func (n *node) eventually(what string, holds func() bool) {
 	}
 }
 
-func changed(path string) fs.Notice { return fs.Notice{Kind: fs.FileChanged, Path: path} }
+func changed(path string) control.Notice {
+	return control.Notice{Kind: control.FileChanged, Path: path}
+}
 
 func TestANoticeReachesOnlyTheOtherMountsThatShowItsPath(t *testing.T) {
 	n := newNode(t)
@@ -129,11 +146,11 @@ func TestASilentMountIsWaitedForOnceAndThenToldToDistrustWhatOverflowed(t *testi
 	for i := range maxBacklog + 100 { // With a wait for each, the test would run out of time.
 		writer.Broadcast(changed(fmt.Sprint("/data/run/", i%2, "/", i)))
 	}
-	writer.Broadcast(fs.Notice{Kind: fs.Renamed, Path: "/data/old", NewPath: "/data/new"})
+	writer.Broadcast(control.Notice{Kind: control.Renamed, Path: "/data/old", NewPath: "/data/new"})
 	silent.gate.Unlock()
-	for _, want := range []fs.Notice{
-		changed("/data/first"), {Kind: fs.NoticesLost, Path: "/data/run"},
-		{Kind: fs.NameChanged, Path: "/data/old"}, {Kind: fs.NameChanged, Path: "/data/new"},
+	for _, want := range []control.Notice{
+		changed("/data/first"), {Kind: control.NoticesLost, Path: "/data/run"},
+		{Kind: control.NameChanged, Path: "/data/old"}, {Kind: control.NameChanged, Path: "/data/new"},
 	} {
 		n.eventually(fmt.Sprintf("%+v arrives", want), func() bool { return silent.has(want) })
 	}
@@ -179,5 +196,69 @@ func TestAMountThatWasLongOutOfTouchDistrustsItsWholeOrigin(t *testing.T) {
 	n.replaceHub()
 	n.eventually("it has been away too long", away.wasOutOfTouch)
 	away.gate.Unlock()
-	n.eventually("it is told", func() bool { return away.has(fs.Notice{Kind: fs.NoticesLost, Path: "/data"}) })
+	n.eventually("it is told", func() bool { return away.has(control.Notice{Kind: control.NoticesLost, Path: "/data"}) })
+}
+
+var written = control.Notice{Kind: control.FileChanged, Path: "/data/log", Ino: 7}
+
+// hushedWriter returns a mount whose one neighbour has never looked at the file that it writes.
+func (n *node) hushedWriter() (writer, idle *mount) {
+	writer, idle = n.mount("writer", "/data", false), n.mount("idle", "/data", false)
+	n.eventually("the writer is hushed", func() bool {
+		writer.Broadcast(written)
+		return writer.interest.skips(written)
+	})
+	return writer, idle
+}
+
+func TestANeighbourHearsOfAFileOnlyOnceUntilItLooksAtIt(t *testing.T) {
+	n := newNode(t)
+	writer, idle := n.hushedWriter()
+	if idle.count() != 1 {
+		t.Errorf("the idle mount heard %v", idle.heard)
+	}
+	idle.look(written.Ino)()
+	for range 10 {
+		before := idle.count()
+		writer.Broadcast(written)
+		if idle.count() == before {
+			t.Fatal("a change after the look went unheard")
+		}
+	}
+}
+
+func TestANeighbourThatKnowsAFileDoesNotMakeTheOthersHearOfIt(t *testing.T) {
+	n := newNode(t)
+	writer, idle := n.hushedWriter()
+	reader := n.mount("reader", "/data", false)
+	reader.look(written.Ino)
+	for range 10 {
+		writer.Broadcast(written)
+	}
+	if reader.count() < 10 || idle.count() != 1 {
+		t.Errorf("the reader heard %d notices, and the idle mount %d", reader.count(), idle.count())
+	}
+}
+
+func TestAWriteThatOvertakesALookIsMadeUpFor(t *testing.T) {
+	for name, release := range map[string]func(*node){"the hub wakes": func(*node) {}, "the hub is replaced": (*node).replaceHub} {
+		t.Run(name, func(t *testing.T) {
+			n := newNode(t)
+			writer, idle := n.hushedWriter()
+			stopped := n.hub
+			stopped.mu.Lock()
+			idle.look(written.Ino)
+			writer.Broadcast(written)
+			release(n)
+			stopped.mu.Unlock()
+			n.eventually("the notice is repeated", func() bool { return idle.count() > 1 })
+		})
+	}
+}
+
+func TestARenameEndsTheIgnoringOfItsNewPath(t *testing.T) {
+	n := newNode(t)
+	writer, _ := n.hushedWriter()
+	writer.Broadcast(control.Notice{Kind: control.Renamed, Path: "/data/old", NewPath: written.Path})
+	n.eventually("the writer sends again", func() bool { return !writer.interest.skips(written) })
 }

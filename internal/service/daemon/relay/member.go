@@ -2,7 +2,6 @@ package relay
 
 import (
 	"context"
-	"net"
 	"os"
 	"os/signal"
 	"slices"
@@ -10,41 +9,30 @@ import (
 	"syscall"
 	"time"
 
-	"stagefs/fs"
 	"stagefs/internal/base/await"
+	"stagefs/internal/rpc"
 	"stagefs/internal/service/control"
 	"stagefs/internal/service/mounts"
-)
-
-const (
-	// memberPatience is how long a member waits for the hub, once. The hub may be waiting for another.
-	memberPatience = hubPatience + 500*time.Millisecond
-	reportEvery    = time.Second
-	// regroupLimit is how long the members have to reach a new hub. Until then each sends all its
-	// notices, for the history. One that has been out of touch for longer distrusts what it knows.
-	regroupLimit = 4 * time.Second
-	// orderLimit is how long a notice holds up the next. Applying one can wait for a kernel lock
-	// whose holder is waiting for us.
-	orderLimit = 5 * time.Millisecond
-	// redialEvery is for a daemon that is stopped, or that cannot be used.
-	redialEvery = time.Second
 )
 
 // Config describes a member.
 type Config struct {
 	Origin  string // absolute; empty for a scratch mount
 	Resumed bool   // an earlier server has served the mount
-	Dial    func(context.Context) (net.Conn, error)
-	Deliver func(fs.Notice)
+	Dial    func(context.Context) (*rpc.Conn, error)
+	// Deliver applies a notice. It reports true if that is of a file which the mount does not know.
+	// The mount must then call [Member.Look] when it comes to know the file.
+	Deliver func(control.Notice) (unknown bool)
 	Report  func() control.Report
 }
 
-// Member is one mount's side, and its [fs.Relay].
+// Member is one mount's side.
 type Member struct {
-	config Config
-	link   *link
-	ctx    context.Context
-	cancel context.CancelFunc
+	config   Config
+	link     *link
+	interest *interest
+	ctx      context.Context
+	cancel   context.CancelFunc
 
 	mu          sync.Mutex
 	roster      *roster   // nil while there is no hub
@@ -55,6 +43,7 @@ type Member struct {
 // NewMember returns a member that keeps its notices until Join.
 func NewMember(config Config) *Member {
 	m := &Member{config: config, link: newLink(memberPatience)}
+	m.interest = newInterest(m.link)
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	return m
 }
@@ -72,34 +61,35 @@ func (m *Member) Join() {
 
 // stayConnected calls tried whenever the hub has admitted the member, or could not be reached.
 func (m *Member) stayConnected(tried func()) {
-	for missed := m.config.Resumed; m.ctx.Err() == nil; missed = true {
-		socket, err := m.config.Dial(m.ctx)
-		if err == nil {
-			m.converse(socket, missed, tried)
-			continue
-		}
+	missed := m.config.Resumed
+	rpc.Redial(m.ctx, m.config.Dial, func(conn *rpc.Conn) {
+		m.converse(conn, missed, tried)
+		missed = true
+	}, func(error) {
 		tried()
-		await.Closed(redialEvery, m.ctx.Done())
-	}
+		missed = true
+	})
 }
 
-func (m *Member) converse(socket net.Conn, missed bool, admitted func()) {
-	defer context.AfterFunc(m.ctx, func() { _ = socket.Close() })()
+func (m *Member) converse(conn *rpc.Conn, missed bool, admitted func()) {
 	if m.wasOutOfTouch() && m.config.Origin != "" {
-		go m.config.Deliver(fs.Notice{Kind: fs.NoticesLost, Path: m.config.Origin})
+		go m.config.Deliver(control.Notice{Kind: control.NoticesLost, Path: m.config.Origin})
 	}
 	if missed {
 		m.mu.Lock()
 		m.unsureUntil = time.Now().Add(regroupLimit)
 		m.mu.Unlock()
 	}
-	opened := m.link.connect(socket, &frame{State: m.state(missed)})
+	conn.Start(tellNotice.HandleInOrder(m.hear), obey(tellRoster, m.takeRoster), obey(hush, m.interest.hush), obey(unhush, m.interest.unhush))
+	opened := m.link.connect(conn, m.stateCall(missed))
 	go func() {
 		opened.wait()
 		admitted()
 	}()
-	m.link.read(socket, m.act)
+	<-conn.Done()
+	m.link.disconnect()
 	m.setRoster(nil)
+	m.interest.reset(m.link.heardAt().Add(-regroupLimit))
 }
 
 // wasOutOfTouch reports whether other hubs may have come and gone since the last one answered,
@@ -111,8 +101,8 @@ func (m *Member) wasOutOfTouch() bool {
 	return time.Since(heard) > regroupLimit || m.continued.After(heard)
 }
 
-func (m *Member) state(missed bool) *state {
-	return &state{Origin: m.config.Origin, Missed: missed, Report: m.config.Report()}
+func (m *Member) stateCall(missed bool) *call {
+	return newCall(tellState, state{Origin: m.config.Origin, Missed: missed, Report: m.config.Report()})
 }
 
 // keepReporting gives the hub figures to show if this job is suspended. The answers also show that
@@ -132,24 +122,27 @@ func (m *Member) keepReporting() {
 		case <-m.ctx.Done():
 			return
 		case <-ticker.C:
-			m.link.post(frame{State: m.state(false)})
+			m.link.postLatest(m.stateCall(false))
 		}
 	}
 }
 
-func (m *Member) act(f frame) {
-	if f.Notice != nil {
-		await.AtMost(orderLimit, func() {
-			m.config.Deliver(*f.Notice)
-			m.link.acknowledge(f)
-		})
-		return
-	}
-	if f.Roster != nil {
-		m.setRoster(f.Roster)
-	}
-	m.link.acknowledge(f)
+// obey handles a call that takes no time.
+func obey[Request any](method rpc.Method[Request, rpc.Empty], act func(Request)) rpc.Handler {
+	return method.HandleInOrder(func(request Request, r rpc.Responder[rpc.Empty]) {
+		act(request)
+		r.Reply(rpc.Empty{})
+	})
 }
+
+func (m *Member) hear(notice control.Notice, r rpc.Responder[rpc.Empty]) {
+	await.AtMost(orderLimit, func() {
+		m.interest.hear(notice, m.config.Deliver)
+		r.Reply(rpc.Empty{})
+	})
+}
+
+func (m *Member) takeRoster(r roster) { m.setRoster(&r) }
 
 func (m *Member) setRoster(r *roster) {
 	m.mu.Lock()
@@ -169,7 +162,15 @@ func (m *Member) Shows(path string) bool {
 
 // Broadcast returns when the running neighbours have applied the notice. With no hub it returns
 // at once, and the notice is sent to the next.
-func (m *Member) Broadcast(notice fs.Notice) { m.link.post(frame{Notice: &notice}).wait() }
+func (m *Member) Broadcast(notice control.Notice) {
+	if !m.interest.skips(notice) {
+		m.link.postNotice(notice).wait()
+	}
+}
+
+// Look says that the mount has come to know the file with that inode number. It does not block, and
+// returns nil unless the file was ignored. In that case the file may change unnoticed until wait returns.
+func (m *Member) Look(inode uint64) (wait func()) { return m.interest.look(inode) }
 
 // Alone reports whether the cache is known to have no other mount.
 func (m *Member) Alone() bool {
@@ -180,6 +181,6 @@ func (m *Member) Alone() bool {
 
 // Leave is for a mount that has ended.
 func (m *Member) Leave() {
-	m.link.post(frame{Goodbye: true}).wait()
+	m.link.postLatest(newCall(sayGoodbye, rpc.Empty{})).wait()
 	m.cancel()
 }
