@@ -29,7 +29,7 @@ type section struct {
 var sections = []section{
 	{"jobs", jobs}, {"speed", speed}, {"ttl", defaultTTL}, {"bypass", bypass}, {"readers", readers}, {"epochs", epochs},
 	{"scratch", scratch}, {"outputs", outputs}, {"start", start}, {"recovery", recovery}, {"handover", handover}, {"listing", listing}, {"scale", scale},
-	{"memory", memory}, {"share", manyNodes},
+	{"memory", memory}, {"walks", walks}, {"share", manyNodes},
 }
 
 // page is where a section's figures go. Those that only show regressions stay out of the manual.

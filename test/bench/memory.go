@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"log"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -20,35 +21,57 @@ const (
 	walkMemory    = 300e6
 )
 
-// memory runs whole jobs, and samples what stagefs takes meanwhile. The origin and the cache are
-// both tmpfs, which makes no difference to the processes and saves most of the time.
+// memory is about jobs that read every file of a large dataset.
 func memory(b *bench) {
-	defer b.memoryOrigin()()
-	b.Must(unix.Mount("disk", b.Disk, "tmpfs", 0, "nr_inodes=0"))
-	defer func() { b.Must(unix.Unmount(b.Disk, 0)) }()
+	defer b.keepAllInMemory()()
 	files := b.sized(1_000_000)
-	for made := 0; made < files; made += filesInDir {
-		b.putTiny(fmt.Sprint("train/", made), min(filesInDir, files-made))
-	}
-	b.putTiny("flat", files)
+	tree := b.putTree(files)
 	b.Settle()
-
-	b.row("Job", "Server", "Daemon", "Journal", "Other processes", "Peak of all", "Time")
-	measure := func(job string, target float64, command ...string) {
-		var peak footprint
-		took := timed(func() { peak = b.peakMemory(command...) })
-		b.row(job, megabytes(peak.server), megabytes(peak.daemon), megabytes(peak.journal), megabytes(peak.others), megabytes(peak.total()), duration(took))
-		b.atMost(job, peak.total(), target, megabytes)
-	}
-	tree := filepath.Join(b.Origin, "train")
-	measure("`du` of "+count(files)+" files in a tree", walkMemory, "du", "-s", tree)
-	measure("`du` of "+count(files)+" files in one directory", walkMemory, "du", "-s", filepath.Join(b.Origin, "flat"))
 	target := baseMemory + memoryPerFile*float64(files)
-	measure("Reading and caching "+count(files)+" files", target, b.worker, "read", tree, "4", "1")
+	b.measureMemory("Reading and caching "+count(files)+" files", target, b.worker, "read", tree, "4", "1")
 	if cached := len(filesUnder(filepath.Join(b.Cache, "data"))); cached < files {
 		b.T().Fatalf("only %d of %d files were cached: is the machine short of memory?", cached, files)
 	}
-	measure("Reading them in the next job", target, b.worker, "read", tree, "4", "2")
+	b.measureMemory("Reading them in the next job", target, b.worker, "read", tree, "4", "2")
+}
+
+// walks is about jobs that only look at names. The largest directory has too many for one listing.
+func walks(b *bench) {
+	defer b.keepAllInMemory()()
+	files, flat := b.sized(1_000_000), filepath.Join(b.Origin, "flat")
+	b.measureMemory("`du` of "+count(files)+" files in a tree", walkMemory, "du", "-s", b.putTree(files))
+	b.putTiny("flat", 2*files)
+	b.measureMemory("`du` of "+count(2*files)+" files in one directory", walkMemory, "du", "-s", flat)
+}
+
+// keepAllInMemory makes the origin and the cache's disk tmpfs. That makes no difference to the
+// processes, and saves most of the time.
+func (b *bench) keepAllInMemory() (release func()) {
+	releaseOrigin := b.memoryOrigin()
+	b.Must(unix.Mount("disk", b.Disk, "tmpfs", 0, "nr_inodes=0"))
+	return func() {
+		b.Must(unix.Unmount(b.Disk, 0))
+		releaseOrigin()
+	}
+}
+
+// putTree returns the path of a directory on the origin with that many files below it.
+func (b *bench) putTree(files int) string {
+	for made := 0; made < files; made += filesInDir {
+		b.putTiny(fmt.Sprint("train/", made), min(filesInDir, files-made))
+	}
+	return filepath.Join(b.Origin, "train")
+}
+
+func (b *bench) measureMemory(job string, target float64, command ...string) {
+	if len(b.figures) == 0 {
+		b.row("Job", "Server", "Daemon", "Journal", "Other processes", "Peak of all")
+	}
+	var peak footprint
+	took := timed(func() { peak = b.peakMemory(command...) })
+	log.Printf("%s took %s: %.0f", job, duration(took), peak)
+	b.row(job, megabytes(peak.server), megabytes(peak.daemon), megabytes(peak.journal), megabytes(peak.others), megabytes(peak.total()))
+	b.atMost(job, peak.total(), target, megabytes)
 }
 
 // footprint is the bytes that stagefs takes at one moment.
