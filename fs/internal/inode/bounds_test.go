@@ -84,6 +84,20 @@ func TestASweepKeepsTheNodesOfCachedFilesThatWereRead(t *testing.T) {
 	}
 }
 
+func TestNodesThatShareAttributesKeepTheirOwn(t *testing.T) {
+	w := newWalker(t)
+	attr := origin.Attr{Ino: 1, Size: 5<<32 | 1<<31, Blocks: 1 << 40, Atime: -1, Mode: unix.S_IFLNK, Nlink: 1, UID: 7}
+	first := w.table.Place(Dentry{w.table.Root(), "first"}, attr, 0)
+	second := w.table.Place(Dentry{w.table.Root(), "second"}, attr, 0)
+	first.SetTarget([]byte("target"))
+	changed := attr
+	changed.UID++
+	w.table.SetVersion(first, changed, 0)
+	if first.Attr() != changed || string(first.Target()) != "target" || second.Attr() != attr || second.Target() != nil {
+		t.Errorf("they have %+v with %q, and %+v with %q", first.Attr(), first.Target(), second.Attr(), second.Target())
+	}
+}
+
 func TestTheListingsOfAHugeDirectoryHaveEachNameOnce(t *testing.T) {
 	const limit = 10_000
 	want := map[string]origin.DirEntry{}

@@ -140,7 +140,7 @@ func (n *Node) addName(at Dentry) {
 func (n *Node) dropName(at Dentry) {
 	if n.dentry != at {
 		delete(at.Parent.directory().aliases, at.Name)
-		n.extra.aliases = slices.DeleteFunc(n.extra.aliases, func(alias Dentry) bool { return alias == at })
+		n.extra().aliases = slices.DeleteFunc(n.extra().aliases, func(alias Dentry) bool { return alias == at })
 		return
 	}
 	at.Parent.directory().children.Delete(at.Name)

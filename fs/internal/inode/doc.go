@@ -3,4 +3,10 @@
 //
 // Every function here must be called inside a step of the mount's lock. Mutators journal
 // themselves: they mark the node dirty, and [Table.Commit] records the dirty nodes as the step ends.
+//
+// # Memory
+//
+// There is a node for every cached file that was read, which takes 96 bytes, its name, and a place in
+// two hash tables. All else has a budget: [Table.Sweep] bounds the other nodes and the listings, and a
+// [Lister] bounds one listing.
 package inode

@@ -153,7 +153,7 @@ func (t *Table) setAttr(n *Node, attr origin.Attr) {
 	}
 	if n.Attr() != attr {
 		t.owner.AttrChanging(n, attr)
-		n.attr = t.attrs.pack(attr)
+		t.attrs.store(n, attr)
 		t.markDirty(n)
 	}
 }

@@ -64,7 +64,7 @@ func (t *Table) Attach(n *Node, at Dentry) {
 	t.Negative.remove(at.Key())
 	delete(at.Parent.directory().missing, at.Name)
 	if n.Is(Named) && len(n.aliases()) == maxAliases {
-		t.detach(n.extra.aliases[0])
+		t.detach(n.extra().aliases[0])
 	}
 	at.Name = strings.Clone(at.Name) // It may be part of a whole listing.
 	n.addName(at)

@@ -10,15 +10,14 @@ import (
 )
 
 // Node is a file, directory or link, which the kernel knows as an inode. There is one for every
-// cached file, so it is kept to 112 bytes.
+// cached file, so it is kept to 96 bytes.
 type Node struct {
 	id      uint64
 	dentry  Dentry
 	attr    packedAttr
 	asOf    Instant // attr was true then; older news is ignored
-	extra   *extra
-	reader  permit // who the origin let open this version
-	lookups uint16 // the kernel's references
+	reader  permit  // who the origin let open this version
+	lookups uint16  // the kernel's references
 	flags   Flags
 	marks   Marks
 }
@@ -90,7 +89,7 @@ func (n *Node) directory() *directory {
 	if !n.IsDir() {
 		return nil
 	}
-	return n.extra.dir
+	return n.extra().dir
 }
 
 // Dentry is the name by which the node is reached on the origin, or last was.
@@ -137,10 +136,10 @@ func (n *Node) UnderRename() bool {
 
 // Target is where a symbolic link points, or nil if that is not known.
 func (n *Node) Target() []byte {
-	if n.extra == nil {
+	if n.extra() == nil {
 		return nil
 	}
-	return n.extra.target
+	return n.extra().target
 }
 
 // SetTarget remembers where a symbolic link points. A later server asks again.
@@ -149,7 +148,7 @@ func (n *Node) SetTarget(target []byte) { n.extras().target = bytes.Clone(target
 // MarkFollowed notes that a program has read a symbolic link, and reports whether it is the first.
 func (n *Node) MarkFollowed() (first bool) {
 	first = !n.extras().followed
-	n.extra.followed = true
+	n.extra().followed = true
 	return first
 }
 
@@ -157,14 +156,14 @@ func (n *Node) MarkFollowed() (first bool) {
 func (n *Node) HasMark(marks Marks) bool { return n.marks&marks != 0 }
 
 // HasTempName reports whether the file is on the origin under a temporary name, as a pending save's is.
-func (n *Node) HasTempName() bool { return n != nil && n.extra != nil && n.extra.tempName != "" }
+func (n *Node) HasTempName() bool { return n != nil && n.extra() != nil && n.extra().tempName != "" }
 
 // SetTempName gives the file's name on the origin, or with "" makes that its own again. Whoever
 // sets it journals it.
 func (n *Node) SetTempName(name string) {
 	n.extras().tempName = name
-	if name == "" && len(n.extra.aliases) == 0 && !n.IsDir() { // A job may save very many files.
-		n.extra = nil
+	if name == "" && len(n.extra().aliases) == 0 && !n.IsDir() { // A job may save very many files.
+		n.setExtra(nil)
 	}
 }
 
@@ -174,7 +173,7 @@ func (n *Node) OriginDentry() Dentry {
 	case n.Is(Removed):
 		return Dentry{}
 	case n.HasTempName():
-		return n.dentry.Beside(n.extra.tempName)
+		return n.dentry.Beside(n.extra().tempName)
 	}
 	return n.dentry
 }
@@ -188,15 +187,15 @@ func VersionOf(attr origin.Attr) cache.Version {
 }
 
 func (n *Node) extras() *extra {
-	if n.extra == nil {
-		n.extra = &extra{}
+	if n.extra() == nil {
+		n.setExtra(&extra{})
 	}
-	return n.extra
+	return n.extra()
 }
 
 func (n *Node) aliases() []Dentry {
-	if n.extra == nil {
+	if n.extra() == nil {
 		return nil
 	}
-	return n.extra.aliases
+	return n.extra().aliases
 }

@@ -60,18 +60,19 @@ func recordOf(n *Node) nodeRecord {
 	return r
 }
 
-// node undoes recordOf, but for the names.
-func (r *nodeRow) node(attrs attrPacker) Node {
+// restore undoes recordOf, but for the names.
+func (r *nodeRow) restore(n *Node, attrs attrPacker) {
 	attr := origin.Attr{
 		Ino: uint64(r[colIno]), Size: r[colSize], Blocks: r[colBlocks],
 		Ctime: r[colCtime], Mtime: r[colCtime] + r[colMtime], Atime: r[colCtime] + r[colAtime],
 		Mode: uint16(r[colMode]), GroupEntry: uint16(r[colGroupEntry]), Nlink: uint32(r[colNlink]),
 		UID: uint32(r[colUID]), GID: uint32(r[colGID]), Dev: uint32(r[colDev]), Rdev: uint32(r[colRdev]),
 	}
-	return Node{
-		id: uint64(r[colID]), attr: attrs.pack(attr), lookups: uint16(r[colLookups]), reader: permit(r[colReader]),
+	*n = Node{
+		id: uint64(r[colID]), lookups: uint16(r[colLookups]), reader: permit(r[colReader]),
 		flags: Flags(r[colFlags]) & journalled, marks: Marks(r[colMarks]),
 	}
+	attrs.store(n, attr)
 }
 
 func (r *nodeRecord) fields(f *journal.Fields, previous *nodeRow) {

@@ -57,7 +57,7 @@ func (j *Journalled) replayNode(f *journal.Fields, previous *nodeRow) {
 	if n == nil {
 		n = &Node{}
 	}
-	*n = r.row.node(j.table.attrs)
+	r.row.restore(n, j.table.attrs)
 	if n.Attr().IsDir() != n.IsDir() {
 		f.Err = journal.ErrDamaged
 	}
@@ -91,9 +91,9 @@ func (j *Journalled) restoreNode(n *Node) {
 		t.root.reader = n.reader
 		n = t.root
 	} else {
+		n.attr = packedAttr{}
 		n.initDirectory()
 		t.nodes.Add(n)
-		n.attr = packedAttr{}
 	}
 	t.countRead(n, 1)
 	// How old the attributes are is not recorded, so they serve only while the origin is down.
@@ -102,7 +102,7 @@ func (j *Journalled) restoreNode(n *Node) {
 		n.marks |= Assumed
 	}
 	t.owner.AttrChanging(n, attr)
-	n.attr = t.attrs.pack(attr)
+	t.attrs.store(n, attr)
 	t.noteAge(n, 0)
 }
 

@@ -89,7 +89,7 @@ func NewTable(ttl time.Duration, log *journal.Log, pace func()) *Table {
 	}
 	t.Negative = &NegativeDentries{clock: t.Clock, log: log, pace: pace, until: map[Key]Instant{}}
 	t.attrs = attrPacker{}
-	t.root.attr = t.attrs.pack(unknownRoot)
+	t.attrs.store(t.root, unknownRoot)
 	t.root.initDirectory()
 	t.nodes.Add(t.root)
 	return t

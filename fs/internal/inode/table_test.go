@@ -223,7 +223,7 @@ func TestANodeStaysWhileTheKernelMayHoldIt(t *testing.T) {
 }
 
 func TestANodeFitsItsSizeClass(t *testing.T) {
-	if size := unsafe.Sizeof(Node{}); size > 112 {
+	if size := unsafe.Sizeof(Node{}); size > 96 {
 		t.Errorf("a node takes %d bytes", size)
 	}
 }
