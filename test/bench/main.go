@@ -34,7 +34,7 @@ var sections = []section{
 
 // page is where a section's figures go. Those that only show regressions stay out of the manual.
 func (s section) page() string {
-	if slices.Contains([]string{"readers", "start", "recovery", "handover", "listing"}, s.name) {
+	if slices.Contains([]string{"readers", "start", "recovery", "handover", "listing", "walks"}, s.name) {
 		return regressionPage
 	}
 	return performancePage
