@@ -1,4 +1,4 @@
-.PHONY: test-vm bench-vm soak fuzz
+.PHONY: test-vm bench-vm soak soak-vm fuzz
 
 # Debian's own kernel and NFS server, under QEMU. TESTFLAGS=-test.run=Locks picks tests.
 test-vm: need-go
@@ -9,10 +9,14 @@ bench-vm: need-go
 	test/vm/run '-test.run=^$$' -test.bench=. -test.benchtime=1x $(TESTFLAGS)
 
 SEED ?= 1
-KILLS ?= 200
+KILLS ?= 20
 soak: need-go
 	@test/need.sh fusermount3:fuse3 mkfs.ext4:e2fsprogs
 	go test -tags soak -count=1 -v -timeout=0 $(TESTFLAGS) ./test/soak -args -seed=$(SEED) -kills=$(KILLS)
+
+# The soak in the QEMU guest, where a long series cannot harm the machine: make soak-vm KILLS=200
+soak-vm: need-go
+	SUITE=soak test/vm/run -seed=$(SEED) -kills=$(KILLS) $(TESTFLAGS)
 
 FUZZTIME ?= 10s
 fuzz: need-go

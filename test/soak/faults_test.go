@@ -19,7 +19,10 @@ type fault struct {
 	apply       func(*soak)
 }
 
-var jobWithDaemonKilled = fault{"the whole job with the daemon is killed", true, (*soak).killJobWithDaemon}
+var (
+	jobWithDaemonKilled = fault{"the whole job with the daemon is killed", true, (*soak).killJobWithDaemon}
+	dirtyJobKilled      = fault{"a whole job with a dirty mapping is killed", false, (*soak).killDirtyJob}
+)
 
 // One is picked at a time, so a fault that is listed twice is twice as likely.
 var faults = []fault{
@@ -34,6 +37,7 @@ var faults = []fault{
 	{"handover", true, func(s *soak) { s.replace(unix.SIGTERM) }},
 	{"a whole job is killed", false, func(s *soak) { s.killJob(s.startJob()) }},
 	jobWithDaemonKilled,
+	dirtyJobKilled,
 	{"outage", false, func(s *soak) { s.outage(func() { s.pause(3 * time.Second) }) }},
 	{"damaged data", false, (*soak).damageData},
 	{"damaged index", false, func(s *soak) { s.anyDamage().Under(filepath.Join(s.Cache, "index")) }},

@@ -26,6 +26,10 @@ func (s *soak) mountIDs() (ids []string) {
 	return ids
 }
 
+func (s *soak) newMountIDs(old []string) []string {
+	return slices.DeleteFunc(s.mountIDs(), func(id string) bool { return slices.Contains(old, id) })
+}
+
 // doomedJob is a job under `stagefs run`, beside the soak's mounts.
 type doomedJob struct {
 	*load.Job
@@ -38,9 +42,9 @@ func (s *soak) startJob() doomedJob {
 	seed := s.nextSeed()
 	s.killedDirs = append(s.killedDirs, s.BackingPath(fmt.Sprint("work-", seed)))
 	const script = `head -c 1M /dev/zero >"$TMPDIR/left"; exec loadgen "$@"`
-	job := load.Start(s.T(), user.Command("stagefs", "run", s.Origin, "--cache-size=24M", "--scratch=4M", "--",
-		"sh", "-ec", script, "sh", fmt.Sprint("-seed=", seed), s.Origin, s.Backing))
-	ids := slices.DeleteFunc(s.mountIDs(), func(id string) bool { return slices.Contains(others, id) })
+	run := []string{"run", s.Origin, "--cache-size=24M", "--scratch=4M", "--", "sh", "-ec", script, "sh"}
+	job := load.Start(s.T(), user.Command("stagefs", slices.Concat(run, jobFlags(seed), []string{s.Origin, s.Backing})...))
+	ids := s.newMountIDs(others)
 	if len(ids) != 2 {
 		s.T().Fatalf("a job with an origin and a scratch has the mounts %q", ids)
 	}
@@ -60,11 +64,42 @@ func (s *soak) killJob(job doomedJob) {
 			return state == proc.Unseen || state == proc.Zombie
 		})
 	}
+	s.expectClearedUp(job.mountIDs)
+}
+
+// killDirtyJob kills a job while the kernel writes the pages of its mapping, because another node changes the file.
+func (s *soak) killDirtyJob() {
+	name := fmt.Sprint("array-", s.nextSeed())
+	s.Put(name, node.MiB)
+	s.Must(os.Chmod(s.BackingPath(name), 0o666))
+	others := s.mountIDs()
+	habit := load.Habits[s.IntN(len(load.Habits))]
+	job := s.mounts[0].Command("stagefs", "run", s.Origin, "--cache-size=24M", "--",
+		"loadgen", fmt.Sprint("-rest=", slowed(time.Millisecond)), "-dirty", habit, filepath.Join(s.Origin, name))
+	connection := load.StartDirty(s.Node, job)
+	ids := s.newMountIDs(others)
+
+	const watched = 64 * node.KiB // a byte that only the mapping changes
+	before := s.Read(s.BackingPath(name))[watched]
+	file := s.Open(s.BackingPath(name), os.O_WRONLY|os.O_APPEND)
+	s.Eventually("the mapping's pages are being written", func() bool {
+		s.Write(file, "x")
+		return s.Read(s.BackingPath(name))[watched] != before
+	})
+	s.Must(file.Close())
+	load.KillWhole(s.Node, node.Family(job.Process.Pid), connection)
+	s.kills++
+	s.Must(os.Remove(s.BackingPath(name)))
+	s.expectClearedUp(ids)
+}
+
+// expectClearedUp runs the job that comes after a killed one, which had those mounts.
+func (s *soak) expectClearedUp(mountIDs []string) {
 	s.mounts[0].Stagefs("run", s.Origin, "--cache-size=24M", "--quiet", "--", "true")
 	s.Eventually("the killed job's scratch and temporary files are gone", func() bool {
 		// Files come and go meanwhile, which find takes for an error.
 		left := s.Try("find", s.Backing, filepath.Join(s.Cache, "mounts"), "-ignore_readdir_race").Stdout
-		hasLeft := slices.ContainsFunc(job.mountIDs, func(id string) bool { return strings.Contains(left, id) })
+		hasLeft := slices.ContainsFunc(mountIDs, func(id string) bool { return strings.Contains(left, id) })
 		return !hasLeft && len(s.List("/tmp")) == 0
 	})
 }

@@ -3,6 +3,7 @@
 package soak
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -15,7 +16,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/service/control"
 	"stagefs/test/load"
 	"stagefs/test/node"
 )
@@ -23,15 +23,29 @@ import (
 var (
 	seed  = flag.Int("seed", 1, "seed of the faults and the jobs")
 	kills = flag.Int("kills", 4, "how many times a server, the daemon or a job gets SIGKILL")
+
+	// These are for an emulated machine.
+	slowdown = flag.Int("slowdown", 1, "by this factor the jobs rest longer, and their time limits and the test's are longer")
+	progress = flag.String("progress", "", "a file that gets a line after each fault, to show how far a series has got")
 )
 
 const killsPerRound = 20
 
 func TestMain(m *testing.M) { node.Main(m) }
 
+func slowed(usual time.Duration) time.Duration { return usual * time.Duration(*slowdown) }
+
+// jobFlags are loadgen's.
+func jobFlags(seed int) []string {
+	return []string{
+		fmt.Sprint("-seed=", seed), fmt.Sprint("-rest=", slowed(2*time.Millisecond)), fmt.Sprint("-patience=", slowed(90*time.Second)),
+	}
+}
+
 type soak struct {
 	*node.Node
 	*rand.Rand
+	uid         int
 	mounts      []*node.Node
 	passthrough bool
 	jobs        []*load.Job
@@ -46,14 +60,15 @@ type soak struct {
 func TestNoFaultGivesAWrongByteAHangOrALeak(t *testing.T) {
 	for name, uid := range map[string]int{"root": 0, "a user": node.User} {
 		t.Run(name, func(t *testing.T) {
-			node.RunFor(t, node.Timeout+time.Duration(*kills)*10*time.Second, func(n *node.Node) {
+			node.RunFor(t, slowed(node.Timeout+time.Duration(*kills)*10*time.Second), func(n *node.Node) {
 				s := newSoak(n, uid)
 				defer func() { t.Logf("seed %d: %d kills, %d checked steps, faults %v", *seed, s.kills, s.steps, s.made) }()
 				baseline := s.round(func() {})
 				for s.kills < *kills {
 					goal := min(*kills, s.kills+killsPerRound)
 					s.expectNoGrowth(baseline, s.round(func() {
-						s.inflict(jobWithDaemonKilled) // Even the shortest series has one.
+						s.inflict(jobWithDaemonKilled) // Even the shortest series has these two.
+						s.inflict(dirtyJobKilled)
 						for s.kills < goal {
 							s.inflict(faults[s.IntN(len(faults))])
 						}
@@ -74,7 +89,7 @@ func TestNoFaultGivesAWrongByteAHangOrALeak(t *testing.T) {
 }
 
 func newSoak(n *node.Node, uid int) *soak {
-	s := &soak{Node: n, Rand: rand.New(rand.NewPCG(uint64(*seed), uint64(uid))), made: map[string]int{}}
+	s := &soak{Node: n, uid: uid, Rand: rand.New(rand.NewPCG(uint64(*seed), uint64(uid))), made: map[string]int{}}
 	n.LoopDisk(96)
 	n.Must(unix.Mount("tmp", "/tmp", "tmpfs", 0, "mode=1777")) // Jobs put their mount points there.
 	for i := range 30 {
@@ -98,7 +113,7 @@ func (s *soak) nextSeed() int {
 func (s *soak) round(inflict func()) usage {
 	s.jobs = nil
 	for _, mount := range s.mounts {
-		s.jobs = append(s.jobs, load.On(mount, fmt.Sprint("-seed=", s.nextSeed())))
+		s.jobs = append(s.jobs, load.On(mount, jobFlags(s.nextSeed())...))
 	}
 	inflict()
 	for _, job := range s.jobs {
@@ -131,50 +146,21 @@ func (s *soak) inflict(f fault) {
 	if cache := s.mounts[0].Status().Cache; cache.UsedBytes+cache.ReservedBytes > cache.LimitBytes {
 		s.T().Fatalf("the cache is over its limit: %+v", cache)
 	}
+	s.report(f)
+}
+
+// report is needed because a test's own output is shown only when the test has ended.
+func (s *soak) report(survived fault) {
+	if *progress == "" {
+		return
+	}
+	file, err := os.OpenFile(*progress, os.O_WRONLY|os.O_CREATE|os.O_APPEND|unix.O_NOCTTY, 0o644)
+	s.Must(err)
+	_, err = fmt.Fprintf(file, "soak: user %d, %d of %d kills: %s\n", s.uid, s.kills, *kills, survived.name)
+	s.Must(errors.Join(err, file.Close()))
 }
 
 func (s *soak) pause(most time.Duration) { time.Sleep(time.Duration(s.Int64N(int64(most)))) }
-
-// usage is what a leak would make grow.
-type usage struct {
-	daemon            control.DaemonStatus
-	keeperDescriptors int
-	serverDescriptors int
-}
-
-func descriptorsOf(word string) (count int) {
-	for _, pid := range node.Running(word) {
-		descriptors, _ := os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid))
-		count += len(descriptors)
-	}
-	return count
-}
-
-func (s *soak) usage() usage {
-	return usage{s.mounts[0].Status().Daemon, descriptorsOf("keeper"), descriptorsOf("server")}
-}
-
-const (
-	// A server keeps pools of idle workers and pipes, whose sizes depend on the busiest moment.
-	poolSlack = 32
-)
-
-func (u usage) exceeds(baseline usage) bool {
-	return u.keeperDescriptors > baseline.keeperDescriptors ||
-		u.serverDescriptors > baseline.serverDescriptors+poolSlack ||
-		u.daemon.Descriptors > baseline.daemon.Descriptors+poolSlack ||
-		u.daemon.Goroutines > baseline.daemon.Goroutines+poolSlack
-}
-
-func (s *soak) expectNoGrowth(baseline, now usage) {
-	for deadline := time.Now().Add(node.Patience); now.exceeds(baseline); now = s.usage() {
-		if time.Now().After(deadline) {
-			s.T().Fatalf("%+v has grown to %+v", baseline, now)
-		}
-		time.Sleep(100 * time.Millisecond)
-	}
-	s.T().Logf("after %d kills: %+v", s.kills, now)
-}
 
 func (s *soak) finish() {
 	for _, mount := range s.mounts {
