@@ -41,7 +41,7 @@ func (s *soak) startJob() doomedJob {
 	others := s.mountIDs()
 	seed := s.nextSeed()
 	s.killedDirs = append(s.killedDirs, s.BackingPath(fmt.Sprint("work-", seed)))
-	const script = `head -c 1M /dev/zero >"$TMPDIR/left"; exec loadgen "$@"`
+	const script = `head -c 1048576 /dev/zero >"$TMPDIR/left"; exec loadgen "$@"`
 	run := []string{"run", s.Origin, "--cache-size=24M", "--scratch=4M", "--", "sh", "-ec", script, "sh"}
 	job := load.Start(s.T(), user.Command("stagefs", slices.Concat(run, jobFlags(seed), []string{s.Origin, s.Backing})...))
 	ids := s.newMountIDs(others)
