@@ -42,12 +42,11 @@ func TestAJobThatIsKilledWholeWhileItsDirtyPagesAreDroppedEnds(t *testing.T) {
 		for _, habit := range load.Habits {
 			t.Run(who+" "+habit, func(t *testing.T) {
 				node.Run(t, func(n *node.Node) {
-					n.NeedRoot("fusectl")
 					putArray(n)
 					job := n.As(uid).Command("stagefs", "run", n.Origin, "--", "loadgen", "-dirty", habit, n.Origin+"/array")
-					connection := load.StartDirty(n, job)
+					dirty := load.StartDirty(n, job)
 					awaitWriteBack(n, func() { appendByte(n, n.BackingPath("array")) })
-					load.KillWhole(n, node.Family(job.Process.Pid), connection)
+					dirty.KillWhole(node.Family(job.Process.Pid))
 				})
 			})
 		}
@@ -56,13 +55,26 @@ func TestAJobThatIsKilledWholeWhileItsDirtyPagesAreDroppedEnds(t *testing.T) {
 
 func TestAMountThatIsKilledWhileANeighboursWriteDropsItsDirtyPagesEnds(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
-		n.NeedRoot("fusectl")
 		putArray(n)
 		neighbour := n.At("neighbour").Mount("--ttl=1h")
 		job := n.Command("stagefs", "run", n.Origin, "--ttl=1h", "--cache-dir="+n.Cache, "--", "loadgen", "-dirty", "idles", n.Origin+"/array")
-		connection := load.StartDirty(n, job)
+		dirty := load.StartDirty(n, job)
 		awaitWriteBack(n, func() { appendByte(n, neighbour.Path("array")) })
-		load.KillWhole(n, node.Family(job.Process.Pid), connection)
+		dirty.KillWhole(node.Family(job.Process.Pid))
+	})
+}
+
+// Writing a mapping's page must not wait for the drop of that very page.
+func TestAMappingIsWrittenBackWhileAnotherProgramHasItsFileOpen(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		putArray(n)
+		n.Mount().Open(n.Path("array"), os.O_RDONLY)
+		dirty := load.StartDirty(n, n.Command("loadgen", "-dirty", "locks", n.Path("array")))
+		n.Eventually("every page has been written", func() bool {
+			appendByte(n, n.BackingPath("array"))
+			return n.Network(nil)["write_bytes"] > 2*node.MiB
+		})
+		dirty.KillWhole(node.Processes())
 	})
 }
 
@@ -70,16 +82,15 @@ func TestDirtyPagesAreStillDroppedAfterATakeoverInTheMiddleOfThat(t *testing.T) 
 	for _, habit := range []string{"locks", "closes"} {
 		t.Run(habit, func(t *testing.T) {
 			node.Run(t, func(n *node.Node) {
-				n.NeedRoot("fusectl")
 				putArray(n)
 				grow := func() { appendByte(n, n.BackingPath("array")) }
-				connection := load.StartDirty(n, n.Mount().Command("loadgen", "-dirty", habit, n.Path("array")))
+				dirty := load.StartDirty(n, n.Mount().Command("loadgen", "-dirty", habit, n.Path("array")))
 				for range 3 {
 					awaitWriteBack(n, grow)
 					load.ReplaceServer(n, unix.SIGKILL)
 				}
 				awaitWriteBack(n, grow)
-				load.KillWhole(n, node.Processes(), connection)
+				dirty.KillWhole(node.Processes())
 			})
 		})
 	}

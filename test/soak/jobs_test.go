@@ -76,7 +76,7 @@ func (s *soak) killDirtyJob() {
 	habit := load.Habits[s.IntN(len(load.Habits))]
 	job := s.mounts[0].Command("stagefs", "run", s.Origin, "--cache-size=24M", "--",
 		"loadgen", fmt.Sprint("-rest=", slowed(time.Millisecond)), "-dirty", habit, filepath.Join(s.Origin, name))
-	connection := load.StartDirty(s.Node, job)
+	dirty := load.StartDirty(s.Node, job)
 	ids := s.newMountIDs(others)
 
 	const watched = 64 * node.KiB // a byte that only the mapping changes
@@ -87,7 +87,7 @@ func (s *soak) killDirtyJob() {
 		return s.Read(s.BackingPath(name))[watched] != before
 	})
 	s.Must(file.Close())
-	load.KillWhole(s.Node, node.Family(job.Process.Pid), connection)
+	dirty.KillWhole(node.Family(job.Process.Pid))
 	s.kills++
 	s.Must(os.Remove(s.BackingPath(name)))
 	s.expectClearedUp(ids)

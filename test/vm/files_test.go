@@ -129,3 +129,14 @@ func TestUnderRootSquashEachUserReadsWhatTheServerAllows(t *testing.T) {
 		}
 	})
 }
+
+func TestTwoJobsKeepEveryRowOfASQLiteWriteAheadLog(t *testing.T) {
+	overNFS(t, func(g *guest) {
+		g.sh(owner, `sqlite3 $TRUTH/db 'pragma journal_mode=wal; create table t(n)'; stagefs mount $ORIGIN $MOUNT`)
+		g.sh(owner, `insert() { seq 10 | sed 's/.*/insert into t values(&);/' | "$@"; }
+			insert stagefs run $ORIGIN -- sqlite3 -bail -cmd '.timeout 60000' $ORIGIN/db &
+			insert sqlite3 -bail -cmd '.timeout 60000' $MOUNT/db
+			wait $!`)
+		g.expect(owner, `sqlite3 $MOUNT/db 'select count(*) from t'`, "20")
+	})
+}
