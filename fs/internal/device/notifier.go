@@ -1,12 +1,12 @@
 package device
 
 import (
-	"errors"
 	"sync"
 
 	"golang.org/x/sys/unix"
 
 	"stagefs/internal/base/proc"
+	"stagefs/internal/rpc"
 )
 
 // A call that drops a name or pages waits for kernel locks, and cannot be killed while it does.
@@ -61,7 +61,7 @@ func (p *notifierPool) run(fd int, send func(fd int)) error {
 		return err
 	}
 	return thread.Do(func() error {
-		borrowed, err := borrow(p.theirs)
+		borrowed, err := rpc.ReceiveDescriptor(p.theirs)
 		p.lending.Unlock()
 		if err != nil {
 			return err
@@ -70,24 +70,6 @@ func (p *notifierPool) run(fd int, send func(fd int)) error {
 		send(borrowed)
 		return nil
 	})
-}
-
-// borrow takes the descriptor that is in the socket already.
-func borrow(socket int) (int, error) {
-	rights := make([]byte, unix.CmsgSpace(4))
-	_, size, _, _, err := unix.Recvmsg(socket, make([]byte, 1), rights, unix.MSG_CMSG_CLOEXEC|unix.MSG_DONTWAIT)
-	if err != nil {
-		return -1, err
-	}
-	messages, _ := unix.ParseSocketControlMessage(rights[:size])
-	if len(messages) == 0 {
-		return -1, errors.New("the descriptor was lost on its way")
-	}
-	fds, err := unix.ParseUnixRights(&messages[0])
-	if err != nil {
-		return -1, err
-	}
-	return fds[0], nil
 }
 
 // onNotifier runs send, which may wait for kernel locks, with a descriptor of the connection.
