@@ -56,7 +56,9 @@ func (h *handler) write(r request.Request, open *openfile.Handle, w openfile.Wri
 		}
 		h.saves.WroteLocked(r.Node, at, at+int64(size))
 		h.files.EndWriteLocked(open, at, at+int64(size), w.FromMapping)
-		h.files.ShowDirectWriteLocked(open, at)
+		if !w.FromMapping { // Its data is in the pages, which the kernel keeps locked until this reply.
+			h.files.ShowDirectWriteLocked(open, at)
+		}
 	})
 	return size, err
 }
