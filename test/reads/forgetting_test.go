@@ -16,7 +16,7 @@ import (
 func putInMemory(n *node.Node, dir string, count int) (names []string) {
 	n.Must(os.Mkdir(filepath.Join(n.Origin, dir), 0o755))
 	for i := range count {
-		names = append(names, fmt.Sprint(dir, "/", i))
+		names = append(names, fmt.Sprint(dir, "/", dir, i))
 		n.Must(unix.Mknod(filepath.Join(n.Origin, names[i]), unix.S_IFREG|0o644, 0))
 	}
 	return names
