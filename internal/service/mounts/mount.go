@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"stagefs/internal/base/descriptor"
 )
 
 const devicePath = "/dev/fuse"
@@ -101,13 +103,8 @@ func mountDirectly(point string, o Options) (int, error) {
 // Clone opens a second descriptor of a mount's connection. Before Linux 6.2, only the user
 // namespace that opened the device can do that.
 func Clone(device *os.File) (*os.File, error) {
-	const ioctlClone = 0x8004e500 // FUSE_DEV_IOC_CLONE
-	fd, err := unix.Open(devicePath, unix.O_RDWR|unix.O_CLOEXEC, 0)
+	fd, err := descriptor.CloneFUSE(int(device.Fd()))
 	if err != nil {
-		return nil, err
-	}
-	if err := unix.IoctlSetPointerInt(fd, ioctlClone, int(device.Fd())); err != nil {
-		_ = unix.Close(fd)
 		return nil, err
 	}
 	return os.NewFile(uintptr(fd), devicePath), nil
