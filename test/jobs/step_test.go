@@ -279,3 +279,78 @@ func TestATaskRunsOnItsOwnMountIfTheHostIsStopped(t *testing.T) {
 		leftNothing(n)
 	})
 }
+
+func TestEveryTaskSavesAfterEveryProcessOfTheStepGetsSIGTERM(t *testing.T) {
+	inBothForms(t, func(n *node.Node, form string) {
+		inStep(n, 0)
+		var tasks []*job
+		for rank := range 2 {
+			text := fmt.Sprintf(`trap 'echo saved >"$TMPDIR/t"; cp "$TMPDIR/t" %d.pt; exit 3' TERM; echo trapped; while :; do sleep 0.1 || :; done`, rank)
+			tasks = append(tasks, startTask(n, text, n.Origin, form, "--scratch=4M").send("\n").await("trapped"))
+		}
+		for pid := range node.Processes() {
+			_ = unix.Kill(pid, unix.SIGTERM)
+		}
+		for rank, task := range tasks {
+			equal(n, "the exit status", task.wait(), 3)
+			n.CheckHolds(n.BackingPath(fmt.Sprint(rank, ".pt")), "saved\n")
+		}
+		leftNothing(n)
+	})
+}
+
+func TestTasksShareAMountWhereNamespacesAreRefusedAndOneOfThemWarns(t *testing.T) {
+	onNode(t, func(n *node.Node) {
+		inStep(n, 0)
+		const task = `stagefs run "$1" --quiet -- sh -ec 'stat -c "mount %d" "$STAGEFS_ROOT$0"; echo >/tmp/$1; until test -e /tmp/$2; do sleep 0.05; done' "$1"`
+		result := n.Succeed(n.As(0).Child("restrict", "namespaces", "sh", "-ec", task+" a b & "+task+" b a; wait", "sh", n.Origin))
+		lines := strings.Split(result.Stdout, "\n")
+		equal(n, "the second task's mount", lines[1], lines[0])
+		equal(n, "warnings", strings.Count(result.Stderr, "cannot mount in place"), 1)
+		leftNothing(n)
+	})
+}
+
+func TestTasksWithOnlyAScratchHaveOneServerAndAreRefusedOneByOne(t *testing.T) {
+	onNode(t, func(n *node.Node) {
+		inStep(n, 0)
+		const text = `echo mine >"$TMPDIR/t"; cat "$TMPDIR/t"`
+		first, second := startTask(n, text, "--scratch=4M"), startTask(n, text, "--scratch=8M")
+		first.place()
+		second.place()
+		equal(n, "servers", len(node.Running("server")), 1)
+		refused := n.Try("stagefs", script(n, "echo started", "--scratch=1000T")...)
+		equal(n, "the refused task's status and output", fmt.Sprint(refused.Code, refused.Stdout), "1")
+		mentions(n, refused.Stderr, "scratch")
+		mentions(n, first.finishes(0), "mine", "of 4.0 MiB")
+		mentions(n, second.finishes(0), "mine", "of 8.0 MiB")
+		leftNothing(n)
+	})
+}
+
+func TestTasksBorrowThePrologsMountInOneNamespace(t *testing.T) {
+	onNode(t, func(n *node.Node) {
+		hook(n, "prolog", "41", node.User, n.Origin, "--scratch=4M")
+		inStep(n, 0)
+		first, second := startTask(n, `echo "$TMPDIR"`), startTask(n, `echo "$TMPDIR"`)
+		equal(n, "the second task's place", fmt.Sprint(second.place()), fmt.Sprint(first.place()))
+		equal(n, "the mount", first.device()+"\n", n.Exec("stat", "-c", "%d", staged(n, "41")).Stdout)
+		mentions(n, first.finishes(0), "/run/stagefs/41/.scratch")
+		mentions(n, second.finishes(0), "/run/stagefs/41/.scratch", "the cluster made")
+		hook(n, "epilog", "41", node.User)
+		leftNothing(n)
+	})
+}
+
+func TestAPrefetchOutlastsTheTaskThatAskedAndWarnsThatTask(t *testing.T) {
+	onNode(t, func(n *node.Node) {
+		inStep(n, 0)
+		n.Put("shard", 4*node.MiB)
+		n.Settle()
+		last := startTask(n, `until stagefs status --json shard | grep -q '"cached_bytes": 4194304'; do sleep 0.1; done`, n.Origin+":ro")
+		last.place()
+		asker := startTask(n, "", n.Origin+":ro", "--prefetch", n.Origin+"/missing", "--prefetch", n.Origin+"/shard")
+		asker.await("warning: --prefetch").finishes(0)
+		equal(n, "warnings in the other task", strings.Count(last.finishes(0), "warning"), 0)
+	})
+}

@@ -7,7 +7,6 @@ import (
 	"os/signal"
 	"runtime"
 	"slices"
-	"strings"
 	"sync/atomic"
 
 	"stagefs/internal/cli/job/layout"
@@ -32,7 +31,6 @@ type host struct {
 	plan       *plan
 	stage      *stage
 	namespaces supervisor.Namespaces
-	warnings   strings.Builder
 
 	prefetching  context.Context
 	stopPrefetch context.CancelFunc
@@ -73,7 +71,7 @@ func (h *host) setUp(o order) (err error) {
 	attend := func(conn *rpc.Conn) { (&guest{host: h, conn: conn}).attend() }
 	go h.listener.Serve(rpc.Service{Admit: step.AdmitOwnUser, Serve: attend})
 
-	p := o.plan(&h.warnings)
+	p := o.plan()
 	if len(files) > 1 {
 		p.userNamespace = files[1]
 	}
@@ -121,7 +119,7 @@ func (h *host) admit(a application, warn func(string)) admission {
 		Writable: slices.ContainsFunc(s.mounts, func(m mount) bool { return !m.spec.ReadOnly }),
 	}
 	if h.roll.Claim("warnings") {
-		answer.Warnings = h.warnings.String()
+		answer.Warnings = h.plan.warned
 	}
 	return answer
 }

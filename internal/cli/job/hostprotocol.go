@@ -74,13 +74,13 @@ type order struct {
 	WritesTrace bool
 }
 
-// plan is the host's own.
-func (o order) plan(warnings io.Writer) *plan {
+// plan is the host's own. It prints nothing, since a task does that for it.
+func (o order) plan() *plan {
 	c := o.Common
 	if c.ZeroTTL {
 		c.Settings.TTL = new(time.Duration)
 	}
-	p := newPlan(Request{Settings: c.Settings, Command: o.Command, Stderr: warnings})
+	p := newPlan(Request{Settings: c.Settings, Command: o.Command, Stderr: io.Discard})
 	p.names, p.wanted, p.files, p.automatic = c.Names, c.Wanted, c.Files, c.Automatic
 	p.share, p.lender, p.setuid, p.writesTrace = c.Share, c.Lender, c.Setuid, o.WritesTrace
 	return p
@@ -99,8 +99,8 @@ type admission struct {
 	Isolation supervisor.Isolation
 	Prefix    string
 	Cached    cachedOrigins
-	Writable  bool   // one of the host's mounts is
-	Warnings  string // as printed; only one task gets them
+	Writable  bool     // one of the host's mounts is
+	Warnings  []string // only one task gets them
 }
 
 // farewell says how the mounts have fared. All but the last task hear only of files that may be damaged.

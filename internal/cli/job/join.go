@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"runtime"
 	"time"
@@ -34,7 +33,7 @@ func (p *plan) join(isolation supervisor.Isolation, inherited supervisor.Descrip
 		p.step, p.apart = nil, err
 		return nil, nil
 	}
-	_, _ = io.WriteString(p.Stderr, answer.Warnings)
+	p.warnOnce(answer.Warnings...)
 	s := &stage{isolation: answer.Isolation, host: link, prefix: answer.Prefix, cached: answer.Cached}
 	s.given, err = supervisor.NamespacesFrom(answer.Isolation, answer.TakeFiles())
 	if p.hasOrigins() && !s.cachesAny() { // The warnings have said why.
@@ -57,7 +56,7 @@ func (p *plan) join(isolation supervisor.Isolation, inherited supervisor.Descrip
 		_, _ = link.leave(report.Ending{Succeeded: true})
 		return nil, err
 	}
-	p.warnOnce(s.warnings)
+	p.warnOnce(s.warnings...)
 	return s, nil
 }
 

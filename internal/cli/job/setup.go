@@ -38,7 +38,7 @@ func (p *plan) setUp(inherited supervisor.Descriptors) (*stage, error) {
 	}
 	s, err := p.attempt(supervisor.Shared, inherited)
 	if err == nil && s.cachesAny() {
-		p.warn(fmt.Sprintf("cannot mount in place (%s). Only paths that start with $STAGEFS_ROOT are cached, "+
+		p.warnOnce(fmt.Sprintf("cannot mount in place (%s). Only paths that start with $STAGEFS_ROOT are cached, "+
 			"and the usual paths in containers. --no-namespace asks for this form with no warning", obstacle))
 	}
 	return s, err
@@ -105,7 +105,7 @@ func (p *plan) attempt(isolation supervisor.Isolation, inherited supervisor.Desc
 		p.copySSHFiles(s, sshFiles())
 	}
 	if err == nil || errors.Is(err, errNothingInPlace) {
-		p.warnOnce(s.warnings)
+		p.warnOnce(s.warnings...)
 	}
 	if err != nil {
 		s.tearDown()
@@ -115,7 +115,7 @@ func (p *plan) attempt(isolation supervisor.Isolation, inherited supervisor.Desc
 }
 
 // warnOnce leaves out repeats, since each mount hears the same about the cache.
-func (p *plan) warnOnce(warnings []string) {
+func (p *plan) warnOnce(warnings ...string) {
 	for _, warning := range warnings {
 		if !slices.Contains(p.warned, warning) {
 			p.warned = append(p.warned, warning)
