@@ -192,16 +192,48 @@ func TestTheServerRunsOnTheCoresOfAllTasks(t *testing.T) {
 			t.Skip("it needs the cores 0 and 1")
 		}
 		inStep(n, 0)
-		const task = `stagefs run "$1" --quiet -- sh -ec`
-		masks := n.Sh("/", `mkfifo /tmp/go /tmp/up
-			taskset 1 `+task+` 'echo >/tmp/up; read _ </tmp/go' &
-			read _ </tmp/up
-			taskset 2 `+task+` 'echo >/tmp/up; read _ </tmp/go' &
-			read _ </tmp/up
+		masks := n.Sh("/", `for mask in 1 2; do
+				taskset $mask stagefs run "$1" --quiet -- sh -ec 'echo >/tmp/up$0; until test -e /tmp/go; do sleep 0.05; done' $mask &
+				until test -e /tmp/up$mask; do sleep 0.05; done
+			done
 			server=$(stagefs status --json | sed -n 's/.*"server_pid": \([0-9]*\).*/\1/p')
 			cat /proc/$server/task/*/status | grep Cpus_allowed_list | sort -u
-			printf '\n\n' >/tmp/go; wait`, n.Origin)
+			touch /tmp/go; wait`, n.Origin)
 		equal(n, "the server's cores", masks, "Cpus_allowed_list:\t0-1\n")
+	})
+}
+
+func TestATasksSecondRunSeesWhatItWroteInBetween(t *testing.T) {
+	onNode(t, func(n *node.Node) {
+		inStep(n, 0)
+		n.PutBytes("input", []byte("old\n"))
+		n.Settle()
+		slow := startTask(n, "", n.Origin+":static")
+		slow.place()
+		mentions(n, startTask(n, "cat input; ls; test ! -e more", n.Origin+":static").finishes(0), "old")
+		n.PutBytes("input", []byte("newer\n"))
+		n.PutBytes("more", []byte("added\n"))
+		again := startTask(n, "cat input more", n.Origin+":static")
+		equal(n, "the mount", again.device(), slow.device())
+		mentions(n, again.finishes(0), "newer\nadded\n")
+		slow.finishes(0)
+	})
+}
+
+func TestAnothersSecondRunLeavesATaskItsWorkingDirectoryAndItsInnerMounts(t *testing.T) {
+	onNode(t, func(n *node.Node) {
+		inStep(n, 0)
+		n.PutBytes("a/b/image", []byte("image\n"))
+		n.Sh(n.Origin, "mkdir -p out/logs")
+		words := []string{n.Origin + ":static", n.Origin + "/out", n.Origin + "/a/b/image:ro"}
+		const look = `/bin/pwd; grep -c fuse.stagefs /proc/self/mounts; echo x >"$1/out/logs/x"; `
+		slow := startTask(n, "cd a/b; ("+look+") >/tmp/before; echo looked; read _; ("+look+") >/tmp/after", words...)
+		slow.send("\n").await("looked")
+		for range 2 {
+			startTask(n, "", words...).finishes(0)
+		}
+		slow.finishes(0)
+		n.CheckHolds("/tmp/after", string(n.Read("/tmp/before")))
 	})
 }
 

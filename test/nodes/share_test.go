@@ -158,6 +158,24 @@ func TestANodesSecondRunSharesWhicheverRunTheOthersAreIn(t *testing.T) {
 	})
 }
 
+func TestANodesSecondRunTakesNoOlderNewsFromAPeerInItsFirst(t *testing.T) {
+	onNode(t, func(n *node.Node) {
+		names := n.Dataset("data", 20, 8*KiB)
+		job := node.Sharing{Node: n, ID: "job", Size: 2}
+		tasks := startAll(job, n.Origin+":static")
+		const read = "cat data/* | cksum"
+		check(read, tasks...)
+		tasks[0].end()
+		for _, name := range names {
+			n.Put(name, 8*KiB)
+		}
+		n.Settle()
+		again := start(job, 0, n.Origin+":static")
+		again.awaitPeers(1)
+		check(read, again)
+	})
+}
+
 func TestTheTasksOfANodeAreOneMemberThatOutlivesTheFirst(t *testing.T) {
 	atFullSpeed(t, func(n *node.Node) {
 		const size = 16 * MiB

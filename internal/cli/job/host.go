@@ -3,6 +3,7 @@ package job
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"os/signal"
 	"runtime"
@@ -111,6 +112,17 @@ func (h *host) lendUserNamespace(_ rpc.Empty, caller rpc.Responder[step.UserName
 func (h *host) admit(a application, warn func(string)) admission {
 	s := h.stage
 	h.cores.Add(a.Cores)
+	// This may be a task's second run, which must see what that task has written since its first.
+	if h.roll.SomeHaveLeft() {
+		s.eachMount(func(_ int, m mount) {
+			if m.spec.TTL == 0 {
+				return // It asks the origin each time anyway.
+			}
+			if err := m.keeper.Distrust(); err != nil {
+				warn(fmt.Sprintf("%q may show what an earlier task saw there: %v", m.spec.Origin, err))
+			}
+		})
+	}
 	taken := func(path string) bool { return !h.roll.Claim("prefetch " + path) }
 	startPrefetch(h.prefetching, s.cached, slices.DeleteFunc(a.Prefetch, taken), warn)
 

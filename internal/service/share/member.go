@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -34,6 +36,8 @@ type Member struct {
 	mu      sync.Mutex
 	origins map[string]*Origin // those on offer, by path
 	fault   error
+	// latecomer says that a member had left before this one came.
+	latecomer bool
 }
 
 // New makes a member. It touches neither the network nor the meeting until a mount is offered.
@@ -58,6 +62,10 @@ func (m *Member) run(ctx context.Context) {
 		m.fail(fmt.Errorf("%w. Name a directory that every node can write with --share-dir", err))
 		return
 	}
+	// This may be the node's second run. A peer that is still in its first may then know less than this node has written since.
+	if m.meeting.hadDeparture() {
+		m.distrustOlderNews()
+	}
 	if m.spec.Rank == 0 {
 		go m.meeting.sweep()
 	}
@@ -69,6 +77,17 @@ func (m *Member) run(ctx context.Context) {
 		m.fail(err)
 	}
 	m.meeting.leave(func(rank int, address string) bool { return address == m.announced || m.roster.givenUp(rank, address) })
+}
+
+// distrustOlderNews also covers the origins that are offered later.
+func (m *Member) distrustOlderNews() {
+	m.mu.Lock()
+	m.latecomer = true
+	offered := slices.Collect(maps.Values(m.origins))
+	m.mu.Unlock()
+	for _, o := range offered {
+		o.mount.Distrust()
+	}
 }
 
 func (m *Member) fail(cause error) {

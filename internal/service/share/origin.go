@@ -32,7 +32,11 @@ func (o *Origin) Offer(mount *fs.Mount) {
 	m.mu.Lock()
 	o.mount = mount
 	m.origins[o.path] = o
+	latecomer := m.latecomer
 	m.mu.Unlock()
+	if latecomer {
+		mount.Distrust()
+	}
 	m.start()
 }
 
