@@ -137,6 +137,11 @@ func (t lockTaker) Expire(names []string) {
 	}
 }
 
+func (t lockTaker) DatabaseIsBusy() {
+	t.mount.log.Warn("a program waits for a SQLite or LMDB database that another job or node has open",
+		"file", t.mount.paths.Describe(t.request.Node))
+}
+
 func (t lockTaker) ForgetMissingNames() { t.mount.invalidate.MissingNames() }
 
 // OpenAs tells the device how to find an open file among the programs' descriptors and mappings.

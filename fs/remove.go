@@ -5,6 +5,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
@@ -24,12 +25,14 @@ func (h *handler) Rmdir(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.
 		err := h.remove(r, at, unix.AT_REMOVEDIR)
 		// On NFS a removed file stays, under another name, until we and the keeper have closed it.
 		// The keeper does not say when it has, so only trying again tells.
-		for pause := time.Millisecond; pause < briefly/5; pause *= 2 {
+		const retries = 8
+		pauses := backoff.ExponentialBackOff{InitialInterval: briefly / 1000, Multiplier: 2, MaxInterval: briefly}
+		for range retries {
 			if !errors.Is(err, syscall.ENOTEMPTY) || !h.justEmptied(at) {
 				break
 			}
 			h.saves.AwaitCloses(briefly)
-			time.Sleep(pause)
+			time.Sleep(pauses.NextBackOff())
 			err = h.remove(r, at, unix.AT_REMOVEDIR)
 		}
 		return err

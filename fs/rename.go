@@ -82,7 +82,9 @@ func (h *handler) rename(c request.Caller, rn renaming) error {
 	err := h.saves.ReplaceName(c, rn.victim, func() error {
 		return h.paths.WithDentries(c, rn.from, rn.to, func(fromPath, toPath origin.Path) error {
 			from, to = fromPath.String(), toPath.String()
-			rename := func() error { return h.origin.Rename(c.WithMemo(h.device.Memo(rn.request)), fromPath, toPath, rn.flags, ino) }
+			rename := func() error {
+				return h.origin.Rename(c.WithMemo(h.device.Memo(rn.request)), fromPath, toPath, rn.flags, ino)
+			}
 			if rn.exchanges() {
 				return rename()
 			}

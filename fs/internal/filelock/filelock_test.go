@@ -38,6 +38,7 @@ var errWouldWait = errors.New("it would wait")
 
 func (*testMount) AwaitCloses()                    {}
 func (*testMount) Pause(time.Duration) error       { return errWouldWait }
+func (*testMount) DatabaseIsBusy()                 {}
 func (*testMount) ForgetMissingNames()             {}
 func (m *testMount) Expire(names []string)         { m.expired = names }
 func (m *testMount) Revalidate(*origin.File) error { m.revalidated++; return nil }

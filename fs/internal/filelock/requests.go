@@ -30,6 +30,8 @@ type Mount interface {
 	Revalidate(file *origin.File) error
 	// Expire has those names, in the locked file's directory, and their files asked about again.
 	Expire(names []string)
+	// DatabaseIsBusy tells the user that another mount or node holds the file, since the program will not say why it waits.
+	DatabaseIsBusy()
 	// ForgetMissingNames has every name that was found missing looked for again.
 	ForgetMissingNames()
 }

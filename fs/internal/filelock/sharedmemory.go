@@ -2,6 +2,7 @@ package filelock
 
 import (
 	"cmp"
+	"errors"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -62,7 +63,14 @@ func (t *Table) takeHold(r Request, db database, m Mount) error {
 	}
 	// On the shared descriptor this changes nothing if the mount has the lock already.
 	wholeFile := unix.Flock_t{Type: unix.F_WRLCK}
-	err = t.acquire(m, r.Waits || db.waitsToTry, func() error { return t.set(r.Caller, l, wholeFile) })
+	try := func() error { return t.set(r.Caller, l, wholeFile) }
+	err = t.acquire(m, false, try)
+	if errors.Is(err, unix.EAGAIN) {
+		m.DatabaseIsBusy()
+		if r.Waits || db.waitsToTry {
+			err = t.poll(m, try)
+		}
+	}
 	if err != nil {
 		return err
 	}
