@@ -34,8 +34,9 @@ type Conn struct {
 
 	reading  sync.Once
 	decoder  decoder
-	maxCalls int32 // zero for no limit
-	calls    atomic.Int32
+	maxCalls int32           // zero for no limit
+	calls    atomic.Int32    // those of the peer that are not yet answered
+	answered sync.WaitGroup  // waits for the same
 	ctx      context.Context // ends when nothing more will be read
 	end      context.CancelCauseFunc
 

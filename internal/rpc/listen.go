@@ -143,7 +143,9 @@ func (l *Listener) greet(conn *Conn, service Service) {
 		service.Serve(conn)
 		idle.Stop()
 		conn.Close()
-		if stranger {
+		if stranger { // Its calls may go on after it has hung up.
+			<-conn.Done()
+			conn.answered.Wait()
 			l.strangers.Add(-1)
 		}
 	}()

@@ -24,10 +24,8 @@ type Handler struct {
 }
 
 func (c *Conn) dispatch(h header, handlers []Handler) error {
-	if h.kind == kindCall {
-		if calls := c.calls.Add(1); c.maxCalls > 0 && calls > c.maxCalls {
-			return errors.New("too many calls at a time")
-		}
+	if h.kind == kindCall && c.maxCalls > 0 && c.calls.Load() >= c.maxCalls {
+		return errors.New("too many calls at a time")
 	}
 	for _, handler := range handlers {
 		if handler.name == h.method && handler.kind == h.kind {
@@ -35,7 +33,7 @@ func (c *Conn) dispatch(h header, handlers []Handler) error {
 		}
 	}
 	if h.kind == kindCall {
-		go Responder[Empty]{c, h.call}.Refuse(fmt.Errorf("process %d does not take the request %q from this user", os.Getpid(), h.method))
+		go newResponder[Empty](c, h).Refuse(fmt.Errorf("process %d does not take the request %q from this user", os.Getpid(), h.method))
 	}
 	return c.decoder.decode(nil, nil)
 }
@@ -91,7 +89,7 @@ func (m Method[Request, Reply]) HandleInOrder(take func(Request, Responder[Reply
 		var request Request
 		err := c.decoder.decode(&request, descriptorsOf(&request))
 		if err == nil {
-			take(request, Responder[Reply]{c, h.call})
+			take(request, newResponder[Reply](c, h))
 		}
 		return err
 	}}
@@ -103,6 +101,12 @@ type Responder[Reply any] struct {
 	call uint64
 }
 
+func newResponder[Reply any](c *Conn, h header) Responder[Reply] {
+	c.calls.Add(1)
+	c.answered.Add(1)
+	return Responder[Reply]{c, h.call}
+}
+
 // Reply answers the call.
 func (r Responder[Reply]) Reply(reply Reply) { r.send(kindReply, &reply, descriptorsOf(&reply)) }
 
@@ -111,6 +115,7 @@ func (r Responder[Reply]) Refuse(cause error) { r.send(kindRefusal, cause.Error(
 
 // send ends the connection if the answer cannot be sent, so that the caller does not wait for it.
 func (r Responder[Reply]) send(kind kind, body any, descriptors *Descriptors) {
+	defer r.conn.answered.Done()
 	defer r.conn.calls.Add(-1)
 	if r.conn.send(r.conn.ctx, SendLimit, header{kind: kind, call: r.call}, body, descriptors) != nil {
 		r.conn.Drain()

@@ -61,25 +61,11 @@ func (o *outgoing) withdraw() {
 // frame that has been encoded is part of the gob stream, so it is finished in the background.
 func (c *Conn) send(ctx context.Context, limit time.Duration, h header, body any, descriptors *Descriptors) error {
 	defer runtime.KeepAlive(descriptors)
-	deadline := time.Now().Add(limit)
-	wait := func(event <-chan struct{}) error {
-		var late <-chan time.Time
-		if limit > 0 {
-			late = time.After(time.Until(deadline))
-		}
-		select {
-		case <-event:
-			return nil
-		case <-late:
-			return os.ErrDeadlineExceeded
-		case <-ctx.Done():
-			return causeOf(ctx)
-		}
-	}
+	wait := waiter{ctx: ctx, limit: limit}
 	select {
 	case <-c.turn:
 	default:
-		if err := wait(c.turn); err != nil {
+		if err := wait.until(c.turn); err != nil {
 			return err
 		}
 	}
@@ -104,11 +90,32 @@ func (c *Conn) send(ctx context.Context, limit time.Duration, h header, body any
 		defer close(written)
 		failure = c.endTurn(c.finish(frame))
 	}()
-	if err := wait(written); err != nil {
+	if err := wait.until(written); err != nil {
 		frame.withdraw()
 		return err
 	}
 	return failure
+}
+
+// waiter bounds all the waits of one send together. Most sends have none, and need no timer.
+type waiter struct {
+	ctx   context.Context
+	limit time.Duration
+	late  <-chan time.Time
+}
+
+func (w *waiter) until(event <-chan struct{}) error {
+	if w.limit > 0 && w.late == nil {
+		w.late = time.After(w.limit)
+	}
+	select {
+	case <-event:
+		return nil
+	case <-w.late:
+		return os.ErrDeadlineExceeded
+	case <-w.ctx.Done():
+		return causeOf(w.ctx)
+	}
 }
 
 // finish writes the rest of a frame, for as long as the connection lasts.

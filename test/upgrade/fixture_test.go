@@ -39,7 +39,7 @@ const (
 	partialChunk = 3
 )
 
-// The layout of a record; see docs/cache.md.
+// The layout of a record; see package cache/internal/store.
 const (
 	flagsAt    = 44
 	pathAt     = 45

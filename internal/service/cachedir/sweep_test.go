@@ -3,8 +3,11 @@ package cachedir
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"stagefs/internal/origin"
 	"stagefs/internal/service/control"
@@ -107,5 +110,31 @@ func TestASweepNeverTakesADirectoryThatIsBeingMade(t *testing.T) {
 		_, err = directory.MakeScratch(nil)
 		must(t, err)
 		directory.Remove()
+	}
+}
+
+func TestAStartDoesNotWaitForADeadJobsScratchAndTheLedgerSeesThatJobAsDead(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "cache")
+	must(t, Prepare(dir))
+	dead, err := NewMountDir(dir)
+	must(t, err)
+	scratch, err := dead.MakeScratch(nil)
+	must(t, err)
+	must(t, NoteSave(dead.File, "1", Note{Temporary: control.Path(t.TempDir() + "/.stagefs-1.tmp")}))
+	must(t, dead.File.Close())
+
+	followed := false
+	sweepMount(dead.File.Name(), nil, func([]string) {
+		followed = true
+		probe, err := os.Open(dead.File.Name())
+		must(t, err)
+		defer probe.Close()
+		must(t, unix.Flock(int(probe.Fd()), unix.LOCK_SH|unix.LOCK_NB))
+		if left, _ := probe.Readdirnames(0); !slices.Equal(left, []string{filepath.Base(scratch)}) {
+			t.Errorf("the start may go on when %q is left", left)
+		}
+	})
+	if _, err := os.Lstat(dead.File.Name()); !followed || err == nil {
+		t.Error("the sweep did not finish")
 	}
 }

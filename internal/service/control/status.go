@@ -51,7 +51,7 @@ type MountStatus struct {
 	KeeperPID int    `json:"keeper_pid,omitempty"` // under run, the process of run itself
 	ServerPID int    `json:"server_pid"`
 	// ServerGoroutines counts those of the whole process, which may have other mounts.
-	ServerGoroutines int   `json:"server_goroutines"`
+	ServerGoroutines int `json:"server_goroutines"`
 	// Silent says that the server did not answer, so these are the last figures that it reported.
 	Silent bool `json:"server_silent,omitempty"`
 

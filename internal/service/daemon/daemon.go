@@ -20,6 +20,9 @@ import (
 const (
 	// firstCallLimit is how long a new daemon waits for whoever started it.
 	firstCallLimit = 3 * time.Second
+	// suspensionLimit is how long a suspended daemon lasts. Keepers end it sooner, but only if they
+	// share its PID namespace. It is far longer than a busy node keeps a process waiting.
+	suspensionLimit = 10 * firstCallLimit
 	// diskPatience is how long the daemon waits for its disk where it can go on without an answer.
 	diskPatience = time.Second
 	// diskLimit is how long a command waits for the index to be read, and how long the daemon's end
@@ -56,6 +59,9 @@ func Run(spec control.CacheSpec, version string) error {
 	defer process.StartProfile("")()
 	d := newDaemon(spec, version, lock)
 	defer d.logs.Close()
+	if err := process.DieIfSuspended(suspensionLimit); err != nil {
+		slog.New(d.logs).Debug("this daemon will not end by itself if it is suspended", "cause", err)
+	}
 	go process.KeepQuietHeapSmall(d.ledger.Ready())
 	time.AfterFunc(firstCallLimit, d.users.Started)
 	go listener.Serve(rpc.Service{Version: version, Admit: admit, Serve: d.serve})

@@ -289,3 +289,17 @@ func TestAChildRefusesAKeeperOfAnotherRelease(t *testing.T) {
 		t.Error("the child reported no failure")
 	}
 }
+
+func TestAnotherUsersSocketIsNoRivalForAMountPoint(t *testing.T) {
+	address := rpc.Address("@stagefs-test/" + strconv.Itoa(os.Getpid()))
+	var squatter *rpc.Listener
+	var err error
+	node.OnThreadOfUser(t, func() { squatter, err = address.Listen() })
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer squatter.Close()
+	if rival := firstRival(address, ""); rival != "" {
+		t.Errorf("a mount would wait for %s", rival)
+	}
+}

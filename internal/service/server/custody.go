@@ -153,7 +153,8 @@ func (c *custody) closeCopyLocked(key string) {
 	}
 }
 
-func (c *custody) close() {
+// endCustody closes what this server has kept. The keeper keeps its own.
+func (c *custody) endCustody() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for key := range c.copies {

@@ -34,7 +34,7 @@ func TestAStoppedKeeperGetsTheLastWordOnEachKeyAndMeanwhileKnowsWhichAreOutdated
 		return slices.Collect(control.PathList(must(io.ReadAll(io.NewSectionReader(withheld, 0, 1<<20)))).All())
 	}
 	c := newCustody(ours, must(unix.Dup(int(withheld.Fd()))), nil, slog.New(slog.DiscardHandler))
-	defer c.close()
+	defer c.endCustody()
 	holdFile := func(key, path string) {
 		fd := must(unix.Open(path, unix.O_RDONLY, 0))
 		defer unix.Close(fd)

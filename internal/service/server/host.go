@@ -22,7 +22,7 @@ import (
 const (
 	maxPrefetches = 8         // at a time; more wait their turn
 	maxPathBytes  = 256 << 20 // of all prefetches, whether they run or wait
-	maxListings   = 4         // calls at a time that list what is cached
+	maxListings   = 4         // calls at a time that list what is cached or known
 )
 
 // host is what the mounts of one server share.

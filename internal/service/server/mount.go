@@ -113,7 +113,7 @@ func (m *mount) pause() {
 
 // release undoes attach.
 func (m *mount) release() {
-	m.custody.close()
+	m.endCustody()
 	m.disconnectCache()
 	m.notes.flush()
 	_ = m.dir.Close()

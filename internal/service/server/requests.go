@@ -44,7 +44,7 @@ func (m *mount) handlers(conn *rpc.Conn) []rpc.Handler {
 		act(control.JobSignalled, func(at time.Time) { m.fs.JobSignalled(at) }),
 		act(control.JobEnded, func(job control.JobOutcome) { m.fs.JobEnded(job.At, job.Succeeded) }),
 		act(control.HideRights, func(rpc.Empty) { m.fs.HideRights() }),
-		act(control.Distrust, func(rpc.Empty) { m.fs.Distrust() }),
+		control.Distrust.Handle(m.distrust),
 		control.End.HandleInOrder(func(request control.EndRequest, r rpc.Responder[control.EndReply]) {
 			go m.answerEnd(request, r, guest)
 		}),
@@ -99,6 +99,15 @@ func (m *mount) evict(ctx context.Context, paths control.PathList) (sum control.
 		sum.Add(control.Tally{Files: evicted.Files, Bytes: evicted.Bytes, Skipped: evicted.InUse})
 	}
 	return sum, nil
+}
+
+func (m *mount) distrust(ctx context.Context, _ rpc.Empty) (rpc.Empty, error) {
+	err := m.host.listings.Acquire(ctx, 1)
+	if err == nil {
+		defer m.host.listings.Release(1)
+		m.fs.Distrust()
+	}
+	return rpc.Empty{}, err
 }
 
 func (m *mount) answerEnd(request control.EndRequest, r rpc.Responder[control.EndReply], guest bool) {
