@@ -84,6 +84,20 @@ func TestASweepKeepsTheNodesOfCachedFilesThatWereRead(t *testing.T) {
 	}
 }
 
+func TestASweepKeepsTheMarksOfFilesThatWereJustWritten(t *testing.T) {
+	w := newWalker(t)
+	for range 2 * spareNodes {
+		w.table.Mark(w.lookUp(w.table.Root(), unix.S_IFREG), 1)
+	}
+	if surplus := w.table.Sweep(0, nil); len(surplus) > 0 {
+		t.Errorf("%d would be forgotten at once", len(surplus))
+	}
+	w.table.Backdate(marksLast)
+	if surplus := w.table.Sweep(0, nil); len(surplus) < spareNodes {
+		t.Errorf("only %d would be forgotten later", len(surplus))
+	}
+}
+
 func TestNodesThatShareAttributesKeepTheirOwn(t *testing.T) {
 	w := newWalker(t)
 	attr := origin.Attr{Ino: 1, Size: 5<<32 | 1<<31, Blocks: 1 << 40, Atime: -1, Mode: unix.S_IFLNK, Nlink: 1, UID: 7}

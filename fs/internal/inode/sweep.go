@@ -1,11 +1,16 @@
 package inode
 
+import "time"
+
 const (
 	// spareNodes is how many nodes are kept beside those of cached files that have been read. The
 	// table grows past it until the next sweep, and until the kernel has answered that.
 	spareNodes = 200_000
 	// sweepStep is the least growth that is worth a look at every node.
 	sweepStep = spareNodes / 4
+	// marksLast is how long a node stays for its marks, which may say that the file has yet to be
+	// synced. By then the kernel has written it back by itself.
+	marksLast = time.Minute
 )
 
 // Surplus is a node that the table would drop, if the kernel forgot it.
@@ -96,6 +101,9 @@ func (s *sweep) take(n *Node) (wasLast bool) {
 func (s *sweep) isSpare(n *Node) bool {
 	inUse := n.Is(Open | Pinned | NameLocked)
 	if inUse || !n.Is(Named) || n == s.table.root || n.id > s.newest {
+		return false
+	}
+	if n.HasMark(^Assumed) && s.table.Now()-n.asOf < marksLast {
 		return false
 	}
 	servesReads := n.WasRead() && (s.isCached == nil || s.isCached(n))
