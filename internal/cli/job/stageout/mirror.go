@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/cenkalti/backoff/v5"
 )
 
 // scanShare keeps the scans of a large tree to a twentieth of one core.
@@ -35,9 +37,9 @@ type delivery struct {
 }
 
 type failure struct {
-	err   error
-	pause time.Duration
-	retry time.Time
+	err    error
+	pauses backoff.BackOff
+	retry  time.Time
 }
 
 // Mirror keeps a destination in step with a local directory.
@@ -153,8 +155,11 @@ func (m *Mirror) conclude(path string, err error) {
 		m.destination.noteProgress()
 		return
 	}
-	pause := min(max(scanEvery, 2*m.failures[path].pause), maxRetryPause)
-	m.failures[path] = failure{err: err, pause: pause, retry: time.Now().Add(pause)}
+	pauses := m.failures[path].pauses
+	if pauses == nil {
+		pauses = &backoff.ExponentialBackOff{InitialInterval: scanEvery, Multiplier: 2, MaxInterval: maxRetryPause}
+	}
+	m.failures[path] = failure{err: err, pauses: pauses, retry: time.Now().Add(pauses.NextBackOff())}
 }
 
 func notify(channel chan<- struct{}) {
