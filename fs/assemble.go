@@ -21,7 +21,6 @@ import (
 	"stagefs/fs/internal/save"
 	"stagefs/fs/internal/scratch"
 	"stagefs/fs/internal/settle"
-	"stagefs/fs/internal/step"
 	"stagefs/internal/origin"
 )
 
@@ -35,7 +34,7 @@ func newMount(config Config) *Mount {
 	m.records = journal.NewLog(func(err error) {
 		h.log.Error("cannot write the journal, so open files may not survive a restart of the server", "cause", err)
 	})
-	h.lock = step.NewLock(func() {
+	h.lock = journal.NewLock(func() {
 		h.nodes.Commit()
 		m.records.Commit()
 	})
@@ -53,7 +52,7 @@ func (m *Mount) assemble() {
 
 func (m *Mount) assembleNames() {
 	h, config := m.handler, m.handler.config
-	h.kernel = invalidate.New(h.device)
+	h.kernel = h.device.Kernel()
 	h.invalidate = invalidate.NewInvalidator(h.lock, h.nodes, h.kernel)
 	h.paths = paths.New(paths.Config{
 		Lock: h.lock, Waiter: h.waiter, Nodes: h.nodes, Origin: h.origin, Invalidate: h.invalidate,

@@ -14,6 +14,7 @@ import (
 	"stagefs/fs/internal/inflight"
 	"stagefs/fs/internal/inode"
 	"stagefs/fs/internal/invalidate"
+	"stagefs/fs/internal/journal"
 	"stagefs/fs/internal/kind"
 	"stagefs/fs/internal/metadata"
 	"stagefs/fs/internal/neighbours"
@@ -22,7 +23,6 @@ import (
 	"stagefs/fs/internal/request"
 	"stagefs/fs/internal/rights"
 	"stagefs/fs/internal/save"
-	"stagefs/fs/internal/step"
 	"stagefs/internal/base/proc"
 	"stagefs/internal/origin"
 )
@@ -36,11 +36,11 @@ type handler struct {
 	self   request.Caller // for the mount's own work
 	log    *slog.Logger
 
-	lock       *step.Lock
+	lock       *journal.Lock
 	waiter     request.Waiter
 	origin     *origin.Origin
 	device     *device.Device
-	kernel     *invalidate.Kernel
+	kernel     *device.Kernel
 	nodes      *inode.Table
 	paths      *paths.Resolver
 	invalidate *invalidate.Invalidator

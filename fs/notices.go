@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"strings"
 
+	"stagefs/fs/internal/device"
 	"stagefs/fs/internal/inode"
-	"stagefs/fs/internal/invalidate"
 	"stagefs/fs/internal/neighbours"
 	"stagefs/internal/origin"
 )
@@ -126,7 +126,7 @@ func (h *handler) nameChangedElsewhereLocked(path string) {
 		h.nodes.Doubt(n)
 		h.invalidate.AttrLocked(n)
 	}
-	h.invalidate.NameLocked(at, invalidate.Briefly)
+	h.invalidate.NameLocked(at, device.Briefly)
 }
 
 // renamedElsewhereLocked repeats a rename in the table, so that what is open here follows it.

@@ -8,19 +8,19 @@ import (
 
 	"stagefs/cache"
 	"stagefs/fs/internal/inode"
+	"stagefs/fs/internal/journal"
 	"stagefs/fs/internal/metadata"
 	"stagefs/fs/internal/openfile"
 	"stagefs/fs/internal/paths"
 	"stagefs/fs/internal/peer"
 	"stagefs/fs/internal/prefetch"
 	"stagefs/fs/internal/request"
-	"stagefs/fs/internal/step"
 	"stagefs/internal/origin"
 )
 
 // prefetchTree is the mount as package prefetch sees it. What it finds is entered in the table.
 type prefetchTree struct {
-	lock     *step.Lock
+	lock     *journal.Lock
 	nodes    *inode.Table
 	paths    *paths.Resolver
 	origin   *origin.Origin

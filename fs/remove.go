@@ -9,8 +9,8 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"stagefs/fs/internal/device"
 	"stagefs/fs/internal/inode"
-	"stagefs/fs/internal/invalidate"
 	"stagefs/fs/internal/request"
 	"stagefs/internal/origin"
 )
@@ -96,7 +96,7 @@ func (h *handler) doubt(at inode.Dentry, err error) {
 		if n := at.Child(); n != nil {
 			h.nodes.Expire(n)
 		}
-		h.invalidate.NameLocked(at, invalidate.NoWait)
+		h.invalidate.NameLocked(at, device.NoWait)
 	})
 }
 

@@ -12,7 +12,6 @@ import (
 	"stagefs/cache"
 	"stagefs/fs/internal/inode"
 	"stagefs/fs/internal/journal"
-	"stagefs/fs/internal/step"
 	"stagefs/internal/origin"
 	"stagefs/internal/service/control"
 )
@@ -23,7 +22,7 @@ type Counts struct {
 	Opens, Written, Changes      atomic.Int64
 	ScratchPeak, ScratchRefusals atomic.Int64
 
-	lock       *step.Lock
+	lock       *journal.Lock
 	records    *journal.Log
 	nodes      *inode.Table
 	origin     *origin.Origin
@@ -45,7 +44,7 @@ type Counts struct {
 }
 
 // New starts at zero. It also journals the figures that the table and the origin keep.
-func New(lock *step.Lock, records *journal.Log, nodes *inode.Table, o *origin.Origin, originPath string, log *slog.Logger) *Counts {
+func New(lock *journal.Lock, records *journal.Log, nodes *inode.Table, o *origin.Origin, originPath string, log *slog.Logger) *Counts {
 	return &Counts{lock: lock, records: records, nodes: nodes, origin: o, originPath: originPath, log: log}
 }
 

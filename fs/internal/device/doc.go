@@ -25,7 +25,7 @@
 //
 // # Invalidation
 //
-// An [Invalidator] makes the kernel drop names, attributes and pages. The kernel may wait for that in
+// An [Kernel] makes the kernel drop names, attributes and pages. The kernel may wait for that in
 // a way that no signal ends, so it is asked for by threads that keep the connection open neither for a
 // dead server (notifier.go) nor, as far as possible, for a dead job (reopen.go).
 package device

@@ -12,16 +12,16 @@ import (
 	"stagefs/internal/base/await"
 )
 
-// Invalidator makes the kernel forget what it has cached of one mount.
+// Kernel makes the kernel forget what it has cached of one mount.
 //
 // Dropping a name waits for the directory's lock, and dropping pages for the reads and writes of
 // them. Whoever holds those may be waiting for the very request that wants to invalidate, so no caller
 // waits without a limit, and none may hold the mount's lock. An invalidation that is not waited for
 // still takes place.
-type Invalidator struct{ device *Device }
+type Kernel struct{ device *Device }
 
-// Invalidator returns the connection's.
-func (d *Device) Invalidator() *Invalidator { return &Invalidator{d} }
+// Kernel returns the connection's.
+func (d *Device) Kernel() *Kernel { return &Kernel{d} }
 
 func (w Wait) run(invalidate func()) {
 	if w == NoWait {
@@ -32,21 +32,21 @@ func (w Wait) run(invalidate func()) {
 }
 
 // Attr makes the kernel ask again for a node's attributes. It never has to wait.
-func (k *Invalidator) Attr(node uint64) { _ = k.device.send(inodeNotification(node, -1)) }
+func (k *Kernel) Attr(node uint64) { _ = k.device.send(inodeNotification(node, -1)) }
 
 // Pages drops a node's attributes and pages. The kernel first writes those that are dirty.
-func (k *Invalidator) Pages(node uint64, wait Wait) { k.PagesFrom(node, 0, wait) }
+func (k *Kernel) Pages(node uint64, wait Wait) { k.PagesFrom(node, 0, wait) }
 
 // PagesFrom is Pages for a caller that needs only the part from an offset on to go.
-func (k *Invalidator) PagesFrom(node uint64, off int64, wait Wait) {
+func (k *Kernel) PagesFrom(node uint64, off int64, wait Wait) {
 	wait.run(func() { k.dropPages(node, off) })
 }
 
 // Name makes the kernel look a name up again.
-func (k *Invalidator) Name(name inode.Key, wait Wait) { k.Many(nil, []inode.Key{name}, wait) }
+func (k *Kernel) Name(name inode.Key, wait Wait) { k.Many(nil, []inode.Key{name}, wait) }
 
 // Many drops the pages of those nodes, and then those names.
-func (k *Invalidator) Many(nodes []uint64, names []inode.Key, wait Wait) {
+func (k *Kernel) Many(nodes []uint64, names []inode.Key, wait Wait) {
 	if len(nodes)+len(names) == 0 {
 		return
 	}
@@ -66,7 +66,7 @@ func (k *Invalidator) Many(nodes []uint64, names []inode.Key, wait Wait) {
 // The kernel pads a file's last page with zeros. Told of a larger size, it takes that up first and
 // drops the page afterwards, so a second reader could get the padding as data. Hence the pages go
 // first. That makes the kernel ignore the reply's size, which is therefore given apart.
-func (k *Invalidator) Growth(node uint64, size int64, stillTrue func() bool) {
+func (k *Kernel) Growth(node uint64, size int64, stillTrue func() bool) {
 	if k.device.reopens.isLookingUp(node) { // The reply may be to that lookup, which a drop of its own would repeat without end.
 		return
 	}
@@ -79,7 +79,7 @@ func (k *Invalidator) Growth(node uint64, size int64, stillTrue func() bool) {
 }
 
 // dropPages reopens a file that is open. A notification is for all others, and for one that is out of reach.
-func (k *Invalidator) dropPages(node uint64, off int64) {
+func (k *Kernel) dropPages(node uint64, off int64) {
 	reopens := &k.device.reopens
 	for {
 		file, isOpen := k.device.fs.OpenAs(node)
@@ -103,7 +103,7 @@ func (k *Invalidator) dropPages(node uint64, off int64) {
 //
 // Only a store does that, and not an empty one. So this stores the last byte from an address that
 // has none: the kernel takes up the size, and then fails to copy.
-func (k *Invalidator) extend(node uint64, size int64) {
+func (k *Kernel) extend(node uint64, size int64) {
 	store := bytesOf(&fuse.NotifyStoreOut{Nodeid: node, Offset: uint64(size - 1), Size: 1})
 	head := append(outHeader(0, fuse.NOTIFY_STORE_CACHE, len(store)+1), store...)
 	parts := [2]unix.Iovec{{Base: &head[0], Len: uint64(len(head))}, {Base: nil, Len: 1}}
@@ -112,7 +112,7 @@ func (k *Invalidator) extend(node uint64, size int64) {
 	})
 }
 
-func (k *Invalidator) notify(message []byte) {
+func (k *Kernel) notify(message []byte) {
 	k.device.onNotifier(func(fd int) { _, _ = unix.Write(fd, message) })
 }
 

@@ -21,7 +21,7 @@ const pruneBatch = 1024
 // Before Linux 6.18 the only way is to take a name away, whether it is in use or not. There,
 // directories stay, since one may be a program's working directory, and so do files that have the
 // name of a mount point.
-func (k *Invalidator) Prune(nodes []inode.Surplus) {
+func (k *Kernel) Prune(nodes []inode.Surplus) {
 	for batch := range slices.Chunk(nodes, pruneBatch) {
 		var ids []uint64
 		for _, n := range batch {
@@ -34,7 +34,7 @@ func (k *Invalidator) Prune(nodes []inode.Surplus) {
 	}
 }
 
-func (k *Invalidator) unhashFiles(nodes []inode.Surplus) {
+func (k *Kernel) unhashFiles(nodes []inode.Surplus) {
 	mounted := proc.NamesOfMounts()
 	var names []inode.Key
 	for _, n := range nodes {

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/fs/internal/step"
+	"stagefs/fs/internal/journal"
 	"stagefs/internal/origin"
 )
 
@@ -64,7 +64,7 @@ func twoMounts(t *testing.T) (a, b *testMount) {
 		m.must(err)
 		m.origin = origin.New(origin.Config{Root: root, Local: true, Log: slog.New(slog.DiscardHandler)})
 		t.Cleanup(m.origin.Close)
-		m.Table = NewTable(step.NewLock(func() {}), m, true)
+		m.Table = NewTable(journal.NewLock(func() {}), m, true)
 		return m
 	}
 	return mount(), mount()
@@ -72,7 +72,7 @@ func twoMounts(t *testing.T) (a, b *testMount) {
 
 // takeOver replaces the table with one that has only what the keeper holds.
 func (m *testMount) takeOver() {
-	m.Table = NewTable(step.NewLock(func() {}), m, true)
+	m.Table = NewTable(journal.NewLock(func() {}), m, true)
 	m.steps.Do(func() {
 		for key, fd := range m.held {
 			if !m.AdoptLocked(m.origin, key, m.duplicate(fd), func(uint64) bool { return true }) {

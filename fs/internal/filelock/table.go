@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/fs/internal/step"
+	"stagefs/fs/internal/journal"
 	"stagefs/internal/origin"
 )
 
@@ -76,7 +76,7 @@ func newLock(file *origin.File, node, handle uint64, who owner) *lock {
 
 // Table is all the locks of a mount. Methods that end in Locked run inside a step.
 type Table struct {
-	steps    *step.Lock
+	steps    *journal.Lock
 	keeper   Keeper
 	writable bool
 	byNode   map[uint64]map[owner]*lock
@@ -84,7 +84,7 @@ type Table struct {
 }
 
 // NewTable starts without locks. On a writable mount, files are opened for writing if they can be.
-func NewTable(steps *step.Lock, keeper Keeper, writable bool) *Table {
+func NewTable(steps *journal.Lock, keeper Keeper, writable bool) *Table {
 	return &Table{steps: steps, keeper: keeper, writable: writable, byNode: map[uint64]map[owner]*lock{}}
 }
 

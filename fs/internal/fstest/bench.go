@@ -22,7 +22,6 @@ import (
 	"stagefs/fs/internal/paths"
 	"stagefs/fs/internal/request"
 	"stagefs/fs/internal/settle"
-	"stagefs/fs/internal/step"
 	"stagefs/internal/origin"
 	"stagefs/internal/rpc"
 )
@@ -34,7 +33,7 @@ type Bench struct {
 	Kernel *Kernel
 	Keeper *Keeper
 
-	Lock       *step.Lock
+	Lock       *journal.Lock
 	Waiter     request.Waiter
 	Records    *journal.Log
 	Nodes      *inode.Table
@@ -81,7 +80,7 @@ func (b *Bench) assemble(ttl time.Duration) {
 	b.Origin = origin.New(origin.Config{Root: root, Path: b.Dir, Log: b.Log})
 	b.Cache = b.openCache()
 	b.Records = journal.NewLog(func(err error) { b.Error(err) })
-	b.Lock = step.NewLock(func() {
+	b.Lock = journal.NewLock(func() {
 		b.Nodes.Commit()
 		b.Records.Commit()
 	})

@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"stagefs/cache"
+	"stagefs/fs/internal/device"
 	"stagefs/fs/internal/inode"
-	"stagefs/fs/internal/invalidate"
 	"stagefs/fs/internal/metadata"
 	"stagefs/fs/internal/neighbours"
 	"stagefs/fs/internal/request"
@@ -33,7 +33,7 @@ func (k *Kernel) ForgottenNames() []string {
 }
 
 // Many remembers the names.
-func (k *Kernel) Many(_ []uint64, names []inode.Key, _ invalidate.Wait) {
+func (k *Kernel) Many(_ []uint64, names []inode.Key, _ device.Wait) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	for _, key := range names {
@@ -42,11 +42,11 @@ func (k *Kernel) Many(_ []uint64, names []inode.Key, _ invalidate.Wait) {
 }
 
 // Name remembers the name.
-func (k *Kernel) Name(name inode.Key, wait invalidate.Wait) { k.Many(nil, []inode.Key{name}, wait) }
+func (k *Kernel) Name(name inode.Key, wait device.Wait) { k.Many(nil, []inode.Key{name}, wait) }
 
-func (*Kernel) Attr(uint64)                              {}
-func (*Kernel) PagesFrom(uint64, int64, invalidate.Wait) {}
-func (*Kernel) Growth(uint64, int64, func() bool)        {}
+func (*Kernel) Attr(uint64)                          {}
+func (*Kernel) PagesFrom(uint64, int64, device.Wait) {}
+func (*Kernel) Growth(uint64, int64, func() bool)    {}
 
 // Keeper holds descriptors and notes, as a real one does.
 type Keeper struct {

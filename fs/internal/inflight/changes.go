@@ -6,7 +6,6 @@ import (
 	"stagefs/fs/internal/inode"
 	"stagefs/fs/internal/journal"
 	"stagefs/fs/internal/request"
-	"stagefs/fs/internal/step"
 	"stagefs/internal/base/proc"
 	"stagefs/internal/origin"
 )
@@ -17,7 +16,7 @@ const answeredWithin = 10 * time.Second
 // Changes journals the changes that are under way, so that a later server can repeat their
 // requests without doing anything twice or out of order.
 type Changes struct {
-	lock    *step.Lock
+	lock    *journal.Lock
 	clock   inode.Clock
 	records *journal.Log
 	// changing has the threads that are changing the origin, ours and those of earlier servers. A killed
@@ -27,7 +26,7 @@ type Changes struct {
 }
 
 // NewChanges journals in that log, which that lock guards.
-func NewChanges(lock *step.Lock, clock inode.Clock, records *journal.Log) *Changes {
+func NewChanges(lock *journal.Lock, clock inode.Clock, records *journal.Log) *Changes {
 	return &Changes{lock: lock, clock: clock, records: records, changing: map[proc.Thread]struct{}{}, requests: map[uint64]*outcome{}}
 }
 

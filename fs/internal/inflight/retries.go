@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"stagefs/fs/internal/inode"
+	"stagefs/fs/internal/journal"
 	"stagefs/fs/internal/request"
-	"stagefs/fs/internal/step"
 	"stagefs/internal/base/proc"
 	"stagefs/internal/origin"
 )
@@ -17,13 +17,13 @@ const retryWindow = 2 * time.Second
 // Retries keeps track of the opens that got ESTALE. That makes the kernel look the name up again,
 // which is the way to move a program to a new node. It does so once only, so the second try must succeed.
 type Retries struct {
-	lock    *step.Lock
+	lock    *journal.Lock
 	nodes   *inode.Table
 	refused map[proc.Thread]refusal
 }
 
 // NewRetries works on that table, which that lock guards.
-func NewRetries(lock *step.Lock, nodes *inode.Table) *Retries {
+func NewRetries(lock *journal.Lock, nodes *inode.Table) *Retries {
 	return &Retries{lock: lock, nodes: nodes, refused: map[proc.Thread]refusal{}}
 }
 

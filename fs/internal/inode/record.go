@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"stagefs/fs/internal/journal"
-	"stagefs/fs/internal/step"
 	"stagefs/internal/origin"
 )
 
@@ -124,7 +123,7 @@ func (t *Table) Commit() {
 		} else {
 			t.log.RecordID(journal.NodeGone, n.id)
 		}
-		if step.Checked {
+		if journal.Checked {
 			t.mustBeSound(n)
 		}
 	}

@@ -1,22 +1,24 @@
+// Package invalidate makes the table of nodes and the kernel give up the same things together.
 package invalidate
 
 import (
 	"sync/atomic"
 
+	"stagefs/fs/internal/device"
 	"stagefs/fs/internal/inode"
-	"stagefs/fs/internal/step"
+	"stagefs/fs/internal/journal"
 )
 
 // Notifier is what an Invalidator needs of the kernel.
 type Notifier interface {
 	Attr(node uint64)
-	Name(name inode.Key, wait Wait)
-	Many(nodes []uint64, names []inode.Key, wait Wait)
+	Name(name inode.Key, wait device.Wait)
+	Many(nodes []uint64, names []inode.Key, wait device.Wait)
 }
 
 // Invalidator makes the table of nodes and the kernel give up the same things together.
 type Invalidator struct {
-	lock   *step.Lock
+	lock   *journal.Lock
 	nodes  *inode.Table
 	kernel Notifier
 
@@ -24,7 +26,7 @@ type Invalidator struct {
 }
 
 // NewInvalidator works on that table, which that lock guards.
-func NewInvalidator(lock *step.Lock, nodes *inode.Table, kernel Notifier) *Invalidator {
+func NewInvalidator(lock *journal.Lock, nodes *inode.Table, kernel Notifier) *Invalidator {
 	return &Invalidator{lock: lock, nodes: nodes, kernel: kernel}
 }
 
@@ -38,7 +40,7 @@ func (inv *Invalidator) LastChange() inode.Instant { return inode.Instant(inv.la
 func (inv *Invalidator) AttrLocked(n *inode.Node) { inv.lock.After(func() { inv.kernel.Attr(n.ID()) }) }
 
 // NameLocked has the kernel look a name up again, once the step has ended.
-func (inv *Invalidator) NameLocked(at inode.Dentry, wait Wait) {
+func (inv *Invalidator) NameLocked(at inode.Dentry, wait device.Wait) {
 	if at.Parent != nil {
 		inv.lock.After(func() { inv.kernel.Name(at.Key(), wait) })
 	}
@@ -48,7 +50,7 @@ func (inv *Invalidator) NameLocked(at inode.Dentry, wait Wait) {
 func (inv *Invalidator) NodeLocked(n *inode.Node) {
 	inv.NoteChange()
 	if n.Is(inode.Named) && n != inv.nodes.Root() {
-		inv.NameLocked(n.Dentry(), NoWait)
+		inv.NameLocked(n.Dentry(), device.NoWait)
 		inv.nodes.Retire(n)
 	}
 }
@@ -59,7 +61,7 @@ func (inv *Invalidator) Missing(at inode.Dentry) {
 	inv.lock.Do(func() {
 		inv.nodes.MarkNamesChanged(at.Parent)
 		if inv.nodes.TTL() > 0 {
-			inv.NameLocked(at, NoWait)
+			inv.NameLocked(at, device.NoWait)
 		}
 	})
 }
@@ -78,7 +80,7 @@ func (inv *Invalidator) Name(at inode.Dentry) {
 func (inv *Invalidator) MissingNames() {
 	var names []inode.Key
 	inv.lock.Do(func() { names = inv.nodes.DistrustNames() })
-	inv.kernel.Many(nil, names, Fully)
+	inv.kernel.Many(nil, names, device.Fully)
 }
 
 // Tree has everything at and below a path asked for again. It also gives each node there to visitLocked.
@@ -103,6 +105,6 @@ func (inv *Invalidator) Tree(path string, visitLocked func(*inode.Node)) {
 			}
 		}
 	})
-	inv.kernel.Many(known, names, Fully)
+	inv.kernel.Many(known, names, device.Fully)
 	inv.MissingNames()
 }

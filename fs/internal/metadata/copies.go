@@ -8,17 +8,17 @@ import (
 	"stagefs/cache"
 	"stagefs/fs/internal/inode"
 	"stagefs/fs/internal/invalidate"
+	"stagefs/fs/internal/journal"
 	"stagefs/fs/internal/paths"
 	"stagefs/fs/internal/request"
 	"stagefs/fs/internal/served"
-	"stagefs/fs/internal/step"
 	"stagefs/internal/origin"
 )
 
 // Copies goes back to the origin for files that are cached and that no program need be reading: for
 // a [settle.Checker], and to show that they are in use. Paths are absolute.
 type Copies struct {
-	Lock       *step.Lock
+	Lock       *journal.Lock
 	Nodes      *inode.Table
 	Paths      *paths.Resolver
 	Invalidate *invalidate.Invalidator

@@ -3,9 +3,9 @@ package metadata
 import (
 	"stagefs/fs/internal/inode"
 	"stagefs/fs/internal/invalidate"
+	"stagefs/fs/internal/journal"
 	"stagefs/fs/internal/paths"
 	"stagefs/fs/internal/request"
-	"stagefs/fs/internal/step"
 	"stagefs/internal/origin"
 )
 
@@ -37,7 +37,7 @@ type Found struct {
 
 // Config is what a Store works with.
 type Config struct {
-	Lock       *step.Lock
+	Lock       *journal.Lock
 	Waiter     request.Waiter
 	Nodes      *inode.Table
 	Paths      *paths.Resolver
@@ -53,7 +53,7 @@ type Config struct {
 
 // Store is a mount's metadata.
 type Store struct {
-	lock       *step.Lock
+	lock       *journal.Lock
 	waiter     request.Waiter
 	nodes      *inode.Table
 	paths      *paths.Resolver

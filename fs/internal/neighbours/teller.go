@@ -2,9 +2,9 @@ package neighbours
 
 import (
 	"stagefs/fs/internal/inode"
+	"stagefs/fs/internal/journal"
 	"stagefs/fs/internal/kind"
 	"stagefs/fs/internal/paths"
-	"stagefs/fs/internal/step"
 )
 
 // Cache is the mount's own view of the cache.
@@ -12,7 +12,7 @@ type Cache interface{ Forget(path string) }
 
 // Teller tells the cache and its other mounts of one mount's changes.
 type Teller struct {
-	lock   *step.Lock
+	lock   *journal.Lock
 	nodes  *inode.Table
 	paths  *paths.Resolver
 	cache  Cache
@@ -21,7 +21,7 @@ type Teller struct {
 }
 
 // NewTeller needs no relay for a mount that is not shared.
-func NewTeller(lock *step.Lock, nodes *inode.Table, paths *paths.Resolver, cache Cache, relay Relay, policy kind.Policy) *Teller {
+func NewTeller(lock *journal.Lock, nodes *inode.Table, paths *paths.Resolver, cache Cache, relay Relay, policy kind.Policy) *Teller {
 	return &Teller{lock: lock, nodes: nodes, paths: paths, cache: cache, relay: relay, policy: policy}
 }
 

@@ -3,8 +3,8 @@ package openfile
 import (
 	"cmp"
 
+	"stagefs/fs/internal/device"
 	"stagefs/fs/internal/inode"
-	"stagefs/fs/internal/invalidate"
 	"stagefs/fs/internal/request"
 	"stagefs/internal/origin"
 )
@@ -94,7 +94,7 @@ func (t *Table) endComparison(f *file, change *comparison, same bool, start inod
 	record.SetProofs(change.proofs)
 	t.served[n] = record
 	t.nodes.Mark(n, wasServed)
-	t.lock.After(func() { t.DropPages(n, invalidate.NoWait) })
+	t.lock.After(func() { t.DropPages(n, device.NoWait) })
 	t.watch(f)
 	return true
 }
@@ -149,7 +149,7 @@ func (t *Table) Revalidate(c request.Caller, n *inode.Node, open *origin.File) e
 		t.watch(f)
 	})
 	if stale {
-		t.DropPages(n, invalidate.Fully)
+		t.DropPages(n, device.Fully)
 	}
 	return err
 }

@@ -1,8 +1,8 @@
 package openfile
 
 import (
+	"stagefs/fs/internal/device"
 	"stagefs/fs/internal/inode"
-	"stagefs/fs/internal/invalidate"
 )
 
 // pageState is what we know of the kernel's pages of an open file.
@@ -111,7 +111,7 @@ func (t *Table) ChangedByNeighbourLocked(n *inode.Node) {
 	f := t.fileOf(n)
 	if f != nil && f.state.isSnapshot() { // Its handles keep their version, so its names need another node.
 		for _, at := range n.Dentries() {
-			t.invalidate.NameLocked(at, invalidate.Briefly)
+			t.invalidate.NameLocked(at, device.Briefly)
 		}
 		t.nodes.Retire(n)
 		return
@@ -119,7 +119,7 @@ func (t *Table) ChangedByNeighbourLocked(n *inode.Node) {
 	kernelKnows := n.Is(inode.Changed) && !n.IsDir()
 	t.nodes.MarkChanged(n)
 	if f != nil {
-		t.lock.After(func() { t.DropPages(n, invalidate.Briefly) })
+		t.lock.After(func() { t.DropPages(n, device.Briefly) })
 	} else if !kernelKnows {
 		t.invalidate.AttrLocked(n)
 	}

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"syscall"
 
+	"stagefs/fs/internal/device"
 	"stagefs/fs/internal/inode"
-	"stagefs/fs/internal/invalidate"
 	"stagefs/fs/internal/request"
 	"stagefs/internal/origin"
 )
@@ -107,4 +107,4 @@ func (t *Table) MoveWriters(c request.Caller, writers []*Handle, to []origin.Ope
 }
 
 // DropPages has the kernel read a file anew. It writes the dirty pages of a mapping first.
-func (t *Table) DropPages(n *inode.Node, wait invalidate.Wait) { t.kernel.PagesFrom(n.ID(), 0, wait) }
+func (t *Table) DropPages(n *inode.Node, wait device.Wait) { t.kernel.PagesFrom(n.ID(), 0, wait) }

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"stagefs/cache"
+	"stagefs/fs/internal/device"
 	"stagefs/fs/internal/inflight"
 	"stagefs/fs/internal/inode"
 	"stagefs/fs/internal/invalidate"
@@ -18,7 +19,6 @@ import (
 	"stagefs/fs/internal/request"
 	"stagefs/fs/internal/served"
 	"stagefs/fs/internal/settle"
-	"stagefs/fs/internal/step"
 	"stagefs/internal/origin"
 )
 
@@ -31,7 +31,7 @@ type Keeper interface {
 // Kernel is the kernel's cache of the mount's files.
 type Kernel interface {
 	Attr(node uint64)
-	PagesFrom(node uint64, off int64, wait invalidate.Wait)
+	PagesFrom(node uint64, off int64, wait device.Wait)
 	Growth(node uint64, size int64, stillTrue func() bool)
 }
 
@@ -56,7 +56,7 @@ type Listener interface {
 
 // Config is what a Table works with.
 type Config struct {
-	Lock       *step.Lock
+	Lock       *journal.Lock
 	Waiter     request.Waiter
 	Records    *journal.Log
 	Nodes      *inode.Table
@@ -85,7 +85,7 @@ type Config struct {
 
 // Table is a mount's open files.
 type Table struct {
-	lock       *step.Lock
+	lock       *journal.Lock
 	waiter     request.Waiter
 	nodes      *inode.Table
 	paths      *paths.Resolver
@@ -321,7 +321,7 @@ func (o nodeOwner) AttrChanging(n *inode.Node, attr origin.Attr) {
 }
 
 // Needs keeps a file with a hole from passing for a whole one when it is looked up again.
-func (nodeOwner) Needs(n *inode.Node) bool { return n.HasMark(writeFailed) }
+func (nodeOwner) Needs(n *inode.Node) bool { return n.HasMark(writeFailed | pagesLost) }
 
 func (o nodeOwner) Dropped(n *inode.Node) {
 	delete(o.t.served, n)

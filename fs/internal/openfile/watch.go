@@ -3,8 +3,8 @@ package openfile
 import (
 	"time"
 
+	"stagefs/fs/internal/device"
 	"stagefs/fs/internal/inode"
-	"stagefs/fs/internal/invalidate"
 	"stagefs/fs/internal/request"
 	"stagefs/fs/internal/settle"
 )
@@ -81,7 +81,7 @@ func (t *Table) look(f *file) {
 		}
 	})
 	if drop {
-		t.DropPages(n, invalidate.Fully)
+		t.DropPages(n, device.Fully)
 	}
 	t.lock.Do(func() {
 		f.watch.dropping = false

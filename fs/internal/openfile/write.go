@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"stagefs/fs/internal/device"
 	"stagefs/fs/internal/inode"
-	"stagefs/fs/internal/invalidate"
 	"stagefs/fs/internal/request"
 	"stagefs/internal/origin"
 )
@@ -133,9 +133,9 @@ func (t *Table) append(r request.Request, h *Handle, w Write) (size int, at int6
 	at = done.End - int64(done.N)
 	switch {
 	case h.onlyAppends() && hasReaders: // This handle bypasses the pages that the others read.
-		t.kernel.PagesFrom(h.Node().ID(), min(w.Offset, at), invalidate.ForReads)
+		t.kernel.PagesFrom(h.Node().ID(), min(w.Offset, at), device.ForReads)
 	case !h.onlyAppends() && at != w.Offset: // The kernel has put the data in the wrong pages, and has them locked.
-		t.kernel.PagesFrom(h.Node().ID(), min(w.Offset, at), invalidate.NoWait)
+		t.kernel.PagesFrom(h.Node().ID(), min(w.Offset, at), device.NoWait)
 	}
 	return done.N, at, nil
 }
@@ -170,7 +170,7 @@ func (t *Table) EndWriteLocked(h *Handle, off, end int64, fromMapping bool) {
 // ShowDirectWriteLocked follows a write at that offset. If it has bypassed pages that others read, they are dropped.
 func (t *Table) ShowDirectWriteLocked(h *Handle, off int64) {
 	if h.direct && h.file.pages.mayExist {
-		t.lock.After(func() { t.kernel.PagesFrom(h.Node().ID(), off, invalidate.ForReads) })
+		t.lock.After(func() { t.kernel.PagesFrom(h.Node().ID(), off, device.ForReads) })
 	}
 }
 

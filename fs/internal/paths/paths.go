@@ -7,14 +7,14 @@ import (
 
 	"stagefs/fs/internal/inode"
 	"stagefs/fs/internal/invalidate"
+	"stagefs/fs/internal/journal"
 	"stagefs/fs/internal/request"
-	"stagefs/fs/internal/step"
 	"stagefs/internal/origin"
 )
 
 // Config is what a Resolver works with.
 type Config struct {
-	Lock       *step.Lock
+	Lock       *journal.Lock
 	Waiter     request.Waiter
 	Nodes      *inode.Table
 	Origin     *origin.Origin
@@ -27,7 +27,7 @@ type Config struct {
 
 // Resolver finds a mount's nodes on the origin.
 type Resolver struct {
-	lock       *step.Lock
+	lock       *journal.Lock
 	waiter     request.Waiter
 	nodes      *inode.Table
 	origin     *origin.Origin

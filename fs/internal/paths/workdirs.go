@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"stagefs/fs/internal/inode"
+	"stagefs/fs/internal/journal"
 	"stagefs/fs/internal/request"
-	"stagefs/fs/internal/step"
 	"stagefs/internal/origin"
 )
 
@@ -20,7 +20,7 @@ const maxWorkDirs = 64
 // workDirs holds descriptors of the directories that programs have entered, so that a program stays
 // in its directory when another node renames that. Without one, it gets ESTALE. Its methods run inside a step.
 type workDirs struct {
-	lock *step.Lock
+	lock *journal.Lock
 	held []*workDir // in the order in which they were entered
 }
 

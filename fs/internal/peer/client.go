@@ -10,10 +10,10 @@ import (
 	"stagefs/cache"
 	"stagefs/fs/internal/inode"
 	"stagefs/fs/internal/invalidate"
+	"stagefs/fs/internal/journal"
 	"stagefs/fs/internal/metadata"
 	"stagefs/fs/internal/paths"
 	"stagefs/fs/internal/request"
-	"stagefs/fs/internal/step"
 	"stagefs/internal/origin"
 )
 
@@ -27,7 +27,7 @@ const (
 // Config is what a Client works with.
 type Config struct {
 	Transport  Transport // nil if the mount shares nothing
-	Lock       *step.Lock
+	Lock       *journal.Lock
 	Nodes      *inode.Table
 	Paths      *paths.Resolver
 	Invalidate *invalidate.Invalidator
@@ -41,7 +41,7 @@ type Config struct {
 // Client asks other nodes before the origin. An answer's ok is false whenever the origin has to be asked.
 type Client struct {
 	others     Transport
-	lock       *step.Lock
+	lock       *journal.Lock
 	nodes      *inode.Table
 	paths      *paths.Resolver
 	invalidate *invalidate.Invalidator

@@ -3,15 +3,10 @@ package prefetch
 import (
 	"path"
 	"strings"
-	"syscall"
 
-	"golang.org/x/sys/unix"
-
+	"stagefs/internal/base/symlink"
 	"stagefs/internal/origin"
 )
-
-// maxLinks is how many symbolic links one path may go through, as in the kernel.
-const maxLinks = 40
 
 // escape is a symbolic link's target outside the mount. A plan reports it, but does not fail for
 // it: environments are full of links to the node's own files.
@@ -19,46 +14,30 @@ type escape struct{ target string }
 
 func (e escape) Error() string { return "a symbolic link to " + e.target + ", outside the mount" }
 
-// resolve gives the path without symbolic links that a link leads to. It takes one name at a
-// time, because ".." after a link means the parent of that link's target.
+// resolve gives the path without symbolic links that a link leads to.
 func (e *executor) resolve(c origin.Caller, link string) (string, error) {
-	done, name := split(link)
-	rest := []string{name}
-	for links := 0; len(rest) > 0; {
-		next := path.Join(done, rest[0])
-		rest = rest[1:]
-		target, isLink, err := e.linkAt(c, next)
-		if err != nil {
-			return "", err
+	dir, name := split(link)
+	return symlink.Resolve(".", dir, name, func(at, rest string) (string, error) {
+		target, err := e.linkAt(c, at)
+		if err != nil || !path.IsAbs(target) {
+			return target, err
 		}
-		if !isLink {
-			done = next
-			continue
+		inside, ok := e.relative(target)
+		if !ok {
+			return "", escape{path.Join(target, rest)}
 		}
-		links++
-		if links > maxLinks {
-			return "", syscall.ELOOP
-		}
-		if path.IsAbs(target) {
-			inside, ok := e.relative(target)
-			if !ok {
-				return "", escape{path.Join(target, path.Join(rest...))}
-			}
-			done, target = ".", inside
-		}
-		rest = append(strings.Split(target, "/"), rest...)
-	}
-	return done, nil
+		return "/" + inside, nil
+	})
 }
 
 // linkAt reads the symbolic link at a path, if there is one. Above the mount's root nothing can be
 // looked at, so that is given as a link to the absolute path.
-func (e *executor) linkAt(c origin.Caller, at string) (target string, isLink bool, err error) {
+func (e *executor) linkAt(c origin.Caller, at string) (target string, err error) {
 	if at == ".." {
-		return path.Dir(e.root), true, nil
+		return path.Dir(e.root), nil
 	}
-	attr, target, err := e.tree.Stat(c, at)
-	return target, attr.Kind() == unix.S_IFLNK, err
+	_, target, err = e.tree.Stat(c, at)
+	return target, err
 }
 
 func (e *executor) relative(absolute string) (string, bool) {

@@ -5,7 +5,7 @@ import (
 	"syscall"
 	"time"
 
-	"stagefs/fs/internal/step"
+	"stagefs/fs/internal/journal"
 	"stagefs/internal/origin"
 )
 
@@ -16,14 +16,14 @@ var (
 
 // Waiter lets a caller wait for another's work on the origin, for as long as it would wait for its own.
 type Waiter struct {
-	lock     *step.Lock
+	lock     *journal.Lock
 	down     func() error
 	timeout  time.Duration
 	stopping <-chan struct{}
 }
 
 // NewWaiter takes the test whether the origin is down. A timeout of zero sets no limit.
-func NewWaiter(lock *step.Lock, down func() error, timeout time.Duration, stopping <-chan struct{}) Waiter {
+func NewWaiter(lock *journal.Lock, down func() error, timeout time.Duration, stopping <-chan struct{}) Waiter {
 	return Waiter{lock: lock, down: down, timeout: timeout, stopping: stopping}
 }
 

@@ -15,7 +15,6 @@ import (
 	"stagefs/fs/internal/journal"
 	"stagefs/fs/internal/paths"
 	"stagefs/fs/internal/request"
-	"stagefs/fs/internal/step"
 	"stagefs/internal/base/await"
 	"stagefs/internal/origin"
 )
@@ -26,7 +25,7 @@ type KeptFile struct{ Path, Previous string }
 // backups makes and removes the `.NAME.previous` files on the origin; see [backupRecord].
 // Each holds a reference to its directory's node, and so follows that directory wherever it goes.
 type backups struct {
-	lock       *step.Lock
+	lock       *journal.Lock
 	waiter     request.Waiter
 	records    *journal.Log
 	nodes      *inode.Table

@@ -3,8 +3,8 @@ package save
 import (
 	"errors"
 
+	"stagefs/fs/internal/device"
 	"stagefs/fs/internal/inode"
-	"stagefs/fs/internal/invalidate"
 	"stagefs/fs/internal/request"
 	"stagefs/internal/origin"
 )
@@ -42,7 +42,7 @@ func (s *Table) discard(c request.Caller, n *inode.Node, failure error, cause st
 		s.files.DiscardLocked(n, errno)
 		s.counts.NoteLossLocked(at)
 		s.nodes.MarkNamesChanged(at.Parent)
-		s.invalidate.NameLocked(at, invalidate.Briefly) // The next lookup has to ask the origin.
+		s.invalidate.NameLocked(at, device.Briefly) // The next lookup has to ask the origin.
 		s.nodes.Set(n, inode.Removed)
 		s.nodes.Retire(n)
 		s.lock.Wake()

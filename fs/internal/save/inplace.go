@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/fs/internal/invalidate"
+	"stagefs/fs/internal/device"
 	"stagefs/fs/internal/request"
 	"stagefs/internal/origin"
 )
@@ -42,7 +42,7 @@ func (s *Table) copyIntoPlace(c request.Caller, p publication, now origin.Attr) 
 	}
 	s.files.MoveWriters(c, p.writers, targets, attr, func() { s.publishedLocked(p) })
 	if attr.Size != p.save.size {
-		s.files.DropPages(p.node, invalidate.NoWait)
+		s.files.DropPages(p.node, device.NoWait)
 	}
 	s.temps.remove(c.As, p.temp)
 	return nil

@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"stagefs/fs/internal/device"
 	"stagefs/fs/internal/inode"
-	"stagefs/fs/internal/invalidate"
 	"stagefs/fs/internal/openfile"
 	"stagefs/fs/internal/request"
 	"stagefs/internal/base/await"
@@ -226,7 +226,7 @@ func (s *Table) publishedLocked(p publication) {
 	s.nodes.MarkChanged(n)
 	if rival := p.at.Child(); rival != nil && rival != n && s.saves.of(rival) == nil {
 		s.nodes.Retire(rival)
-		s.invalidate.NameLocked(p.at, invalidate.Briefly)
+		s.invalidate.NameLocked(p.at, device.Briefly)
 	}
 	s.counts.ClearLossLocked(p.at)
 	s.NameChangedLocked(p.at)

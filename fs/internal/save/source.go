@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"stagefs/fs/internal/device"
 	"stagefs/fs/internal/inode"
-	"stagefs/fs/internal/invalidate"
 	"stagefs/fs/internal/openfile"
 	"stagefs/fs/internal/request"
 	"stagefs/internal/origin"
@@ -52,7 +52,7 @@ func (s *Table) syncSource(c request.Caller, n *inode.Node) error {
 		unsynced = openfile.IsUnsyncedLocked(n)
 	})
 	if mayBeMapped := slices.ContainsFunc(writers, (*openfile.Handle).Reads); mayBeMapped {
-		s.files.DropPages(n, invalidate.Fully) // This makes the kernel write the mapping's dirty pages.
+		s.files.DropPages(n, device.Fully) // This makes the kernel write the mapping's dirty pages.
 	}
 	if len(writers) > 0 || !unsynced {
 		return s.syncWriters(c, writers)

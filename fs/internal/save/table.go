@@ -16,7 +16,6 @@ import (
 	"stagefs/fs/internal/openfile"
 	"stagefs/fs/internal/paths"
 	"stagefs/fs/internal/request"
-	"stagefs/fs/internal/step"
 	"stagefs/internal/origin"
 )
 
@@ -31,7 +30,7 @@ type Locks interface{ AnyLocked(node uint64) bool }
 
 // Config is what a Table works with.
 type Config struct {
-	Lock       *step.Lock
+	Lock       *journal.Lock
 	Waiter     request.Waiter
 	Records    *journal.Log
 	Nodes      *inode.Table
@@ -58,7 +57,7 @@ type Config struct {
 
 // Table is a mount's saves. It tells them what happens to their files, and carries out their verdicts.
 type Table struct {
-	lock          *step.Lock
+	lock          *journal.Lock
 	waiter        request.Waiter
 	nodes         *inode.Table
 	paths         *paths.Resolver

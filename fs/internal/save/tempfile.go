@@ -12,16 +12,16 @@ import (
 	"stagefs/fs/internal/counts"
 	"stagefs/fs/internal/inode"
 	"stagefs/fs/internal/invalidate"
+	"stagefs/fs/internal/journal"
 	"stagefs/fs/internal/paths"
 	"stagefs/fs/internal/request"
-	"stagefs/fs/internal/step"
 	"stagefs/internal/base/await"
 	"stagefs/internal/origin"
 )
 
 // tempFiles looks after the temporary files of saves on the origin, and what failed saves leave of them.
 type tempFiles struct {
-	lock       *step.Lock
+	lock       *journal.Lock
 	waiter     request.Waiter
 	paths      *paths.Resolver
 	invalidate *invalidate.Invalidator

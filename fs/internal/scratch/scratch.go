@@ -10,8 +10,8 @@ import (
 	"stagefs/cache"
 	"stagefs/fs/internal/counts"
 	"stagefs/fs/internal/inode"
+	"stagefs/fs/internal/journal"
 	"stagefs/fs/internal/request"
-	"stagefs/fs/internal/step"
 	"stagefs/internal/origin"
 )
 
@@ -33,7 +33,7 @@ type Promise interface {
 // Config is what the Accounts work with.
 type Config struct {
 	Promise Promise
-	Lock    *step.Lock
+	Lock    *journal.Lock
 	Nodes   *inode.Table
 	Origin  *origin.Origin
 	Counts  *counts.Counts

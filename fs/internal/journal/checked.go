@@ -1,6 +1,6 @@
 //go:build race
 
-package step
+package journal
 
 // Checked is true in test builds, which check a mount's invariants at the end of every step.
 const Checked = true

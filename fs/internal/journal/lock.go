@@ -1,30 +1,27 @@
-// Package step has a mount's one mutex.
-//
-// A critical section is one step in the journal: a later server sees all of its changes or none.
-// Nothing slow may run inside a step, so work that could block is put off until the step ends.
-package step
+package journal
 
 import (
-	"runtime"
 	"sync"
 	"time"
+
+	"stagefs/internal/base/pace"
 )
 
 // livenessCheck is how often a waiter asks whether to give up. The kernel cannot kill a caller
 // whose request we have read, and reports an interruption only once, so we have to look.
 const livenessCheck = 100 * time.Millisecond
 
-// longStep is how many items a long loop works on before it lets other steps in.
-const longStep = 512
-
-// Lock guards all of a mount's state.
+// Lock is the one mutex that guards all of a mount's state.
+//
+// A critical section is one step in the journal: a later server sees all of its changes or none.
+// Nothing slow may run inside a step, so work that could block is put off until the step ends.
 type Lock struct {
 	commit func()
 
 	mu    sync.Mutex
 	later []func()
 	woken chan struct{} // closed by Wake; nil while nobody waits
-	items int           // that long loops have worked on
+	pacer pace.Pacer
 }
 
 // NewLock makes a lock that calls commit at the end of each step, before it is released.
@@ -64,18 +61,15 @@ func (l *Lock) After(work func()) { l.later = append(l.later, work) }
 
 // Pace is for each round of a loop, inside a step, that may be long. Now and then it ends the step
 // and begins another, so the loop must expect any change between two rounds.
-func (l *Lock) Pace() {
-	l.items++
-	if l.items%longStep != 0 {
-		return
-	}
+func (l *Lock) Pace() { l.pacer.Step(l.pause, l.mu.Lock) }
+
+// pause ends a step, and does what it has put off.
+func (l *Lock) pause() {
 	later := l.endStep()
 	l.mu.Unlock()
-	defer l.mu.Lock()
 	for _, work := range later {
 		work()
 	}
-	runtime.Gosched()
 }
 
 // Wake has every Await look at its condition again. Call it inside a step.
