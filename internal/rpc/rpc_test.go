@@ -10,6 +10,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 )
@@ -138,14 +139,14 @@ func TestASendToAPeerThatDoesNotReadEndsAtItsDeadlineAndSparesTheStream(t *testi
 	if _, err := echo.Call(ctx, a, "late"); !errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Errorf("a call gave %v", err)
 	}
-	arrived := 0
+	var arrived atomic.Int64
 	b.Start(echoing, mailed.Handle(func(p parcel) {
 		fds := p.TakeFDs()
-		arrived += len(fds)
+		arrived.Add(int64(len(fds)))
 		CloseFDs(fds)
 	}))
-	if _, err := echo.Call(t.Context(), a, "awake"); err != nil || arrived > sent {
-		t.Errorf("%d descriptors were sent and %d arrived: %v", sent, arrived, err)
+	if _, err := echo.Call(t.Context(), a, "awake"); err != nil || int(arrived.Load()) > sent {
+		t.Errorf("%d descriptors were sent and %d arrived: %v", sent, arrived.Load(), err)
 	}
 }
 
