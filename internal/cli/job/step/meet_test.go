@@ -76,7 +76,7 @@ func TestAnotherUsersSocketIsNeitherJoinedNorInTheWay(t *testing.T) {
 	count := 0
 	for listener := range listeners {
 		count++
-		defer listener.Close()
+		t.Cleanup(listener.Close)
 		go listener.Serve(rpc.Service{Admit: func(*rpc.Conn) error { return nil }, Serve: func(c *rpc.Conn) { c.Serve() }})
 	}
 	if count == 0 {
