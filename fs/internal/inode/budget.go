@@ -4,8 +4,8 @@ import "time"
 
 // The memory for listings that no program has open.
 const (
-	// maxListingBytes is for those that have been kept for a while. It holds nearly a million names.
-	maxListingBytes = 24 << 20
+	// maxListingBytes is for those that have been kept for a while. It holds about 400,000 names.
+	maxListingBytes = 12 << 20
 	// maxNewListingBytes is for all. It holds the largest listing that a [Lister] makes.
 	maxNewListingBytes = maxListerBytes
 	// newFor is how long the other processes of a job may take to list a directory that one has listed.

@@ -74,10 +74,10 @@ func (r *nodeRow) restore(n *Node, attrs attrPacker) {
 	attrs.store(n, attr)
 }
 
-func (r *nodeRecord) fields(f *journal.Fields, previous *nodeRow) {
-	f.Differences(r.row[:], previous[:])
-	*previous = r.row
-	f.Text(&r.name)
+func (r *nodeRecord) fields(f *journal.Fields, previous *nodeRecord) {
+	f.Differences(r.row[:], previous.row[:])
+	f.SimilarText(&r.name, previous.name)
+	*previous = *r
 	journal.List(f, &r.aliases, func(f *journal.Fields, key *Key) { key.fields(f) })
 }
 
@@ -134,7 +134,7 @@ func (t *Table) Commit() {
 // record writes those of the nodes that the table still has.
 func (t *Table) record(nodes ...*Node) {
 	t.log.Record(journal.Node, func(f *journal.Fields) {
-		var previous nodeRow
+		var previous nodeRecord
 		for _, n := range nodes {
 			if t.has(n) {
 				r := recordOf(n)

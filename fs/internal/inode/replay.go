@@ -31,7 +31,7 @@ func (j *Journalled) Replay(kind journal.Kind, f *journal.Fields) {
 	t := j.table
 	switch kind {
 	case journal.Node:
-		var previous nodeRow
+		var previous nodeRecord
 		for len(f.Bytes) > 0 {
 			j.replayNode(f, &previous)
 		}
@@ -49,7 +49,7 @@ func (j *Journalled) Replay(kind journal.Kind, f *journal.Fields) {
 	}
 }
 
-func (j *Journalled) replayNode(f *journal.Fields, previous *nodeRow) {
+func (j *Journalled) replayNode(f *journal.Fields, previous *nodeRecord) {
 	var r nodeRecord
 	r.fields(f, previous)
 	id := uint64(r.row[colID])

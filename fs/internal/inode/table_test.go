@@ -99,7 +99,7 @@ func (m mutator) named() *Node {
 }
 
 func (m mutator) dentry() Dentry {
-	return Dentry{m.node((*Node).IsDir), rapid.SampledFrom([]string{"a", "b", "c"}).Draw(m.T, "name")}
+	return Dentry{m.node((*Node).IsDir), rapid.SampledFrom([]string{"a", "aa", "aba"}).Draw(m.T, "name")}
 }
 
 func (m mutator) attr(kind uint32) origin.Attr {
@@ -234,7 +234,7 @@ func encodedNode(id uint64, mode uint32, names ...Key) []byte {
 		colIno: int64(id), colMode: int64(mode), colNlink: int64(len(names)), colMtime: -1,
 	}
 	fields := &journal.Fields{Bytes: []byte{byte(journal.Node)}}
-	(&nodeRecord{row, names[0].Name, names[1:]}).fields(fields, &nodeRow{})
+	(&nodeRecord{row, names[0].Name, names[1:]}).fields(fields, &nodeRecord{})
 	return fields.Bytes
 }
 

@@ -65,6 +65,30 @@ func (f *Fields) Text(value *string) {
 	}
 }
 
+// SimilarText is a string field that leaves out the start and the end which it shares with a previous one.
+func (f *Fields) SimilarText(value *string, previous string) {
+	var start, end uint32
+	text := *value
+	shorter := uint32(min(len(text), len(previous)))
+	for start < shorter && text[start] == previous[start] {
+		start++
+	}
+	for start+end < shorter && text[len(text)-1-int(end)] == previous[len(previous)-1-int(end)] {
+		end++
+	}
+	middle := text[start : len(text)-int(end)]
+	Number(f, &start)
+	Number(f, &end)
+	f.Text(&middle)
+	switch {
+	case !f.Reading:
+	case uint64(start)+uint64(end) > uint64(len(previous)):
+		f.fail()
+	default:
+		*value = previous[:start] + middle + previous[len(previous)-int(end):]
+	}
+}
+
 // List is a slice field, whose elements each take at least one byte.
 func List[T any](f *Fields, values *[]T, each func(*Fields, *T)) {
 	if size := f.length(len(*values)); f.Reading && size > 0 {

@@ -10,7 +10,7 @@ import (
 
 const (
 	// The garbage that a heap may have is a slack, but within these percentages of the rest.
-	leastGarbage, mostGarbage = 8, 400
+	leastGarbage, mostGarbage = 6, 400
 	// busySlack is for a process that moves a job's data, and so makes much garbage.
 	busySlack = 20 << 20
 	// quietSlack is for one that only keeps accounts.
