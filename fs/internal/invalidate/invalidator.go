@@ -98,6 +98,11 @@ func (inv *Invalidator) Tree(path string, visitLocked func(*inode.Node)) {
 				continue
 			}
 			known = append(known, n.ID())
+			// Before Linux 6.2, dropping a directory's name detaches the mounts below it. A directory that
+			// has been replaced gives ESTALE instead, and is then looked up again.
+			if n.IsDir() {
+				continue
+			}
 			for _, at := range n.Dentries() {
 				if at.Parent != nil {
 					names = append(names, at.Key())
