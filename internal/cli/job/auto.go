@@ -3,7 +3,6 @@ package job
 import (
 	"errors"
 	"fmt"
-	"os/exec"
 	"slices"
 	"sync"
 
@@ -57,16 +56,8 @@ func (p *plan) checkNetworkMount(point string, table mounts.Table) error {
 	return errand.Do(lookLimit, nil, func() error { return unix.Statfs(point+"/.", new(unix.Statfs_t)) })
 }
 
-// hangs asks statfs, which no client answers from memory. It does so in another process, because a
-// thread that is stuck on a hung mount would keep run from exiting.
 func hangs(point string) bool {
-	probe := exec.Command("stat", "-f", "--", point+"/.")
-	probe.Dir = "/"
-	if probe.Start() != nil {
-		return false
-	}
-	defer func() { _ = probe.Process.Kill() }()
-	return errors.Is(errand.Do(lookLimit, nil, probe.Wait), errand.ErrLate)
+	return errors.Is(errand.StatFS(lookLimit, "stat", point+"/."), errand.ErrLate)
 }
 
 // wentUnused picks the mounts of --auto that the summary has nothing to say about.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"time"
 
 	"stagefs/internal/base/await"
@@ -40,4 +41,17 @@ func Run[T any](limit time.Duration, as *origin.Identity, work func() (T, error)
 func Do(limit time.Duration, as *origin.Identity, work func() error) error {
 	_, err := Run(limit, as, func() (struct{}, error) { return struct{}{}, work() })
 	return err
+}
+
+// StatFS asks for statfs of a path, which no client answers from memory. It runs stat, the program,
+// because a thread that is stuck on a hung mount would keep this process from exiting and its output
+// open. Without that program it reports nothing.
+func StatFS(limit time.Duration, stat, path string) error {
+	probe := exec.Command(stat, "-f", "--", path)
+	probe.Dir = "/"
+	if probe.Start() != nil {
+		return nil
+	}
+	defer func() { _ = probe.Process.Kill() }()
+	return Do(limit, nil, probe.Wait)
 }

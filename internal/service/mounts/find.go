@@ -11,13 +11,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"stagefs/internal/base/symlink"
 	"stagefs/internal/service/errand"
 )
 
-const (
-	maxLinks  = 40 // as in the kernel
-	linkLimit = 2 * time.Second
-)
+// linkLimit is how long a look at one name may take, which is a call to network storage at worst.
+const linkLimit = 2 * time.Second
 
 // Find returns the stagefs mount that holds path, and the path from that file system's
 // root ("." for the root itself). The path need not exist.
@@ -49,31 +48,23 @@ func (t Table) Resolve(path string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	done, rest := "/", strings.Split(full, "/")
-	for links := 0; len(rest) > 0; {
-		name := rest[0]
-		rest = rest[1:]
-		next := filepath.Join(done, name)
-		if name == "" || name == "." || name == ".." || t.needsNoLook(next) {
-			done = next
-			continue
-		}
-		target, err := errand.Run(linkLimit, nil, func() (string, error) { return os.Readlink(next) })
-		switch {
-		case errors.Is(err, errand.ErrLate):
-			return "", fmt.Errorf("look at %s: %w", next, err)
-		case err != nil:
-			done = next
-			continue
-		case links == maxLinks:
-			return "", fmt.Errorf("%s: %w", path, unix.ELOOP)
-		case filepath.IsAbs(target):
-			done = "/"
-		}
-		links++
-		rest = append(strings.Split(target, "/"), rest...)
+	resolved, err := symlink.Resolve("/", "/", full, t.readLink)
+	if err != nil {
+		return "", fmt.Errorf("%s: %w", path, err)
 	}
-	return done, nil
+	return resolved, nil
+}
+
+// readLink takes whatever cannot be read for no link.
+func (t Table) readLink(path, _ string) (string, error) {
+	if t.needsNoLook(path) {
+		return "", nil
+	}
+	target, err := errand.Run(linkLimit, nil, func() (string, error) { return os.Readlink(path) })
+	if errors.Is(err, errand.ErrLate) {
+		return "", fmt.Errorf("look at %s: %w", path, err)
+	}
+	return target, nil
 }
 
 // needsNoLook is true inside our mounts, and on the way to any mount point: the table holds

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"slices"
 
 	"stagefs/internal/service/errand"
@@ -37,17 +36,9 @@ func reachMount(path string) error {
 	return reach(path)
 }
 
-// reach fails if path is known to lead nowhere; a slow one passes. It asks statfs, because the
-// kernel may answer stat for a dead mount from memory, and in another process, because a
-// thread stuck on a hung origin would keep our output open and the job waiting for it.
+// reach fails if path is known to lead nowhere; a slow one passes.
 func reach(path string) error {
-	look := exec.Command(systemProgram("stat"), "-f", "--", path)
-	look.Dir = "/"
-	if look.Start() != nil {
-		return nil
-	}
-	defer func() { _ = look.Process.Kill() }()
-	err := errand.Do(lookLimit, nil, look.Wait)
+	err := errand.StatFS(lookLimit, systemProgram("stat"), path)
 	if err != nil && !errors.Is(err, errand.ErrLate) {
 		return fmt.Errorf("%q cannot be reached", path)
 	}
