@@ -14,7 +14,7 @@ import (
 	"stagefs/cache/internal/ledger"
 	"stagefs/cache/internal/link"
 	"stagefs/cache/internal/wire"
-	"stagefs/internal/base/await"
+	"stagefs/internal/sys/await"
 )
 
 // ErrScratchFull means that a job has used all the scratch it was promised.

@@ -6,7 +6,7 @@ import (
 
 	"stagefs/cache/internal/ballast"
 	"stagefs/cache/internal/copyfile"
-	"stagefs/internal/base/descriptor"
+	"stagefs/internal/sys/descriptor"
 )
 
 const (

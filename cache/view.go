@@ -11,8 +11,8 @@ import (
 	"stagefs/cache/internal/link"
 	"stagefs/cache/internal/store"
 	"stagefs/cache/internal/wire"
-	"stagefs/internal/base/lean"
-	"stagefs/internal/base/pace"
+	"stagefs/internal/sys/lean"
+	"stagefs/internal/sys/pace"
 )
 
 // spareDirectories is how many directories a view may have before it forgets any.

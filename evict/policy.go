@@ -5,7 +5,7 @@ import (
 	"errors"
 	"iter"
 
-	"stagefs/internal/base/lean"
+	"stagefs/internal/sys/lean"
 )
 
 // tick is a place in the order of a Policy's calls. The first is 1.

@@ -23,8 +23,8 @@ import (
 	"stagefs/fs/internal/request"
 	"stagefs/fs/internal/rights"
 	"stagefs/fs/internal/save"
-	"stagefs/internal/base/proc"
 	"stagefs/internal/origin"
+	"stagefs/internal/sys/proc"
 )
 
 // handler is the mount as go-fuse sees it. It has no state of its own but the last answer to statfs.

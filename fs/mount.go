@@ -13,7 +13,7 @@ import (
 	"stagefs/fs/internal/prefetch"
 	"stagefs/fs/internal/save"
 	"stagefs/fs/internal/settle"
-	"stagefs/internal/base/await"
+	"stagefs/internal/sys/await"
 )
 
 // Mount serves one FUSE connection. It starts and ends the parts that do the work.

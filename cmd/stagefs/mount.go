@@ -8,11 +8,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"stagefs/internal/base/proc"
 	"stagefs/internal/cli/advice"
 	"stagefs/internal/cli/config"
 	"stagefs/internal/service/keeper"
 	"stagefs/internal/service/mounts"
+	"stagefs/internal/sys/proc"
 )
 
 func init() { register(newMountCommand) }

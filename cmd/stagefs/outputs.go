@@ -10,7 +10,7 @@ import (
 	"stagefs/internal/cli/config"
 	"stagefs/internal/cli/report"
 	"stagefs/internal/service/cachedir"
-	"stagefs/internal/service/errand"
+	"stagefs/internal/sys/errand"
 )
 
 // keptLimit bounds the look for kept outputs, since status must answer while the cache's disk hangs.

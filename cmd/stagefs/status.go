@@ -15,7 +15,7 @@ import (
 	"stagefs/internal/cli/report"
 	"stagefs/internal/rpc"
 	"stagefs/internal/service/control"
-	"stagefs/internal/service/errand"
+	"stagefs/internal/sys/errand"
 )
 
 func init() { register(newStatusCommand) }

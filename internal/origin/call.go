@@ -11,7 +11,7 @@ import (
 	"github.com/cenkalti/backoff/v5"
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/base/descriptor"
+	"stagefs/internal/sys/descriptor"
 )
 
 // quickTries is how often a call is tried before an error counts as the file's own.

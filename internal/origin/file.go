@@ -11,8 +11,8 @@ import (
 	"github.com/cenkalti/backoff/v5"
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/base/await"
-	"stagefs/internal/base/descriptor"
+	"stagefs/internal/sys/await"
+	"stagefs/internal/sys/descriptor"
 )
 
 // openFlags are those of a program's flags that the origin should see.

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/base/descriptor"
+	"stagefs/internal/sys/descriptor"
 )
 
 // workers is how many calls may be in the kernel at once, for each mount.

@@ -9,7 +9,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/base/descriptor"
+	"stagefs/internal/sys/descriptor"
 )
 
 // reopen moves to the origin's new mount, if it has been mounted again.

@@ -3,7 +3,7 @@ package origin
 import (
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/base/descriptor"
+	"stagefs/internal/sys/descriptor"
 )
 
 // Change lists attributes to set; a nil field is left alone.

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/base/descriptor"
+	"stagefs/internal/sys/descriptor"
 )
 
 // GetXattr copies an extended attribute to dest. With an empty dest it gives only the size.

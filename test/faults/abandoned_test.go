@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"stagefs/internal/base/await"
+	"stagefs/internal/sys/await"
 	"stagefs/test/node"
 )
 

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/base/await"
 	"stagefs/internal/service/control"
+	"stagefs/internal/sys/await"
 	"stagefs/test/load"
 	"stagefs/test/node"
 )

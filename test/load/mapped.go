@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/base/await"
+	"stagefs/internal/sys/await"
 	"stagefs/test/node"
 )
 

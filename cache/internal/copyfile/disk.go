@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"stagefs/cache/internal/store"
-	"stagefs/internal/base/await"
-	"stagefs/internal/base/descriptor"
+	"stagefs/internal/sys/await"
+	"stagefs/internal/sys/descriptor"
 )
 
 const (

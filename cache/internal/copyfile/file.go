@@ -6,7 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"stagefs/cache/internal/store"
-	"stagefs/internal/base/descriptor"
+	"stagefs/internal/sys/descriptor"
 )
 
 // Chunk is what the ledger knows of a chunk that is present.

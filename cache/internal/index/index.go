@@ -12,7 +12,7 @@ import (
 	"go.etcd.io/bbolt"
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/base/await"
+	"stagefs/internal/sys/await"
 )
 
 // FileName is the index's name in the cache directory.

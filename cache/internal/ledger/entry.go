@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"stagefs/cache/internal/store"
-	"stagefs/internal/base/lean"
+	"stagefs/internal/sys/lean"
 )
 
 // entry is one copy. It is listed while its path leads to it. Once unlisted, it stays for those who

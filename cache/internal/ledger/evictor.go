@@ -6,7 +6,7 @@ import (
 
 	"stagefs/cache/internal/wire"
 	"stagefs/evict"
-	"stagefs/internal/base/pace"
+	"stagefs/internal/sys/pace"
 )
 
 // evictor removes files. It picks victims under the ledger's lock, removes their files without it,

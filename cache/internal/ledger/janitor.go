@@ -9,7 +9,7 @@ import (
 
 	"stagefs/cache/internal/index"
 	"stagefs/cache/internal/store"
-	"stagefs/internal/base/cacheformat"
+	"stagefs/internal/cacheformat"
 )
 
 var errOutgrown = errors.New("the index is larger than the ulimit -f of the job that started the daemon")

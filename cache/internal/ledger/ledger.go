@@ -10,7 +10,7 @@ import (
 
 	"stagefs/cache/internal/store"
 	"stagefs/cache/internal/wire"
-	"stagefs/internal/base/pace"
+	"stagefs/internal/sys/pace"
 )
 
 var (

@@ -11,7 +11,7 @@ import (
 
 	"stagefs/cache/internal/index"
 	"stagefs/cache/internal/store"
-	"stagefs/internal/base/cacheformat"
+	"stagefs/internal/cacheformat"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 
 	"stagefs/cache/internal/store"
 	"stagefs/evict"
-	"stagefs/internal/base/lean"
+	"stagefs/internal/sys/lean"
 )
 
 // table is the entries of one cache directory. It does no I/O and no locking.

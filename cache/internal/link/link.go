@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"stagefs/cache/internal/wire"
-	"stagefs/internal/base/await"
 	"stagefs/internal/rpc"
+	"stagefs/internal/sys/await"
 )
 
 const (

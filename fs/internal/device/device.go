@@ -12,9 +12,9 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/base/await"
-	"stagefs/internal/base/descriptor"
-	"stagefs/internal/base/proc"
+	"stagefs/internal/sys/await"
+	"stagefs/internal/sys/descriptor"
+	"stagefs/internal/sys/proc"
 )
 
 // FileSystem answers requests. The methods added here must not wait. A quick one that returns false has

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"stagefs/fs/internal/inode"
-	"stagefs/internal/base/await"
+	"stagefs/internal/sys/await"
 )
 
 // Kernel makes the kernel forget what it has cached of one mount.

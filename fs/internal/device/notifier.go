@@ -5,8 +5,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/base/proc"
 	"stagefs/internal/rpc"
+	"stagefs/internal/sys/proc"
 )
 
 // A call that drops a name or pages waits for kernel locks, and cannot be killed while it does.

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"stagefs/fs/internal/inode"
-	"stagefs/internal/base/proc"
+	"stagefs/internal/sys/proc"
 )
 
 // pruneBatch is how many nodes one notifier deals with before others get a turn.

@@ -11,8 +11,8 @@ import (
 	"stagefs/fs/internal/inode"
 	"stagefs/fs/internal/openfile"
 	"stagefs/fs/internal/request"
-	"stagefs/internal/base/proc"
 	"stagefs/internal/origin"
+	"stagefs/internal/sys/proc"
 )
 
 // Must ends the test at an error.

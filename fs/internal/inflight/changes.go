@@ -6,8 +6,8 @@ import (
 	"stagefs/fs/internal/inode"
 	"stagefs/fs/internal/journal"
 	"stagefs/fs/internal/request"
-	"stagefs/internal/base/proc"
 	"stagefs/internal/origin"
+	"stagefs/internal/sys/proc"
 )
 
 // answeredWithin is how long the outcome of a request is kept after its handler has returned.

@@ -7,8 +7,8 @@ import (
 	"stagefs/fs/internal/inode"
 	"stagefs/fs/internal/journal"
 	"stagefs/fs/internal/request"
-	"stagefs/internal/base/proc"
 	"stagefs/internal/origin"
+	"stagefs/internal/sys/proc"
 )
 
 // retryWindow is how soon the kernel comes back after ESTALE, at the latest.

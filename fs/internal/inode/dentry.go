@@ -6,7 +6,7 @@ import (
 	"slices"
 	"unsafe"
 
-	"stagefs/internal/base/lean"
+	"stagefs/internal/sys/lean"
 )
 
 // Dentry is a name in a directory.

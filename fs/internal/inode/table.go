@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"stagefs/fs/internal/journal"
-	"stagefs/internal/base/lean"
 	"stagefs/internal/origin"
+	"stagefs/internal/sys/lean"
 )
 
 // RootID is the id of the mount's root.

@@ -4,7 +4,7 @@ import (
 	"sync"
 	"time"
 
-	"stagefs/internal/base/pace"
+	"stagefs/internal/sys/pace"
 )
 
 // livenessCheck is how often a waiter asks whether to give up. The kernel cannot kill a caller

@@ -4,8 +4,8 @@ import (
 	"path"
 	"strings"
 
-	"stagefs/internal/base/symlink"
 	"stagefs/internal/origin"
+	"stagefs/internal/sys/symlink"
 )
 
 // escape is a symbolic link's target outside the mount. A plan reports it, but does not fail for

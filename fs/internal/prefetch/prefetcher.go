@@ -10,8 +10,8 @@ import (
 	"stagefs/cache"
 	"stagefs/fs/internal/inode"
 	"stagefs/fs/internal/trace"
-	"stagefs/internal/base/await"
 	"stagefs/internal/origin"
+	"stagefs/internal/sys/await"
 )
 
 // Options describe the mount that a [Prefetcher] works for.

@@ -8,8 +8,8 @@ import (
 	"syscall"
 
 	"stagefs/fs/internal/inode"
-	"stagefs/internal/base/proc"
 	"stagefs/internal/origin"
+	"stagefs/internal/sys/proc"
 )
 
 // OwnUID and OwnGID are the server's own.

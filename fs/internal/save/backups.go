@@ -15,8 +15,8 @@ import (
 	"stagefs/fs/internal/journal"
 	"stagefs/fs/internal/paths"
 	"stagefs/fs/internal/request"
-	"stagefs/internal/base/await"
 	"stagefs/internal/origin"
+	"stagefs/internal/sys/await"
 )
 
 // KeptFile is a saved file whose backup outlasts the job. The paths are absolute.

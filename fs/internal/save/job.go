@@ -6,8 +6,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"stagefs/fs/internal/request"
-	"stagefs/internal/base/await"
 	"stagefs/internal/origin"
+	"stagefs/internal/sys/await"
 )
 
 // JobSignalled marks the saves that a signal at that time may have cut short.

@@ -11,8 +11,8 @@ import (
 	"stagefs/fs/internal/inode"
 	"stagefs/fs/internal/openfile"
 	"stagefs/fs/internal/request"
-	"stagefs/internal/base/await"
 	"stagefs/internal/origin"
+	"stagefs/internal/sys/await"
 )
 
 var (

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"stagefs/fs/internal/journal"
-	"stagefs/internal/base/proc"
 	"stagefs/internal/origin"
+	"stagefs/internal/sys/proc"
 )
 
 // state is how a save stands. One that has been published or discarded has none.

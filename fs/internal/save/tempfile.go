@@ -15,8 +15,8 @@ import (
 	"stagefs/fs/internal/journal"
 	"stagefs/fs/internal/paths"
 	"stagefs/fs/internal/request"
-	"stagefs/internal/base/await"
 	"stagefs/internal/origin"
+	"stagefs/internal/sys/await"
 )
 
 // tempFiles looks after the temporary files of saves on the origin, and what failed saves leave of them.

@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"stagefs/fs/internal/journal"
-	"stagefs/internal/base/proc"
 	"stagefs/internal/origin"
+	"stagefs/internal/sys/proc"
 )
 
 const opener, child = proc.Thread(10), proc.Thread(11)

@@ -9,8 +9,8 @@ import (
 	"stagefs/cache"
 	"stagefs/fs/internal/inode"
 	"stagefs/fs/internal/request"
-	"stagefs/internal/base/proc"
 	"stagefs/internal/origin"
+	"stagefs/internal/sys/proc"
 )
 
 // WroteLocked is a write to a node of the range from off to end. An empty range is a preallocation

@@ -15,8 +15,8 @@ import (
 
 	"stagefs/internal/cli/config"
 	"stagefs/internal/cli/report"
-	"stagefs/internal/service/errand"
 	"stagefs/internal/service/mounts"
+	"stagefs/internal/sys/errand"
 )
 
 // lookLimit is how long a warning may hold a job up.

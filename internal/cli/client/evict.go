@@ -7,9 +7,9 @@ import (
 	"os"
 
 	"stagefs/internal/service/control"
-	"stagefs/internal/service/errand"
 	"stagefs/internal/service/keeper"
 	"stagefs/internal/service/mounts"
+	"stagefs/internal/sys/errand"
 )
 
 // Evict forgets what is cached under paths. It goes on past those that fail, and tells of each.

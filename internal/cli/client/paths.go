@@ -14,8 +14,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"stagefs/internal/service/control"
-	"stagefs/internal/service/errand"
 	"stagefs/internal/service/mounts"
+	"stagefs/internal/sys/errand"
 )
 
 // parallelLooks is how many paths are followed at once. Each may take a round trip to the origin.

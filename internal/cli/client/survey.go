@@ -10,9 +10,9 @@ import (
 	"stagefs/internal/rpc"
 	"stagefs/internal/service/cachedir"
 	"stagefs/internal/service/control"
-	"stagefs/internal/service/errand"
 	"stagefs/internal/service/keeper"
 	"stagefs/internal/service/mounts"
+	"stagefs/internal/sys/errand"
 )
 
 // finding is what came of asking about one cache or mount. Both fields are nil if there is

@@ -13,7 +13,7 @@ import (
 
 	"github.com/pelletier/go-toml/v2"
 
-	"stagefs/internal/service/errand"
+	"stagefs/internal/sys/errand"
 )
 
 const (

@@ -14,10 +14,10 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/base/proc"
 	"stagefs/internal/cli/job/layout"
 	"stagefs/internal/cli/job/supervisor"
 	"stagefs/internal/service/mounts"
+	"stagefs/internal/sys/proc"
 )
 
 // examineFUSE mounts in both ways that stagefs does: where everyone sees it, and in a namespace.

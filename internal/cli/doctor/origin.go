@@ -16,10 +16,10 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/base/proc"
 	"stagefs/internal/service/control"
-	"stagefs/internal/service/errand"
 	"stagefs/internal/service/mounts"
+	"stagefs/internal/sys/errand"
+	"stagefs/internal/sys/proc"
 )
 
 // An origin with a shorter round trip than this answers about as fast as the cache's own disk.

@@ -11,12 +11,12 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/base/proc"
 	"stagefs/internal/cli/job/layout"
 	"stagefs/internal/cli/report"
-	"stagefs/internal/service/errand"
 	"stagefs/internal/service/mounts"
-	"stagefs/internal/service/process"
+	"stagefs/internal/sys/errand"
+	"stagefs/internal/sys/proc"
+	"stagefs/internal/sys/process"
 )
 
 // localTypes are the file systems that a cache belongs on.

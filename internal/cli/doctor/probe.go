@@ -13,9 +13,9 @@ import (
 	"syscall"
 	"time"
 
-	"stagefs/internal/base/proc"
-	"stagefs/internal/service/errand"
 	"stagefs/internal/service/mounts"
+	"stagefs/internal/sys/errand"
+	"stagefs/internal/sys/proc"
 )
 
 // ProbeCommand is the hidden command that has to call Probe.

@@ -10,8 +10,8 @@ import (
 
 	"stagefs/internal/cli/config"
 	"stagefs/internal/cli/report"
-	"stagefs/internal/service/errand"
 	"stagefs/internal/service/mounts"
+	"stagefs/internal/sys/errand"
 )
 
 // addNetworkMounts adds the origins of --auto. Nothing that is wrong with one of them stops the job.

@@ -10,12 +10,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/base/await"
 	"stagefs/internal/cli/job/step"
 	"stagefs/internal/cli/job/supervisor"
 	"stagefs/internal/cli/report"
 	"stagefs/internal/rpc"
 	"stagefs/internal/service/mounts"
+	"stagefs/internal/sys/await"
 )
 
 // hostLink is a task's side of its conversation with the host of its step's mounts.

@@ -18,9 +18,9 @@ import (
 	"stagefs/internal/cli/report"
 	"stagefs/internal/service/cachedir"
 	"stagefs/internal/service/control"
-	"stagefs/internal/service/errand"
 	"stagefs/internal/service/keeper"
 	"stagefs/internal/service/mounts"
+	"stagefs/internal/sys/errand"
 )
 
 // checkStageOut makes the --stage-out directory, so that a job does not learn of a bad one at its end.

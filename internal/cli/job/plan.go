@@ -18,8 +18,8 @@ import (
 	"stagefs/internal/cli/job/step"
 	"stagefs/internal/service/cachedir"
 	"stagefs/internal/service/control"
-	"stagefs/internal/service/errand"
 	"stagefs/internal/service/mounts"
+	"stagefs/internal/sys/errand"
 )
 
 // plan is a request that has been checked.

@@ -6,12 +6,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/base/proc"
 	"stagefs/internal/cli/job/layout"
 	"stagefs/internal/cli/job/supervisor"
 	"stagefs/internal/service/cachedir"
-	"stagefs/internal/service/errand"
 	"stagefs/internal/service/mounts"
+	"stagefs/internal/sys/errand"
+	"stagefs/internal/sys/proc"
 )
 
 // A mount that is made inside a user namespace refuses to change a file whose owner is not mapped

@@ -11,7 +11,7 @@ import (
 	"syscall"
 
 	"stagefs/internal/cli/job/supervisor"
-	"stagefs/internal/service/errand"
+	"stagefs/internal/sys/errand"
 )
 
 // OpenSSH refuses to start if the user's configuration, or any file that a configuration includes,

@@ -6,13 +6,13 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"stagefs/internal/base/proc"
 	"stagefs/internal/cli/job/layout"
 	"stagefs/internal/cli/job/supervisor"
 	"stagefs/internal/cli/report"
 	"stagefs/internal/service/control"
 	"stagefs/internal/service/keeper"
 	"stagefs/internal/service/mounts"
+	"stagefs/internal/sys/proc"
 )
 
 // stage is a supervisor and the mounts that were made through it.

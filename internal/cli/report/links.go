@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"stagefs/internal/service/control"
-	"stagefs/internal/service/errand"
 	"stagefs/internal/service/mounts"
+	"stagefs/internal/sys/errand"
 )
 
 // linkLookLimit bounds the look at where symbolic links led, which may be a hung origin.

@@ -4,7 +4,7 @@ import (
 	"path/filepath"
 	"runtime/debug"
 
-	"stagefs/internal/base/logs"
+	"stagefs/internal/sys/logs"
 )
 
 const logName = "stagefs.log"

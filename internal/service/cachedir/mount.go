@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/base/await"
 	"stagefs/internal/origin"
+	"stagefs/internal/sys/await"
 )
 
 // probeLimit bounds the wait for a ledger that was stopped in the middle of a probe.

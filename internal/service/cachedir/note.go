@@ -16,7 +16,7 @@ import (
 
 	"stagefs/internal/origin"
 	"stagefs/internal/service/control"
-	"stagefs/internal/service/errand"
+	"stagefs/internal/sys/errand"
 )
 
 const (

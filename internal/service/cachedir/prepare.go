@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/base/cacheformat"
+	"stagefs/internal/cacheformat"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"testing"
 
-	"stagefs/internal/base/cacheformat"
+	"stagefs/internal/cacheformat"
 )
 
 func must(t *testing.T, err error) {

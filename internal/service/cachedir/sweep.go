@@ -13,10 +13,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/base/await"
-	"stagefs/internal/base/logs"
 	"stagefs/internal/origin"
-	"stagefs/internal/service/errand"
+	"stagefs/internal/sys/await"
+	"stagefs/internal/sys/errand"
+	"stagefs/internal/sys/logs"
 )
 
 const (

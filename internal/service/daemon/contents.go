@@ -9,10 +9,10 @@ import (
 	"slices"
 
 	"stagefs/cache"
-	"stagefs/internal/base/await"
 	"stagefs/internal/rpc"
 	"stagefs/internal/service/cachedir"
 	"stagefs/internal/service/control"
+	"stagefs/internal/sys/await"
 )
 
 // noteOrigin adds a mount's origin to the cache's list. Run it in the background: the disk may hang.

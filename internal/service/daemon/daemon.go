@@ -8,13 +8,13 @@ import (
 	"time"
 
 	"stagefs/cache"
-	"stagefs/internal/base/await"
-	"stagefs/internal/base/logs"
 	"stagefs/internal/rpc"
 	"stagefs/internal/service/cachedir"
 	"stagefs/internal/service/control"
 	"stagefs/internal/service/daemon/relay"
-	"stagefs/internal/service/process"
+	"stagefs/internal/sys/await"
+	"stagefs/internal/sys/logs"
+	"stagefs/internal/sys/process"
 )
 
 const (

@@ -8,9 +8,9 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"stagefs/cache"
-	"stagefs/internal/base/await"
 	"stagefs/internal/rpc"
 	"stagefs/internal/service/control"
+	"stagefs/internal/sys/await"
 )
 
 func (d *daemon) keeperHandlers(keeper *rpc.Conn) []rpc.Handler {

@@ -11,11 +11,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/base/proc"
 	"stagefs/internal/rpc"
 	"stagefs/internal/service/cachedir"
 	"stagefs/internal/service/control"
-	"stagefs/internal/service/process"
+	"stagefs/internal/sys/proc"
+	"stagefs/internal/sys/process"
 )
 
 // lock is what makes this the cache's only daemon: a flock on the directory, and an abstract

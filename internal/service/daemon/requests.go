@@ -7,10 +7,10 @@ import (
 	"runtime"
 	"slices"
 
-	"stagefs/internal/base/await"
-	"stagefs/internal/base/proc"
 	"stagefs/internal/rpc"
 	"stagefs/internal/service/control"
+	"stagefs/internal/sys/await"
+	"stagefs/internal/sys/proc"
 )
 
 func admit(conn *rpc.Conn) error {

@@ -6,7 +6,7 @@ import (
 
 	"stagefs/internal/service/cachedir"
 	"stagefs/internal/service/control"
-	"stagefs/internal/service/errand"
+	"stagefs/internal/sys/errand"
 )
 
 // prepareCache checks and makes the cache directory, and takes the mount's own directory in it. On a

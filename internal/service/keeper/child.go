@@ -11,12 +11,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/base/await"
-	"stagefs/internal/base/proc"
 	"stagefs/internal/rpc"
 	"stagefs/internal/service/cachedir"
 	"stagefs/internal/service/control"
-	"stagefs/internal/service/process"
+	"stagefs/internal/sys/await"
+	"stagefs/internal/sys/proc"
+	"stagefs/internal/sys/process"
 )
 
 // The hidden commands that must call [RunChild].

@@ -9,12 +9,12 @@ import (
 	"os/signal"
 	"syscall"
 
-	"stagefs/internal/base/await"
 	"stagefs/internal/rpc"
 	"stagefs/internal/service/cachedir"
 	"stagefs/internal/service/control"
 	"stagefs/internal/service/mounts"
-	"stagefs/internal/service/process"
+	"stagefs/internal/sys/await"
+	"stagefs/internal/sys/process"
 )
 
 // Command is the hidden command that must call [RunDetached].

@@ -8,11 +8,11 @@ import (
 	"os"
 	"sync"
 
-	"stagefs/internal/base/logs"
 	"stagefs/internal/rpc"
 	"stagefs/internal/service/cachedir"
 	"stagefs/internal/service/control"
 	"stagefs/internal/service/mounts"
+	"stagefs/internal/sys/logs"
 )
 
 var (

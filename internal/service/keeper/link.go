@@ -7,9 +7,9 @@ import (
 	"math"
 	"os"
 
-	"stagefs/internal/base/await"
 	"stagefs/internal/rpc"
 	"stagefs/internal/service/control"
+	"stagefs/internal/sys/await"
 )
 
 // attach offers the mount over a connection, which it takes over. It gives neither a connection nor an

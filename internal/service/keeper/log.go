@@ -9,11 +9,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/base/logs"
 	"stagefs/internal/service/cachedir"
 	"stagefs/internal/service/control"
-	"stagefs/internal/service/errand"
 	"stagefs/internal/service/mounts"
+	"stagefs/internal/sys/errand"
+	"stagefs/internal/sys/logs"
 )
 
 // checkLog finds a wrong --log-file now, while there is someone to tell.

@@ -7,10 +7,10 @@ import (
 	"os"
 	"time"
 
-	"stagefs/internal/base/await"
 	"stagefs/internal/rpc"
 	"stagefs/internal/service/cachedir"
 	"stagefs/internal/service/control"
+	"stagefs/internal/sys/await"
 )
 
 // membership is a keeper's connection to its cache's daemon. The daemon lives for as long as any

@@ -11,8 +11,8 @@ import (
 	"stagefs/internal/origin"
 	"stagefs/internal/rpc"
 	"stagefs/internal/service/control"
-	"stagefs/internal/service/errand"
 	"stagefs/internal/service/mounts"
+	"stagefs/internal/sys/errand"
 )
 
 type originRoot struct {

@@ -12,9 +12,9 @@ import (
 
 	"stagefs/internal/rpc"
 	"stagefs/internal/service/control"
-	"stagefs/internal/service/errand"
 	"stagefs/internal/service/mounts"
-	"stagefs/internal/service/process"
+	"stagefs/internal/sys/errand"
+	"stagefs/internal/sys/process"
 )
 
 // Prepare checks everything, opens the origin or makes the scratch, and takes a directory

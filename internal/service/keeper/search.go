@@ -9,10 +9,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/base/proc"
 	"stagefs/internal/rpc"
 	"stagefs/internal/service/control"
-	"stagefs/internal/service/process"
+	"stagefs/internal/sys/proc"
+	"stagefs/internal/sys/process"
 )
 
 // startDaemon gives the daemon a socket, on which it says why it cannot start.

@@ -9,7 +9,7 @@ import (
 
 	"stagefs/internal/rpc"
 	"stagefs/internal/service/control"
-	"stagefs/internal/service/process"
+	"stagefs/internal/sys/process"
 )
 
 func (c *child) startServer(command process.Command, spec control.CacheSpec) (err error) {

@@ -11,10 +11,10 @@ import (
 	"syscall"
 	"time"
 
-	"stagefs/internal/base/await"
-	"stagefs/internal/base/proc"
 	"stagefs/internal/rpc"
 	"stagefs/internal/service/mounts"
+	"stagefs/internal/sys/await"
+	"stagefs/internal/sys/proc"
 )
 
 // Foreground mounts, calls ready, and returns when the mount has ended. SIGTERM, SIGINT and

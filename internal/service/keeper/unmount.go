@@ -10,13 +10,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/base/await"
-	"stagefs/internal/base/proc"
 	"stagefs/internal/rpc"
 	"stagefs/internal/service/cachedir"
 	"stagefs/internal/service/control"
-	"stagefs/internal/service/errand"
 	"stagefs/internal/service/mounts"
+	"stagefs/internal/sys/await"
+	"stagefs/internal/sys/errand"
+	"stagefs/internal/sys/proc"
 )
 
 // errUnsettled means that saves are still on their way to the origin.

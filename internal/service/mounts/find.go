@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/base/symlink"
-	"stagefs/internal/service/errand"
+	"stagefs/internal/sys/errand"
+	"stagefs/internal/sys/symlink"
 )
 
 // linkLimit is how long a look at one name may take, which is a call to network storage at worst.

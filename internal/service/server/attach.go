@@ -11,11 +11,11 @@ import (
 
 	"stagefs/cache"
 	"stagefs/fs"
-	"stagefs/internal/base/proc"
 	"stagefs/internal/origin"
 	"stagefs/internal/rpc"
 	"stagefs/internal/service/control"
 	"stagefs/internal/service/daemon/relay"
+	"stagefs/internal/sys/proc"
 )
 
 // serveKeeper serves the mount that a keeper offers, until that ends. It calls attached once the

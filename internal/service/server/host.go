@@ -8,13 +8,13 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"stagefs/internal/base/await"
-	"stagefs/internal/base/logs"
 	"stagefs/internal/rpc"
 	"stagefs/internal/service/cachedir"
 	"stagefs/internal/service/control"
-	"stagefs/internal/service/process"
 	"stagefs/internal/service/share"
+	"stagefs/internal/sys/await"
+	"stagefs/internal/sys/logs"
+	"stagefs/internal/sys/process"
 )
 
 // What commands can make a server hold is bounded for the whole process. A job's user may call root's

@@ -9,12 +9,12 @@ import (
 
 	"stagefs/cache"
 	"stagefs/fs"
-	"stagefs/internal/base/await"
 	"stagefs/internal/rpc"
 	"stagefs/internal/service/cachedir"
 	"stagefs/internal/service/control"
 	"stagefs/internal/service/daemon/relay"
 	"stagefs/internal/service/share"
+	"stagefs/internal/sys/await"
 )
 
 // mount is one attached mount, and its [fs.Keeper].

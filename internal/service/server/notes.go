@@ -6,8 +6,8 @@ import (
 	"sync"
 	"time"
 
-	"stagefs/internal/base/await"
 	"stagefs/internal/service/cachedir"
+	"stagefs/internal/sys/await"
 )
 
 // notes keeps the notes of a mount's saves on the cache disk. One goroutine writes them in

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"sync"
 
-	"stagefs/internal/base/await"
 	"stagefs/internal/rpc"
 	"stagefs/internal/service/control"
+	"stagefs/internal/sys/await"
 )
 
 const (

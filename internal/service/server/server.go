@@ -10,7 +10,7 @@ import (
 	"stagefs/fs"
 	"stagefs/internal/rpc"
 	"stagefs/internal/service/control"
-	"stagefs/internal/service/process"
+	"stagefs/internal/sys/process"
 )
 
 // Run serves the mounts that the parent process brings over its socket. It returns when the last

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"stagefs/cache"
-	"stagefs/internal/base/await"
+	"stagefs/internal/sys/await"
 )
 
 // measureShare keeps the measuring of a large tree to a twentieth of one core.

@@ -12,8 +12,8 @@ import (
 	"strconv"
 	"strings"
 
-	"stagefs/internal/base/proc"
 	"stagefs/internal/cli/job/layout"
+	"stagefs/internal/sys/proc"
 )
 
 // RecordName is the variable with the record. It is a URL's query, whose few characters every

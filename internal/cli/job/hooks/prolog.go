@@ -16,7 +16,7 @@ import (
 	"stagefs/internal/service/control"
 	"stagefs/internal/service/keeper"
 	"stagefs/internal/service/mounts"
-	"stagefs/internal/service/process"
+	"stagefs/internal/sys/process"
 )
 
 // prolog is one call's work on a job's root directory, which it has locked.

@@ -6,8 +6,8 @@ import (
 	"os"
 	"slices"
 
-	"stagefs/internal/service/errand"
 	"stagefs/internal/service/mounts"
+	"stagefs/internal/sys/errand"
 )
 
 // isMounted reports whether a stagefs mount, live or dead, is on point.

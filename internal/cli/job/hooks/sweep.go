@@ -10,8 +10,8 @@ import (
 	"sync"
 	"time"
 
-	"stagefs/internal/base/proc"
 	"stagefs/internal/cli/job/layout"
+	"stagefs/internal/sys/proc"
 )
 
 // A scheduler can miss an epilog: its daemon was killed, or another hook took the epilog's place.

@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/service/errand"
 	"stagefs/internal/service/mounts"
+	"stagefs/internal/sys/errand"
 )
 
 // Apptainer and Singularity bind the host's working directory last, over the binds of a View,

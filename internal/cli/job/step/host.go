@@ -8,10 +8,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/base/await"
-	"stagefs/internal/base/proc"
 	"stagefs/internal/rpc"
-	"stagefs/internal/service/process"
+	"stagefs/internal/sys/await"
+	"stagefs/internal/sys/proc"
+	"stagefs/internal/sys/process"
 )
 
 // HostCommand is the hidden subcommand that must call [BecomeHost] with its argument.

@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"stagefs/internal/base/proc"
+	"stagefs/internal/sys/proc"
 )
 
 // Step is a job step that has several tasks on this node.

@@ -7,9 +7,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/base/descriptor"
-	"stagefs/internal/base/proc"
 	"stagefs/internal/service/mounts"
+	"stagefs/internal/sys/descriptor"
+	"stagefs/internal/sys/proc"
 )
 
 // anchors puts back the mounts that the kernel drops. One made in place sits on a directory of

@@ -11,11 +11,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/base/await"
-	"stagefs/internal/base/proc"
 	"stagefs/internal/cli/job/environ"
 	"stagefs/internal/rpc"
 	"stagefs/internal/service/mounts"
+	"stagefs/internal/sys/await"
+	"stagefs/internal/sys/proc"
 )
 
 // CommandName is the hidden subcommand that must call [Main] with its arguments.

@@ -3,7 +3,7 @@ package supervisor
 import (
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/base/proc"
+	"stagefs/internal/sys/proc"
 )
 
 // Descriptors are the numbers, above standard error, that our own caller left open for us:

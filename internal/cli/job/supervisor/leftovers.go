@@ -12,9 +12,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/base/proc"
 	"stagefs/internal/cli/job/step"
 	"stagefs/internal/service/keeper"
+	"stagefs/internal/sys/proc"
 )
 
 // stops tells whether a signal asks a job to end.

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/base/proc"
+	"stagefs/internal/sys/proc"
 )
 
 // Namespaces leads into those of another supervisor.

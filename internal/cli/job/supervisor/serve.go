@@ -15,10 +15,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/base/proc"
 	"stagefs/internal/cli/job/layout"
 	"stagefs/internal/rpc"
 	"stagefs/internal/service/mounts"
+	"stagefs/internal/sys/proc"
 )
 
 type server struct {

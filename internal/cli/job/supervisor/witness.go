@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/base/proc"
+	"stagefs/internal/sys/proc"
 )
 
 // witnessPID tells the witness from the processes of the job.

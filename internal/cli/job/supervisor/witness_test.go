@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/base/proc"
+	"stagefs/internal/sys/proc"
 )
 
 func TestEachSignalToTheWitnessCountsOnce(t *testing.T) {

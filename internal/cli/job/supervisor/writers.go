@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"stagefs/internal/base/proc"
 	"stagefs/internal/service/mounts"
+	"stagefs/internal/sys/proc"
 )
 
 // A shell does not wait for `> >(gzip > out)`, so a command may end while its results are still on

@@ -5,9 +5,9 @@ import (
 	"sync"
 	"time"
 
-	"stagefs/internal/base/await"
 	"stagefs/internal/rpc"
 	"stagefs/internal/service/control"
+	"stagefs/internal/sys/await"
 )
 
 // receipt is a sender's means to wait for a call to be acted on. The zero value waits for nothing.

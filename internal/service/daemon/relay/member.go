@@ -9,10 +9,10 @@ import (
 	"syscall"
 	"time"
 
-	"stagefs/internal/base/await"
 	"stagefs/internal/rpc"
 	"stagefs/internal/service/control"
 	"stagefs/internal/service/mounts"
+	"stagefs/internal/sys/await"
 )
 
 // Config describes a member.

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/base/proc"
+	"stagefs/internal/sys/proc"
 )
 
 // The main thread stands for the process: /proc/self/fd shows its descriptors, and the process seems

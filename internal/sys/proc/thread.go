@@ -10,7 +10,7 @@ import (
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/base/await"
+	"stagefs/internal/sys/await"
 )
 
 // Thread is the id that a FUSE request carries. Zero is the kernel itself.

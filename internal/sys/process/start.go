@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stagefs/internal/base/proc"
 	"stagefs/internal/rpc"
+	"stagefs/internal/sys/proc"
 )
 
 // parentFD is the one descriptor that a background process gets from its parent.

@@ -5,7 +5,7 @@ import (
 	"runtime/metrics"
 	"time"
 
-	"stagefs/internal/base/await"
+	"stagefs/internal/sys/await"
 )
 
 const (

@@ -9,8 +9,8 @@ import (
 	"os/exec"
 	"time"
 
-	"stagefs/internal/base/await"
 	"stagefs/internal/origin"
+	"stagefs/internal/sys/await"
 )
 
 // ErrLate means that the work is still running, and that nobody waits for it any more.
