@@ -58,15 +58,15 @@ func (t Thread) readActivity() Activity {
 	if err != nil {
 		return Activity{}
 	}
+	waitedIn := t.read("wchan")
 	stat, err := process.Stat()
 	if err != nil {
 		return Activity{}
 	}
+	running, stalled := judgeState(waitedIn, stat.State, t.read("wchan"))
 	counts, err := process.IO()
 	a := Activity{
-		Name: stat.Comm, Parent: stat.PPID, Running: stat.State == "R",
-		// A wait for a FUSE server can be interrupted, and so shows as sleep.
-		Stalled:      stat.State == "D" || t.read("wchan") == "request_wait_answer",
+		Name: stat.Comm, Parent: stat.PPID, Running: running, Stalled: stalled,
 		Forked:       stat.Flags&forkedWithoutExec != 0,
 		NeverWrote:   err == nil && counts.WChar == 0,
 		ProcessorUse: time.Duration(int(stat.UTime+stat.STime)+stat.CUTime+stat.CSTime) * tick,
@@ -88,6 +88,17 @@ func (t Thread) readActivity() Activity {
 		a.UnreadInput = holdsData(t.file("fd/0"))
 	}
 	return a
+}
+
+// judgeState takes a process's state, and the kernel function that it waited in just before and just
+// after. One that wakes between two of those looks must not pass for one that is idle.
+func judgeState(before, state, after string) (running, stalled bool) {
+	const (
+		inFUSE  = "request_wait_answer" // This wait can be interrupted, and so shows as sleep.
+		nowhere = "0"
+	)
+	woke := state == "S" && (before != after || after == nowhere)
+	return state == "R" || woke, state == "D" || before == inFUSE || after == inFUSE
 }
 
 // changesFiles takes a system call as /proc shows it: its number, and its arguments in hexadecimal.
