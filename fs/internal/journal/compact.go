@@ -35,13 +35,13 @@ func newCompaction(first int64) (c compaction) {
 }
 
 // due returns the parts that the journal's growth has paid for. One snapshot is spread over growth
-// by a quarter of its size, or a third of the ring's.
+// by an eighth of its size, or a third of the ring's.
 func (c *compaction) due(position, ring int64) Parts {
 	var size int64
 	for _, bytes := range c.sizes {
 		size += bytes
 	}
-	perSnapshot := min(size/4+slack, max(1, ring)*window/3)
+	perSnapshot := min(size/8+slack, max(1, ring)*window/3)
 	return Parts{c.next, uint64(min(partCount, max(0, position-c.ended)*partCount/perSnapshot))}
 }
 

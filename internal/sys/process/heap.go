@@ -12,7 +12,7 @@ const (
 	// The garbage that a heap may have is a slack, but within these percentages of the rest.
 	leastGarbage, mostGarbage = 6, 400
 	// busySlack is for a process that moves a job's data, and so makes much garbage.
-	busySlack = 20 << 20
+	busySlack = 16 << 20
 	// quietSlack is for one that only keeps accounts.
 	quietSlack = 8 << 20
 
