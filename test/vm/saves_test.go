@@ -39,7 +39,7 @@ func (g *guest) paused(script string) (resume func()) {
 func TestAProgramCanStartAnotherWhileItsSaveIsOpen(t *testing.T) {
 	overNFS(t, func(g *guest) {
 		g.sh(owner, "echo old > $TRUTH/model.pt; stagefs mount $ORIGIN $MOUNT")
-		g.sh(owner, "%s=$MOUNT/model.pt vm.test", saveVariable)
+		g.sh(owner, "%s=$MOUNT/model.pt suite.test", saveVariable)
 		g.expect(owner, "cat $TRUTH/model.pt", "before and after")
 		g.expectNoLeftovers()
 	})
@@ -48,7 +48,7 @@ func TestAProgramCanStartAnotherWhileItsSaveIsOpen(t *testing.T) {
 func TestAnOpenSaveAndItsLockOutliveATakeover(t *testing.T) {
 	overNFS(t, func(g *guest) {
 		g.sh(owner, "echo old > $TRUTH/model.pt; touch $TRUTH/lock; stagefs mount $ORIGIN $MOUNT")
-		const lock = lockVariable + "=1 vm.test <&4"
+		const lock = lockVariable + "=1 suite.test <&4"
 		const tryLock = "exec 4<> $ORIGIN/lock; " + lock + " 2>/dev/null && echo free || echo held"
 		resume := g.paused("exec 4<> $MOUNT/lock; " + lock + "; exec 3> $MOUNT/model.pt; echo first >&3; echo saving; read _; echo second >&3")
 		for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGTERM} {
