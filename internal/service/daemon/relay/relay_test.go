@@ -120,14 +120,14 @@ func changed(path string) control.Notice {
 func TestANoticeReachesOnlyTheOtherMountsThatShowItsPath(t *testing.T) {
 	n := newNode(t)
 	outer := n.mount("outer", "/data", false)
-	if outer.Shows("/data/a") || !outer.Alone() {
-		t.Error("the first mount has a neighbour")
-	}
+	// Until a new mount has its roster, it takes every path to be shown, which only costs notices.
+	n.eventually("the first mount knows that it is alone", func() bool { return !outer.Shows("/data/a") && outer.Alone() })
 	inner := n.mount("inner", "/data/sub", false)
 	apart := n.mount("apart", "/database", false)
-	if outer.Shows("/data/a") || !outer.Shows("/data/sub/a") || apart.Shows("/database/a") {
+	if outer.Shows("/data/a") || !outer.Shows("/data/sub/a") {
 		t.Error("a mount is wrong about what the others show")
 	}
+	n.eventually("the last mount knows that nobody shows its paths", func() bool { return !apart.Shows("/database/a") })
 	notice := changed("/data/sub/\xff")
 	outer.Broadcast(notice)
 	if !inner.has(notice) || outer.has(notice) || apart.has(notice) {
