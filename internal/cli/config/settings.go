@@ -105,3 +105,21 @@ func (s Settings) ScratchMount(point string) control.MountSpec {
 		LogFile: control.Path(s.LogFile), LogLevel: s.LogLevel, Job: jobID(),
 	}
 }
+
+// OutputsMount describes the mount on point that keeps room for a job's outputs. They are written
+// straight to its directory, which is the upper layer of the overlay.
+func (s Settings) OutputsMount(point string) control.MountSpec {
+	return control.MountSpec{
+		Point: control.Path(point), Scratch: &control.Size{}, SoftScratch: true, Elastic: true,
+		LogFile: control.Path(s.LogFile), LogLevel: s.LogLevel, Job: jobID(),
+	}
+}
+
+// LowerMount describes the mount of dir on point that is the lower layer of the overlay.
+func (s Settings) LowerMount(dir, point, mask string) control.MountSpec {
+	return control.MountSpec{
+		Origin: control.Path(dir), Point: control.Path(point), Mask: control.Path(mask),
+		ReadOnly: true, TTL: readOnlyTTL, Timeout: s.Timeout, NoPassthrough: true,
+		LogFile: control.Path(s.LogFile), LogLevel: s.LogLevel, Job: jobID(),
+	}
+}

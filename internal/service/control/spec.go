@@ -1,6 +1,8 @@
 package control
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"log/slog"
 	"math"
 	"time"
@@ -67,6 +69,10 @@ type MountSpec struct {
 	// KeepPrevious keeps the file that a save replaces until the job's outcome is known.
 	KeepPrevious bool `json:"keep_previous,omitempty"`
 
+	// Mask, if set, makes a read-only mount the lower layer of an overlay. It is a directory on the
+	// local disk. A path is missing from the mount once a file of its [MaskName] is there.
+	Mask Path `json:"mask,omitempty"`
+
 	// TraceFile, if set, has what an earlier start of the job read. With WriteTrace, this start
 	// is recorded there.
 	TraceFile  Path `json:"trace_file,omitempty"`
@@ -79,7 +85,16 @@ type MountSpec struct {
 	Scratch *Size `json:"scratch,omitempty"`
 	// SoftScratch says that the job writes to that Origin directly. The mount only keeps the room.
 	SoftScratch bool `json:"soft_scratch,omitempty"`
+	// Elastic says that a soft scratch has no size. The cache gives way to it as it grows.
+	Elastic bool `json:"elastic,omitempty"`
 
 	LogFile  Path       `json:"log_file,omitempty"` // absolute; empty: stagefs.log in the cache directory
 	LogLevel slog.Level `json:"log_level"`
+}
+
+// MaskName is the name of the file in MountSpec.Mask that hides a path. The path is clean, and
+// relative to the origin, as in "logs/train.log".
+func MaskName(relativePath string) string {
+	sum := sha256.Sum256([]byte(relativePath))
+	return hex.EncodeToString(sum[:16])
 }
