@@ -30,6 +30,7 @@ type Scratch struct {
 	number    int
 	size      int64
 	fileLimit int64
+	elastic   bool
 	lag       int64 // how much larger than the unused part the ballast may be
 	disk      await.Gate
 
@@ -43,6 +44,7 @@ type Scratch struct {
 	files        int64
 	pendingFiles int64
 	lacking      int64       // what the ballast could not take back
+	lent         int64       // what the ballast leaves to the job's elastic scratch
 	retrying     int         // writes that are being repeated on a full disk
 	retry        *time.Timer // of Balance
 	closed       bool
@@ -111,7 +113,8 @@ func (s *Scratch) reserve() error {
 
 func (s *Scratch) reportLocked() {
 	s.cache.view.promise(wire.Promise{
-		Number: s.number, Bytes: s.size, Lacking: s.lacking, FileLimit: s.fileLimit, FilesUsed: s.files, Ended: s.closed,
+		Number: s.number, Bytes: s.size, Lacking: s.lacking, FileLimit: s.fileLimit, FilesUsed: s.files,
+		Elastic: s.elastic, Ended: s.closed,
 	})
 }
 

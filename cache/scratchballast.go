@@ -112,9 +112,23 @@ func (s *Scratch) targetLocked() int64 { return max(0, s.size-s.used) + s.margin
 func (s *Scratch) unbalanced() (target int64, resize bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	target = s.targetLocked()
+	target = max(s.margin(), s.targetLocked()-s.lent)
 	tooSmall := s.held < target-s.margin()/4 && s.retrying == 0
 	return target, tooSmall || s.held > target+s.lag
+}
+
+// Lend has the ballast leave up to that many bytes free, in place of any earlier loan, and returns how
+// many it leaves. The scratch can still use them if they stay free, and the cache cannot.
+func (s *Scratch) Lend(bytes int64) (lent int64) {
+	s.mu.Lock()
+	lent = min(bytes, max(0, s.size-s.used))
+	changed := lent != s.lent
+	s.lent = lent
+	s.mu.Unlock()
+	if changed {
+		s.Balance()
+	}
+	return lent
 }
 
 // Balance sizes the ballast to what is unused. Call it as soon as files have shrunk.

@@ -34,6 +34,8 @@ const (
 	// balanceEvery is how often a ballast that has lost room to others tries to take it back. The
 	// ledger evicts for it at that rate.
 	balanceEvery = wire.Heartbeat
+	// leastLookPause keeps the watch on a small disk to about a hundredth of one core.
+	leastLookPause = 2 * time.Millisecond
 	// keptFor frees the chunks that are in memory for a reader that has stopped.
 	keptFor = 10 * copyfile.Limit
 	// retouchAfter is when a source that could not be touched is tried again. The ledger counts in days.

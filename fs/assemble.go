@@ -39,6 +39,9 @@ func newMount(config Config) *Mount {
 		m.records.Commit()
 	})
 	h.nodes = inode.NewTable(config.TTL, m.records, h.lock.Pace)
+	if config.isLowerLayer() {
+		h.nodes.KeepNames()
+	}
 	h.waiter = request.NewWaiter(h.lock, h.origin.Down, config.Timeout, h.stopping)
 	return m
 }

@@ -60,6 +60,8 @@ type Config struct {
 	LocalLocks    bool
 	NoPassthrough bool
 
+	// Mask, if set, makes a read-only mount the lower layer of an overlay; see [control.MountSpec].
+	Mask string
 	// KeepPrevious keeps the file that a save replaces until the job's outcome is known.
 	KeepPrevious bool
 	// TraceFile, if any, has what an earlier start of the job read, which is fetched ahead.
@@ -85,6 +87,8 @@ func (c Config) kind() kind.Request {
 	}
 }
 
+func (c Config) isLowerLayer() bool { return c.Mask != "" }
+
 // actsAsEachCaller reports whether this is root's mount for all users.
 func (c Config) actsAsEachCaller() bool { return c.AllowOther && c.User == nil && request.OwnUID == 0 }
 
@@ -97,7 +101,7 @@ func (c Config) usablePeers() Peers {
 }
 
 func (c Config) rights() rights.Config {
-	view := rights.Config{OneUser: c.OneUser, OwnIDs: c.OwnIDs, Private: c.Scratch != nil, GID: request.OwnGID}
+	view := rights.Config{OneUser: c.OneUser, OwnIDs: c.OwnIDs, Private: c.Scratch != nil, Lower: c.isLowerLayer(), GID: request.OwnGID}
 	if c.User != nil {
 		view.GID = c.User.GID
 	}
@@ -108,8 +112,9 @@ func (c Config) rights() rights.Config {
 func (c Config) options(policy kind.Policy) *fuse.MountOptions {
 	options := &fuse.MountOptions{
 		Name: "stagefs", MaxWrite: device.MaxWrite,
-		// At a TTL of zero no attribute is fresh enough to come with a listing.
-		DisableReadDirPlus: c.TTL == 0,
+		// At a TTL of zero no attribute is fresh enough to come with a listing. In a lower layer,
+		// each name that came with attributes would have to be kept.
+		DisableReadDirPlus: c.TTL == 0 || c.isLowerLayer(),
 		// Reads that wait for the origin count against this, and must not hold up cached ones.
 		MaxBackground: 1024, CongestionThreshold: 1024,
 		EnableLocks:          policy.OriginLocks,

@@ -63,7 +63,11 @@ func Start(config Config) (*Mount, error) {
 
 func (m *Mount) connect() (err error) {
 	h := m.handler
-	h.device, err = device.Open(h.config.Device, h.config.Requests, h, h.config.options(h.policy))
+	var served device.FileSystem = h
+	if h.config.isLowerLayer() {
+		served = lowerLayer{h}
+	}
+	h.device, err = device.Open(h.config.Device, h.config.Requests, served, h.config.options(h.policy))
 	if err != nil {
 		return err
 	}

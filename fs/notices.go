@@ -101,7 +101,7 @@ func (h *handler) hear(notice Notice) (unknown bool) {
 	case NameChanged:
 		h.lock.Do(func() { h.nameChangedElsewhereLocked(path) })
 	case Renamed:
-		if newPath, inside := h.paths.Relative(notice.NewPath); inside {
+		if newPath, inside := h.paths.Relative(notice.NewPath); inside && !h.config.isLowerLayer() {
 			h.lock.Do(func() { h.renamedElsewhereLocked(path, newPath) })
 		}
 	case AboutToRemove:

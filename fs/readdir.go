@@ -30,20 +30,24 @@ func (h *handler) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut)
 
 func (h *handler) ReadDir(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
 	return h.serve(&in.InHeader, func(r request.Request) error {
-		listing, err := h.listingOfStream(r, in.Fh, in.Offset)
-		if err != nil {
-			return err
-		}
-		for _, dot := range h.dots(r.Node)[min(in.Offset, inode.FirstCookie-1):] {
-			out.AddDirEntry(dot)
-		}
-		for e := range listing.After(in.Offset) {
-			if !out.AddDirEntry(h.dirEntry(e)) {
-				break
-			}
-		}
-		return nil
+		return h.readDir(r, in, out, func(string) bool { return false })
 	})
+}
+
+func (h *handler) readDir(r request.Request, in *fuse.ReadIn, out *fuse.DirEntryList, hidden func(name string) bool) error {
+	listing, err := h.listingOfStream(r, in.Fh, in.Offset)
+	if err != nil {
+		return err
+	}
+	for _, dot := range h.dots(r.Node)[min(in.Offset, inode.FirstCookie-1):] {
+		out.AddDirEntry(dot)
+	}
+	for e := range listing.After(in.Offset) {
+		if !hidden(e.Name) && !out.AddDirEntry(h.dirEntry(e)) {
+			break
+		}
+	}
+	return nil
 }
 
 // ReadDirPlus is ReadDir with the attributes that are fresh, which spares `ls -l` and du a lookup for each.

@@ -69,9 +69,9 @@ func (h *handler) inheritHiddenRights(c request.Caller, rn renaming) error {
 // as -1, and a copy of it could not be set.
 func isACL(name string) bool { return strings.HasPrefix(name, "system.posix_acl_") }
 
-// withoutACLs takes those out of a list of names, in place, and returns its new length.
-func withoutACLs(list []byte) int {
+// withoutXattrs takes those that match out of a list of names, in place, and returns its new length.
+func withoutXattrs(list []byte, match func(name string) bool) int {
 	names := bytes.SplitAfter(list, []byte{0})
-	names = slices.DeleteFunc(names, func(name []byte) bool { return isACL(string(name)) })
+	names = slices.DeleteFunc(names, func(name []byte) bool { return match(string(name)) })
 	return copy(list, bytes.Join(names, nil))
 }

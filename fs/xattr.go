@@ -34,7 +34,7 @@ func (h *handler) ListXAttr(_ <-chan struct{}, in *fuse.InHeader, dest []byte) (
 	return h.readXattr(in, true, func(c origin.Caller, t origin.Target) (int, error) {
 		size, err := h.origin.ListXattr(c, t, dest)
 		if err == nil && len(dest) > 0 && h.hidesRights() { // An answer to an empty dest may be too large.
-			size = withoutACLs(dest[:size])
+			size = withoutXattrs(dest[:size], isACL)
 		}
 		return size, err
 	})

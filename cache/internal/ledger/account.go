@@ -34,6 +34,7 @@ type accounts struct {
 	pins         map[string]int // how many accounts pin each path
 	scratchBytes int64
 	owed         room // promised to scratches, and not held by their ballasts
+	elastic      int  // how many scratches have no size
 }
 
 func newAccounts() accounts { return accounts{byID: map[string]*account{}, pins: map[string]int{}} }
@@ -64,11 +65,17 @@ func (all *accounts) setPromise(a *account, promise wire.Promise) {
 	old := a.promises[promise.Number]
 	all.scratchBytes -= old.Bytes
 	all.owed = all.owed.minus(owedTo(old))
+	if old.Elastic {
+		all.elastic--
+	}
 	delete(a.promises, promise.Number)
 	if !promise.Ended {
 		a.promises[promise.Number] = promise
 		all.scratchBytes += promise.Bytes
 		all.owed = all.owed.plus(owedTo(promise))
+		if promise.Elastic {
+			all.elastic++
+		}
 	}
 }
 

@@ -38,19 +38,23 @@ func (r room) none() bool { return r.bytes <= 0 && r.files <= 0 }
 
 // space is one look at the disk.
 type space struct {
-	free    room // beyond --min-free, so it may be negative
-	total   room // files is 0 on a disk without a fixed number of inodes
-	block   int64
-	written room // budget.written from just before the look
+	free     room // beyond --min-free, so it may be negative
+	total    room // files is 0 on a disk without a fixed number of inodes
+	block    int64
+	headroom room // the part of [Headroom] that --min-free does not cover
+	written  room // budget.written from just before the look
 }
 
 func spaceOf(fs *unix.Statfs_t, minFree Size) space {
 	s := space{total: room{int64(fs.Blocks) * fs.Frsize, int64(min(fs.Files, math.MaxInt64/2))}, block: min(fs.Bsize, 128<<10)}
 	keep := minFree.Of(s.total.bytes)
 	s.free = room{int64(fs.Bavail)*fs.Frsize - keep, math.MaxInt64 / 4}
+	headBytes, headFiles := Headroom(fs)
+	s.headroom.bytes = max(0, headBytes-keep)
 	if s.total.files > 0 && s.total.bytes > 0 {
 		keepFiles := int64(float64(s.total.files) * float64(keep) / float64(s.total.bytes))
 		s.free.files = int64(min(fs.Ffree, math.MaxInt64/2)) - keepFiles
+		s.headroom.files = max(0, headFiles-keepFiles)
 	}
 	return s
 }

@@ -25,7 +25,8 @@
 //
 // A scratch's blocks are held by its client's ballast, for which the ledger evicts. Its inodes are
 // reserved here; see [FileLimit]. A soft scratch has no ballast. Its server reports the unused part,
-// and the ledger keeps that much of the disk free.
+// and the ledger keeps that much of the disk free. An elastic scratch has no size either. The ledger
+// keeps one [Headroom] free for all of those, and their servers call as soon as that shrinks.
 //
 // # Eviction
 //

@@ -171,6 +171,9 @@ func (l *Ledger) look() (space, error) {
 // diskShortfallLocked is what must be freed before want can be taken from the disk, beside what
 // scratches were promised.
 func (l *Ledger) diskShortfallLocked(want room, disk space) room {
+	if l.accounts.elastic > 0 {
+		want = want.plus(disk.headroom)
+	}
 	return l.table.budget.diskShortfall(want.plus(l.accounts.owed), disk)
 }
 

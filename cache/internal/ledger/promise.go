@@ -15,6 +15,12 @@ const (
 	smallFile = 256
 	// smallShare is the part of the disk's inodes that a small scratch may get.
 	smallShare = 64
+
+	// headroomShare is the part of a small disk that is kept free for elastic scratches.
+	headroomShare = 8
+	// These bound that on a large one. They last the fastest writer for some tenths of a second.
+	mostHeadroomBytes = 1 << 30
+	mostHeadroomFiles = 32 << 10
 )
 
 // FileLimit is the most inodes that a scratch gets. That is the same share of the disk's inodes as
@@ -26,6 +32,11 @@ func FileLimit(bytes int64, fs *unix.Statfs_t) int64 {
 	}
 	share := int64(float64(disk.total.files) * float64(bytes) / float64(max(1, disk.total.bytes)))
 	return max(leastFiles, share, min(bytes/smallFile, disk.total.files/smallShare))
+}
+
+// Headroom is what the cache leaves free while any scratch is elastic, for jobs to write into while it evicts.
+func Headroom(fs *unix.Statfs_t) (bytes, files int64) {
+	return min(int64(fs.Blocks)*fs.Frsize/headroomShare, mostHeadroomBytes), int64(min(fs.Files/headroomShare, mostHeadroomFiles))
 }
 
 // promise makes room for a scratch, whose client then allocates the ballast and reports the promise.
@@ -49,6 +60,7 @@ func (s *session) tryPromise(asked wire.Promise) (reply wire.Reply, mustWait boo
 	if err != nil {
 		return wire.Reply{Failure: err.Error()}, false
 	}
+	disk.headroom = room{} // It is promised to nobody, so a scratch may have it.
 
 	l.lock()
 	reply.Promised = l.accounts.scratchBytes

@@ -98,6 +98,7 @@ type Promise struct {
 	Lacking   int64 // the part of its unused room that the ballast does not hold
 	FileLimit int64
 	FilesUsed int64
+	Elastic   bool // it has no size, and the ledger keeps a headroom free for it
 	Ended     bool
 }
 

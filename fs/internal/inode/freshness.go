@@ -148,7 +148,7 @@ func (t *Table) timeOfChange(n *Node, attr origin.Attr) Instant {
 
 func (t *Table) setAttr(n *Node, attr origin.Attr) {
 	t.unindex(n)
-	if attr.Nlink > 1 && !attr.IsDir() {
+	if attr.Nlink > 1 && !attr.IsDir() && !t.keepsNames {
 		t.hardLinks[fileIDOf(attr)] = n
 	}
 	if n.Attr() != attr {

@@ -50,6 +50,12 @@ func (l *Listing) rulesOut(name string) bool {
 	return !listed && !listedInOtherCase
 }
 
+// Omits reports whether the whole directory was listed, and without that very name.
+func (l *Listing) Omits(name string) bool {
+	_, listed := l.Find(name)
+	return !listed && !l.Partial && l.cookies == allCookies
+}
+
 func foldedHash(lower string) uint32 { return uint32(cookie(lower)) }
 
 func isASCII(name string) bool {

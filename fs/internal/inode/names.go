@@ -42,7 +42,7 @@ func (t *Table) Place(at Dentry, attr origin.Attr, start Instant) *Node {
 	if linked := t.hardLinks[fileIDOf(attr)]; linked != nil && isOtherFile && !attr.IsDir() {
 		n = linked
 	}
-	if n != nil && !t.Revalidate(n, attr, start) {
+	if n != nil && !t.Revalidate(n, attr, start) && !t.KeepsName(n) {
 		if n.Attr().SameFile(attr) {
 			t.Retire(n)
 		}
@@ -84,11 +84,15 @@ func (t *Table) detach(at Dentry) *Node {
 }
 
 // Unlink forgets a name that the origin turns out not to have.
-func (t *Table) Unlink(at Dentry) { t.Collect(t.detach(at)) }
+func (t *Table) Unlink(at Dentry) {
+	if !t.KeepsName(at.Child()) {
+		t.Collect(t.detach(at))
+	}
+}
 
 // Retire takes all of a node's names, so that they get a new node. Its handles carry on.
 func (t *Table) Retire(n *Node) {
-	for n.Is(Named) && n != t.root {
+	for n.Is(Named) && n != t.root && !t.KeepsName(n) {
 		t.detach(n.dentry)
 	}
 	t.unindex(n)

@@ -43,6 +43,8 @@ type Table struct {
 	// Rechecks counts the calls to the origin that found nothing new.
 	Rechecks atomic.Int64
 
+	keepsNames bool
+
 	owner Owner
 	log   *journal.Log
 	pace  func()
@@ -97,6 +99,13 @@ func NewTable(ttl time.Duration, log *journal.Log, pace func()) *Table {
 
 // SetOwner comes before the first change of a node.
 func (t *Table) SetOwner(owner Owner) { t.owner = owner }
+
+// KeepNames makes each node keep its name for as long as the kernel knows it, whatever becomes of the
+// file. Each name of a file with several then has a node of its own. Call it before the table is used.
+func (t *Table) KeepNames() { t.keepsNames = true }
+
+// KeepsName reports whether that holds for a node now. n may be nil.
+func (t *Table) KeepsName(n *Node) bool { return t.keepsNames && n != nil && n.KnownToKernel() }
 
 // Root never changes, so it needs no lock.
 func (t *Table) Root() *Node { return t.root }
@@ -241,6 +250,6 @@ func (t *Table) Collect(n *Node) {
 		t.listings.replace(n, nil)
 	}
 	for at := range n.Children() {
-		t.Unlink(at)
+		t.Collect(t.detach(at))
 	}
 }

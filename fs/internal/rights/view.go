@@ -12,6 +12,7 @@ type Config struct {
 	OneUser bool   // they are in a user namespace that maps one user and one group
 	OwnIDs  bool   // every file is then to be shown as the server's user's
 	Private bool   // nobody else can reach the files, as in a scratch
+	Lower   bool   // the mount is the lower layer of an overlay
 	GID     uint32 // the one group that such a namespace maps
 }
 
@@ -54,8 +55,15 @@ func (v *View) Show(n *inode.Node, attr origin.Attr) origin.Attr {
 	if !v.hides {
 		return attr
 	}
+	realMode := attr.Mode
 	if !v.config.Private {
 		attr.Mode = uint16(Shown(attr, v.config.GID))
+	}
+	// An overlay cannot copy up, remove or replace a file whose owner is not mapped, and goes by the
+	// mode alone. So a colleague's file shows as the user's, with the most rights that others have to it.
+	if v.config.Lower && v.config.OwnIDs && attr.UID != request.OwnUID {
+		attr.UID = request.OwnUID
+		attr.Mode = attr.Mode&^ownerBits | (realMode<<3|realMode<<6)&ownerBits
 	}
 	// With any other group, programs that keep a file's group, such as rsync -a, would get an error for trying.
 	attr.GID = v.config.GID

@@ -119,7 +119,7 @@ func (s Settings) OutputsMount(point string) control.MountSpec {
 func (s Settings) LowerMount(dir, point, mask string) control.MountSpec {
 	return control.MountSpec{
 		Origin: control.Path(dir), Point: control.Path(point), Mask: control.Path(mask),
-		ReadOnly: true, TTL: readOnlyTTL, Timeout: s.Timeout, NoPassthrough: true,
+		ReadOnly: true, TTL: readOnlyTTL, Timeout: s.Timeout, LocalLocks: true, NoPassthrough: true,
 		LogFile: control.Path(s.LogFile), LogLevel: s.LogLevel, Job: jobID(),
 	}
 }

@@ -179,6 +179,8 @@ type Report struct {
 	ID    string
 	Made  time.Time // orders the mounts of a status
 	Mount MountStatus
+	// Unlisted says that the mount only keeps room for a job's outputs, and has no figures to show.
+	Unlisted bool
 }
 
 // Tally counts files and their bytes.

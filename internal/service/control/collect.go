@@ -48,7 +48,9 @@ func Collect(ctx context.Context, cache rpc.Address, trusted ...uint32) (Status,
 	status := Status{Daemon: inspection.Daemon, Cache: inspection.Cache, Mounts: []MountStatus{}}
 	oldestFirst := func(a, b Report) int { return a.Made.Compare(b.Made) }
 	for _, report := range slices.SortedFunc(maps.Values(reports), oldestFirst) {
-		status.Mounts = append(status.Mounts, report.Mount)
+		if !report.Unlisted {
+			status.Mounts = append(status.Mounts, report.Mount)
+		}
 	}
 	return status, err
 }

@@ -110,7 +110,7 @@ func (m *mount) start(fds []int, held map[string]int, resume bool) (err error) {
 		Cache: m.cache, Scratch: m.scratch, Group: m.newGroup(resume), Keeper: m, Log: m.log,
 		Device: fds[control.FileDevice], Requests: fds[control.FileRequests], Journal: fds[control.FileJournal], Held: held,
 		User: spec.User, AllowOther: spec.AllowOther, OneUser: spec.OneUser, OwnIDs: spec.OwnIDs,
-		ReadOnly: spec.ReadOnly, TTL: spec.TTL, Timeout: spec.Timeout,
+		ReadOnly: spec.ReadOnly, Mask: string(spec.Mask), TTL: spec.TTL, Timeout: spec.Timeout,
 		LocalLocks: spec.LocalLocks, NoPassthrough: spec.NoPassthrough, KeepPrevious: spec.KeepPrevious,
 		TraceFile: string(spec.TraceFile), WriteTrace: spec.WriteTrace, Peers: m.joinPeers(),
 	}
@@ -142,6 +142,10 @@ func (m *mount) newGroup(resume bool) fs.Group {
 }
 
 func (m *mount) reserveScratch(resume bool) (*cache.Scratch, error) {
+	if m.spec.Elastic {
+		m.elastic = newElasticScratch(m, resume)
+		return m.elastic.room.Scratch, nil
+	}
 	if m.spec.SoftScratch {
 		promise, err := m.cache.SoftScratch(cache.Size(*m.spec.Scratch), resume)
 		m.soft = &softScratch{path: string(m.spec.Origin), promise: promise}

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"stagefs/cache"
 	"stagefs/internal/rpc"
 	"stagefs/internal/service/cachedir"
 	"stagefs/internal/service/control"
@@ -73,6 +74,16 @@ func (h *host) served() []*mount {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return slices.Clone(h.mounts)
+}
+
+// hardScratches are the scratches that have a ballast. All of a server's mounts are one job's.
+func (h *host) hardScratches() (scratches []*cache.Scratch) {
+	for _, m := range h.served() {
+		if m.scratch != nil && !m.spec.SoftScratch {
+			scratches = append(scratches, m.scratch)
+		}
+	}
+	return scratches
 }
 
 // listen serves an address in the background, until stop is called.

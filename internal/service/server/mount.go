@@ -29,7 +29,8 @@ type mount struct {
 	closeLog func()
 	cache    *cache.Cache
 	scratch  *cache.Scratch
-	soft     *softScratch // nil unless the scratch is soft
+	soft     *softScratch    // nil unless the scratch is soft, and has a size
+	elastic  *elasticScratch // nil unless it has none
 	relay    *relay.Member
 	shared   *share.Origin // nil unless the origin is shared between nodes
 	fs       *fs.Mount
@@ -54,6 +55,9 @@ func (m *mount) announce() {
 	}
 	if m.soft != nil {
 		go m.soft.watch(m.ended)
+	}
+	if m.elastic != nil {
+		go m.elastic.watch(m.ended)
 	}
 }
 
@@ -129,7 +133,7 @@ func (m *mount) NoteSave(key string, note fs.SaveNote) {
 func (m *mount) ForgetSave(key string) { m.notes.set(key, nil) }
 
 func (m *mount) report() control.Report {
-	return control.Report{ID: m.spec.ID, Made: m.spec.Made, Mount: m.status()}
+	return control.Report{ID: m.spec.ID, Made: m.spec.Made, Unlisted: m.spec.Elastic, Mount: m.status()}
 }
 
 func (m *mount) status() control.MountStatus {
