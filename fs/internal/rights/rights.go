@@ -7,7 +7,6 @@ import "stagefs/internal/origin"
 
 const (
 	permissions = 0o777
-	ownerBits   = 0o700
 	groupBits   = 0o070
 	otherBits   = 0o007
 	executeBits = 0o111

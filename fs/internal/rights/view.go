@@ -62,6 +62,7 @@ func (v *View) Show(n *inode.Node, attr origin.Attr) origin.Attr {
 	// An overlay cannot copy up, remove or replace a file whose owner is not mapped, and goes by the
 	// mode alone. So a colleague's file shows as the user's, with the most rights that others have to it.
 	if v.config.Lower && v.config.OwnIDs && attr.UID != request.OwnUID {
+		const ownerBits = 0o700
 		attr.UID = request.OwnUID
 		attr.Mode = attr.Mode&^ownerBits | (realMode<<3|realMode<<6)&ownerBits
 	}
