@@ -1,3 +1,4 @@
+// Package rights keeps what a mount shows of owners, groups and ACLs; see package shown.
 package rights
 
 import (
@@ -5,6 +6,7 @@ import (
 	"stagefs/fs/internal/journal"
 	"stagefs/fs/internal/request"
 	"stagefs/internal/origin"
+	"stagefs/internal/shown"
 )
 
 // Config describes a mount's programs.
@@ -57,7 +59,7 @@ func (v *View) Show(n *inode.Node, attr origin.Attr) origin.Attr {
 	}
 	realMode := attr.Mode
 	if !v.config.Private {
-		attr.Mode = uint16(Shown(attr, v.config.GID))
+		attr.Mode = uint16(shown.Mode(attr, v.config.GID))
 	}
 	// An overlay cannot copy up, remove or replace a file whose owner is not mapped, and goes by the
 	// mode alone. So a colleague's file shows as the user's, with the most rights that others have to it.
@@ -97,11 +99,11 @@ func (v *View) Interpret(n *inode.Node, change *origin.Change, isNew bool) {
 		change.UID, change.GID = nil, nil
 	}
 	if change.Mode != nil && !v.config.Private && !isNew {
-		change.Mode = new(Meant(*change.Mode, n.Attr(), v.config.GID))
+		change.Mode = new(shown.Meant(*change.Mode, n.Attr(), v.config.GID))
 	}
 }
 
 // IsCopyOf reports whether a new file has the mode that an old one was shown with.
 func (v *View) IsCopyOf(made, old origin.Attr) bool {
-	return v.hides && !v.config.Private && old.IsRegular() && uint32(made.Mode) == Shown(old, v.config.GID)
+	return v.hides && !v.config.Private && old.IsRegular() && uint32(made.Mode) == shown.Mode(old, v.config.GID)
 }

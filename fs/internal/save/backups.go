@@ -16,6 +16,7 @@ import (
 	"stagefs/fs/internal/paths"
 	"stagefs/fs/internal/request"
 	"stagefs/internal/origin"
+	"stagefs/internal/publish"
 	"stagefs/internal/sys/await"
 )
 
@@ -33,7 +34,7 @@ type backups struct {
 	invalidate *invalidate.Invalidator
 	origin     *origin.Origin
 	log        *slog.Logger
-	patterns   patterns
+	patterns   publish.Patterns
 	self       request.Caller
 	wanted     bool // the job's outcome will be known, so saves get backups
 
@@ -43,7 +44,7 @@ type backups struct {
 	jobSucceeded bool
 }
 
-func backupOf(at inode.Dentry) inode.Dentry { return at.Beside(backupName(at.Name)) }
+func backupOf(at inode.Dentry) inode.Dentry { return at.Beside(publish.PreviousName(at.Name)) }
 
 func (b *backups) dentryLocked(key inode.Key) inode.Dentry {
 	return inode.Dentry{Parent: b.nodes.Get(key.Parent), Name: key.Name}
@@ -99,8 +100,8 @@ func (b *backups) make(c request.Caller, at inode.Dentry, old origin.Attr, save 
 }
 
 func (b *backups) link(c request.Caller, at inode.Dentry) error {
-	return b.paths.WithDentries(c, at, backupOf(at), func(file, backup origin.Path) error {
-		_, err := b.origin.Link(c.Origin(), origin.Target{Path: file}, backup)
+	return b.paths.WithDentry(c, at, func(file origin.Path) error {
+		_, err := publisher(b.origin, c).KeepPrevious(file)
 		return err
 	})
 }
@@ -245,7 +246,7 @@ func (b *backups) makeRoom() bool {
 }
 
 func (b *backups) isAtomic(at inode.Dentry) bool {
-	return b.patterns.match(at.Name)
+	return b.patterns.Match(at.Name)
 }
 
 // nameGone removes the backup, whichever job made it, of a name whose file has been removed or overwritten.

@@ -10,13 +10,14 @@ import (
 	"stagefs/fs/internal/openfile"
 	"stagefs/fs/internal/request"
 	"stagefs/internal/origin"
+	"stagefs/internal/publish"
 )
 
 // Starts reports whether opening a name with those flags starts a save. Only O_TRUNC does: MPI-IO and
 // lock files never use it, and need their file to be visible at once.
 func (s *Table) Starts(name string, flags uint32) bool {
 	writes := flags&unix.O_ACCMODE != unix.O_RDONLY
-	return writes && flags&(unix.O_TRUNC|unix.O_EXCL) == unix.O_TRUNC && s.patterns.match(name) && !s.cannotRename.Load()
+	return writes && flags&(unix.O_TRUNC|unix.O_EXCL) == unix.O_TRUNC && s.patterns.Match(name) && !s.cannotRename.Load()
 }
 
 // BeginLocked makes a node that of a save which has been begun for its handle.
@@ -139,7 +140,7 @@ func (s *Table) createReplacement(r request.Request, at inode.Dentry, flags uint
 	})
 	file := tempFile{at: at.Beside(save.tempName), ino: temp.Attr.Ino, noteKey: save.noteKey}
 	temp.Attr, err = temp.File.Resemble(r.Origin(), old)
-	if err == nil && keepsRights(temp.Attr, old.Attr) {
+	if err == nil && publish.KeepsRights(temp.Attr, old.Attr) {
 		return temp, save, "", nil
 	}
 	if err == nil {
@@ -150,34 +151,27 @@ func (s *Table) createReplacement(r request.Request, at inode.Dentry, flags uint
 	return origin.Opened{}, nil, obstacle, err
 }
 
-// keepsRights reports whether a new file gives everyone what the old one did. Its group may differ
-// if that has no rights but those of everyone else, as after a chown of the owner alone.
-func keepsRights(temp, old origin.Attr) bool {
-	groupIsLikeOthers := old.Mode>>3&0o7 == old.Mode&0o7
-	return temp.UID == old.UID && temp.Mode&0o777 == old.Mode&0o777 && (temp.GID == old.GID || groupIsLikeOthers)
-}
-
 // PublishForeign comes before a name is opened for writing without a save. If another mount is saving
 // that name, it publishes that save, so that both write to one file as ranks expect to.
 func (s *Table) PublishForeign(c request.Caller, at inode.Dentry) {
-	if !s.patterns.match(at.Name) {
+	if !s.patterns.Match(at.Name) {
 		return
 	}
-	temp := tempFile{at: at.Beside(tempNameOf(at.Name))}
+	temp := tempFile{at: at.Beside(publish.SaveName(at.Name))}
 	attr, err := s.paths.Stat(c, temp.at)
 	if err != nil || !isLive(attr) {
 		return
 	}
 	// The saver is about to copy its bytes into a file that is locked, so that is the one to open.
 	old, locked, err := s.inspect(c, at)
-	if err != nil || locked || old.IsRegular() && !keepsRights(attr, old) {
+	if err != nil || locked || old.IsRegular() && !publish.KeepsRights(attr, old) {
 		return
 	}
 	// The saver may have been killed a moment ago, so the old file is in the same doubt as after a save of ours.
 	save := newSave(temp.at.Name, "", 0, attr, old)
 	save.backedUp = s.backups.make(c, at, old, save)
 	temp.ino = attr.Ino
-	if s.temps.rename(c, temp, at, 0) != nil {
+	if s.temps.replace(c, temp, at) != nil {
 		s.backups.undo(at)
 		return
 	}

@@ -71,7 +71,7 @@ func (s *Table) confirm(c request.Caller, h *openfile.Handle, level openfile.Ass
 	s.lock.Do(func() {
 		n := h.Node()
 		err = s.files.FailureLocked(n)
-		wroteInPlace = h.IsUnflushedLocked() && s.saves.of(n) == nil && !n.Is(inode.Removed) && s.patterns.match(n.Dentry().Name)
+		wroteInPlace = h.IsUnflushedLocked() && s.saves.of(n) == nil && !n.Is(inode.Removed) && s.patterns.Match(n.Dentry().Name)
 	})
 	if err != nil {
 		return err

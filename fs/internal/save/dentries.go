@@ -9,6 +9,7 @@ import (
 	"stagefs/fs/internal/inode"
 	"stagefs/fs/internal/request"
 	"stagefs/internal/origin"
+	"stagefs/internal/publish"
 )
 
 // What saves and backups need done when a program changes a name, or lists a directory.
@@ -80,7 +81,7 @@ func (s *Table) hideTempFiles(c request.Caller, dir *inode.Node, entries *inode.
 	})
 	var others []string
 	entries.DeleteFunc(func(e origin.DirEntry) bool {
-		isTemp := isTemp(e.Name)
+		isTemp := publish.IsTemporary(e.Name)
 		if isTemp && !own[e.Name] {
 			others = append(others, e.Name)
 		}

@@ -7,6 +7,7 @@ import (
 	"stagefs/fs/internal/inode"
 	"stagefs/fs/internal/request"
 	"stagefs/internal/origin"
+	"stagefs/internal/publish"
 )
 
 // lockAndDiscard is discard for a caller that does not hold the name lock.
@@ -50,7 +51,7 @@ func (s *Table) discard(c request.Caller, n *inode.Node, failure error, cause st
 	switch {
 	case at.Parent == nil:
 	case keepsBytes:
-		s.counts.ReportFailedSave(s.paths.DescribeName(at), cause, keepsOld, s.paths.DescribeName(at.Beside(partialName(at.Name))))
+		s.counts.ReportFailedSave(s.paths.DescribeName(at), cause, keepsOld, s.paths.DescribeName(at.Beside(publish.PartialName(at.Name))))
 		s.temps.keep(c.As, temp)
 	default:
 		s.counts.ReportFailedSave(s.paths.DescribeName(at), cause, keepsOld, "")

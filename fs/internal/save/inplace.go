@@ -1,9 +1,6 @@
 package save
 
 import (
-	"errors"
-	"syscall"
-
 	"golang.org/x/sys/unix"
 
 	"stagefs/fs/internal/device"
@@ -93,17 +90,4 @@ func (s *Table) copyTo(c request.Caller, p publication, how merge) (targets []or
 		return targets, err
 	}
 	return targets, targets[0].File.SyncWrites(c.Origin(), false)
-}
-
-// refusesRename reports whether an error says that the origin does not rename that file, though it may
-// be written. forGood says that it renames none.
-func refusesRename(err error) (refuses, forGood bool) {
-	errno, _ := errors.AsType[syscall.Errno](err)
-	switch errno {
-	case syscall.ENOSYS, syscall.EOPNOTSUPP, syscall.EXDEV:
-		return true, true
-	case syscall.EPERM, syscall.EACCES, syscall.EINVAL, syscall.EEXIST, syscall.EBUSY, syscall.ETXTBSY:
-		return true, false
-	}
-	return false, false
 }

@@ -18,7 +18,7 @@ func (s *Table) PrepareOpen(r request.Request, flags uint32, lastTry bool, open 
 	n, truncating := r.Node, flags&unix.O_TRUNC != 0
 	var atomic, inUse bool
 	s.lock.Do(func() {
-		atomic = s.patterns.match(n.Dentry().Name) && !n.Is(inode.Removed)
+		atomic = s.patterns.Match(n.Dentry().Name) && !n.Is(inode.Removed)
 		inUse = s.isInUseLocked(n)
 	})
 	if atomic && inUse && truncating {

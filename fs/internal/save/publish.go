@@ -12,6 +12,7 @@ import (
 	"stagefs/fs/internal/openfile"
 	"stagefs/fs/internal/request"
 	"stagefs/internal/origin"
+	"stagefs/internal/publish"
 	"stagefs/internal/sys/await"
 )
 
@@ -98,7 +99,7 @@ func (s *Table) place(c request.Caller, p publication) error {
 	}
 	// This spares a new file the look at its name. Whatever the error is, the long way meets it too.
 	if !p.save.replaces() && !p.save.emptied && !c.Repeat {
-		err := s.temps.rename(c, p.temp, p.at, unix.RENAME_NOREPLACE)
+		err := s.temps.add(c, p.temp, p.at)
 		if err == nil {
 			s.lock.Do(func() { s.publishedLocked(p) })
 		}
@@ -155,7 +156,7 @@ func (s *Table) hasOrdinaryName(c request.Caller, p publication) bool {
 	if err != nil || own.Ino != p.temp.ino || own.Nlink == 0 || p.writers[0].Origin().IsKeptOnlyWhileOpen(c.Origin()) {
 		return false
 	}
-	return !s.leadsTo(c, p.at.Beside(partialName(p.at.Name)), own.Ino) && !s.leadsTo(c, backupOf(p.at), own.Ino)
+	return !s.leadsTo(c, p.at.Beside(publish.PartialName(p.at.Name)), own.Ino) && !s.leadsTo(c, backupOf(p.at), own.Ino)
 }
 
 // inspect returns the file that has a name on the origin, or zero, and whether anyone has it locked.
@@ -191,7 +192,7 @@ func (s *Table) replace(c request.Caller, p publication, old origin.Attr) (done 
 		p.save.backedUp = s.backups.make(c, p.at, old, &p.save)
 		s.lock.Do(func() { s.saves.update(p.node, func(save *Save) { save.backedUp = p.save.backedUp }) })
 	}
-	err = s.temps.rename(c, p.temp, p.at, 0)
+	err = s.temps.replace(c, p.temp, p.at)
 	lostItsName := errors.Is(err, syscall.ENOENT)
 	if lostItsName && s.leadsTo(c, p.at, p.temp.ino) { // Another writer was quicker.
 		err = nil
@@ -206,7 +207,7 @@ func (s *Table) replace(c request.Caller, p publication, old origin.Attr) (done 
 		s.backups.undo(p.at)
 		s.lock.Do(func() { s.saves.update(p.node, func(save *Save) { save.backedUp = false }) })
 	}
-	refused, forGood := refusesRename(err)
+	refused, forGood := publish.RefusesRename(err)
 	if forGood {
 		s.cannotRename.Store(true)
 	}

@@ -19,7 +19,7 @@ import (
 // safetensors do that before they close the file, and then ignore what close says. So the file is
 // afterSync first, and refused if a write to it has failed. The caller holds the name lock.
 func (s *Table) CheckSource(c request.Caller, n *inode.Node, to inode.Dentry) error {
-	if n == nil || !s.patterns.match(to.Name) {
+	if n == nil || !s.patterns.Match(to.Name) {
 		return nil
 	}
 	err := s.syncSource(c, n)

@@ -17,6 +17,7 @@ import (
 	"stagefs/fs/internal/paths"
 	"stagefs/fs/internal/request"
 	"stagefs/internal/origin"
+	"stagefs/internal/publish"
 )
 
 // Keeper keeps notes by which a sweep clears up after saves if everything is killed.
@@ -73,7 +74,7 @@ type Table struct {
 	awaitReleases func(tooLate func() bool)
 
 	policy      kind.Policy
-	patterns    patterns
+	patterns    publish.Patterns
 	readOnly    bool
 	mountNumber string
 
@@ -156,7 +157,7 @@ func (s *Table) noteLocked(n *inode.Node, save *Save) {
 	}
 	note, key := Note{Temporary: path, As: save.as}, save.noteKey
 	if save.isOnlyCopy(syscall.EIO) {
-		note.Partial = partialName(n.Dentry().Name)
+		note.Partial = publish.PartialName(n.Dentry().Name)
 	}
 	s.lock.After(func() { s.keeper.NoteSave(key, note) })
 }

@@ -16,6 +16,7 @@ import (
 	"stagefs/fs/internal/paths"
 	"stagefs/fs/internal/request"
 	"stagefs/internal/origin"
+	"stagefs/internal/publish"
 	"stagefs/internal/sys/await"
 )
 
@@ -55,12 +56,12 @@ func (firstTry) Failed()           {}
 
 // create begins a save of a name, in an empty temporary file. old is the file to replace, or zero if there is none.
 func (t *tempFiles) create(r request.Request, at inode.Dentry, flags uint32, mode origin.Mode, old origin.Opened) (origin.Opened, *Save, error) {
-	temp, key := at.Beside(tempNameOf(at.Name)), strconv.FormatUint(r.ID, 16)
+	temp, key := at.Beside(publish.SaveName(at.Name)), strconv.FormatUint(r.ID, 16)
 	var opened origin.Opened
 	err := t.paths.WithDentry(r.Caller, temp, func(path origin.Path) (err error) {
 		note := Note{Temporary: t.paths.Absolute(path.String()), As: r.As}
 		if old.Attr.Size == 0 {
-			note.Partial = partialName(at.Name)
+			note.Partial = publish.PartialName(at.Name)
 		}
 		t.keeper.NoteSave(key, note)
 		// It is readable, in case it has to be copied when it has lost its name.
@@ -79,16 +80,8 @@ func (t *tempFiles) create(r request.Request, at inode.Dentry, flags uint32, mod
 
 func (t *tempFiles) open(c request.Caller, path origin.Path, flags int, mode origin.Mode, old origin.Opened) (opened origin.Opened, err error) {
 	c.Creation = firstTry{}
-	var layout []byte
-	if old.File != nil {
-		layout = old.File.Layout(c.Origin())
-	}
 	for range maxCreateTries {
-		create := unix.O_CREAT | unix.O_EXCL
-		if layout != nil && t.origin.CreateWithLayout(c.Origin(), path, mode, layout) == nil {
-			create = unix.O_CREAT
-		}
-		opened, err = t.origin.Open(c.Origin(), origin.Target{Path: path}, flags|create, mode)
+		opened, err = publisher(t.origin, c).Create(path, flags, mode, old.File)
 		if !errors.Is(err, syscall.EEXIST) {
 			return opened, err
 		}
@@ -136,10 +129,21 @@ func tempFileLocked(n *inode.Node, save *Save) tempFile {
 	return tempFile{at: n.Dentry().Beside(save.tempName), ino: n.Attr().Ino, noteKey: save.noteKey}
 }
 
-// rename gives a temporary file another name. It is ENOENT if the file has lost its own.
-func (t *tempFiles) rename(c request.Caller, temp tempFile, to inode.Dentry, flags uint) error {
+func publisher(o *origin.Origin, c request.Caller) publish.Publisher {
+	return publish.Publisher{Origin: o, Caller: c.Origin()}
+}
+
+// add is [publish.Publisher.Add].
+func (t *tempFiles) add(c request.Caller, temp tempFile, to inode.Dentry) error {
 	return t.paths.WithDentries(c, temp.at, to, func(from, to origin.Path) error {
-		return t.origin.RenameFile(c.Origin(), from, to, flags, temp.ino)
+		return publisher(t.origin, c).Add(publish.Temporary{Path: from, Ino: temp.ino}, to)
+	})
+}
+
+// replace is [publish.Publisher.Replace].
+func (t *tempFiles) replace(c request.Caller, temp tempFile, to inode.Dentry) error {
+	return t.paths.WithDentries(c, temp.at, to, func(from, to origin.Path) error {
+		return publisher(t.origin, c).Replace(publish.Temporary{Path: from, Ino: temp.ino}, to)
 	})
 }
 
@@ -153,9 +157,9 @@ func (t *tempFiles) remove(as *origin.Identity, temp tempFile) {
 
 // keep makes a temporary file the partial file of its name, in place of any earlier one.
 func (t *tempFiles) keep(as *origin.Identity, temp tempFile) {
-	name, _ := partialNameOfTemp(temp.at.Name)
+	name, _ := publish.PartialNameOfSave(temp.at.Name)
 	t.cleanUp(temp, func() error {
-		err := t.rename(request.As(as), temp, temp.at.Beside(name), 0)
+		err := t.replace(request.As(as), temp, temp.at.Beside(name))
 		if errors.Is(err, syscall.ENOENT) {
 			t.log.Warn("what a failed save wrote has no partial file, because another writer of its name has taken it over", "file", t.paths.DescribeName(temp.at))
 		} else if err != nil && !errors.Is(err, syscall.EIO) {
@@ -199,7 +203,7 @@ func (t *tempFiles) removePartial(c request.Caller, at inode.Dentry, save *Save)
 	if !save.replaces() && t.newFiles.Add(1) > manyFiles && save.size < small {
 		return
 	}
-	partial := at.Beside(partialName(at.Name))
+	partial := at.Beside(publish.PartialName(at.Name))
 	c.Repeat = false // A repeat would take a missing name for one that it has removed.
 	if t.paths.Remove(c, partial) == nil {
 		t.invalidate.Name(partial)
@@ -215,14 +219,14 @@ func (t *tempFiles) clearIfAbandoned(c request.Caller, at inode.Dentry) {
 	if err != nil || !isAbandoned(attr) {
 		return
 	}
-	name, isSave := partialNameOfTemp(at.Name)
+	name, isSave := publish.PartialNameOfSave(at.Name)
 	if !isSave || attr.Size == 0 {
 		if t.paths.Remove(c, at) == nil {
 			t.log.Info("removed what a crashed node left", "file", t.paths.DescribeName(at))
 		}
 		return
 	}
-	if t.rename(c, tempFile{at: at, ino: attr.Ino}, at.Beside(name), 0) == nil {
+	if t.replace(c, tempFile{at: at, ino: attr.Ino}, at.Beside(name)) == nil {
 		t.invalidate.Name(at.Beside(name))
 		t.log.Warn("a crashed node left a save unfinished, and what it wrote is kept", "partial", t.paths.DescribeName(at.Beside(name)))
 	}

@@ -116,6 +116,9 @@ func (n Note) follow(written time.Time) (kept string, err error) {
 	if isSave && time.Unix(stat.Ctim.Unix()).Sub(written) > renewalLimit {
 		return "", nil
 	}
+	if stat.Mode&unix.S_IFMT == unix.S_IFDIR && !isSave { // Stage-out's copies, of which the node has the originals.
+		return "", os.RemoveAll(temporary)
+	}
 	if n.Partial == "" || stat.Size == 0 {
 		return "", unix.Unlink(temporary)
 	}

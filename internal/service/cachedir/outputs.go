@@ -1,8 +1,9 @@
 package cachedir
 
 import (
+	"cmp"
+	"encoding/json"
 	"errors"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -13,115 +14,117 @@ import (
 )
 
 const (
-	// OutputsName is the directory in a scratch whose files are to be staged out. It is hidden, so
-	// that `rm -r $TMPDIR/*` spares it.
+	// OutputsName is the directory in a scratch whose files are to be staged out.
 	OutputsName = ".stagefs-out"
 
 	scratchName = "scratch"
 	// destinationName is a file that names where the outputs go. While it exists they may be the
-	// only copy, and no sweep removes them.
+	// only copy, and no sweep removes them. Their job has a shared lock on it, and a later one that
+	// delivers them an exclusive lock.
 	destinationName = "stage-out"
+	stateName       = destinationName + ".json"
 )
 
-// KeptOutputs is what an ended job could not stage out.
-type KeptOutputs struct {
-	Path        control.Path `json:"path"`
-	Destination control.Path `json:"destination"`
-	Files       int64        `json:"files"`
-	Bytes       int64        `json:"bytes"`
+// Outputs is the local layer of a --stage-out directory. It outlives its mount, unless it is released.
+type Outputs struct {
+	Files string // the job's files; an overlay's upper directory
+	Work  string // an overlay's work directory
+	Mask  string // see [control.MountSpec.Mask]
+
+	mountDir *os.File
+	claim    *os.File
+	taken    bool // the job has gone, and the mount's directory is ours to close
+}
+
+// OutputsState is what a later job has to know to deliver the outputs. Times are in nanoseconds since 1970.
+type OutputsState struct {
+	Recorded bool `json:"-"` // release ac7d043 recorded nothing
+
+	Seen control.Path `json:"seen"` // the path by which the job knew the directory
+	Boot string       `json:"boot"` // the kernel's boot id
+	// Files that last changed before DeliveredBefore have arrived.
+	DeliveredBefore int64 `json:"delivered_before"`
+	// Files that were last written before ClosedBefore were closed while the job was well.
+	ClosedBefore int64 `json:"closed_before"`
+
+	// Ended says that the job's end has been judged. Cut then has the files that it may have cut short.
+	Ended  bool           `json:"ended,omitempty"`
+	Failed bool           `json:"failed,omitempty"`
+	Cut    []control.Path `json:"cut,omitempty"`
+
+	Synced    bool `json:"synced,omitempty"`    // the files are on the disk, so they are whole after a restart too
+	Abandoned bool `json:"abandoned,omitempty"` // only their user can decide what becomes of them
 }
 
 func outputsIn(mountDir string) string { return filepath.Join(mountDir, scratchName, OutputsName) }
 
-// MakeOutputs makes the outputs' directory in the mount's scratch, and returns its path.
-func (d *MountDir) MakeOutputs(destination string) (string, error) {
-	err := os.WriteFile(filepath.Join(d.File.Name(), destinationName), []byte(destination), 0o600)
+func newOutputs(mountDir, claim *os.File) *Outputs {
+	scratch := filepath.Join(mountDir.Name(), scratchName)
+	return &Outputs{
+		Files: outputsIn(mountDir.Name()), Work: filepath.Join(scratch, "work"), Mask: filepath.Join(scratch, "mask"),
+		mountDir: mountDir, claim: claim,
+	}
+}
+
+// MakeOutputs makes a local layer in the mount's scratch. The caller must close it.
+func (d *MountDir) MakeOutputs(destination string) (*Outputs, error) {
+	claim, err := os.OpenFile(filepath.Join(d.File.Name(), destinationName), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
-	path := outputsIn(d.File.Name())
-	return path, os.Mkdir(path, private)
-}
-
-// ReleaseOutputs lets the outputs go with the scratch, once all have reached their destination.
-func (d *MountDir) ReleaseOutputs() { _ = os.Remove(filepath.Join(d.File.Name(), destinationName)) }
-
-// holdsOutputs errs on the side of keeping: what cannot be read may be an only copy.
-func holdsOutputs(mountDir string) bool {
-	_, err := os.Lstat(filepath.Join(mountDir, destinationName))
-	if errors.Is(err, fs.ErrNotExist) {
-		return false
+	o := newOutputs(d.File, claim)
+	_, err = claim.WriteString(destination)
+	err = cmp.Or(err, unix.Flock(int(claim.Fd()), unix.LOCK_SH|unix.LOCK_NB))
+	for _, dir := range []string{o.Files, o.Work, o.Mask} {
+		err = cmp.Or(err, os.Mkdir(dir, private))
 	}
-	outputs, err := openDirectory(outputsIn(mountDir))
 	if err != nil {
-		return !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.ENOTDIR) && !errors.Is(err, unix.ELOOP)
+		o.Close()
+		return nil, err
 	}
-	defer outputs.Close()
-	_, err = outputs.Readdirnames(1)
-	return !errors.Is(err, io.EOF)
+	return o, nil
 }
 
-// clearAroundOutputs removes the rest of a mount's scratch.
-func clearAroundOutputs(mountDir string, device uint64) {
-	scratch, err := openDirectory(filepath.Join(mountDir, scratchName))
+// State returns what SetState has recorded.
+func (o *Outputs) State() OutputsState { return readOutputsState(o.mountDir.Name()) }
+
+func readOutputsState(mountDir string) (state OutputsState) {
+	err := readJSON(filepath.Join(mountDir, stateName), &state)
+	state.Recorded = !errors.Is(err, fs.ErrNotExist)
+	return state
+}
+
+// SetState replaces the record whole or not at all. It does not sync, since after a crash of the
+// node the files themselves cannot be trusted.
+func (o *Outputs) SetState(state OutputsState) error {
+	text, err := json.Marshal(state)
 	if err != nil {
-		return
+		return err
 	}
-	defer scratch.Close()
-	names, _ := scratch.Readdirnames(0)
-	for _, name := range names {
-		if name != OutputsName {
-			removeTree(int(scratch.Fd()), name, device)
-		}
+	path := filepath.Join(o.mountDir.Name(), stateName)
+	if err := os.WriteFile(path+".new", text, 0o600); err != nil {
+		return err
 	}
+	return os.Rename(path+".new", path)
 }
 
-// FindKeptOutputs lists the outputs that ended jobs have left in a cache directory.
-func FindKeptOutputs(dir string) (kept []KeptOutputs) {
-	eachWithKeptOutputs(dir, func(mountDir string) { kept = append(kept, describeOutputs(mountDir)) })
-	return kept
+// NoteTemporary records a temporary directory on the origin, for the sweep after a kill. A note that
+// cannot be written costs only that.
+func (o *Outputs) NoteTemporary(path string) {
+	_ = NoteSave(o.mountDir, filepath.Base(path), Note{Temporary: control.Path(path)})
 }
 
-// RemoveKeptOutputs removes what FindKeptOutputs lists, and returns that.
-func RemoveKeptOutputs(dir string) (removed []KeptOutputs) {
-	eachWithKeptOutputs(dir, func(mountDir string) {
-		outputs := describeOutputs(mountDir)
-		if os.Remove(filepath.Join(mountDir, destinationName)) == nil {
-			removed = append(removed, outputs)
-			clearMount(mountDir)
-		}
-	})
-	return removed
-}
+// ForgetTemporary undoes NoteTemporary.
+func (o *Outputs) ForgetTemporary(path string) { ForgetSave(o.mountDir, filepath.Base(path)) }
 
-// eachWithKeptOutputs holds each directory's lock during the visit. A live job's cannot be had.
-func eachWithKeptOutputs(dir string, visit func(mountDir string)) {
-	entries, _ := os.ReadDir(filepath.Join(dir, mountsName))
-	for _, entry := range entries {
-		mountDir := filepath.Join(dir, mountsName, entry.Name())
-		if !idPattern.MatchString(entry.Name()) || !holdsOutputs(mountDir) {
-			continue
-		}
-		lock, err := lockDirectory(mountDir)
-		if err == nil {
-			visit(mountDir)
-			_ = lock.Close()
-		}
+// Release lets the outputs go with their mount, once all have reached their destination.
+func (o *Outputs) Release() { _ = os.Remove(o.claim.Name()) }
+
+// Close leaves the outputs to later jobs, unless they have been released.
+func (o *Outputs) Close() {
+	if o.taken {
+		clearMount(o.mountDir.Name())
+		_ = o.mountDir.Close()
 	}
-}
-
-func describeOutputs(mountDir string) KeptOutputs {
-	destination, _ := os.ReadFile(filepath.Join(mountDir, destinationName))
-	outputs := KeptOutputs{Path: control.Path(outputsIn(mountDir)), Destination: control.Path(destination)}
-	_ = filepath.WalkDir(string(outputs.Path), func(_ string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.IsDir() {
-			return nil
-		}
-		outputs.Files++
-		if info, err := entry.Info(); err == nil {
-			outputs.Bytes += info.Size()
-		}
-		return nil
-	})
-	return outputs
+	_ = o.claim.Close()
 }

@@ -170,7 +170,7 @@ func removeTrees(path string) {
 	entries, _ := os.ReadDir(path)
 	for _, entry := range entries {
 		name := entry.Name()
-		isKept := keepsOutputs && (name == scratchName || name == destinationName)
+		isKept := keepsOutputs && (name == scratchName || name == destinationName || name == stateName)
 		if !isKept && !strings.HasPrefix(name, notePrefix) {
 			removeTree(int(mountDir.Fd()), name, stat.Dev)
 		}

@@ -2,7 +2,6 @@ package keeper
 
 import (
 	"fmt"
-	"path/filepath"
 
 	"stagefs/internal/service/cachedir"
 	"stagefs/internal/service/control"
@@ -39,28 +38,7 @@ func (e ScratchError) Unwrap() error { return e.error }
 // ScratchDirectory is the plain directory behind a scratch mount.
 func (k *Keeper) ScratchDirectory() string { return string(k.options.Mount.Origin) }
 
-// Outputs is the part of a scratch that outlives its mount, unless it is released.
-type Outputs struct {
-	Path     string
-	mountDir *cachedir.MountDir
-}
-
-// MakeOutputs makes the directory for a job's outputs in a scratch mount.
-func (k *Keeper) MakeOutputs(destination string) (Outputs, error) {
-	path, err := k.mountDir.MakeOutputs(destination)
-	return Outputs{Path: path, mountDir: k.mountDir}, err
-}
-
-// Release lets the outputs go with the scratch, once all have reached their destination.
-func (o Outputs) Release() { o.mountDir.ReleaseOutputs() }
-
-// NoteTemporary records a temporary file on the origin, for the sweep after a kill. A note that
-// cannot be written costs only that.
-func (o Outputs) NoteTemporary(path string) {
-	_ = cachedir.NoteSave(o.mountDir.File, filepath.Base(path), cachedir.Note{Temporary: control.Path(path)})
-}
-
-// ForgetTemporary undoes NoteTemporary.
-func (o Outputs) ForgetTemporary(path string) {
-	cachedir.ForgetSave(o.mountDir.File, filepath.Base(path))
+// MakeOutputs makes the local layer of a --stage-out directory in a scratch mount.
+func (k *Keeper) MakeOutputs(destination string) (*cachedir.Outputs, error) {
+	return k.mountDir.MakeOutputs(destination)
 }

@@ -1,123 +1,157 @@
 package stageout
 
 import (
-	"errors"
+	"maps"
 	"path/filepath"
 	"slices"
-	"time"
 
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
+
+	"stagefs/internal/origin"
 )
 
-// removal is something in the destination that the job no longer has.
-type removal struct {
-	path    string
-	version version // of a file or a link
-	isDir   bool
-}
-
-// followRemovals removes what the job has removed. No copy may be under way.
-func (m *Mirror) followRemovals(local *snapshot, now phase) {
-	missing := m.findRemovals(func(r removal) bool { return local.lacks(r.path) })
-	since := map[string]time.Time{}
-	for _, r := range missing {
-		first, seenBefore := m.missingSince[r.path]
-		if !seenBefore {
-			first = local.taken
-		}
-		since[r.path] = first
-	}
-	m.missingSince = since
-	if now != ended {
-		// What replaces a file has to become quiet, and be copied or renamed, before the file goes.
-		missing = slices.DeleteFunc(missing, func(r removal) bool { return local.taken.Sub(since[r.path]) < quietTime })
-	}
-	if len(missing) > 0 && !m.awaitsReplacement(local) {
-		m.remove(missing)
-	}
-}
-
-// awaitsReplacement reports whether a copy has failed that removals would not make room for.
-func (m *Mirror) awaitsReplacement(local *snapshot) bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for path, failed := range m.failures {
-		_, exists := local.entries[path]
-		if exists && !isAnyOf(failed.err, unix.EDQUOT, unix.ENOSPC) && !errors.Is(failed.err, errChanged) {
-			return true
+// removeAll removes what the job has removed, and what earlier doubts have left of the names that now have a whole file.
+func (r *round) removeAll() {
+	for _, c := range r.changes {
+		if c.done && c.doubt == whole && c.way != merge && c.way != amend && !c.growing && c.unit == nil {
+			r.removeLeftovers(c.target)
 		}
 	}
-	return false
-}
-
-// removeObstacles clears the names that have turned from a directory into a file, or the reverse.
-func (m *Mirror) removeObstacles(local *snapshot) {
-	isObstacle := func(r removal) bool {
-		if found, exists := local.entries[r.path]; exists {
-			return found.isDirectory() != r.isDir
+	incomplete := r.where(func(c *change) bool { return !c.done && !c.isLog && !c.growing })
+	gone := map[string]bool{}
+	for _, path := range r.removals {
+		if _, known := r.record.get(path); known || r.shot.whiteouts[path] { // Else it went with a directory that was swapped.
+			gone[path] = true
 		}
-		for dir := filepath.Dir(r.path); dir != "."; dir = filepath.Dir(dir) {
-			if found, exists := local.entries[dir]; exists {
-				return !found.isDirectory()
+	}
+	var tops []string
+	for path := range gone {
+		switch {
+		case hasAncestorIn(path, gone):
+		case len(incomplete) > 0 || r.keepsOld:
+			r.stale[path] = errHeldBack
+		default:
+			tops = append(tops, path)
+		}
+	}
+	pointers, data := r.splitPointers(tops)
+	for _, wave := range [][]string{pointers, data} {
+		_ = inParallel(wave, func(path string) error {
+			err := r.remove(path)
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			if err != nil {
+				r.stale[path] = err
 			}
-		}
-		return false
-	}
-	if len(m.findRemovals(isObstacle)) > 0 {
-		m.awaitIdle() // Copies from an earlier scan may be on their way into such a directory.
-		m.remove(m.findRemovals(isObstacle))
+			return nil
+		})
 	}
 }
 
-func (m *Mirror) findRemovals(wanted func(removal) bool) (found []removal) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	consider := func(r removal) {
-		if r.path != "." && wanted(r) {
-			found = append(found, r)
+// splitPointers finds the small files, which go first: a marker must not outlast its data.
+func (r *round) splitPointers(paths []string) (pointers, rest []string) {
+	_ = inParallel(paths, func(path string) error {
+		known, _ := r.record.get(path)
+		there := known.there
+		if there.Mode == 0 {
+			there, _ = r.remote.stat(r.record.target(path))
 		}
-	}
-	for path, d := range m.delivered {
-		consider(removal{path: path, version: d.version})
-	}
-	for _, path := range m.destination.knownDirectories() {
-		consider(removal{path: path, isDir: true})
-	}
-	return found
-}
-
-// remove takes files first, and then directories from the deepest up.
-func (m *Mirror) remove(removals []removal) {
-	var files errgroup.Group
-	files.SetLimit(copiers)
-	var directories []string
-	for _, r := range removals {
-		if r.isDir {
-			directories = append(directories, r.path)
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if !there.IsDir() && there.Size <= pointerSize {
+			pointers = append(pointers, path)
 		} else {
-			files.Go(func() error { return m.removeFile(r) })
+			rest = append(rest, path)
+		}
+		return nil
+	})
+	return pointers, rest
+}
+
+// remove removes a path and all that is below it, but for what someone else has written meanwhile.
+func (r *round) remove(path string) error {
+	target := r.record.target(path)
+	own, hasForeign, err := r.surveyOwn(path)
+	if err != nil {
+		return err
+	}
+	// Only a whiteout says that the job has removed older files. A cleaner may have emptied the local layer.
+	if !r.shot.whiteouts[path] {
+		count := len(own)
+		maps.DeleteFunc(own, func(below string, _ origin.Attr) bool {
+			_, known := r.record.get(below)
+			return !known && !r.leftovers.has(target+below[len(path):])
+		})
+		hasForeign = hasForeign || len(own) < count
+	}
+	doomed := tree{}
+	for below, attr := range own {
+		r.record.touch(attr)
+		doomed[target+below[len(path):]] = attr
+	}
+	// A directory goes in one step, so that it is never seen with only some of its files.
+	if !own[path].IsDir() || len(own) == 1 || hasForeign || r.staging.discard(target) != nil {
+		if err := r.remote.removeTree(doomed); err != nil {
+			return err
 		}
 	}
-	if files.Wait() != nil {
-		return
+	if len(own) > 0 {
+		r.removeLeftovers(target)
 	}
-	slices.Sort(directories)
-	for _, path := range slices.Backward(directories) {
-		m.conclude(path, m.destination.removeDirectory(path))
+	r.record.forgetTree(path)
+	r.record.markCleared(path)
+	r.record.markUnsynced(filepath.Dir(path))
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.removed += int64(len(own))
+	return nil
+}
+
+func (r *round) removeLeftovers(target string) {
+	for _, path := range r.leftovers.take(target) {
+		if r.staging.discard(path) == nil {
+			r.mu.Lock()
+			r.tidied = append(r.tidied, path)
+			r.mu.Unlock()
+		}
 	}
 }
 
-func (m *Mirror) removeFile(r removal) error {
-	if m.ctx.Err() != nil { // The scratch may be on its way out, and that is not the job's doing.
-		return m.ctx.Err()
+// finishDirectories gives our directories the job's modes and times, and makes their names durable before
+// the local files go. It works from the deepest up, because a mode may shut us out.
+func (d *delivering) finishDirectories(r remote, shot *snapshot) error {
+	dirs := d.record.takeUnsynced()
+	for _, level := range slices.Backward(byDepth(dirs)) {
+		err := inParallel(level, func(dir string) error { return d.finishDirectory(r, dir, shot.entries[dir]) })
+		if err != nil {
+			for _, dir := range dirs {
+				d.record.markUnsynced(dir)
+			}
+			return err
+		}
 	}
-	err := m.destination.removeFile(r.path, r.version)
-	m.conclude(r.path, err)
-	if err == nil {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		delete(m.delivered, r.path)
+	return nil
+}
+
+func (d *delivering) finishDirectory(r remote, dir string, local version) error {
+	known, _ := d.record.get(dir)
+	if !local.isDir() || !known.isOf(local) {
+		return nil
 	}
-	return err
+	opened, err := r.open(d.record.target(dir), unix.O_RDONLY|unix.O_DIRECTORY)
+	if err != nil {
+		return ignoreRefusal(ignoreMissing(err)) // A drop box takes files, and cannot be read.
+	}
+	defer opened.File.Close()
+	target := origin.Target{File: opened.File}
+	if known.ours {
+		_ = r.setTime(target, local.mtime, &opened.Attr)
+	}
+	if withheld := unix.S_IRWXU &^ local.mode; withheld != 0 {
+		_ = r.setAttr(target, origin.Change{Mode: new(uint32(opened.Attr.Mode) & 0o7777 &^ withheld)}, &opened.Attr)
+	}
+	if err := ignoreRefusal(opened.File.Sync(r.Caller, false)); err != nil {
+		return err
+	}
+	return r.goOn()
 }

@@ -1,7 +1,7 @@
-// Package rights decides which permission bits a file shows in a user namespace that maps one user
+// Package shown decides which permission bits a file shows in a user namespace that maps one user
 // and one group. Programs there see neither another group nor an ACL, so one that copies a file's
 // mode would give the real group's rights, or the ACL's mask, to the user's own group.
-package rights
+package shown
 
 import "stagefs/internal/origin"
 
@@ -12,8 +12,8 @@ const (
 	executeBits = 0o111
 )
 
-// Shown is the mode that gives nobody more than the file does, on a copy that has that group and no ACL.
-func Shown(attr origin.Attr, gid uint32) uint32 {
+// Mode is the mode that gives nobody more than the file does, on a copy that has that group and no ACL.
+func Mode(attr origin.Attr, gid uint32) uint32 {
 	mode := uint32(attr.Mode)
 	group, other := mode>>3&7, mode&7
 	if attr.GID == gid {
@@ -30,7 +30,7 @@ func Shown(attr origin.Attr, gid uint32) uint32 {
 // shown, and does not mean to take away the bits that are hidden. Any mode that could have been
 // typed as a number is taken as it is, so that chmod 600 makes a file private.
 func Meant(asked uint32, attr origin.Attr, gid uint32) uint32 {
-	shown := Shown(attr, gid)
+	shown := Mode(attr, gid)
 	changed := (asked ^ shown) & permissions
 	onlyAddsExecute := changed != 0 && changed&^(asked&executeBits) == 0
 	forOwnerAlone := changed == 0o100

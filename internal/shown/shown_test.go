@@ -1,4 +1,4 @@
-package rights
+package shown
 
 import (
 	"testing"
@@ -19,7 +19,7 @@ func TestAShownModeGivesNobodyMoreThanTheFileDoes(t *testing.T) {
 		"another group":          {origin.Attr{Mode: 0o2775, GID: project, GroupEntry: 7}, 0o2755},
 		"a group that is barred": {origin.Attr{Mode: 0o604, GID: project}, 0o600},
 	} {
-		if got := Shown(c.attr, own); got != c.want {
+		if got := Mode(c.attr, own); got != c.want {
 			t.Errorf("%s: %o is shown as %o, not %o", what, c.attr.Mode, got, c.want)
 		}
 	}

@@ -1,0 +1,126 @@
+package stageout
+
+import (
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
+
+// The kernel closes a killed writer's files just as the writer would have, and no file system of ours stands
+// between the job and the local disk. So whether a file is whole has to be told from times and sizes.
+
+// smallFile is a size that programs write in one call, so such a file is whole or empty.
+const smallFile = 4096
+
+// doubt is what becomes of a file that may be cut short.
+type doubt int
+
+const (
+	whole doubt = iota
+	// keepPrevious publishes it, and keeps the file that it replaces as .NAME.previous.
+	keepPrevious
+	// putAside leaves the name as it is, and publishes the file as .NAME.partial.
+	putAside
+)
+
+// fate is what has befallen a job so far.
+type fate struct {
+	signalled instant // the last signal that may make a program abandon a save, or zero
+	ended     instant // zero while it runs
+	status    int
+	cutShort  bool // see [Ending]
+	others    bool // likewise
+}
+
+// statusOf is the exit status that stands for death by a signal.
+func statusOf(signal unix.Signal) int { return 128 + int(signal) }
+
+func (f fate) failed() bool { return f.status != 0 || f.cutShort }
+
+func (f fate) killed() bool {
+	const lastSignal = 64
+	return f.cutShort || f.status > statusOf(0) && f.status <= statusOf(lastSignal)
+}
+
+// gotNoWarning reports whether the job has died in a way that no handler follows with a save.
+func (f fate) gotNoWarning() bool {
+	sudden := []int{statusOf(unix.SIGKILL), statusOf(unix.SIGSEGV), statusOf(unix.SIGBUS), statusOf(unix.SIGABRT)}
+	return f.signalled == 0 || f.cutShort || slices.Contains(sudden, f.status)
+}
+
+// findCut returns the files that may have been open when the job was signalled or killed, or the disk was full.
+func (f fate) findCut(shot *snapshot, sightings map[string]*sighting) map[string]bool {
+	cut := map[string]bool{}
+	steps := map[instant]instant{}
+	// A job that went on to another step had finished the file before.
+	wasOpenAt := func(s *sighting, event instant) bool {
+		if _, known := steps[event]; !known {
+			steps[event] = lastStepBefore(shot, event)
+		}
+		step := steps[event]
+		wentOn := step > s.mtime || step == s.mtime && s.size > smallFile && s.birth != 0 && s.birth < s.mtime
+		return !wentOn
+	}
+	for path, s := range sightings {
+		if !s.isRegular() || s.handledSinceWrite() {
+			continue
+		}
+		seenClosedBefore := func(event instant) bool { return s.closedAt != 0 && s.closedAt < event.add(-signalLag) }
+		outlivedSignal := s.mtime > f.signalled.add(signalLag) || s.size <= smallFile && s.size > 0 && s.mtime > f.signalled.add(-tick/2)
+		bySignal := f.signalled != 0 && !outlivedSignal && !seenClosedBefore(f.signalled) && wasOpenAt(s, f.signalled)
+		byDeath := f.killed() && f.gotNoWarning() && !seenClosedBefore(f.ended) && wasOpenAt(s, f.ended)
+		byFullDisk := s.diskFull && wasOpenAt(s, shot.taken)
+		if (bySignal || byDeath || byFullDisk) && !hasLogName(path) {
+			cut[path] = true
+		}
+	}
+	return cut
+}
+
+// lastStepBefore is when the job last made, renamed or removed a name, or wrote a marker.
+func lastStepBefore(shot *snapshot, event instant) (last instant) {
+	for path, found := range shot.entries {
+		if found.mtime <= last || found.mtime > event {
+			continue
+		}
+		isMarker := found.isRegular() && found.size > 0 && found.size <= smallFile && !hasLogName(path)
+		if found.isDir() || isMarker {
+			last = found.mtime
+		}
+	}
+	return last
+}
+
+// save is what decides the doubt about one file, or about a directory that replaces another.
+type save struct {
+	size, oldSize int64
+	replaces      bool
+	isCheckpoint  bool // by its name
+	renamed       bool // into its place, which a program does only with a whole file
+	cut           bool // see [fate.findCut]
+	recent        bool // it was written within holdLimit of the job's end
+}
+
+// shrank tells a save that was given up, which is nearly always shorter than the one before.
+// The size of a compressed file varies a little.
+func (s save) shrank() bool {
+	return s.replaces && !s.renamed && s.oldSize >= smallFile && s.size < s.oldSize-s.oldSize/64
+}
+
+func (s save) judge(failed bool) doubt {
+	if !s.replaces {
+		if failed && s.cut && s.isCheckpoint {
+			return putAside
+		}
+		return whole
+	}
+	cut := s.cut && (s.size > smallFile || s.size < s.oldSize)
+	halved := s.oldSize >= chunkSize && s.size < s.oldSize/2
+	switch {
+	case failed && cut && s.size != s.oldSize, failed && s.shrank() && s.recent:
+		return putAside
+	case cut, s.shrank() && (s.isCheckpoint || halved):
+		return keepPrevious
+	}
+	return whole
+}

@@ -1,0 +1,125 @@
+package stageout
+
+import (
+	"context"
+	"errors"
+	"os"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/internal/service/cachedir"
+)
+
+// Left is the outputs that another job has in a cache directory.
+type Left struct {
+	Destination string
+	Local       string
+	outputs     cachedir.LeftOutputs
+}
+
+// FindLeft lists what killed jobs have left, and what others could not deliver. It may include live jobs' outputs.
+func FindLeft(cacheDir string) (all []Left) {
+	for _, outputs := range cachedir.FindLeftOutputs(cacheDir) {
+		all = append(all, Left{Destination: outputs.Destination, Local: outputs.Files(), outputs: outputs})
+	}
+	return all
+}
+
+var errRestarted = errors.New("the node has restarted since, so the files that were written last may be damaged")
+
+func bootID() string {
+	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return strings.TrimSpace(string(id))
+}
+
+// Deliver delivers the outputs, unless their job is alive or they have gone. It replaces no newer file, and
+// removes nothing, since other jobs may have run in the destination. It calls show twice a second.
+func (l Left) Deliver(ctx context.Context, atomic []string, show func(Progress)) (result Result, tried bool) {
+	layer := l.outputs.Take(ctx)
+	if layer == nil {
+		return Result{}, false
+	}
+	defer layer.Close()
+	state := layer.State()
+	if state.Recorded && !state.Synced && state.Boot != bootID() {
+		state.Abandoned = true
+		_ = layer.SetState(state)
+		return Result{Left: []Problem{{".", errRestarted.Error()}}}, true
+	}
+	m := newLateMirror(Config{Destination: Destination{Path: l.Destination}, Local: layer, Seen: string(state.Seen), Atomic: atomic}, state)
+	if err := m.connect(); err != nil {
+		return Result{Left: []Problem{{".", plainCause(err)}}}, true
+	}
+	ending := m.recall()
+	m.Start()
+	done := make(chan Result)
+	go func() { done <- m.Flush(ctx, ending, func() time.Duration { return outageLimit }) }()
+	for ticks := time.Tick(quietTime); ; {
+		select {
+		case <-ticks:
+			show(m.Progress())
+		case result = <-done:
+			m.closeLate()
+			return result, true
+		}
+	}
+}
+
+func newLateMirror(c Config, state cachedir.OutputsState) *Mirror {
+	d := newDelivering(c)
+	d.late = true
+	d.overlay = false
+	if !state.Recorded || state.Seen == "" { // Release ac7d043 has kept them.
+		d.seen = c.Local.Files
+		d.ignoresModes = true
+		state.Ended = true
+		state.Synced = true
+	}
+	m := newMirror(d)
+	m.state = state
+	return m
+}
+
+// recall rebuilds what the job's own mirror knew, and returns how the job ended.
+func (m *Mirror) recall() Ending {
+	shot := m.scanner.scan(true)
+	delivered, closed := instant(m.state.DeliveredBefore), instant(m.state.ClosedBefore)
+	// A directory may have been renamed with older files in it.
+	changedDirs := map[string]bool{}
+	var last instant
+	for path, found := range shot.entries {
+		last = max(last, found.ctime)
+		changedDirs[path] = found.isDir() && found.ctime >= delivered && path != "."
+	}
+	for path, found := range shot.entries {
+		if path == "." || found.ctime < delivered && !hasAncestorIn(path, changedDirs) {
+			m.record.set(path, delivery{local: found})
+		}
+	}
+	m.look(true)
+	for _, s := range m.watch.sightings {
+		s.closedAt = now()
+		if s.ctime < closed {
+			s.closedAt = 1
+		}
+	}
+	ending := Ending{At: time.Unix(0, int64(last)), Status: statusOf(unix.SIGKILL)}
+	if m.state.Ended && !m.state.Failed {
+		ending.Status = 0
+	}
+	return ending
+}
+
+// closeLate leaves what no later try would deliver to its user.
+func (m *Mirror) closeLate() {
+	m.shutDown()
+	m.state.Abandoned = len(m.left) > 0
+	for _, err := range m.left {
+		m.state.Abandoned = m.state.Abandoned && (errors.Is(err, errSuperseded) || errors.Is(err, errNoParent))
+	}
+	if m.state.Abandoned {
+		_ = m.layer.SetState(m.state)
+	}
+}
