@@ -7,8 +7,6 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
-	"github.com/vbauerster/mpb/v8"
-	"github.com/vbauerster/mpb/v8/decor"
 
 	"stagefs/internal/cli/client"
 	"stagefs/internal/cli/config"
@@ -91,8 +89,8 @@ func readPathList(name string) ([]string, error) {
 // prefetchView shows a prefetch on standard error, with a bar if that is a terminal.
 type prefetchView struct {
 	problemPrinter
-	screen *mpb.Progress
-	bar    *mpb.Bar
+	bar   *report.Bar
+	total int64
 }
 
 func (v *prefetchView) Plan(point string, all control.Tally, room int64) {
@@ -101,26 +99,23 @@ func (v *prefetchView) Plan(point string, all control.Tally, room int64) {
 		fmt.Fprintf(v.to, "stagefs: warning: %s in %s will not fit: the cache has room for %s. The rest will be read from the origin. "+
 			"Raise --cache-size, or prefetch less\n", amount(all), point, report.Size(room))
 	}
-	if !isTerminal(os.Stderr) || all.Bytes == 0 {
+	if !report.IsTerminal(os.Stderr) || all.Bytes == 0 {
 		return
 	}
-	v.screen = mpb.New(mpb.WithOutput(os.Stderr))
-	v.to = v.screen
-	v.bar = v.screen.AddBar(all.Bytes, mpb.BarRemoveOnComplete(),
-		mpb.PrependDecorators(decor.CountersKibiByte("% .1f / % .1f")),
-		mpb.AppendDecorators(decor.Percentage(), decor.AverageSpeed(decor.SizeB1024(0), "  % .1f  "), decor.AverageETA(decor.ET_STYLE_GO)))
+	v.bar, v.total = report.NewBar(os.Stderr), all.Bytes
+	v.bar.Set(0, v.total)
+	v.to = v.bar
 }
 
 func (v *prefetchView) Progress(done control.Tally) {
 	if v.bar != nil {
-		v.bar.SetCurrent(done.Bytes)
+		v.bar.Set(done.Bytes, v.total)
 	}
 }
 
 func (v *prefetchView) endBar() {
 	if v.bar != nil {
-		v.bar.Abort(true)
-		v.screen.Wait()
-		v.to, v.screen, v.bar = os.Stderr, nil, nil
+		v.bar.End()
+		v.to, v.bar = os.Stderr, nil
 	}
 }

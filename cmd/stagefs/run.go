@@ -27,8 +27,14 @@ func newRunCommand() *cobra.Command {
 Apptainer and Singularity containers that it starts see both. When it ends, so do the
 processes it left, the mounts and the scratch. Processes that are still writing get 30 s.
 
-An ORIGIN may also be one file, such as a SIF image, with :ro. With --stage-out, files that the
-command writes in $STAGEFS_OUT are copied to DIR while it runs and when it ends.
+An ORIGIN may also be one file, such as a SIF image, with :ro.
+
+With --stage-out, the command sees DIR as it is, but writes there go to the local disk. They are
+copied to DIR in the order in which they were finished, while it runs and when it ends. That takes
+an overlay (Linux 5.11). Without one, only $STAGEFS_OUT is staged, and only if DIR is empty.
+$STAGEFS_OUT leads to the outputs in every case. A job of several nodes writes straight to DIR,
+unless DIR has %n, which is the node's number (%%n is those two characters). What a killed job
+left on a node is delivered by your next run there.
 
 Where user namespaces are off, or with --no-namespace, the origins are mounted under
 $STAGEFS_ROOT instead. "$STAGEFS_ROOT/path/of/origin" leads to the data in every case.
@@ -43,13 +49,13 @@ writing had to be ended, or some outputs could not be staged out.`,
 		Example: `  stagefs run /lustre/datasets:ro -- python train.py
   stagefs run /lustre/datasets:ro --scratch 80G -- apptainer exec train.sif python train.py
   stagefs run ~/envs/torch:static /lustre/datasets:static -- ~/envs/torch/bin/python train.py
-  stagefs run --auto --scratch 200G:soft --stage-out /lustre/me/run7 -- python train.py
+  stagefs run --auto --stage-out /lustre/me/run7 -- python train.py --out /lustre/me/run7
   srun stagefs run /lustre/datasets:ro -- python train.py`,
 		RunE: func(cmd *cobra.Command, args []string) error { return runJob(cmd, args, request) },
 	}
 	cmd.Flags().BoolVar(&request.Auto, "auto", false, "cache every network mount too, writable")
 	cmd.Flags().StringArrayVar(&request.Prefetch, "prefetch", nil, "fill the cache with `PATH` while the command starts; may be repeated")
-	cmd.Flags().StringVar(&request.StageOut, "stage-out", "", "copy what the command writes in $STAGEFS_OUT to `DIR`; needs --scratch")
+	cmd.Flags().StringVar(&request.StageOut, "stage-out", "", "take writes to `DIR` on the local disk, and copy them there in the background")
 	config.AddFlags(cmd.Flags(), config.ForMount|config.Scratch|config.Running)
 	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		if cmd.ArgsLenAtDash() < 0 {
@@ -70,11 +76,8 @@ func runJob(cmd *cobra.Command, args []string, request job.Request) error {
 	if err != nil {
 		return err
 	}
-	switch stagesOut := cmd.Flags().Changed("stage-out"); {
-	case stagesOut && request.StageOut == "":
+	if cmd.Flags().Changed("stage-out") && request.StageOut == "" {
 		return usageError(cmd, errors.New("the --stage-out directory is empty: is a variable unset?"))
-	case stagesOut && settings.Scratch == nil:
-		return usageError(cmd, errors.New("--stage-out keeps the outputs in the scratch first. Add one that holds them, such as --scratch 100G:soft"))
 	}
 	request.Origins = args[:dash]
 	request.Command = args[dash:]

@@ -8,7 +8,6 @@ import (
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
-	"golang.org/x/term"
 
 	"stagefs/internal/cli/client"
 	"stagefs/internal/cli/config"
@@ -71,7 +70,7 @@ func showStatus(cmd *cobra.Command, args []string, form statusForm) error {
 	if form.watch {
 		ctx, stop := signal.NotifyContext(cmd.Context(), unix.SIGINT, unix.SIGTERM)
 		defer stop()
-		return report.Watch(ctx, out, isTerminal(os.Stdout), read)
+		return report.Watch(ctx, out, report.IsTerminal(os.Stdout), read)
 	}
 	statuses, err := read()
 	switch {
@@ -134,5 +133,3 @@ func statusReader(cmd *cobra.Command, args []string, form statusForm) (func() ([
 		return statuses, nil
 	}, nil
 }
-
-func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }

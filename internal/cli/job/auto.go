@@ -45,7 +45,7 @@ func (p *plan) checkNetworkMount(point string, table mounts.Table) error {
 	if mounts.Within(p.Settings.CacheDir, point) {
 		return errors.New("it holds the cache directory. Name directories in it as origins, or choose another --cache-dir")
 	}
-	for _, ours := range table.Stagefs() {
+	for _, ours := range table.Ours() {
 		if mounts.Within(ours.Point, point) {
 			return fmt.Errorf("it holds the stagefs mount %q", ours.Point)
 		}
@@ -60,8 +60,10 @@ func hangs(point string) bool {
 	return errors.Is(errand.StatFS(lookLimit, "stat", point+"/."), errand.ErrLate)
 }
 
-// wentUnused picks the mounts of --auto that the summary has nothing to say about.
+// wentUnused picks the mounts that nobody named, and that the summary has nothing to say about.
 func (p *plan) wentUnused(o report.Outcome) bool {
 	idle := o.Opens == 0 && o.HitBytes+o.MissBytes == 0 && o.Changes == 0 && o.Outages == 0
-	return idle && o.Err == nil && o.Unsettled == nil && slices.Contains(p.automatic, string(o.Spec.Origin))
+	origin := string(o.Spec.Origin)
+	unnamed := slices.Contains(p.automatic, origin) || origin == p.outputs.Destination.Path && p.names[origin] == ""
+	return idle && o.Err == nil && o.Unsettled == nil && unnamed
 }

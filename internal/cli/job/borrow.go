@@ -158,8 +158,6 @@ func (p *plan) borrowsScratch() bool {
 	switch {
 	case offered == nil, wanted == nil && os.Getenv("TMPDIR") != "":
 		return false
-	case p.StageOut != "": // Outputs need a keeper of our own.
-		return false
 	case p.Settings.SoftScratch != offered.SoftScratch:
 		return false
 	case wanted != nil && (wanted.Bytes > offered.Scratch.Bytes || wanted.Percent > offered.Scratch.Percent):

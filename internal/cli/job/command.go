@@ -24,25 +24,27 @@ func (p *plan) command(s *stage) supervisor.Command {
 	view := p.view(s)
 	variables, warnings := view.Variables(os.Getenv)
 	p.warn(warnings...)
-	command := supervisor.Command{Args: p.Command, Scratch: s.scratch}
-	if s.outputs != nil {
-		variables = append(variables, s.outputs.variables()...)
-		command.Outputs = s.outputs.path
+	command := supervisor.Command{Args: p.Command, Scratch: s.scratch, Outputs: p.outputs.seen()}
+	if command.Outputs != "" {
+		for _, name := range layout.OutputsVariables {
+			variables = append(variables, layout.Variable{Name: name, Value: command.Outputs})
+		}
 	}
 	variables = append(variables, p.addWrappers(s, p.wrapperNames(s, view))...)
 	p.sealRoot(s)
-	command.Env = environ.Environ(os.Environ()).ForJob(variables, s.supervisor.PID())
+	command.Env = environ.Environ(os.Environ()).ForJob(variables, s.supervisor.PID(), p.outputs.Destination.Path)
 	// A supervisor that has entered another mount namespace has its working directory outside of that.
-	if dir, err := unix.Getwd(); err == nil && (s.cached.cover(dir) || s.isGuest()) {
+	if dir, err := unix.Getwd(); err == nil && (s.cached.cover(dir) || p.outputs.holds(dir) || s.isGuest()) {
 		command.Dir = dir
 	}
 	return command
 }
 
-// view is what the job's containers are given: the origins that were named, and the scratch.
+// view is what the job's containers are given: the origins that were named, the scratch and the outputs.
 func (p *plan) view(s *stage) layout.View {
 	named := func(name string) bool { return !slices.Contains(p.automatic, name) }
-	view := layout.View{Origins: p.outermost(named), Partial: len(p.automatic) > 0, Scratch: s.scratch, Outer: p.lender.Root}
+	view := layout.View{Origins: p.outermost(named), Partial: len(p.automatic) > 0, Outer: p.lender.Root}
+	view.Scratch, view.Outputs = s.scratch, p.outputPaths()
 	if s.prefix == "" {
 		return view
 	}

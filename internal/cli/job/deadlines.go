@@ -11,8 +11,15 @@ const (
 	sshLimit = lookLimit / 2
 	// destinationLimit bounds the look at the --stage-out directory. It leaves time for an automounter.
 	destinationLimit = 5 * lookLimit
-	// askLimit is how long the step's host has to write a note on the cache's disk.
-	askLimit = 5 * lookLimit
+)
+
+// While outputs are delivered.
+const (
+	// progressPause is the time between two looks at how far that has got.
+	progressPause = 250 * time.Millisecond
+	// askLimit is how long the step's host has to answer one. It counts as gone after missedPolls in a row.
+	askLimit    = 5 * lookLimit
+	missedPolls = 3
 )
 
 // leaveLimit is how long a task waits for the host of its mounts at its end. The host's own waits all have

@@ -8,9 +8,11 @@
 //  2. Under a root directory, $STAGEFS_ROOT (see package layout), with no namespace.
 //  3. Uncached.
 //
-// Where a job step has several tasks on the node, the origins' mounts and the namespaces belong to a
+// The directory of --stage-out has three forms of its own (see outputs.go).
+//
+// Where a job step has several tasks on the node, the mounts, the outputs and the namespaces belong to a
 // host instead (see package step), which makes its stage in the same way. Each task then joins that, and asks
-// the host for a scratch of its own. It copies its outputs itself.
+// the host for a scratch of its own.
 // A task that cannot join makes all of its stage itself.
 //
 // Only bad input, and scratch that cannot be had, keep the command from starting.

@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 	"os"
-	"slices"
 	"time"
 
+	"stagefs/internal/cli/job/stageout"
 	"stagefs/internal/cli/job/step"
 	"stagefs/internal/cli/job/supervisor"
 	"stagefs/internal/cli/report"
@@ -20,16 +20,19 @@ type guest struct {
 	present  bool     // it is on the roll
 	lifeline *os.File // nil until it has been admitted
 	scratch  guestScratch
+	outputs  guestOutputs
 }
 
 // attend serves the task until it hangs up.
 func (g *guest) attend(more ...rpc.Handler) {
 	h := g.host
-	g.conn.Serve(append(slices.Concat(more, g.scratch.handlers()),
+	g.conn.Serve(append(more,
 		step.UserNamespaceCall.HandleInOrder(h.lendUserNamespace),
 		joinCall.HandleInOrder(g.join),
 		scratchCall.HandleInOrder(g.makeScratch),
 		signalledEvent.Handle(g.signalled),
+		flushCall.HandleInOrder(g.flush),
+		pollCall.HandleInOrder(g.poll),
 		leaveCall.HandleInOrder(g.leave),
 	)...)
 	defer g.lifeline.Close()
@@ -42,6 +45,7 @@ func (g *guest) attend(more ...rpc.Handler) {
 		g.signalled(time.Now())
 		_ = g.lifeline.SetReadDeadline(time.Now().Add(supervisor.CleanUpLimit))
 		_, _ = g.lifeline.Read(make([]byte, 1))
+		g.flushLost()
 	}
 	ending := report.Ending{At: time.Now(), Succeeded: g.lifeline == nil}
 	g.scratch.end(ending)
@@ -87,9 +91,14 @@ func (g *guest) makeScratch(request scratchRequest, task rpc.Responder[scratchRe
 }
 
 func (g *guest) signalled(at time.Time) {
-	if g.admitted() {
-		g.host.stage.eachMount(func(_ int, m mount) { m.signalled(at) })
+	if !g.admitted() {
+		return
 	}
+	s := g.host.stage
+	if s.mirror != nil {
+		s.mirror.Signalled(at)
+	}
+	s.eachMount(func(_ int, m mount) { m.signalled(at) })
 }
 
 func (g *guest) leave(ending report.Ending, task rpc.Responder[farewell]) {
@@ -98,6 +107,8 @@ func (g *guest) leave(ending report.Ending, task rpc.Responder[farewell]) {
 		return
 	}
 	g.present = false
+	g.outputs.stopFlush()
+	g.commandEnded(stageout.Ending{}) // It may never have started one.
 	scratch := g.scratch.end(ending)
 	g.host.release(ending, func(outcomes []report.Outcome, last bool) {
 		f := g.host.farewell(outcomes, last)

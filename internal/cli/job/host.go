@@ -18,12 +18,13 @@ import (
 	"stagefs/internal/service/control"
 )
 
-// host keeps the origins' mounts for the tasks of a step. See package step.
+// host keeps the origins' mounts and the outputs for the tasks of a step. See package step.
 type host struct {
 	roll  step.Roll
 	cores step.Cores
 	// lostTask is set once a task has been killed, which may have cut a save short.
 	lostTask atomic.Bool
+	running  atomic.Int32 // admitted tasks whose commands have not ended
 
 	// The rest is set before ready is closed, and does not change.
 	ready      chan struct{}
@@ -77,7 +78,7 @@ func (h *host) setUp(o order) (err error) {
 		p.userNamespace = files[1]
 	}
 	var s *stage
-	if p.hasOrigins() {
+	if p.hasCommonMounts() {
 		s, err = p.setUp(nil)
 	} else {
 		s, err = p.attempt(o.Common.Isolation, nil)
@@ -94,6 +95,9 @@ func (h *host) setUp(o order) (err error) {
 	if err != nil {
 		s.tearDown()
 		return err
+	}
+	if s.mirror != nil {
+		s.mirror.Start()
 	}
 	h.plan, h.stage = p, s
 	return nil
@@ -112,6 +116,7 @@ func (h *host) lendUserNamespace(_ rpc.Empty, caller rpc.Responder[step.UserName
 func (h *host) admit(a application, warn func(string)) admission {
 	s := h.stage
 	h.cores.Add(a.Cores)
+	h.running.Add(1)
 	// This may be a task's second run, which must see what that task has written since its first.
 	if h.roll.SomeHaveLeft() {
 		s.eachMount(func(_ int, m mount) {
@@ -127,8 +132,8 @@ func (h *host) admit(a application, warn func(string)) admission {
 	startPrefetch(h.prefetching, s.cached, slices.DeleteFunc(a.Prefetch, taken), warn)
 
 	answer := admission{
-		Descriptors: rpc.Files(h.namespaces.Files()...), Isolation: s.isolation, Prefix: s.prefix, Cached: s.cached,
-		Writable: slices.ContainsFunc(s.mounts, func(m mount) bool { return !m.spec.ReadOnly }),
+		Descriptors: rpc.Files(h.namespaces.Files()...), Isolation: s.isolation, Prefix: s.prefix, Cached: s.cached, Outputs: h.plan.outputs,
+		Writable: slices.ContainsFunc(s.mounts, func(m mount) bool { return !m.spec.ReadOnly && !m.spec.Elastic }),
 	}
 	if h.roll.Claim("warnings") {
 		answer.Warnings = h.plan.warned

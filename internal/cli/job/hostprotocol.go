@@ -29,7 +29,7 @@ const (
 // warningEvent is what a host tells a task of the prefetch that it has asked for.
 const warningEvent = rpc.Event[string]("warning")
 
-// commonPlan is the part of a plan that decides the origins' mounts. Tasks share mounts only if it is equal.
+// commonPlan is the part of a plan that decides the mounts of the origins and the outputs. Tasks share mounts only if it is equal.
 type commonPlan struct {
 	Settings      config.Settings // without those that are each task's own
 	ZeroTTL       bool            // gob would turn a pointer to zero into nil
@@ -39,7 +39,8 @@ type commonPlan struct {
 	Share         *control.ShareSpec
 	Lender        lender
 	Setuid        string
-	// Isolation is the form that is wanted if there are no origins. With origins, the host finds the best.
+	Outputs       outputs `json:"-"` // The first task's look at the destination holds for all.
+	// Isolation is the form that is wanted if there are no common mounts. For those, the host finds the best.
 	Isolation supervisor.Isolation
 }
 
@@ -48,6 +49,9 @@ func (p *plan) common(isolation supervisor.Isolation) commonPlan {
 		Settings: p.Settings, ZeroTTL: p.Settings.TTL != nil && *p.Settings.TTL == 0,
 		Names: p.names, Wanted: p.wanted, Files: p.files, Automatic: p.automatic,
 		Share: p.share, Lender: p.lender, Setuid: p.setuid, Isolation: isolation,
+	}
+	if p.outputs.staged() || p.destinationIsReadOnly() {
+		c.Outputs = p.outputs
 	}
 	c.Settings.Scratch, c.Settings.SoftScratch, c.Lender.Scratch = nil, false, nil
 	c.Settings.Quiet, c.Settings.Warnings, c.Settings.Origins = false, nil, nil
@@ -58,7 +62,7 @@ func (p *plan) common(isolation supervisor.Isolation) commonPlan {
 func (c commonPlan) key() string {
 	hash := sha256.New()
 	_ = json.NewEncoder(hash).Encode(c)
-	fmt.Fprintf(hash, "%q %q", c.Names, c.Settings.CacheDir) // JSON loses the bytes that are not UTF-8.
+	fmt.Fprintf(hash, "%q %q %q", c.Names, c.Settings.CacheDir, c.Outputs.Destination.Path) // JSON loses the bytes that are not UTF-8.
 	namespace, _ := os.Readlink("/proc/self/ns/mnt")
 	var root unix.Stat_t
 	_ = unix.Stat("/", &root)
@@ -83,6 +87,7 @@ func (o order) plan() *plan {
 	p := newPlan(Request{Settings: c.Settings, Command: o.Command, Stderr: io.Discard})
 	p.names, p.wanted, p.files, p.automatic = c.Names, c.Wanted, c.Files, c.Automatic
 	p.share, p.lender, p.setuid, p.writesTrace = c.Share, c.Lender, c.Setuid, o.WritesTrace
+	p.outputs = c.Outputs
 	return p
 }
 
@@ -99,7 +104,8 @@ type admission struct {
 	Isolation supervisor.Isolation
 	Prefix    string
 	Cached    cachedOrigins
-	Writable  bool     // one of the host's mounts is
+	Outputs   outputs
+	Writable  bool     // one of the host's origins is
 	Warnings  []string // only one task gets them
 }
 

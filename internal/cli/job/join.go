@@ -22,7 +22,7 @@ import (
 type hostLink struct {
 	conn     *rpc.Conn
 	lifeline *os.File // see [application]
-	writable bool     // one of the host's mounts is
+	writable bool     // one of the host's origins is
 }
 
 // join makes a stage whose origins the step's host keeps. It returns neither a stage nor an error if the
@@ -30,13 +30,17 @@ type hostLink struct {
 func (p *plan) join(isolation supervisor.Isolation, inherited supervisor.Descriptors) (*stage, error) {
 	link, answer, err := p.findHost(p.common(isolation))
 	if err != nil {
-		p.step, p.apart = nil, err
+		p.stayApart(err)
 		return nil, nil
 	}
 	p.warnOnce(answer.Warnings...)
+	hadCommonMounts := p.hasCommonMounts()
 	s := &stage{isolation: answer.Isolation, host: link, prefix: answer.Prefix, cached: answer.Cached}
 	s.given, err = supervisor.NamespacesFrom(answer.Isolation, answer.TakeFiles())
-	if p.hasOrigins() && !s.cachesAny() { // The warnings have said why.
+	if p.outputs.staged() {
+		p.outputs = answer.Outputs
+	}
+	if hadCommonMounts && !s.cachesAny() && !p.outputs.staged() { // The warnings or the summary say why.
 		s.given.Close()
 		_, _ = link.leave(report.Ending{Succeeded: true})
 		p.wanted, p.files = nil, nil
@@ -48,7 +52,7 @@ func (p *plan) join(isolation supervisor.Isolation, inherited supervisor.Descrip
 	s.given.Close() // They would keep the mounts.
 	if err != nil {
 		_, _ = link.leave(report.Ending{Succeeded: true})
-		p.step, p.apart = nil, err
+		p.stayApart(err)
 		return nil, nil
 	}
 	if err := p.addScratch(s); err != nil {
@@ -60,11 +64,14 @@ func (p *plan) join(isolation supervisor.Isolation, inherited supervisor.Descrip
 	return s, nil
 }
 
+func (p *plan) stayApart(cause error) {
+	p.step, p.apart = nil, cause
+	p.outputs.forgoStaging(fmt.Sprint("this task cannot join the step's other tasks on this node: ", cause))
+}
+
 // findHost joins the host that has the plan's settings, and starts it if there is none.
 func (p *plan) findHost(common commonPlan) (*hostLink, admission, error) {
-	if p.StageOut == "" {
-		runtime.GOMAXPROCS(1) // This process only waits, and a limit on processes counts threads.
-	}
+	runtime.GOMAXPROCS(1) // This process only waits, and a limit on processes counts threads.
 	ctx, cancel := context.WithTimeout(context.Background(), step.SetUpLimit)
 	defer cancel()
 	for pauses := rpc.NewPauses(); ; {
@@ -131,11 +138,9 @@ func (p *plan) apply(ctx context.Context, conn *rpc.Conn) (*hostLink, admission,
 	return link, answer, nil
 }
 
-// signalled tells the host's mounts of a signal. It cannot fail unless the host is gone, which leave reports.
+// signalled tells the host of a signal. It cannot fail unless the host is gone, which leave reports.
 func (l *hostLink) signalled(at time.Time) {
-	if l.writable {
-		_ = signalledEvent.Send(context.Background(), l.conn, at)
-	}
+	_ = signalledEvent.Send(context.Background(), l.conn, at)
 }
 
 // leave waits for the task's saves. The last task also waits for the host to exit, because a scheduler

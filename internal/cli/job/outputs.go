@@ -2,152 +2,241 @@ package job
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
-	"sync/atomic"
-	"syscall"
-	"time"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
 
-	"golang.org/x/sys/unix"
-
+	"stagefs/internal/cli/config"
 	"stagefs/internal/cli/job/layout"
 	"stagefs/internal/cli/job/stageout"
-	"stagefs/internal/cli/report"
+	"stagefs/internal/cli/job/step"
 	"stagefs/internal/service/cachedir"
-	"stagefs/internal/service/control"
-	"stagefs/internal/service/keeper"
 	"stagefs/internal/service/mounts"
 	"stagefs/internal/sys/errand"
 )
 
-// checkStageOut makes the --stage-out directory, so that a job does not learn of a bad one at its end.
-func (p *plan) checkStageOut(table mounts.Table) error {
+// outputs is the form that --stage-out takes. A job gets the best of three:
+//
+//  1. An overlay on the destination, whose upper layer is on the local disk.
+//  2. That local directory alone, at a path of its own. It hides nothing, so the destination must be empty.
+//  3. The destination as it is, with nothing staged.
+//
+// Each reason is a clause for the summary. Once set it holds for every later try at a stage.
+type outputs struct {
+	Destination stageout.Destination // its Path is empty without --stage-out
+	NoOverlay   string               // why not the first form
+	Unstaged    string               // why not the second either
+	Local       string               // the local directory, once a stage has made one
+}
+
+func (o outputs) staged() bool { return o.Destination.Path != "" && o.Unstaged == "" }
+
+func (o outputs) overlaid() bool { return o.staged() && o.NoOverlay == "" }
+
+// seen is $STAGEFS_OUT.
+func (o outputs) seen() string {
+	if o.staged() && !o.overlaid() {
+		return o.Local
+	}
+	return o.Destination.Path
+}
+
+// holds tells whether a path is the destination, or in it.
+func (o outputs) holds(path string) bool {
+	return o.Destination.Path != "" && mounts.Within(path, o.Destination.Path)
+}
+
+func (o *outputs) forgoOverlay(why string) { o.NoOverlay = cmp.Or(o.NoOverlay, why) }
+
+func (o *outputs) forgoStaging(why string) { o.Unstaged = cmp.Or(o.Unstaged, why) }
+
+// findDestination resolves the --stage-out directory, which need not exist yet.
+func (p *plan) findDestination(table mounts.Table) error {
 	if p.StageOut == "" {
 		return nil
 	}
-	limit := min(destinationLimit, cmp.Or(p.Settings.Timeout, destinationLimit))
-	dir, err := errand.Run(limit, nil, func() (string, error) {
-		dir, err := table.Resolve(p.StageOut)
-		if err != nil {
-			return "", err
-		}
-		if cache, _ := table.Resolve(p.Settings.CacheDir); cache != "" && mounts.Within(dir, cache) {
-			return "", errors.New("it is inside the cache directory")
-		}
-		return dir, stageout.Prepare(dir)
-	})
-	if failed, ok := errors.AsType[*os.PathError](err); ok {
-		err = failed.Err
+	nodes := step.FindNodes(os.Getenv)
+	typed := expandNode(p.StageOut, strconv.Itoa(nodes.Number))
+	isPerNode := typed != expandNode(p.StageOut, "")
+	if isPerNode && nodes.Number == step.NoNumber {
+		return fmt.Errorf("cannot stage out to %q: the launcher does not tell this node's number. "+
+			"Place the ranks node by node, or set STAGEFS_SHARE_RANK to that number and STAGEFS_SHARE_SIZE to the number of nodes", p.StageOut)
 	}
+	dir, err := table.Resolve(typed)
 	if err != nil {
-		return fmt.Errorf("cannot stage out to %q: %w. Give --stage-out a directory that you can write to", p.StageOut, err)
+		return p.refuseDestination(err)
 	}
-	p.destination = dir
+	if cache, _ := table.Resolve(p.Settings.CacheDir); cache != "" && mounts.Within(dir, cache) {
+		return p.refuseDestination(errors.New("it is inside the cache directory"))
+	}
+	p.outputs.Destination.Path = dir
+	absolute, _ := mounts.Abs(typed)
+	for _, name := range []string{filepath.Clean(absolute), shellPath(typed)} {
+		if again, _ := table.Resolve(name); again == dir {
+			p.destinationNames = append(p.destinationNames, name)
+		}
+	}
+	switch holder := table.Holder(dir); {
+	case nodes.Several && !isPerNode:
+		p.outputs.forgoStaging("the job has several nodes, which must see each other's files. With %n in the path, each node stages a directory of its own")
+	case holder.IsOverlay():
+		p.outputs.forgoStaging("an outer `stagefs run` stages that directory out")
+	case holder.IsStagefs():
+		p.outputs.forgoOverlay("the directory is on a stagefs mount")
+	}
 	return nil
 }
 
-// outputs is a job's $STAGEFS_OUT.
-type outputs struct {
-	path        string // as the job sees it
-	destination string
-	local       string // on the local disk
-	store       outputStore
-	mirror      *stageout.Mirror
-	terminated  atomic.Bool
+// expandNode puts number in the place of %n. %%n stands for those two characters.
+func expandNode(path, number string) string {
+	return strings.NewReplacer("%%n", "%n", "%n", number).Replace(path)
 }
 
-// outputStore is the keeper of the outputs, in this process or in the step's host. See [keeper.Outputs].
-type outputStore interface {
-	stageout.Notes
-	Release()
-}
-
-func (p *plan) addOutputs(s *stage) error {
-	if p.destination == "" {
+// prepareDestination makes the directory, so that a job does not learn of a bad one at its end.
+func (p *plan) prepareDestination() error {
+	dir := p.outputs.Destination.Path
+	if dir == "" {
 		return nil
 	}
-	local, err := s.makeOutputs(p.destination)
-	if err == nil {
-		p.startOutputs(s, local.Path, local)
-	}
-	return err
-}
-
-func (s *stage) makeOutputs(destination string) (keeper.Outputs, error) {
-	local, err := s.scratchKeeper.MakeOutputs(destination)
+	limit := min(destinationLimit, cmp.Or(p.Settings.Timeout, destinationLimit))
+	destination, err := errand.Run(limit, nil, func() (stageout.Destination, error) { return stageout.Prepare(dir) })
 	if err != nil {
-		return local, fmt.Errorf("cannot make the directory for --stage-out: %w. Choose another disk with --cache-dir", err)
+		return p.refuseDestination(err)
 	}
-	return local, nil
-}
-
-func (p *plan) startOutputs(s *stage, local string, store outputStore) {
-	o := &outputs{path: filepath.Join(s.scratch, cachedir.OutputsName), destination: p.destination, local: local, store: store}
-	o.mirror = stageout.Start(stageout.Config{Local: local, Seen: o.path, Destination: p.destination, Notes: store})
-	s.outputs = o
-}
-
-// variables gives the job $STAGEFS_OUT, also in containers that are started with --cleanenv.
-func (o *outputs) variables() (variables []layout.Variable) {
-	for _, prefix := range []string{"", "APPTAINERENV_", "SINGULARITYENV_"} {
-		variables = append(variables, layout.Variable{Name: prefix + "STAGEFS_OUT", Value: o.path})
+	p.outputs.Destination = destination
+	if destination.CannotRename {
+		p.outputs.forgoStaging("its file system cannot rename files")
 	}
-	return variables
+	return nil
 }
 
-func (o *outputs) signalled(number syscall.Signal) {
-	if number == unix.SIGTERM {
-		o.terminated.Store(true)
-		o.mirror.Hurry()
+func (p *plan) refuseDestination(err error) error {
+	if failed, ok := errors.AsType[*os.PathError](err); ok {
+		err = failed.Err
 	}
+	return fmt.Errorf("cannot stage out to %q: %w. Give --stage-out a directory that you can write to", p.StageOut, err)
 }
 
-var errInterrupted = errors.New("the copy was interrupted")
-
-// finish copies the rest, once the job's processes have ended. SIGTERM does not stop that, since a
-// scheduler sends it to ask for just this. SIGINT and SIGQUIT do.
-func (o *outputs) finish(signals *relay, timeout time.Duration) report.StagedOut {
-	patience := func() time.Duration {
-		limit := cmp.Or(timeout, control.Forever)
-		if o.terminated.Load() {
-			return min(limit, terminatedPatience)
+// addOutputs settles the form of --stage-out. It fails only if the stage's namespace takes no mount at all.
+func (p *plan) addOutputs(s *stage) error {
+	o := &p.outputs
+	if o.overlaid() {
+		err := p.addMirror(s)
+		if isMountRefusal(err) && len(s.mounts)+len(s.cached) == 0 {
+			return err
 		}
-		return limit
-	}
-	ctx, interrupt := context.WithCancelCause(context.Background())
-	defer interrupt(nil)
-	var heard []os.Signal
-	defer func() { signals.repeat(heard) }()
-	var result stageout.Result
-	done := inBackground(func() { result = o.mirror.Finish(ctx, patience) })
-	for {
-		select {
-		case <-done:
-			if len(result.Left) == 0 {
-				o.store.Release()
-			}
-			return report.StagedOut{Result: result, Local: o.local, Destination: o.destination}
-		case caught := <-signals.caught:
-			heard = append(heard, caught)
-			number, _ := caught.(syscall.Signal)
-			o.signalled(number)
-			if number == unix.SIGINT || number == unix.SIGQUIT {
-				interrupt(errInterrupted)
-			}
+		if err != nil {
+			o.forgoOverlay(err.Error())
 		}
 	}
+	if !o.staged() || o.overlaid() {
+		return nil
+	}
+	if !o.Destination.Empty {
+		o.forgoStaging(fmt.Sprintf("it has files already, and there is no overlay to show them (%s)", o.NoOverlay))
+	} else if err := p.addMirror(s); err != nil {
+		o.forgoStaging(fmt.Sprint("they cannot be kept on this node: ", err))
+	}
+	return nil
 }
 
-// finishOutputs ends any stage-out, and reports whether everything has arrived. It tells of what has
-// not at once, because a hung origin may hold up the rest of the job's end.
-func (p *plan) finishOutputs(s *stage, signals *relay) (summary []string, complete bool) {
-	if s.outputs == nil {
-		return nil, true
+// addMirror gives the stage the local directory and its copier, and the overlay if the plan has one.
+// After an error it leaves none of their mounts.
+func (p *plan) addMirror(s *stage) (err error) {
+	earlier := len(s.mounts)
+	defer func() {
+		if err != nil {
+			s.closeMirror()
+			s.dropMountsAfter(earlier)
+		}
+	}()
+	o := &p.outputs
+	_, err = p.mountUnderRoot(s, layout.OutputsName, func(point string) error { return s.mount(p.Settings.OutputsMount(point)) })
+	if err != nil {
+		return err
 	}
-	staged := s.outputs.finish(signals, p.Settings.Timeout)
-	p.warn(staged.Warnings()...)
-	return []string{staged.Summary()}, len(staged.Left) == 0
+	local, err := s.mounts[earlier].keeper.MakeOutputs(o.Destination.Path)
+	if err != nil {
+		return err
+	}
+	o.Local = local.Files
+	s.mirror, err = stageout.Open(stageout.Config{Destination: o.Destination, Local: local, Seen: o.seen(), Atomic: p.atomicPatterns()})
+	if err != nil {
+		return err
+	}
+	runtime.SetDefaultGOMAXPROCS() // This process may have expected only to wait.
+	if !o.overlaid() {
+		return nil
+	}
+	return p.addOverlay(s, local)
+}
+
+func (p *plan) addOverlay(s *stage, local *cachedir.Outputs) error {
+	dir := p.outputs.Destination.Path
+	lower, err := p.mountUnderRoot(s, layout.LowerName, func(point string) error {
+		return s.mount(p.Settings.LowerMount(dir, point, local.Mask))
+	})
+	if err != nil {
+		return err
+	}
+	return s.supervisor.Overlay(dir, mounts.Layers{Lower: lower, Upper: local.Files, Work: local.Work})
+}
+
+func (p *plan) atomicPatterns() (patterns []string) {
+	for _, pattern := range p.Settings.Atomic {
+		patterns = append(patterns, string(pattern))
+	}
+	return patterns
+}
+
+func (s *stage) closeMirror() {
+	if s.mirror != nil {
+		s.mirror.Close()
+		s.mirror = nil
+	}
+}
+
+// originsAround lists the mounts to make in place before the destination gets its form.
+func (p *plan) originsAround() []config.Origin {
+	return slices.DeleteFunc(layout.Stack(p.wanted), func(origin config.Origin) bool { return p.outputs.holds(origin.Path) })
+}
+
+// originsWithin lists those that come afterwards. An overlay caches the destination itself. Without
+// one, a destination in a read-only origin needs a writable mount.
+func (p *plan) originsWithin() []config.Origin {
+	dir := p.outputs.Destination.Path
+	isOutside := func(origin config.Origin) bool { return !p.outputs.holds(origin.Path) }
+	origins := slices.Clone(p.wanted)
+	if p.outputs.overlaid() {
+		return layout.Stack(slices.DeleteFunc(origins, func(origin config.Origin) bool { return isOutside(origin) || origin.Path == dir }))
+	}
+	if p.destinationIsReadOnly() {
+		origins = append(origins, config.Origin{Path: dir})
+	}
+	return slices.DeleteFunc(layout.Stack(origins), isOutside)
+}
+
+func (p *plan) destinationIsReadOnly() bool {
+	dir := p.outputs.Destination.Path
+	for _, origin := range slices.Backward(layout.Stack(p.wanted)) {
+		if dir != "" && mounts.Within(dir, origin.Path) {
+			return origin.ReadOnly
+		}
+	}
+	return false
+}
+
+// outputPaths are those by which the job may write its results.
+func (p *plan) outputPaths() []string {
+	if p.StageOut == "" {
+		return nil
+	}
+	paths := append([]string{p.outputs.Destination.Path, p.outputs.seen()}, p.destinationNames...)
+	slices.Sort(paths)
+	return slices.Compact(paths)
 }

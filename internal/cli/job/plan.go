@@ -15,6 +15,7 @@ import (
 	"stagefs/internal/cli/advice"
 	"stagefs/internal/cli/config"
 	"stagefs/internal/cli/job/layout"
+	"stagefs/internal/cli/job/stageout"
 	"stagefs/internal/cli/job/step"
 	"stagefs/internal/service/cachedir"
 	"stagefs/internal/service/control"
@@ -29,9 +30,12 @@ type plan struct {
 	wanted []config.Origin   // resolved, and to be cached
 	files  []config.Origin   // likewise, those that are single files
 
-	automatic   []string           // the paths in wanted that --auto found
-	destination string             // of --stage-out, resolved
-	share       *control.ShareSpec // nil unless the read-only origins are shared between nodes
+	automatic []string           // the paths in wanted that --auto found
+	share     *control.ShareSpec // nil unless the read-only origins are shared between nodes
+
+	outputs          outputs
+	destinationNames []string        // as it was typed, with its symbolic links
+	left             []stageout.Left // by earlier jobs, and of no use to this one
 
 	writesTrace bool
 
@@ -64,7 +68,7 @@ func makePlan(request Request) (*plan, error) {
 	if os.Geteuid() != 0 {
 		p.setuid = setuidRuntime(p.Command)
 	}
-	if p.Settings.Scratch != nil || p.Settings.NoNamespace {
+	if p.Settings.Scratch != nil || p.Settings.NoNamespace || p.StageOut != "" {
 		go p.launchers() // It searches while the mounts are made.
 	}
 	table, err := mounts.Read()
@@ -72,15 +76,11 @@ func makePlan(request Request) (*plan, error) {
 		return nil, err
 	}
 	p.findPrologMounts(table)
-	if len(p.Origins) == 0 && len(p.lender.Mounts) == 0 && !p.Auto && p.Settings.Scratch == nil {
+	if len(p.Origins) == 0 && len(p.lender.Mounts) == 0 && !p.Auto && p.Settings.Scratch == nil && p.StageOut == "" {
 		p.warn("nothing is cached: name an origin before --, or ask for --scratch")
 	}
-	ours, err := mounts.List()
-	if err != nil {
-		return nil, err
-	}
 	for _, argument := range request.Origins {
-		if err := p.addOrigin(config.ParseOrigin(argument), table, ours); err != nil {
+		if err := p.addOrigin(config.ParseOrigin(argument), table); err != nil {
 			return nil, err
 		}
 	}
@@ -91,20 +91,25 @@ func makePlan(request Request) (*plan, error) {
 		p.addNetworkMounts(table)
 	}
 	p.planSharing()
-	return p, p.checkStageOut(table)
+	p.Settings.ReadOnly = false // Each origin has it by now, and it is not meant for the destination.
+	if err := p.findDestination(table); err != nil {
+		return nil, err
+	}
+	p.deliverNeeded()
+	return p, p.prepareDestination()
 }
 
-// addOrigin plans a mount for an origin that the request names. ours is the stagefs mounts that
-// exist already.
-func (p *plan) addOrigin(typed config.Origin, table mounts.Table, ours []mounts.Info) error {
+// addOrigin plans a mount for an origin that the request names.
+func (p *plan) addOrigin(typed config.Origin, table mounts.Table) error {
 	origin, isFile, err := p.resolve(typed, table)
 	if err != nil {
 		return advice.MistypedMode(typed.Path, err)
 	}
+	ours := table.Ours()
 	// A mount that read through another could wait for a chunk that it is fetching itself.
 	inner := slices.IndexFunc(ours, func(m mounts.Info) bool { return mounts.Within(m.Point, origin.Path) })
 	switch {
-	case table.Holder(origin.Path).IsStagefs():
+	case table.Holder(origin.Path).IsOurs():
 		p.warn(fmt.Sprintf("%q is on a stagefs mount already, and keeps that mount's settings", origin.Path))
 	case inner >= 0:
 		p.warn(fmt.Sprintf("%q is not cached, because it holds the stagefs mount %q", origin.Path, ours[inner].Point))

@@ -29,7 +29,7 @@ func (p *plan) sealRoot(s *stage) {
 }
 
 func (p *plan) inOrigin(path string) bool {
-	return slices.ContainsFunc(p.outermostNames(), func(name string) bool { return mounts.Within(path, name) })
+	return p.outputs.holds(path) || slices.ContainsFunc(p.outermostNames(), func(name string) bool { return mounts.Within(path, name) })
 }
 
 func (p *plan) exposure(s *stage) layout.Exposure {

@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 	"stagefs/internal/cli/config"
 	"stagefs/internal/cli/doctor"
 	"stagefs/internal/cli/job/layout"
+	"stagefs/internal/cli/job/stageout"
 	"stagefs/internal/cli/job/supervisor"
 	"stagefs/internal/cli/report"
 )
@@ -24,7 +26,7 @@ type Request struct {
 	Origins  []string // each is ORIGIN[:ro|:static]
 	Auto     bool     // every network mount is an origin too
 	Prefetch []string
-	StageOut string // empty for none; it needs a scratch
+	StageOut string // empty for none
 	Command  []string
 	Settings config.Settings
 	Stderr   io.Writer // for warnings and the summary
@@ -52,12 +54,16 @@ func Run(request Request) (status int, err error) {
 			"so it sees their files as another node would, and MPI may be unable to read their memory", p.apart))
 	}
 	swept := inBackground(layout.SweepRoots)
+	finishOthers := p.deliverOthers()
 
 	signals := catchSignals(witness)
 	command := p.command(s)
 	prefetching, stopPrefetch := context.WithCancel(context.Background())
 	if s.host == nil {
 		startPrefetch(prefetching, s.cached, p.Prefetch, func(warning string) { p.warn(warning) })
+	}
+	if s.mirror != nil {
+		s.mirror.Start()
 	}
 	signals.waitFor(func() { status, err = s.supervisor.Launch(command) })
 	s.dismissMounter()
@@ -69,7 +75,8 @@ func Run(request Request) (status int, err error) {
 		s.ending.Succeeded = status == 0
 	}
 	stopPrefetch()
-	stagedOut, complete := p.finishOutputs(s, signals)
+	ending := stageout.Ending{At: cmp.Or(s.ending.At, time.Now()), Status: status, CutShort: started && err != nil}
+	stagedOut, complete := p.finishOutputs(s, signals, ending)
 	if !complete && status == 0 {
 		status = 1
 	}
@@ -88,6 +95,7 @@ func Run(request Request) (status int, err error) {
 		p.warn(err.Error())
 		err = nil
 	}
+	finishOthers(s, signals)
 	return status, err
 }
 

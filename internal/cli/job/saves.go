@@ -2,11 +2,14 @@ package job
 
 import (
 	"cmp"
+	"slices"
 	"syscall"
 	"time"
 
 	"stagefs/internal/cli/job/supervisor"
 	"stagefs/internal/cli/report"
+
+	"golang.org/x/sys/unix"
 )
 
 // signalled tells the mounts of a signal that may make a program abandon a save.
@@ -15,10 +18,13 @@ func (s *stage) signalled(number syscall.Signal) {
 		return
 	}
 	s.ending.Signalled = true
-	if s.outputs != nil {
-		s.outputs.signalled(number)
+	if number == unix.SIGTERM {
+		s.terminated.Store(true)
 	}
 	at := time.Now()
+	if s.mirror != nil {
+		s.mirror.Signalled(at)
+	}
 	for _, m := range s.mounts {
 		s.notices.Go(func() { m.signalled(at) })
 	}
@@ -52,7 +58,7 @@ func (s *stage) checkSaves(ending report.Ending) []report.Outcome {
 	s.eachMount(func(i int, m mount) {
 		o := &outcomes[i]
 		o.Spec, o.Ending = m.spec, ending
-		if m.spec.ReadOnly {
+		if m.spec.ReadOnly || m.spec.Elastic {
 			return
 		}
 		if ending.Succeeded {
@@ -62,7 +68,7 @@ func (s *stage) checkSaves(ending report.Ending) []report.Outcome {
 		}
 		o.MountStatus, o.Err = m.keeper.Figures()
 	})
-	return outcomes
+	return slices.DeleteFunc(outcomes, isLayer)
 }
 
 // lostData tells whether data was lost, and the command may not have heard of it.

@@ -14,18 +14,19 @@ import (
 	"stagefs/internal/service/control"
 )
 
-// errNothingInPlace means that no origin could be cached, so a user namespace would only cost.
-var errNothingInPlace = errors.New("no origin is cached")
+// errNothingInPlace means that no origin could be cached and no overlay mounted, so a user namespace would only cost.
+var errNothingInPlace = errors.New("nothing is mounted in place")
 
 // setUp makes the best stage that this node allows.
 func (p *plan) setUp(inherited supervisor.Descriptors) (*stage, error) {
-	if p.step != nil && p.hasOrigins() {
-		if s, err := p.join(p.isolation(), inherited); s != nil || err != nil {
+	if p.step != nil && p.hasCommonMounts() {
+		if s, err := p.join(supervisor.Shared, inherited); s != nil || err != nil {
 			return s, err
 		}
 	}
 	isolation := p.isolation()
 	if isolation == supervisor.Shared {
+		p.outputs.forgoOverlay(p.whyShared())
 		return p.setUpShared(inherited)
 	}
 	s, obstacle := p.attempt(isolation, inherited)
@@ -36,6 +37,7 @@ func (p *plan) setUp(inherited supervisor.Descriptors) (*stage, error) {
 	if !isMountRefusal(obstacle) {
 		return s, obstacle
 	}
+	p.outputs.forgoOverlay(obstacle.Error())
 	s, err := p.attempt(supervisor.Shared, inherited)
 	if err == nil && s.cachesAny() {
 		p.warnOnce(fmt.Sprintf("cannot mount in place (%s). Only paths that start with $STAGEFS_ROOT are cached, "+
@@ -59,13 +61,26 @@ func (p *plan) setUpShared(inherited supervisor.Descriptors) (*stage, error) {
 
 func (p *plan) hasOrigins() bool { return len(p.wanted)+len(p.files) > 0 }
 
+// hasCommonMounts tells whether the tasks of a step have more to share than a namespace.
+func (p *plan) hasCommonMounts() bool { return p.hasOrigins() || p.outputs.staged() }
+
+func (p *plan) mountsInPlace() bool { return p.hasOrigins() || p.outputs.overlaid() }
+
+// whyShared explains an isolation of [supervisor.Shared] to a job that would mount in place.
+func (p *plan) whyShared() string {
+	if p.Settings.NoNamespace {
+		return "--no-namespace is set"
+	}
+	return "setuid singularity is kept out of a user namespace"
+}
+
 func (p *plan) isolation() supervisor.Isolation {
 	switch {
-	case p.Settings.NoNamespace, !p.hasOrigins() && p.Settings.Scratch == nil:
+	case p.Settings.NoNamespace, !p.mountsInPlace() && p.Settings.Scratch == nil:
 		return supervisor.Shared
 	case os.Geteuid() == 0:
 		return supervisor.MountNamespace
-	case !p.hasOrigins() && !p.scratchNeedsNamespace():
+	case !p.mountsInPlace() && !p.scratchNeedsNamespace():
 		return supervisor.Shared
 	// In a user namespace a setuid runtime works without its privilege. Apptainer loses nothing
 	// by that, but Singularity may have to unpack the image.
@@ -80,7 +95,7 @@ func (p *plan) isolation() supervisor.Isolation {
 // namespace cannot be had, or if something that it needs cannot be mounted.
 func (p *plan) attempt(isolation supervisor.Isolation, inherited supervisor.Descriptors) (*stage, error) {
 	needsHost := isolation != supervisor.Shared || p.Settings.Scratch != nil && !p.borrowsScratch()
-	if p.step != nil && needsHost { // A task with origins has asked already.
+	if p.step != nil && needsHost { // A task with origins or outputs has asked already.
 		if s, err := p.join(isolation, inherited); s != nil || err != nil {
 			return s, err
 		}
@@ -134,18 +149,35 @@ func (p *plan) populate(s *stage) error {
 	}
 	if s.isolation == supervisor.Shared {
 		p.addUnderRoot(s)
-	} else if err := p.addInPlace(s); err != nil {
+		return p.addOutputs(s)
+	}
+	needsNamespace := p.mountsInPlace()
+	if err := p.addAllInPlace(s); err != nil {
 		return err
 	}
 	s.discardSpares()
-	if s.isolation == supervisor.UserNamespace && p.hasOrigins() && !s.cachesAny() {
+	if s.isolation == supervisor.UserNamespace && needsNamespace && !s.cachesAny() && !p.outputs.overlaid() {
 		return errNothingInPlace
 	}
-	return p.addOutputs(s)
+	return nil
 }
 
-func (p *plan) addInPlace(s *stage) error {
-	for _, origin := range layout.Stack(p.wanted) {
+// addAllInPlace goes from the outside in, since each mount hides those that were made below it.
+func (p *plan) addAllInPlace(s *stage) error {
+	if err := p.addInPlace(s, p.originsAround()); err != nil {
+		return err
+	}
+	if err := p.addOutputs(s); err != nil {
+		return err
+	}
+	if err := p.addInPlace(s, p.originsWithin()); err != nil {
+		return err
+	}
+	return p.addFiles(s)
+}
+
+func (p *plan) addInPlace(s *stage, origins []config.Origin) error {
+	for _, origin := range origins {
 		if p.borrowInPlace(s, origin) {
 			continue
 		}
@@ -158,7 +190,7 @@ func (p *plan) addInPlace(s *stage) error {
 		s.noteUncached(origin.Path, err)
 		p.borrowBelow(s, origin)
 	}
-	return p.addFiles(s)
+	return nil
 }
 
 func (p *plan) addUnderRoot(s *stage) {

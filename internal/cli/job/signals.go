@@ -43,11 +43,28 @@ func (r *relay) waitFor(work func()) {
 		case caught := <-r.caught:
 			number, _ := caught.(syscall.Signal)
 			r.early = append(r.early, number)
-			if expired == nil && slices.Contains([]syscall.Signal{unix.SIGINT, unix.SIGTERM, unix.SIGQUIT}, number) {
+			if expired == nil && endsRun(number) {
 				expired, cause = time.After(lastChance), number
 			}
 		}
 	}
+}
+
+// waitUnlessStopped waits for work that a signal to end may cut off, with no effect on the exit status.
+func (r *relay) waitUnlessStopped(done <-chan struct{}) {
+	for !slices.ContainsFunc(r.early, endsRun) {
+		select {
+		case <-done:
+			return
+		case caught := <-r.caught:
+			number, _ := caught.(syscall.Signal)
+			r.early = append(r.early, number)
+		}
+	}
+}
+
+func endsRun(number syscall.Signal) bool {
+	return number == unix.SIGINT || number == unix.SIGTERM || number == unix.SIGQUIT
 }
 
 // forward passes signals on to the stage's command and mounts until wait returns.

@@ -3,10 +3,12 @@ package job
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 
 	"stagefs/internal/cli/job/layout"
+	"stagefs/internal/cli/job/stageout"
 	"stagefs/internal/cli/job/supervisor"
 	"stagefs/internal/cli/report"
 	"stagefs/internal/service/control"
@@ -34,12 +36,13 @@ type stage struct {
 	host      *hostLink // nil unless the step's host keeps the mounts of the origins
 	warnings  []string  // held back, in case this stage is given up
 
-	ownsScratch   bool           // it is not the prolog's
-	scratchKeeper *keeper.Keeper // nil also if the step's host keeps it
-	outputs       *outputs       // nil without --stage-out
+	ownsScratch   bool             // it is not the prolog's
+	scratchKeeper *keeper.Keeper   // nil also if the step's host keeps it
+	mirror        *stageout.Mirror // nil unless this process stages outputs
 
-	ending  report.Ending
-	notices sync.WaitGroup // calls that are telling the mounts of a signal
+	ending     report.Ending
+	terminated atomic.Bool    // the job has had SIGTERM
+	notices    sync.WaitGroup // calls that are telling the mounts of a signal
 }
 
 type mount struct {
@@ -66,7 +69,8 @@ func (s *stage) mount(spec control.MountSpec) error {
 	writableOrigin := spec.Scratch == nil && !spec.ReadOnly
 	takesSpare := writableOrigin && len(s.spares) > 0
 	// The kernel refuses to change a file whose owner is not mapped where the mount was made.
-	spec.OwnIDs = spec.OneUser && !spec.ReadOnly && !takesSpare
+	// That goes for an overlay's copy of a file too.
+	spec.OwnIDs = spec.OneUser && (!spec.ReadOnly || spec.Mask != "") && !takesSpare
 	spec.KeepPrevious = writableOrigin
 	k, err := keeper.Prepare(keeper.Options{Cache: s.cache, Mount: spec})
 	if err != nil {
@@ -90,11 +94,24 @@ func (s *stage) mount(spec control.MountSpec) error {
 	}
 	s.warnings = append(s.warnings, warnings...)
 	s.mounts = append(s.mounts, mount{spec: spec, keeper: k, missedSignal: new(atomic.Bool)})
-	if spec.Scratch == nil {
+	if spec.Scratch == nil && spec.Mask == "" {
 		s.cached = append(s.cached, cachedOrigin{Origin: string(spec.Origin), Point: string(spec.Point), Mount: k.Info(), Inside: ".", Closed: !spec.AllowOther})
 	}
 	return nil
 }
+
+// dropMountsAfter takes back all but the first count mounts. Nothing must have used them.
+func (s *stage) dropMountsAfter(count int) {
+	for _, m := range slices.Backward(s.mounts[count:]) {
+		_ = s.supervisor.Unmount(string(m.spec.Point))
+		_, _ = m.keeper.End(true)
+		m.keeper.Close()
+	}
+	s.mounts = s.mounts[:count]
+}
+
+// isLayer picks the two mounts of --stage-out, which are neither an origin nor a scratch to the user.
+func isLayer(o report.Outcome) bool { return o.Spec.Elastic || o.Spec.Mask != "" }
 
 func (s *stage) noteUncached(origin string, cause error) {
 	if other, ok := errors.AsType[keeper.OtherDaemonError](cause); ok {
@@ -119,6 +136,7 @@ func (s *stage) tearDown() []report.Outcome {
 	}
 	s.discardSpares()
 	s.unmountAll()
+	s.closeMirror()
 	outcomes := make([]report.Outcome, len(s.mounts))
 	s.eachMount(func(i int, m mount) {
 		outcomes[i] = report.Outcome{Spec: m.spec, Ending: s.ending, Unsettled: unsettled[i]}
@@ -132,7 +150,7 @@ func (s *stage) tearDown() []report.Outcome {
 	if !s.sharesSupervisor {
 		keeper.HandOver()
 	}
-	return outcomes
+	return slices.DeleteFunc(outcomes, isLayer)
 }
 
 func (s *stage) unmountAll() {

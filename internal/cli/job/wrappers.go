@@ -39,7 +39,7 @@ func findLaunchers() (found []string) {
 
 // wrapperNames lists the programs that the job must not start directly.
 func (p *plan) wrapperNames(s *stage, view layout.View) (names []string) {
-	if view.Root != "" || s.ownsScratch {
+	if view.Root != "" || s.ownsScratch || p.StageOut != "" {
 		names = slices.Clone(p.launchers())
 	}
 	// The steps of a job with one node see the mounts that are in no namespace.
@@ -82,9 +82,20 @@ func Wrap(args []string) error {
 	if slices.Contains(layout.ContainerRuntimes, name) {
 		env = suitContainer(args, env)
 	} else {
+		rewritePaths(args, env.InDestination)
 		env = leaveRoot(args, env).OutsideJobs()
 	}
 	return fmt.Errorf("cannot run %q: %w", program, syscall.Exec(program, args, env))
+}
+
+// rewritePaths changes the arguments and the working directory.
+func rewritePaths(args []string, rewrite func(text string) string) {
+	for i := range args {
+		args[i] = rewrite(args[i])
+	}
+	if dir, err := unix.Getwd(); err == nil && rewrite(dir) != dir {
+		_ = os.Chdir(rewrite(dir)) // The program reports a directory that it cannot use.
+	}
 }
 
 // leaveRoot turns the paths under the root directory of a run into the usual ones: in args, in the working
@@ -94,12 +105,7 @@ func leaveRoot(args []string, env environ.Environ) environ.Environ {
 	if !layout.IsRoot(root) {
 		return env
 	}
-	for i := range args {
-		args[i] = layout.UsualPaths(root, args[i])
-	}
-	if dir, err := unix.Getwd(); err == nil && layout.UsualPaths(root, dir) != dir {
-		_ = os.Chdir(layout.UsualPaths(root, dir)) // The program reports a directory that it cannot use.
-	}
+	rewritePaths(args, func(text string) string { return layout.UsualPaths(root, text) })
 	env = slices.Clone(env)
 	for i, pair := range env {
 		name, _, _ := strings.Cut(pair, "=")

@@ -2,52 +2,102 @@ package report
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
 
 	"stagefs/internal/cli/job/stageout"
 	"stagefs/internal/service/cachedir"
 	"stagefs/internal/service/control"
 )
 
-// maxNamedOutputs is how many paths with a problem are named. The rest are counted.
+// maxNamedOutputs is how many paths with one kind of problem are named. The rest are counted.
 const maxNamedOutputs = 20
 
-// StagedOut is how a job's --stage-out has ended.
+// StagedOut is how a delivery of outputs has ended.
 type StagedOut struct {
 	stageout.Result
 	Local, Destination string
+	NoOverlay          string // why the job had to write in Local by that name, if it had to
 }
 
-// Summary is the stage-out's line in the job's summary.
-func (s StagedOut) Summary() string {
-	return fmt.Sprintf("staged out %s, %s, to %s", Count(s.Files, "file"), Size(s.Bytes), printable(control.Path(s.Destination)))
-}
+// Complete tells whether all that the job wrote is in the destination, under the job's own names.
+func (s StagedOut) Complete() bool { return len(s.Left)+len(s.Conflicts)+len(s.Partial) == 0 }
 
-// Warnings names what has not arrived, and says how to save it.
-func (s StagedOut) Warnings() (lines []string) {
-	if s.Removed {
-		lines = append(lines, "$STAGEFS_OUT itself was removed. What had been staged out by then stays, and nothing else was copied")
-	}
-	lines = append(lines, nameProblems(s.Stale, "was removed by the job, but not from the --stage-out directory")...)
-	lines = append(lines, nameProblems(s.Left, "was not staged out")...)
-	if len(s.Left) > 0 {
-		lines = append(lines, "what was not staged out is kept on this node. "+howToSave(s.Local, s.Destination))
+// Summary is the stage-out's part of the job's summary.
+func (s StagedOut) Summary() []string {
+	lines := []string{s.delivered()}
+	if s.NoOverlay != "" {
+		lines = append(lines, fmt.Sprintf("only what was written under $STAGEFS_OUT was staged, because there is no overlay (%s)", PrintableMessage(s.NoOverlay)))
 	}
 	return lines
 }
 
-func nameProblems(problems []stageout.Problem, what string) (lines []string) {
-	named := problems[:min(len(problems), maxNamedOutputs)]
-	for _, problem := range named {
-		lines = append(lines, fmt.Sprintf("%q %s: %s", problem.Path, what, PrintableMessage(problem.Err.Error())))
+// Resumed is the line for outputs that an earlier job had left.
+func (s StagedOut) Resumed() string {
+	return "an earlier job left outputs on this node: " + s.delivered()
+}
+
+func (s StagedOut) delivered() string {
+	line := fmt.Sprintf("staged out %s, %s, to %s", Count(s.Files, "file"), Size(s.Bytes), printable(s.Destination))
+	if s.Removed > 0 {
+		line += ", and removed " + Count(s.Removed, "name") + " there"
 	}
-	if more := len(problems) - len(named); more > 0 {
+	return line
+}
+
+// Unstaged is the summary's line for a job that wrote to its destination itself.
+func Unstaged(destination, why string) string {
+	return fmt.Sprintf("outputs were written straight to %s, because %s", printable(destination), PrintableMessage(why))
+}
+
+// Warnings names what has not arrived as the job left it, and says what to do.
+func (s StagedOut) Warnings() []string {
+	lines := slices.Concat(
+		nameProblems(s.Stale, "was removed by the job, but not from the --stage-out directory"),
+		s.nameAsides(s.Previous, "may be incomplete, because the job failed or got a signal around the time of the save. To restore the version before it"),
+		s.nameAsides(s.Partial, "was left as it was, because the job's new version may have been cut short. To use that anyway"),
+		s.nameAsides(s.Conflicts, "was written by someone else meanwhile, so both versions are kept. To use the job's"),
+		nameProblems(s.Left, "was not staged out"),
+	)
+	if len(s.Left) > 0 {
+		node, _ := os.Hostname()
+		lines = append(lines, fmt.Sprintf("what was not staged out is kept on this node, %s. %s", printable(node), howToSave(s.Local, s.Destination)))
+	}
+	if s.DiskFull {
+		lines = append(lines, "the local disk was full during the job, so writes of outputs may have failed. Choose a larger one with --cache-dir")
+	}
+	return lines
+}
+
+func nameProblems(problems []stageout.Problem, what string) []string {
+	return nameFirst(problems, func(p stageout.Problem) string {
+		return fmt.Sprintf("%q %s: %s", p.Path, what, PrintableMessage(p.Cause))
+	})
+}
+
+func (s StagedOut) nameAsides(asides []stageout.Aside, what string) []string {
+	word := func(name string) string { return ShellWord(control.Path(filepath.Join(s.Destination, name))) }
+	return nameFirst(asides, func(a stageout.Aside) string {
+		return fmt.Sprintf("%q %s: mv %s %s", a.Path, what, word(a.Other), word(a.Path))
+	})
+}
+
+func nameFirst[T any](all []T, describe func(T) string) (lines []string) {
+	for _, one := range all[:min(len(all), maxNamedOutputs)] {
+		lines = append(lines, describe(one))
+	}
+	if more := len(all) - len(lines); more > 0 {
 		lines = append(lines, "the same goes for "+Count(int64(more), "more path"))
 	}
 	return lines
 }
 
+// howToSave puts a run first. A killed job's outputs may hold an overlay's whiteouts until one has
+// tried to deliver them, and cp would put those devices in the place of files.
 func howToSave(local, destination string) string {
-	return fmt.Sprintf("Save it with `cp -RP --preserve=timestamps %s %s`, and then remove it with `stagefs clean --force`",
+	return fmt.Sprintf("Your next `stagefs run` on this node delivers it. If that fails, "+
+		"save it with `cp -RP --preserve=timestamps %s %s`, and then remove it with `stagefs clean --force`",
 		ShellWord(control.Path(local+"/.")), ShellWord(control.Path(destination+"/")))
 }
 

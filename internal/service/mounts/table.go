@@ -31,6 +31,12 @@ type Info struct {
 // IsStagefs tells our mounts from others.
 func (m Info) IsStagefs() bool { return m.Type == fsType }
 
+// IsOverlay tells the overlays of --stage-out, which read through a stagefs mount, from other mounts.
+func (m Info) IsOverlay() bool { return m.Type == overlayType && m.Source == subtype }
+
+// IsOurs is true for both kinds.
+func (m Info) IsOurs() bool { return m.IsStagefs() || m.IsOverlay() }
+
 // InMemory says whether the file system keeps its files in RAM.
 func (m Info) InMemory() bool {
 	return slices.Contains([]string{"tmpfs", "ramfs", "rootfs", "devtmpfs", "hugetlbfs"}, m.Type)
@@ -104,6 +110,11 @@ func List() ([]Info, error) {
 // Stagefs returns the stagefs mounts, oldest first, those hidden under another mount included.
 func (t Table) Stagefs() []Info {
 	return slices.DeleteFunc(slices.Clone(t.all), func(m Info) bool { return !m.IsStagefs() })
+}
+
+// Ours is Stagefs with our overlays too.
+func (t Table) Ours() []Info {
+	return slices.DeleteFunc(slices.Clone(t.all), func(m Info) bool { return !m.IsOurs() })
 }
 
 // Holder returns the mount, of any type, that holds a clean absolute path without symbolic

@@ -22,9 +22,10 @@ const RecordName = "STAGEFS_UNDO"
 
 // The keys of a record. A variable that was not set before has no "was" key.
 const (
-	supervisorKey = "supervisor"
-	setPrefix     = "set."
-	wasPrefix     = "was."
+	supervisorKey  = "supervisor"
+	destinationKey = "destination"
+	setPrefix      = "set."
+	wasPrefix      = "was."
 )
 
 // Environ is a list of NAME=VALUE.
@@ -82,8 +83,12 @@ func (e Environ) Install() {
 }
 
 // ForJob sets a job's variables, and records that. supervisor is the ancestor of all its processes.
-func (e Environ) ForJob(variables []layout.Variable, supervisor int) Environ {
+// destination is that of --stage-out, or empty.
+func (e Environ) ForJob(variables []layout.Variable, supervisor int, destination string) Environ {
 	record := url.Values{supervisorKey: {strconv.Itoa(supervisor)}}
+	if destination != "" {
+		record.Set(destinationKey, destination)
+	}
 	if outer, nested := e.Lookup(RecordName); nested {
 		record.Set(wasPrefix+RecordName, outer)
 	}
@@ -99,11 +104,34 @@ func (e Environ) ForJob(variables []layout.Variable, supervisor int) Environ {
 }
 
 // OutsideJobs undoes the work of every run, for a program that starts its own work elsewhere.
+// That work keeps $STAGEFS_OUT, which then names the destination itself.
 func (e Environ) OutsideJobs() Environ {
-	for e.Get(RecordName) != "" {
-		e = e.undo()
+	outputs := e.InDestination(e.Get(layout.OutputsVariables[0]))
+	staged := false
+	for ; e.Get(RecordName) != ""; e = e.undo() {
+		staged = staged || e.record().Has(destinationKey)
+	}
+	if staged && outputs != "" {
+		for _, name := range layout.OutputsVariables {
+			e = e.With(name, outputs)
+		}
 	}
 	return e
+}
+
+// InDestination turns the paths in a text that lead into a local $STAGEFS_OUT into those of its destination.
+func (e Environ) InDestination(text string) string {
+	for ; e.Get(RecordName) != ""; e = e.undo() {
+		text = inDestination(e.record(), text)
+	}
+	return text
+}
+
+func inDestination(record url.Values, text string) string {
+	if !record.Has(destinationKey) {
+		return text
+	}
+	return strings.ReplaceAll(text, record.Get(setPrefix+layout.OutputsVariables[0]), record.Get(destinationKey))
 }
 
 // Here undoes the work of the runs that this process is not a part of.
@@ -150,7 +178,7 @@ func (e Environ) undo() Environ {
 		if scratch != "" {
 			pair = strings.ReplaceAll(pair, scratch, cmp.Or(record.Get(wasPrefix+"TMPDIR"), "/tmp"))
 		}
-		e[i] = layout.UsualPaths(root, pair)
+		e[i] = layout.UsualPaths(root, inDestination(record, pair))
 	}
 	if record.Has(wasPrefix + RecordName) {
 		return e.With(RecordName, record.Get(wasPrefix+RecordName))

@@ -24,6 +24,12 @@ const ScratchName = "/.scratch"
 // removed when the mount ends.
 const RoomName = ScratchName + "-room"
 
+// The two mounts of --stage-out in a root directory. The job uses neither by that path.
+const (
+	OutputsName = "/.outputs-room" // as RoomName, for the local directory of the outputs
+	LowerName   = "/.outputs-lower"
+)
+
 // MakePoint makes the directory at which path is mounted under root, and returns it. It follows
 // no link, and the directories can be searched whatever the umask.
 func MakePoint(root, path string) (string, error) {

@@ -2,6 +2,8 @@ package layout
 
 import (
 	"fmt"
+	"slices"
+	"stagefs/internal/service/mounts"
 	"strings"
 	"unicode/utf8"
 )
@@ -17,7 +19,9 @@ type View struct {
 	Scratch string // empty for none
 	// ScratchTarget is the directory that Scratch leads to, if that is through a link in Root.
 	ScratchTarget string
-	Dir           WorkingDir
+	// Outputs are the paths that results may be written to.
+	Outputs []string
+	Dir     WorkingDir
 	// Outer is the root directory of a prolog that ran for the same job. Its binds of these
 	// origins give way to this view's.
 	Outer string
@@ -28,6 +32,9 @@ type Variable struct{ Name, Value string }
 
 // RootVariable is the prefix of the cached paths.
 const RootVariable = "STAGEFS_ROOT"
+
+// OutputsVariables name the directory for results. The last two are for containers started with --cleanenv.
+var OutputsVariables = []string{"STAGEFS_OUT", "APPTAINERENV_STAGEFS_OUT", "SINGULARITYENV_STAGEFS_OUT"}
 
 // The last two are for containers started with --cleanenv.
 var scratchVariables = []string{"TMPDIR", "APPTAINERENV_TMPDIR", "SINGULARITYENV_TMPDIR"}
@@ -75,6 +82,13 @@ func (v View) binds() (binds []bind) {
 		}
 	}
 	binds = append(binds, v.workingDirInside()...)
+	for _, path := range v.Outputs { // Each goes over the binds around it, and under those inside it.
+		at := slices.IndexFunc(binds, func(b bind) bool { return mounts.Within(b.target, path) })
+		if at < 0 {
+			at = len(binds)
+		}
+		binds = slices.Insert(binds, at, bind{path, path})
+	}
 	if whole && v.ScratchTarget != "" {
 		binds = append(binds, bind{v.ScratchTarget, v.ScratchTarget})
 	} else if v.Scratch != "" {

@@ -93,8 +93,8 @@ func (a *anchors) reattachAll() (again bool) {
 }
 
 func (m *anchor) attached() bool {
-	all, err := mounts.List()
-	return err != nil || slices.ContainsFunc(all, func(info mounts.Info) bool {
+	table, err := mounts.Read()
+	return err != nil || slices.ContainsFunc(table.Ours(), func(info mounts.Info) bool {
 		return info.Device == m.device && (!m.bound || info.Point == m.point)
 	})
 }

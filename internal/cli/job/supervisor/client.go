@@ -96,6 +96,10 @@ func startProcess(r role, fork forker, inherited Descriptors) (*Supervisor, erro
 	return s, nil
 }
 
+// mountCapabilities are those that a supervisor has in a user namespace. An overlay does its own work with
+// its mounter's. They have to be ambient to survive a plain user's exec.
+var mountCapabilities = []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_DAC_OVERRIDE, unix.CAP_FOWNER, unix.CAP_FSETID}
+
 // Attributes starts a process in such namespaces. It is nil for Shared.
 func (i Isolation) Attributes() *syscall.SysProcAttr {
 	switch i {
@@ -107,7 +111,7 @@ func (i Isolation) Attributes() *syscall.SysProcAttr {
 			Cloneflags:  unix.CLONE_NEWUSER | unix.CLONE_NEWNS,
 			UidMappings: []syscall.SysProcIDMap{{ContainerID: uid, HostID: uid, Size: 1}},
 			GidMappings: []syscall.SysProcIDMap{{ContainerID: gid, HostID: gid, Size: 1}},
-			AmbientCaps: []uintptr{unix.CAP_SYS_ADMIN}, // Only an ambient capability survives a plain user's exec.
+			AmbientCaps: mountCapabilities,
 		}
 	default:
 		return nil

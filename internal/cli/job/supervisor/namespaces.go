@@ -96,7 +96,7 @@ func (n Namespaces) forkExec(args, env []string, fileLimit *unix.Rlimit) (pid in
 		s.add("", unix.SYS_FCHDIR, workingDir.Fd())
 	}
 	if n.User != nil && n.Mount == nil {
-		s.keepMountCapability()
+		s.keepMountCapabilities()
 	}
 	if fileLimit != nil {
 		s.add("restore ulimit -n", unix.SYS_PRLIMIT64, 0, unix.RLIMIT_NOFILE, addressOf(s, fileLimit))
@@ -104,13 +104,17 @@ func (n Namespaces) forkExec(args, env []string, fileLimit *unix.Rlimit) (pid in
 	return s.exec(proc.OwnProgram, args, env)
 }
 
-// keepMountCapability makes CAP_SYS_ADMIN ambient, since only such a capability survives a plain user's exec.
-func (s *script) keepMountCapability() {
-	const mount = 1 << unix.CAP_SYS_ADMIN
+func (s *script) keepMountCapabilities() {
+	var mask uint32
+	for _, capability := range mountCapabilities {
+		mask |= 1 << capability
+	}
 	header := addressOf(s, &unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3})
-	sets := addressOf(s, &[2]unix.CapUserData{{Effective: mount, Permitted: mount, Inheritable: mount}})
+	sets := addressOf(s, &[2]unix.CapUserData{{Effective: mask, Permitted: mask, Inheritable: mask}})
 	s.add("set the capabilities", unix.SYS_CAPSET, header, sets)
-	s.add("keep the right to mount", unix.SYS_PRCTL, unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_RAISE, unix.CAP_SYS_ADMIN)
+	for _, capability := range mountCapabilities {
+		s.add("keep the right to mount", unix.SYS_PRCTL, unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_RAISE, capability)
+	}
 }
 
 // callersFileLimit is the `ulimit -n` that Go raised as it started, or nil. Go tells the old value to

@@ -17,6 +17,7 @@ const (
 	bindCall    = rpc.Method[bindRequest, rpc.Empty]("bind")
 	moveCall    = rpc.Method[bindRequest, rpc.Empty]("move")
 	borrowCall  = rpc.Method[borrowRequest, rpc.Empty]("borrow")
+	overlayCall = rpc.Method[overlayRequest, rpc.Empty]("overlay")
 	copiesCall  = rpc.Method[copiesRequest, rpc.Empty]("copies")
 	unmountCall = rpc.Method[string, rpc.Empty]("unmount")
 	keepUpCall  = rpc.Method[rpc.Empty, rpc.Empty]("keep up")
@@ -64,7 +65,7 @@ type Command struct {
 	Args []string
 	Env  environ.Environ
 	Dir  string // entered anew once the mounts are up; empty to stay
-	// Scratch is a directory whose files end with the job, but for those in Outputs. Either may be empty.
+	// Scratch is a directory whose files end with the job, and Outputs one whose files outlive it. Either may be empty.
 	Scratch, Outputs string
 }
 

@@ -30,6 +30,7 @@ type server struct {
 
 	roots    []string
 	points   []string // mounted, oldest first
+	overlay  string   // the one of those that is an overlay, if any
 	binds    []string
 	anchors  anchors
 	launched Command
@@ -93,6 +94,7 @@ func (s *server) handlers() []rpc.Handler {
 		obey(s, bindCall, s.bind),
 		obey(s, moveCall, s.move),
 		obey(s, borrowCall, s.borrow),
+		obey(s, overlayCall, s.mountOverlay),
 		obey(s, copiesCall, s.coverWithCopies),
 		obey(s, unmountCall, s.unmount),
 		obey(s, keepUpCall, s.keepUp),
@@ -265,7 +267,11 @@ func (s *server) cleanUpAlone() {
 		_ = unix.Unmount(point, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
 	}
 	for _, point := range slices.Backward(s.points) {
-		_ = layout.Release(ctx, point)
+		if point == s.overlay {
+			_ = mounts.Unmount(point, true)
+		} else {
+			_ = layout.Release(ctx, point)
+		}
 	}
 	for _, root := range s.roots {
 		_ = layout.Prune(root)

@@ -96,7 +96,7 @@ func (w *writerWatch) spare(all leftovers) leftovers {
 // results lists the files that a process may be writing, and that outlive the job.
 func (w *writerWatch) results(a proc.Activity) (files []proc.Descriptor) {
 	for _, d := range a.Descriptors {
-		inScratch := w.scratch != "" && mounts.Within(d.Target, w.scratch) && !w.inOutputs(d.Target)
+		inScratch := w.scratch != "" && mounts.Within(d.Target, w.scratch)
 		if d.Writable && d.HasName() && !inScratch && !slices.Contains(w.callers, d.Target) && !w.merelyInherited(a, d) {
 			files = append(files, d)
 		}

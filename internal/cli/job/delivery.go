@@ -1,0 +1,99 @@
+package job
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"os"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"stagefs/internal/cli/job/stageout"
+	"stagefs/internal/cli/report"
+	"stagefs/internal/service/control"
+)
+
+// copier is a [stageout.Mirror], in this process or in the step's host.
+type copier interface {
+	Flush(ctx context.Context, e stageout.Ending, patience func() time.Duration) stageout.Result
+	Progress() stageout.Progress
+}
+
+var errInterrupted = errors.New("the copy was interrupted")
+
+// finishOutputs ends any stage-out, and reports whether everything has arrived. It tells of what has
+// not at once, because a hung origin may hold up the rest of the job's end.
+func (p *plan) finishOutputs(s *stage, signals *relay, e stageout.Ending) (summary []string, complete bool) {
+	o := p.outputs
+	if o.Destination.Path == "" {
+		return nil, true
+	}
+	if !o.staged() {
+		if p.step != nil && !isFirstTask() {
+			return nil, true // One task says it for all.
+		}
+		return []string{report.Unstaged(o.Destination.Path, o.Unstaged)}, true
+	}
+	staged := report.StagedOut{Local: o.Local, Destination: o.Destination.Path, NoOverlay: o.NoOverlay}
+	last := true
+	if s.host == nil {
+		staged.Result = p.flush(s, s.mirror, signals, e)
+	} else {
+		hosted := &hostedMirror{host: s.host.conn}
+		staged.Result = p.flush(s, hosted, signals, e)
+		last = !hosted.others
+	}
+	p.warn(staged.Warnings()...)
+	if last {
+		summary = staged.Summary()
+	}
+	return summary, staged.Complete()
+}
+
+// flush copies the rest, once the job's processes have ended. SIGTERM does not stop that, since a
+// scheduler sends it to ask for just this. SIGINT and SIGQUIT do.
+func (p *plan) flush(s *stage, from copier, signals *relay, e stageout.Ending) (result stageout.Result) {
+	patience := func() time.Duration {
+		limit := cmp.Or(p.Settings.Timeout, control.Forever)
+		if s.terminated.Load() {
+			return min(limit, terminatedPatience)
+		}
+		return limit
+	}
+	ctx, interrupt := context.WithCancelCause(context.Background())
+	defer interrupt(nil)
+	var heard []os.Signal
+	defer func() { signals.repeat(heard) }()
+	meter := p.newMeter(p.outputs.Destination.Path)
+	defer meter.End()
+	looks := time.NewTicker(progressPause)
+	defer looks.Stop()
+	done := inBackground(func() { result = from.Flush(ctx, e, patience) })
+	for {
+		select {
+		case <-done:
+			return result
+		case <-looks.C:
+			meter.Show(from.Progress())
+		case caught := <-signals.caught:
+			heard = append(heard, caught)
+			number, _ := caught.(syscall.Signal)
+			if number == unix.SIGTERM {
+				s.terminated.Store(true)
+			}
+			if number == unix.SIGINT || number == unix.SIGQUIT {
+				interrupt(errInterrupted)
+			}
+		}
+	}
+}
+
+func (p *plan) newMeter(destination string) *report.Meter {
+	if p.Settings.Quiet {
+		return report.NewMeter(io.Discard, destination)
+	}
+	return report.NewMeter(p.Stderr, destination)
+}

@@ -1,0 +1,91 @@
+package report
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/vbauerster/mpb/v8"
+	"github.com/vbauerster/mpb/v8/decor"
+	"golang.org/x/term"
+
+	"stagefs/internal/cli/job/stageout"
+)
+
+// IsTerminal tells whether a person is watching what is written to w.
+func IsTerminal(w io.Writer) bool {
+	file, isFile := w.(*os.File)
+	return isFile && term.IsTerminal(int(file.Fd()))
+}
+
+// Bar shows on a terminal how many bytes have been copied. What is written to it appears above it.
+type Bar struct {
+	screen *mpb.Progress
+	bar    *mpb.Bar
+}
+
+// NewBar draws a bar until End.
+func NewBar(terminal io.Writer) *Bar {
+	screen := mpb.New(mpb.WithOutput(terminal))
+	return &Bar{screen: screen, bar: screen.AddBar(0,
+		mpb.PrependDecorators(decor.CountersKibiByte("% .1f / % .1f")),
+		mpb.AppendDecorators(decor.Percentage(), decor.AverageSpeed(decor.SizeB1024(0), "  % .1f  "), decor.AverageETA(decor.ET_STYLE_GO)))}
+}
+
+func (b *Bar) Write(text []byte) (int, error) { return b.screen.Write(text) }
+
+// Set moves the bar.
+func (b *Bar) Set(done, total int64) {
+	b.bar.SetTotal(total, false)
+	b.bar.SetCurrent(done)
+}
+
+// End removes the bar.
+func (b *Bar) End() {
+	b.bar.Abort(true)
+	b.screen.Wait()
+}
+
+const (
+	// briefDelivery is how long a delivery may take with nothing said.
+	briefDelivery = 2 * time.Second
+	// linePause keeps a long delivery from filling a job's log.
+	linePause = 30 * time.Second
+)
+
+// Meter shows how a long delivery of outputs goes: in a line now and then, or with a bar on a terminal.
+type Meter struct {
+	to          io.Writer
+	destination string
+	next        time.Time
+	bar         *Bar
+}
+
+// NewMeter is for a delivery that begins now.
+func NewMeter(to io.Writer, destination string) *Meter {
+	return &Meter{to: to, destination: destination, next: time.Now().Add(briefDelivery)}
+}
+
+// Show may be called as often as the figures change.
+func (m *Meter) Show(p stageout.Progress) {
+	if m.bar == nil && p.TotalFiles > 0 && time.Now().After(m.next) {
+		m.next = time.Now().Add(linePause)
+		fmt.Fprintf(m.to, "stagefs: staging out to %s: %s of %s, %s of %s\n", printable(m.destination),
+			humanize.Comma(p.Files), Count(p.TotalFiles, "file"), Size(p.Bytes), Size(p.TotalBytes))
+		if IsTerminal(m.to) {
+			m.bar = NewBar(m.to)
+		}
+	}
+	if m.bar != nil {
+		m.bar.Set(p.Bytes, p.TotalBytes)
+	}
+}
+
+// End comes before anything else is written.
+func (m *Meter) End() {
+	if m.bar != nil {
+		m.bar.End()
+	}
+}
