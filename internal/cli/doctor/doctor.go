@@ -62,7 +62,7 @@ func Examine(w io.Writer, cache control.CacheSpec, origins []config.Origin) (fai
 		r.Origins = append(r.Origins, control.Path(origins[i].Path))
 	}
 	var all []finding
-	for _, step := range []func(Request) []finding{examineFUSE, examineTakeover, examineDisks, examineOrigins} {
+	for _, step := range []func(Request) []finding{examineFUSE, examineOverlay, examineTakeover, examineDisks, examineOrigins} {
 		for _, f := range step(r) {
 			all = append(all, f)
 			if f.Level == failure {

@@ -24,7 +24,7 @@ import (
 func examineFUSE(r Request) []finding {
 	device := examineDevice()
 	shared, sharedErr := runProbe("mount", r, probeLimit, syscall.SysProcAttr{})
-	private, privateErr := mountInNamespace(r)
+	private, privateErr := probeInNamespace("mount", r)
 	findings := []finding{device, judgeHelper(sharedErr), judgeNamespaces(privateErr, device.Level == good), examineAllowOther()}
 	if sharedErr == nil {
 		return append(findings, shared...)
@@ -35,14 +35,14 @@ func examineFUSE(r Request) []finding {
 	return append(findings, finding{note, "passthrough", "not tried, because nothing could be mounted", "see the lines above"})
 }
 
-func mountInNamespace(r Request) ([]finding, error) {
+func probeInNamespace(name string, r Request) ([]finding, error) {
 	if os.Geteuid() == 0 {
-		findings, err := runProbe("mount", r, probeLimit, syscall.SysProcAttr{Unshareflags: unix.CLONE_NEWNS})
+		findings, err := runProbe(name, r, probeLimit, syscall.SysProcAttr{Unshareflags: unix.CLONE_NEWNS})
 		if err == nil {
 			return findings, nil
 		}
 	}
-	return runProbe("mount", r, probeLimit, *supervisor.UserNamespace.Attributes())
+	return runProbe(name, r, probeLimit, *supervisor.UserNamespace.Attributes())
 }
 
 func examineDevice() finding {

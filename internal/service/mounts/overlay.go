@@ -11,7 +11,10 @@ import (
 	"stagefs/internal/sys/descriptor"
 )
 
-const overlayType = "overlay"
+const (
+	overlayType  = "overlay"
+	overlayFlags = unix.MS_NOSUID | unix.MS_NODEV
+)
 
 // Layers are the directories of an overlay. Upper and Work are on one file system.
 type Layers struct{ Lower, Upper, Work string }
@@ -35,7 +38,7 @@ func Overlay(point string, layers Layers) error {
 		defer dir.Close()
 		options += "," + name + "=" + descriptor.Path(int(dir.Fd()))
 	}
-	if err := unix.Mount(subtype, point, overlayType, unix.MS_NOSUID|unix.MS_NODEV, options); err != nil {
+	if err := unix.Mount(subtype, point, overlayType, overlayFlags, options); err != nil {
 		return fmt.Errorf("the kernel refuses an overlay: %w", err)
 	}
 	// If it cannot use the work directory, the kernel mounts read-only and reports success.
@@ -44,6 +47,21 @@ func Overlay(point string, layers Layers) error {
 		return fmt.Errorf("an overlay cannot be written: %w", err)
 	}
 	return nil
+}
+
+// RefreshOverlay lets our overlay on point see what has come and gone in its lower layer. The kernel
+// never looks a name up there again until it drops the name's dentry, which a remount does.
+func RefreshOverlay(point string) {
+	// The overlay may have been detached, and the file system under it must not be remounted.
+	root, err := os.OpenFile(point, unix.O_PATH|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return
+	}
+	defer root.Close()
+	var disk unix.Statfs_t
+	if unix.Fstatfs(int(root.Fd()), &disk) == nil && disk.Type == unix.OVERLAYFS_SUPER_MAGIC {
+		_ = unix.Mount("", descriptor.Path(int(root.Fd())), "", unix.MS_REMOUNT|overlayFlags, "")
+	}
 }
 
 // checkUpperDisk tries what an overlay needs to remove and rename. The kernel mounts without it, and fails those calls.

@@ -46,6 +46,10 @@ const (
 // reattachPause is the pause between two tries to put back a mount whose origin is away.
 const reattachPause = 200 * time.Millisecond
 
+// refreshPause is how long an overlay may hide that another node has made or removed a file, beyond
+// the TTL of its lower layer.
+const refreshPause = 30 * time.Second
+
 // newPauses paces the looks at a job's leftovers. Most end within a millisecond.
 func newPauses() backoff.BackOff {
 	return &backoff.ExponentialBackOff{InitialInterval: time.Millisecond, Multiplier: 2, MaxInterval: 50 * time.Millisecond}

@@ -1,6 +1,8 @@
 package supervisor
 
 import (
+	"time"
+
 	"golang.org/x/sys/unix"
 
 	"stagefs/internal/service/mounts"
@@ -29,5 +31,10 @@ func (s *server) mountOverlay(r overlayRequest) error {
 	if table, err := mounts.Read(); err == nil {
 		s.anchors.add(anchor{point: r.Point, device: table.Holder(r.Point).Device, inode: inode})
 	}
+	go func() {
+		for range time.Tick(refreshPause) {
+			mounts.RefreshOverlay(r.Point)
+		}
+	}()
 	return nil
 }
