@@ -7,6 +7,7 @@ import "stagefs/internal/origin"
 
 const (
 	permissions = 0o777
+	ownerBits   = 0o700
 	groupBits   = 0o070
 	otherBits   = 0o007
 	executeBits = 0o111
@@ -24,6 +25,14 @@ func Mode(attr origin.Attr, gid uint32) uint32 {
 		other = group
 	}
 	return mode&^(groupBits|otherBits) | group<<3 | other
+}
+
+// ModeAsOwn is Mode for a colleague's file under an overlay. That cannot copy up, remove or replace a file
+// whose owner is not mapped, and goes by the mode alone. So the file shows as the user's, with the most
+// rights that others have to it.
+func ModeAsOwn(attr origin.Attr, gid uint32) uint32 {
+	mode := uint32(attr.Mode)
+	return Mode(attr, gid)&^ownerBits | (mode<<3|mode<<6)&ownerBits
 }
 
 // Meant is the real mode that a chmod asks for. chmod +x works its mode out from the one that is

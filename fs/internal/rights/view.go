@@ -57,16 +57,13 @@ func (v *View) Show(n *inode.Node, attr origin.Attr) origin.Attr {
 	if !v.hides {
 		return attr
 	}
-	realMode := attr.Mode
+	actual := attr
 	if !v.config.Private {
 		attr.Mode = uint16(shown.Mode(attr, v.config.GID))
 	}
-	// An overlay cannot copy up, remove or replace a file whose owner is not mapped, and goes by the
-	// mode alone. So a colleague's file shows as the user's, with the most rights that others have to it.
 	if v.config.Lower && v.config.OwnIDs && attr.UID != request.OwnUID {
-		const ownerBits = 0o700
 		attr.UID = request.OwnUID
-		attr.Mode = attr.Mode&^ownerBits | (realMode<<3|realMode<<6)&ownerBits
+		attr.Mode = uint16(shown.ModeAsOwn(actual, v.config.GID))
 	}
 	// With any other group, programs that keep a file's group, such as rsync -a, would get an error for trying.
 	attr.GID = v.config.GID

@@ -121,10 +121,13 @@ func (r *round) meantMode(c *change) (mode uint32, changed bool) {
 }
 
 func (d *delivering) shownMode(attr origin.Attr) uint32 {
-	if d.hidesRights {
-		return shown.Mode(attr, uint32(os.Getegid())) & 0o1777
+	mode := uint32(attr.Mode)
+	if d.hidesRights && int(attr.UID) == os.Geteuid() {
+		mode = shown.Mode(attr, uint32(os.Getegid()))
+	} else if d.hidesRights {
+		mode = shown.ModeAsOwn(attr, uint32(os.Getegid()))
 	}
-	return uint32(attr.Mode) & 0o1777
+	return mode & 0o1777
 }
 
 // copyXattrs carries over what it can of the job's own extended attributes.
