@@ -63,7 +63,7 @@ func TestAHealthyNodePassesAndNothingIsLeft(t *testing.T) {
 		n.Network(node.Net{"rtt_us": 20_000})
 		before := n.Read("/proc/self/mountinfo")
 		for _, as := range []*node.Node{n, n.As(node.User)} {
-			text := says(n, doctor(as, n.Origin+":ro"), 0, "ok /dev/fuse", "ok fusermount3", "ok user namespaces", "ok takeover",
+			text := says(n, doctor(as, n.Origin+":ro"), 0, "ok /dev/fuse", "ok fusermount3", "ok user namespaces", "ok overlay", "ok takeover",
 				"ok cache disk", `\w+ cache space`, "ok preallocation", `\w+ other disks`, `\w+ /tmp`, "ok origin locks", "ok origin latency")
 			if ms, _ := strconv.ParseFloat(regexp.MustCompile(`takes ([\d.]+) ms`).FindStringSubmatch(text)[1], 64); ms < 20 {
 				t.Errorf("a round trip of 20 ms was measured as %v ms", ms)
@@ -115,7 +115,7 @@ func TestAHelperThatIsNotSetuidCostsOnlyMount(t *testing.T) {
 		n.Need("fusermount3")
 		user := n.As(node.User)
 		cover(n, "/usr/bin/fusermount3", string(n.Read("/usr/bin/fusermount3")), 0o755)
-		says(n, doctor(user), 0, "warn fusermount3.*setuid", "ok user namespaces", "ok takeover")
+		says(n, doctor(user), 0, "warn fusermount3.*setuid", "ok user namespaces", "ok overlay", "ok takeover")
 	})
 }
 

@@ -63,9 +63,10 @@ func TestASchedulersCommandsGetTheVariablesAndPathsOfAJobWithoutStagefs(t *testi
 		}
 		s.setenv("PATH=" + bin + ":" + os.Getenv("PATH"))
 		job := s.busyJob(form)
+		const keepOutputs = `export STAGEFS_OUT=$1/out APPTAINERENV_STAGEFS_OUT=$1/out SINGULARITYENV_STAGEFS_OUT=$1/out; `
 		for _, name := range []string{"sbatch", "srun"} {
 			submit := `cd "$STAGEFS_ROOT$1"; ` + name + ` --data="$STAGEFS_ROOT$1/train"`
-			s.is(variables(s.run(submit, job...).Stdout), variables(s.Sh("/", submit, s.Origin)))
+			s.is(variables(s.run(submit, job...).Stdout), variables(s.Sh("/", keepOutputs+submit, s.Origin)))
 		}
 		s.is(s.run("command -v bsub || true", job...).Stdout, s.Sh("/", "command -v bsub || true"))
 	})

@@ -124,7 +124,7 @@ func TestAFormat2CacheLosesItsDirectoryRecordsAndADeadMountsPin(t *testing.T) {
 	})
 }
 
-func TestOutputsThatAFormat2CacheKeptAreStillFound(t *testing.T) {
+func TestOutputsThatAFormat2CacheKeptAreFoundAndDelivered(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		layDown(n, format2)
 		n.Mount().Stop()
@@ -137,6 +137,14 @@ func TestOutputsThatAFormat2CacheKeptAreStillFound(t *testing.T) {
 			t.Fatalf("status shows %+v", status.Kept)
 		}
 		n.CheckHolds(filepath.Join(string(status.Kept[0].Path), "result"), "the only copy\n")
+
+		// The fixture names a destination on the machine that made it.
+		results := n.Origin + "/results"
+		n.Sh(n.Cache, `printf %s "$1" >"$(echo mounts/*/stage-out)"`, results)
+		if got := n.Stagefs("run", "--stage-out", results, "--", "cat", results+"/result").Stdout; got != "the only copy\n" {
+			t.Errorf("the next job read %q", got)
+		}
+		n.CheckHolds(n.BackingPath("results/result"), "the only copy\n")
 	})
 }
 
