@@ -9,7 +9,7 @@ func TestAContainerWritesToTheDestinationByEachOfItsNames(t *testing.T) {
 	inBothForms(t, func(s site, form string) {
 		s.Sh(s.Backing, "mkdir out; ln -s out link")
 		for _, round := range []string{"empty", "filled"} {
-			s.Stagefs("run", s.Origin+"/out:ro", form, "--stage-out="+s.Origin+"/link", "--", "apptainer", "exec", "--cleanenv", "--containall", s.Image(),
+			s.Stagefs("run", s.Origin+"/out:ro", form, "--stage-out="+s.Origin+"/link", "--", "apptainer", "exec", "--cleanenv", "--containall", "--no-home", s.Image(),
 				"/bin/sh", "-ec", `echo $1 >"$STAGEFS_OUT/$1-1"; echo $1 >"$0/out/$1-2"; echo $1 >"$0/link/$1-3"`, s.Origin, round)
 			s.is(s.Sh(s.Backing, `cat out/$1-1 out/$1-2 out/$1-3 | uniq -c | xargs`, round), "3 "+round+"\n")
 		}

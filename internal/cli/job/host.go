@@ -129,7 +129,7 @@ func (h *host) admit(a application, warn func(string)) admission {
 		})
 	}
 	taken := func(path string) bool { return !h.roll.Claim("prefetch " + path) }
-	startPrefetch(h.prefetching, s.cached, slices.DeleteFunc(a.Prefetch, taken), warn)
+	startPrefetch(h.prefetching, s.prefetchable(), slices.DeleteFunc(a.Prefetch, taken), warn)
 
 	answer := admission{
 		Descriptors: rpc.Files(h.namespaces.Files()...), Isolation: s.isolation, Prefix: s.prefix, Cached: s.cached, Outputs: h.plan.outputs,

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync/atomic"
 
 	"stagefs/internal/cli/job/environ"
 	"stagefs/internal/cli/job/layout"
@@ -62,19 +63,12 @@ func (p *plan) uses(dir string) bool {
 
 // deliverOnce waits instead if another run is at it, such as a task that started at the same moment.
 func (p *plan) deliverOnce(left stageout.Left) {
-	turn := filepath.Dir(left.Local)
-	lock, err := layout.TryLock(turn)
-	if err == nil {
-		defer lock.Close()
-		meter := p.newMeter(left.Destination)
-		result, tried := left.Deliver(context.Background(), p.atomicPatterns(), meter.Show)
-		meter.End()
-		p.tellOfLeft(left, result, tried)
+	if p.deliver(context.Background(), left, func() bool { return true }) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), leaveLimit)
 	defer cancel()
-	lock, err = layout.Lock(ctx, turn)
+	lock, err := layout.Lock(ctx, filepath.Dir(left.Local))
 	if err == nil {
 		_ = lock.Close()
 	} else if !errors.Is(err, fs.ErrNotExist) {
@@ -82,22 +76,18 @@ func (p *plan) deliverOnce(left stageout.Left) {
 	}
 }
 
-// deliverOthers works beside the job. finish waits for it, unless the job has been told to end.
+// deliverOthers works beside the job. finish waits for it, unless the job has had a signal.
 func (p *plan) deliverOthers() (finish func(s *stage, signals *relay)) {
 	ctx, interrupt := context.WithCancelCause(context.Background())
+	var awaited atomic.Bool
 	done := inBackground(func() {
 		for _, left := range p.left {
-			lock, err := layout.TryLock(filepath.Dir(left.Local))
-			if err != nil {
-				continue
-			}
-			result, tried := left.Deliver(ctx, nil, func(stageout.Progress) {})
-			p.tellOfLeft(left, result, tried)
-			_ = lock.Close()
+			p.deliver(ctx, left, awaited.Load)
 		}
 	})
 	return func(s *stage, signals *relay) {
-		if !s.terminated.Load() {
+		if !s.ending.Signalled {
+			awaited.Store(true)
 			signals.waitUnlessStopped(done)
 		}
 		interrupt(errInterrupted)
@@ -105,11 +95,27 @@ func (p *plan) deliverOthers() (finish func(s *stage, signals *relay)) {
 	}
 }
 
-func (p *plan) tellOfLeft(left stageout.Left, result stageout.Result, tried bool) {
-	if !tried {
-		return
+// deliver does nothing if it is another run's turn. It shows progress while the user is waiting.
+func (p *plan) deliver(ctx context.Context, left stageout.Left, awaited func() bool) (hadTurn bool) {
+	turn, err := layout.TryLock(filepath.Dir(left.Local))
+	if err != nil {
+		return false
 	}
-	staged := report.StagedOut{Result: result, Local: left.Local, Destination: left.Destination}
+	defer turn.Close()
+	meter := p.newMeter(left.Destination)
+	result, tried := left.Deliver(ctx, p.atomicPatterns(), func(progress stageout.Progress) {
+		if awaited() {
+			meter.Show(progress)
+		}
+	})
+	meter.End()
+	if tried {
+		p.tellOfLeft(report.StagedOut{Result: result, Local: left.Local, Destination: left.Destination})
+	}
+	return true
+}
+
+func (p *plan) tellOfLeft(staged report.StagedOut) {
 	if !p.Settings.Quiet || !staged.Complete() {
 		fmt.Fprintln(p.Stderr, "stagefs:", staged.Resumed())
 	}

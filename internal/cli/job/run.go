@@ -60,7 +60,7 @@ func Run(request Request) (status int, err error) {
 	command := p.command(s)
 	prefetching, stopPrefetch := context.WithCancel(context.Background())
 	if s.host == nil {
-		startPrefetch(prefetching, s.cached, p.Prefetch, func(warning string) { p.warn(warning) })
+		startPrefetch(prefetching, s.prefetchable(), p.Prefetch, func(warning string) { p.warn(warning) })
 	}
 	if s.mirror != nil {
 		s.mirror.Start()

@@ -95,9 +95,24 @@ func (s *stage) mount(spec control.MountSpec) error {
 	s.warnings = append(s.warnings, warnings...)
 	s.mounts = append(s.mounts, mount{spec: spec, keeper: k, missedSignal: new(atomic.Bool)})
 	if spec.Scratch == nil && spec.Mask == "" {
-		s.cached = append(s.cached, cachedOrigin{Origin: string(spec.Origin), Point: string(spec.Point), Mount: k.Info(), Inside: ".", Closed: !spec.AllowOther})
+		s.cached = append(s.cached, s.mounts[len(s.mounts)-1].describe())
 	}
 	return nil
+}
+
+func (m mount) describe() cachedOrigin {
+	return cachedOrigin{Origin: string(m.spec.Origin), Point: string(m.spec.Point), Mount: m.keeper.Info(), Inside: ".", Closed: !m.spec.AllowOther}
+}
+
+// prefetchable is the cached origins, and the destination under an overlay.
+func (s *stage) prefetchable() cachedOrigins {
+	all := slices.Clone(s.cached)
+	for _, m := range s.mounts {
+		if m.spec.Mask != "" {
+			all = append(all, m.describe())
+		}
+	}
+	return all
 }
 
 // dropMountsAfter takes back all but the first count mounts. Nothing must have used them.

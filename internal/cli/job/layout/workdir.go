@@ -69,6 +69,9 @@ func (v View) workingDirInside() (binds []bind) {
 	if v.Root == "" || cached < 0 {
 		return nil // In place, the host's working directory shows the mounts.
 	}
+	if slices.ContainsFunc(v.Outputs, func(outputs string) bool { return mounts.Within(v.Dir.Resolved, outputs) }) {
+		return nil // The origin's mount may be read-only.
+	}
 	for _, name := range names {
 		if !slices.Contains(v.Origins, name) {
 			binds = append(binds, bind{v.source(names[cached]), name})
