@@ -48,7 +48,7 @@ func (p *plan) finishOutputs(s *stage, signals *relay, e stageout.Ending) (summa
 	}
 	p.warn(staged.Warnings()...)
 	if last {
-		summary = staged.Summary()
+		summary = []string{staged.Summary()}
 	}
 	return summary, staged.Complete()
 }

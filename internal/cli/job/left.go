@@ -15,7 +15,6 @@ import (
 	"stagefs/internal/cli/job/layout"
 	"stagefs/internal/cli/job/stageout"
 	"stagefs/internal/cli/report"
-	"stagefs/internal/service/cachedir"
 	"stagefs/internal/service/mounts"
 	"stagefs/internal/sys/await"
 	"stagefs/internal/sys/errand"
@@ -26,7 +25,7 @@ import (
 
 // deliverNeeded delivers the outputs that this job may resume from, and keeps the others for [plan.deliverOthers].
 func (p *plan) deliverNeeded() {
-	found, _ := errand.Run(lookLimit, nil, func() ([]stageout.Left, error) { return findLeft(p.Settings.CacheDir), nil })
+	found, _ := errand.Run(lookLimit, nil, func() ([]stageout.Left, error) { return stageout.FindLeft(p.Settings.CacheDir), nil })
 	for _, left := range found {
 		if p.uses(left.Destination) {
 			p.deliverOnce(left)
@@ -34,19 +33,6 @@ func (p *plan) deliverNeeded() {
 			p.left = append(p.left, left)
 		}
 	}
-}
-
-// findLeft believes only a cache directory of our own, since another user's could name any destination.
-func findLeft(cacheDir string) []stageout.Left {
-	found := stageout.FindLeft(cacheDir)
-	if len(found) == 0 {
-		return nil
-	}
-	dir, err := filepath.EvalSymlinks(cacheDir)
-	if err != nil || cachedir.Inspect(dir) != nil {
-		return nil
-	}
-	return stageout.FindLeft(dir)
 }
 
 // hasOwnView tells whether paths may lead elsewhere than they did for another job: inside a container, or inside a run.
@@ -62,6 +48,7 @@ func (p *plan) uses(dir string) bool {
 }
 
 // deliverOnce waits instead if another run is at it, such as a task that started at the same moment.
+// Were each task to try in turn, a destination that hangs would hold the step up once for each.
 func (p *plan) deliverOnce(left stageout.Left) {
 	if p.deliver(context.Background(), left, func() bool { return true }) {
 		return
@@ -110,14 +97,14 @@ func (p *plan) deliver(ctx context.Context, left stageout.Left, awaited func() b
 	})
 	meter.End()
 	if tried {
-		p.tellOfLeft(report.StagedOut{Result: result, Local: left.Local, Destination: left.Destination})
+		p.tellOfLeft(report.StagedOut{Result: result, Local: left.Local, Destination: left.Destination, Earlier: true})
 	}
 	return true
 }
 
 func (p *plan) tellOfLeft(staged report.StagedOut) {
 	if !p.Settings.Quiet || !staged.Complete() {
-		fmt.Fprintln(p.Stderr, "stagefs:", staged.Resumed())
+		fmt.Fprintln(p.Stderr, "stagefs:", staged.Summary())
 	}
 	p.warn(staged.Warnings()...)
 }

@@ -167,6 +167,7 @@ func (p *plan) addMirror(s *stage) (err error) {
 	o.Local = local.Files
 	s.mirror, err = stageout.Open(stageout.Config{Destination: o.Destination, Local: local, Seen: o.seen(), Atomic: p.atomicPatterns()})
 	if err != nil {
+		local.Close()
 		return err
 	}
 	runtime.SetDefaultGOMAXPROCS() // This process may have expected only to wait.

@@ -19,29 +19,23 @@ type StagedOut struct {
 	stageout.Result
 	Local, Destination string
 	NoOverlay          string // why the job had to write in Local by that name, if it had to
+	Earlier            bool   // the outputs are those that an earlier job left
 }
 
 // Complete tells whether all that the job wrote is in the destination, under the job's own names.
 func (s StagedOut) Complete() bool { return len(s.Left)+len(s.Conflicts)+len(s.Partial) == 0 }
 
-// Summary is the stage-out's part of the job's summary.
-func (s StagedOut) Summary() []string {
-	lines := []string{s.delivered()}
-	if s.NoOverlay != "" {
-		lines = append(lines, fmt.Sprintf("only what was written under $STAGEFS_OUT was staged, because there is no overlay (%s)", PrintableMessage(s.NoOverlay)))
-	}
-	return lines
-}
-
-// Resumed is the line for outputs that an earlier job had left.
-func (s StagedOut) Resumed() string {
-	return "an earlier job left outputs on this node: " + s.delivered()
-}
-
-func (s StagedOut) delivered() string {
+// Summary says what has left the node.
+func (s StagedOut) Summary() string {
 	line := fmt.Sprintf("staged out %s, %s, to %s", Count(s.Files, "file"), Size(s.Bytes), printable(s.Destination))
 	if s.Removed > 0 {
 		line += ", and removed " + Count(s.Removed, "name") + " there"
+	}
+	switch {
+	case s.Earlier:
+		return "an earlier job left outputs on this node: " + line
+	case s.NoOverlay != "":
+		return fmt.Sprintf("%s. Only $STAGEFS_OUT was staged, because there is no overlay (%s)", line, PrintableMessage(s.NoOverlay))
 	}
 	return line
 }
@@ -62,7 +56,11 @@ func (s StagedOut) Warnings() []string {
 	)
 	if len(s.Left) > 0 {
 		node, _ := os.Hostname()
-		lines = append(lines, fmt.Sprintf("what was not staged out is kept on this node, %s. %s", printable(node), howToSave(s.Local, s.Destination)))
+		advice := nextRun
+		if s.Earlier {
+			advice = "Save what you need of it"
+		}
+		lines = append(lines, fmt.Sprintf("what was not staged out is kept on this node, %s. %s", printable(node), howToSave(advice, s.Local, s.Destination)))
 	}
 	if s.DiskFull {
 		lines = append(lines, "the local disk was full during the job, so writes of outputs may have failed. Choose a larger one with --cache-dir")
@@ -93,16 +91,17 @@ func nameFirst[T any](all []T, describe func(T) string) (lines []string) {
 	return lines
 }
 
-// howToSave puts a run first. A killed job's outputs may hold an overlay's whiteouts until one has
+// nextRun comes before howToSave. A killed job's outputs may hold an overlay's whiteouts until a run has
 // tried to deliver them, and cp would put those devices in the place of files.
-func howToSave(local, destination string) string {
-	return fmt.Sprintf("Your next `stagefs run` on this node delivers it. If that fails, "+
-		"save it with `cp -RP --preserve=timestamps %s %s`, and then remove it with `stagefs clean --force`",
-		ShellWord(control.Path(local+"/.")), ShellWord(control.Path(destination+"/")))
+const nextRun = "Your next `stagefs run` on this node delivers it. If that does not, save it"
+
+func howToSave(advice, local, destination string) string {
+	return fmt.Sprintf("%s with `cp -RP --preserve=timestamps %s %s`, and then remove it with `stagefs clean --force`",
+		advice, ShellWord(control.Path(local+"/.")), ShellWord(control.Path(destination+"/")))
 }
 
 // KeptOutputs describes what an ended job could not stage out.
 func KeptOutputs(kept cachedir.KeptOutputs) string {
 	return fmt.Sprintf("Kept: %s, %s, that a job did not finish staging out. %s.",
-		Count(kept.Files, "file"), Size(kept.Bytes), howToSave(string(kept.Path), string(kept.Destination)))
+		Count(kept.Files, "file"), Size(kept.Bytes), howToSave(nextRun, string(kept.Path), string(kept.Destination)))
 }
