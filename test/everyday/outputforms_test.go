@@ -46,11 +46,11 @@ func TestTheDestinationIsAnOverlayWithAnyScratchForAUserAndForRoot(t *testing.T)
 	withEach(t, []string{"--scratch=none", "--scratch=8M", "--scratch=8M:soft"}, func(n *node.Node, scratch string) {
 		for _, uid := range []int{node.User, 0} {
 			putResults(n)
-			const text = tellForm + `cd "$1/results"; echo more >>old; mv old renamed; mkdir -p sub; cp renamed sub/copy; rm -rf "${TMPDIR:-/none}"/*`
+			const text = tellForm + `cd "$1/results"; id -u >>old; mv old renamed; mkdir -p sub; cp renamed sub/copy; rm -rf "${TMPDIR:-/none}"/*`
 			result := n.As(uid).Stagefs(withResults(n, text, scratch, fmt.Sprint("--cache-dir=", n.Cache, uid))...)
 			equal(n, "the form", result.Stdout, "overlay\n")
 			n.CheckLists(n.BackingPath("results"), "renamed", "sub")
-			n.CheckHolds(n.BackingPath("results/sub/copy"), "old\nmore\n")
+			n.CheckHolds(n.BackingPath("results/sub/copy"), fmt.Sprintf("old\n%d\n", uid))
 			mentions(n, result.Stderr, "staged out 2 files")
 			equal(n, "the lines of "+result.Stderr, strings.Count(result.Stderr, "\n"), 1+strings.Count(scratch, "8M"))
 		}

@@ -140,7 +140,7 @@ func TestOutputsThatAFormat2CacheKeptAreFoundAndDelivered(t *testing.T) {
 
 		// The fixture names a destination on the machine that made it.
 		results := n.Origin + "/results"
-		n.Sh(n.Cache, `printf %s "$1" >"$(echo mounts/*/stage-out)"`, results)
+		n.Sh(n.Cache, `mkdir "$1"; printf %s "$1" >"$(echo mounts/*/stage-out)"`, results)
 		if got := n.Stagefs("run", "--stage-out", results, "--", "cat", results+"/result").Stdout; got != "the only copy\n" {
 			t.Errorf("the next job read %q", got)
 		}

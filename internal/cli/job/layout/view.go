@@ -83,6 +83,7 @@ func (v View) binds() (binds []bind) {
 	}
 	binds = append(binds, v.workingDirInside()...)
 	for _, path := range v.Outputs { // Each goes over the binds around it, and under those inside it.
+		binds = slices.DeleteFunc(binds, func(b bind) bool { return b.target == path })
 		at := slices.IndexFunc(binds, func(b bind) bool { return mounts.Within(b.target, path) })
 		if at < 0 {
 			at = len(binds)
