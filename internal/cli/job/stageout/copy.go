@@ -54,6 +54,13 @@ func (r *round) linkGroups() [][]*change {
 	}
 	turns, counts := map[*change]int{}, map[string]int{}
 	for _, names := range byFile {
+		// A new name must not show the file before its end has been appended, so it is all sent again.
+		hasNewName := slices.ContainsFunc(names, func(c *change) bool { return c.way != amend })
+		for _, c := range names {
+			if hasNewName && c.way == amend && c.there.Size < c.version.size {
+				c.way = replace
+			}
+		}
 		// A name that the destination has already saves the copy.
 		slices.SortFunc(names, func(a, b *change) int { return compareFlags(b.way == amend, a.way == amend) })
 		dir := filepath.Dir(names[0].path)
@@ -142,10 +149,6 @@ func (r *round) linkToCopy(c, twin *change) bool {
 	switch path, d, found := r.record.findCopy(c.version.identity); {
 	case twin != nil && twin.way == amend:
 		from, known = twin.target, twin.there
-		// Its missing part comes with the twin's, so this name must not be published before that.
-		if known.Size != c.version.size {
-			return false
-		}
 	case twin != nil:
 		from, known = twin.staged, twin.result
 	case found && d.local.size == c.version.size && (path != c.path || c.unit != nil) && r.stillHas(c, d):

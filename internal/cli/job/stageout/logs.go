@@ -58,13 +58,9 @@ func (w *watch) hasLogs() bool {
 }
 
 // newLogs lists the logs that have more than the destination, or have been closed since.
-func (w *watch) newLogs(delivered func(path string) (delivery, bool)) (paths []string) {
+func (w *watch) newLogs() (paths []string) {
 	for path, s := range w.sightings {
-		if !s.isLog || s.refusal != nil {
-			continue
-		}
-		earlier, _ := delivered(path)
-		if earlier.local != s.version || !s.isOpen() {
+		if s.isLog && s.refusal == nil && (!s.sent || !s.isOpen()) {
 			paths = append(paths, path)
 		}
 	}

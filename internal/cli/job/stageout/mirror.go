@@ -202,7 +202,7 @@ func (m *Mirror) startLogs(ctx context.Context) {
 	if !m.lanes[logLane].isReady() {
 		return
 	}
-	paths := m.watch.newLogs(m.record.get)
+	paths := m.watch.newLogs()
 	if files := m.lanes[fileLane].round; files != nil {
 		paths = slices.DeleteFunc(paths, func(path string) bool { return files.changes[path] != nil })
 	}

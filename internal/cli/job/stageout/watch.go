@@ -20,6 +20,7 @@ type sighting struct {
 	diskFull    bool // when this version was first seen
 
 	isLog, notLog bool
+	sent          bool    // this version has been delivered, though it was open
 	held          bool    // this version may be cut short, so it waits for the job's outcome
 	holdEnds      instant // however many versions follow
 	refusal       error   // of this version, by the destination
@@ -55,6 +56,7 @@ func (w *watch) update(diff difference, delivered func(path string) (delivery, b
 		}
 		w.observe(path, s, found, diff.diskFull)
 		earlier, _ := delivered(path)
+		s.sent = earlier.local == found
 		s.isLog = s.isLog || w.looksLikeLog(path, s, earlier)
 		sightings[path] = s
 	}
@@ -211,7 +213,9 @@ func (w *watch) marks() (deliveredBefore, closedBefore instant) {
 	closedBefore = deliveredBefore
 	var latest instant
 	for _, s := range w.sightings {
-		deliveredBefore = min(deliveredBefore, s.ctime)
+		if !s.sent {
+			deliveredBefore = min(deliveredBefore, s.ctime)
+		}
 		// The kill that is about to reach us may be what has closed it.
 		isClosed := s.closedAt != 0 && w.taken.sub(s.closedAt) > signalLag
 		switch {
@@ -222,5 +226,8 @@ func (w *watch) marks() (deliveredBefore, closedBefore instant) {
 			closedBefore = min(closedBefore, s.ctime)
 		}
 	}
-	return deliveredBefore - deliveredBefore%instant(logEvery), min(closedBefore, latest+1)
+	if len(w.sightings) > 0 {
+		deliveredBefore -= deliveredBefore % instant(logEvery)
+	}
+	return deliveredBefore, min(closedBefore, latest+1)
 }
