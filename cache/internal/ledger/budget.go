@@ -16,6 +16,12 @@ const (
 	extentCost = 64
 	// inlineExtents is how many extents an ext4 inode holds. A file with more needs a block for them.
 	inlineExtents = 4
+
+	// A little stays free even with --min-free 0. The index grows after the fills that it records,
+	// and a job has to make its directories before it can ask for room.
+	leastFreeBytes = 64 << 20
+	leastFreeShare = 256 // of a smaller disk
+	leastFreeFiles = 16
 )
 
 // Size is a number of bytes or a share of the disk.
@@ -47,12 +53,12 @@ type space struct {
 
 func spaceOf(fs *unix.Statfs_t, minFree Size) space {
 	s := space{total: room{int64(fs.Blocks) * fs.Frsize, int64(min(fs.Files, math.MaxInt64/2))}, block: min(fs.Bsize, 128<<10)}
-	keep := minFree.Of(s.total.bytes)
+	keep := max(minFree.Of(s.total.bytes), min(s.total.bytes/leastFreeShare, leastFreeBytes))
 	s.free = room{int64(fs.Bavail)*fs.Frsize - keep, math.MaxInt64 / 4}
 	headBytes, headFiles := Headroom(fs)
 	s.headroom.bytes = max(0, headBytes-keep)
 	if s.total.files > 0 && s.total.bytes > 0 {
-		keepFiles := int64(float64(s.total.files) * float64(keep) / float64(s.total.bytes))
+		keepFiles := max(int64(float64(s.total.files)*float64(keep)/float64(s.total.bytes)), leastFreeFiles)
 		s.free.files = int64(min(fs.Ffree, math.MaxInt64/2)) - keepFiles
 		s.headroom.files = max(0, headFiles-keepFiles)
 	}

@@ -222,6 +222,30 @@ func TestANodeStaysWhileTheKernelMayHoldIt(t *testing.T) {
 	}
 }
 
+func TestAKeptNameLeadsToItsNodeUntilTheKernelForgetsThat(t *testing.T) {
+	table, log := openTable(t, newMemory(t))
+	defer log.Close()
+	table.KeepNames()
+	at := Dentry{table.Root(), "model"}
+	n := table.Place(at, origin.Attr{Ino: 2, Mode: unix.S_IFREG, Nlink: 1}, 0)
+	table.Reference(n)
+	for what, change := range map[string]func(){
+		"removed":  func() { table.Unlink(at) },
+		"changed":  func() { table.Retire(n) },
+		"replaced": func() { table.Place(at, origin.Attr{Ino: 3, Mode: unix.S_IFDIR}, table.Now()) },
+	} {
+		change()
+		if at.Child() != n {
+			t.Fatalf("a file that was %s has lost its name", what)
+		}
+	}
+	table.Forget(n.id, 1)
+	table.Unlink(at)
+	if at.Child() != nil {
+		t.Error("a name that the kernel has forgotten is still kept")
+	}
+}
+
 func TestANodeFitsItsSizeClass(t *testing.T) {
 	if size := unsafe.Sizeof(Node{}); size > 96 {
 		t.Errorf("a node takes %d bytes", size)
