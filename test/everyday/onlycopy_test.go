@@ -90,8 +90,9 @@ func TestASaveThatMayBeCutShortNeverCostsTheLastGoodOne(t *testing.T) {
 		"killed worker": {`save model.pt 500K; sleep 1.5; exit 1`, ".model.pt.partial:new " + untouched, `"model.pt" was left as it was`},
 		"unnoticed": {`save model.pt 500K`,
 			".model.pt.previous:old last/shard:old model.pt:new optimizer.pt:old step-1.pt:old ", `"model.pt" may be incomplete`},
-		"new name":  {`rm step-1.pt; save step-2.pt 500K; kill -9 $$`, ".step-2.pt.partial:new " + untouched, `"step-1.pt" was removed by the job, but not`},
-		"directory": {`rm -r last; mkdir last; save last/shard 500K; kill -9 $$`, ".last.partial/shard:new " + untouched, `"last" was left as it was`},
+		"new name":   {`rm step-1.pt; save step-2.pt 500K; kill -9 $$`, ".step-2.pt.partial:new " + untouched, `"step-1.pt" was removed by the job, but not`},
+		"directory":  {`rm -r last; mkdir last; save last/shard 500K; kill -9 $$`, ".last.partial/shard:new " + untouched, `"last" was left as it was`},
+		"broken zip": {`printf 'PK\3\4' >step-2.pt; sleep 1.5; exit 1`, ".step-2.pt.partial:PK\x03\x04 " + untouched, `"step-2.pt" was left as it was`},
 		"renamed": {`save tmp 500K; sleep 0.05; mv tmp model.pt; kill -9 $$`,
 			"last/shard:old model.pt:new optimizer.pt:old step-1.pt:old ", "staged out 1 file"},
 		"closed before": {`save step-2.pt 1M; sleep 0.05; rm step-1.pt; kill -9 $$`,
@@ -107,6 +108,28 @@ func TestASaveThatMayBeCutShortNeverCostsTheLastGoodOne(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAKilledJobsDatabaseArrivesWithAllThatWasCommitted(t *testing.T) {
+	onNode(t, func(n *node.Node) {
+		n.Need("sqlite3")
+		withOlder(n, `sqlite3 db 'pragma journal_mode=wal; create table t(x)'`)
+		n.Try("stagefs", stagedOut(n, `sqlite3 db 'insert into t values(zeroblob(1e6))' 'pragma wal_checkpoint(truncate)' 'insert into t values(2)' '.system kill -9 $PPID'`)...)
+		equal(n, "the rows", n.Sh(n.BackingPath("results"), `sqlite3 db 'pragma integrity_check' 'select count(*) from t'`), "ok\n2\n")
+	})
+}
+
+func TestADirectoryThatAKilledJobSwappedInReplacesTheOldOneWhole(t *testing.T) {
+	bothRenames(t, func(n *node.Node) {
+		withOlder(n, "mkdir cur; echo old | tee cur/model >cur/extra")
+		n.Network(node.Net{"write_errno": int(unix.EDQUOT)})
+		j := start(n, stagedOut(n, `mkdir tmp; echo new >tmp/model; sleep 0.05; rm -r cur; mv tmp cur; echo ready; read _`)...)
+		j.await("ready").kill("all")
+		j.wait()
+		n.Network(node.Net{"write_errno": 0})
+		rescue(n, 1)
+		equal(n, "the files", listing(n), "cur/model:new ")
+	})
 }
 
 func TestASaveThatAnswersSIGTERMIsDelivered(t *testing.T) {

@@ -91,7 +91,7 @@ func describeOutputs(mountDir string) KeptOutputs {
 	destination, _ := os.ReadFile(filepath.Join(mountDir, destinationName))
 	outputs := KeptOutputs{Path: control.Path(outputsIn(mountDir)), Destination: control.Path(destination)}
 	_ = filepath.WalkDir(string(outputs.Path), func(_ string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.IsDir() {
+		if err != nil || entry.IsDir() || entry.Type()&fs.ModeDevice != 0 { // A device is an overlay's whiteout.
 			return nil
 		}
 		outputs.Files++
@@ -134,25 +134,14 @@ func isPrivate(dir string) bool {
 // Files is the directory that holds them.
 func (l LeftOutputs) Files() string { return outputsIn(l.mountDir) }
 
-// Take locks the outputs for their delivery. It returns nil if they are a live job's, or have gone.
-// It waits for another process that is delivering them, since the caller's job may want to resume from them.
+// Take locks the outputs for their delivery. It returns nil if another process has them, or they have gone.
 func (l LeftOutputs) Take(ctx context.Context) *Outputs {
 	claim, err := os.Open(filepath.Join(l.mountDir, destinationName))
 	if err != nil {
 		return nil
 	}
-	taken := false
-	await.Until(deliveryLimit, func() bool {
-		taken = unix.Flock(int(claim.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil
-		if taken {
-			return true
-		}
-		isLive := unix.Flock(int(claim.Fd()), unix.LOCK_SH|unix.LOCK_NB) == nil
-		_ = unix.Flock(int(claim.Fd()), unix.LOCK_UN)
-		return isLive || ctx.Err() != nil
-	})
 	var lock *os.File
-	if taken {
+	if unix.Flock(int(claim.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil {
 		lock = l.lockMountDir(ctx)
 	}
 	if lock == nil {
@@ -182,9 +171,5 @@ func (l LeftOutputs) lockMountDir(ctx context.Context) (lock *os.File) {
 	return lock
 }
 
-const (
-	// serverEndLimit is how long a mount may outlive its killed job.
-	serverEndLimit = 10 * time.Second
-	// deliveryLimit is how long a job waits for another to deliver the outputs of a third.
-	deliveryLimit = 10 * time.Minute
-)
+// serverEndLimit is how long a mount may outlive its killed job.
+const serverEndLimit = 10 * time.Second

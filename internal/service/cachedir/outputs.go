@@ -19,8 +19,7 @@ const (
 
 	scratchName = "scratch"
 	// destinationName is a file that names where the outputs go. While it exists they may be the
-	// only copy, and no sweep removes them. Their job has a shared lock on it, and a later one that
-	// delivers them an exclusive lock.
+	// only copy, and no sweep removes them. Whoever is delivering them has it locked.
 	destinationName = "stage-out"
 	stateName       = destinationName + ".json"
 )
@@ -40,8 +39,9 @@ type Outputs struct {
 type OutputsState struct {
 	Recorded bool `json:"-"` // release ac7d043 recorded nothing
 
-	Seen control.Path `json:"seen"` // the path by which the job knew the directory
-	Boot string       `json:"boot"` // the kernel's boot id
+	Seen  control.Path `json:"seen"`  // the path by which the job knew the directory
+	Boot  string       `json:"boot"`  // the kernel's boot id
+	Since int64        `json:"since"` // when the job began, by the destination's clock
 	// Files that last changed before DeliveredBefore have arrived.
 	DeliveredBefore int64 `json:"delivered_before"`
 	// Files that were last written before ClosedBefore were closed while the job was well.
@@ -74,7 +74,7 @@ func (d *MountDir) MakeOutputs(destination string) (*Outputs, error) {
 	}
 	o := newOutputs(d.File, claim)
 	_, err = claim.WriteString(destination)
-	err = cmp.Or(err, unix.Flock(int(claim.Fd()), unix.LOCK_SH|unix.LOCK_NB))
+	err = cmp.Or(err, unix.Flock(int(claim.Fd()), unix.LOCK_EX|unix.LOCK_NB))
 	for _, dir := range []string{o.Files, o.Work, o.Mask} {
 		err = cmp.Or(err, os.Mkdir(dir, private))
 	}

@@ -1,7 +1,6 @@
 package stageout
 
 import (
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -51,7 +50,8 @@ func (m *Mirror) sync() {
 
 // prune removes from the layer the whiteouts, all that has arrived, and the directories that are then empty.
 func (m *Mirror) prune() {
-	arrived := slices.Collect(maps.Keys(m.diff.whiteouts))
+	removeWhiteouts(m.layer.Files)
+	var arrived []string
 	for path := range m.diff.entries {
 		if m.watch.sightings[path] == nil && path != "." {
 			arrived = append(arrived, path)

@@ -83,6 +83,8 @@ type delivering struct {
 	late         bool // the job has gone, and another is delivering what it left
 	ignoresModes bool // the job never saw the files that it replaces, so they keep their rights
 
+	deliveredBefore instant // for a late delivery; see [cachedir.OutputsState]
+
 	record       *record
 	leftovers    *leftovers
 	plainRenames atomic.Bool // the destination's renames take no flags

@@ -57,12 +57,10 @@ func (f fate) findCut(shot *snapshot, sightings map[string]*sighting) map[string
 		if _, known := steps[event]; !known {
 			steps[event] = lastStepBefore(shot, event)
 		}
-		step := steps[event]
-		wentOn := step > s.mtime || step == s.mtime && s.size > smallFile && s.birth != 0 && s.birth < s.mtime
-		return !wentOn
+		return steps[event] <= s.mtime
 	}
 	for path, s := range sightings {
-		if !s.isRegular() || s.handledSinceWrite() {
+		if !s.isRegular() || shot.wasRenamed(path) {
 			continue
 		}
 		seenClosedBefore := func(event instant) bool { return s.closedAt != 0 && s.closedAt < event.add(-signalLag) }
@@ -98,6 +96,7 @@ type save struct {
 	isCheckpoint  bool // by its name
 	renamed       bool // into its place, which a program does only with a whole file
 	cut           bool // see [fate.findCut]
+	format        format
 	recent        bool // it was written within holdLimit of the job's end
 }
 
@@ -108,6 +107,9 @@ func (s save) shrank() bool {
 }
 
 func (s save) judge(failed bool) doubt {
+	if s.isCheckpoint && s.format == brokenZip {
+		return putAside
+	}
 	if !s.replaces {
 		if failed && s.cut && s.isCheckpoint {
 			return putAside

@@ -194,7 +194,7 @@ func (m *Mirror) settle(f *flush, causes, stale map[string]error) Result {
 		}
 	}
 	if !f.fate.others && f.ctx.Err() == nil {
-		if err := m.finishDirectories(m.remote(f.ctx, &m.meter), m.diff.snapshot); err != nil {
+		if err := m.finishDirectories(m.remote(f.ctx), m.diff.snapshot); err != nil {
 			left["."] = err
 		}
 	}

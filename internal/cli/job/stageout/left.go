@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -42,13 +43,14 @@ func (l Left) Deliver(ctx context.Context, atomic []string, show func(Progress))
 		return Result{}, false
 	}
 	defer layer.Close()
+	defer removeWhiteouts(layer.Files) // Not before, since that moves the times by which files are judged.
 	state := layer.State()
 	if state.Recorded && !state.Synced && state.Boot != bootID() {
 		state.Abandoned = true
 		_ = layer.SetState(state)
 		return Result{Left: []Problem{{".", errRestarted.Error()}}}, true
 	}
-	m := newLateMirror(Config{Destination: Destination{Path: l.Destination}, Local: layer, Seen: string(state.Seen), Atomic: atomic}, state)
+	m := newLateMirror(Config{Destination: Destination{Path: l.Destination, Since: state.Since}, Local: layer, Seen: string(state.Seen), Atomic: atomic}, state)
 	if err := m.connect(); err != nil {
 		return Result{Left: []Problem{{".", plainCause(err)}}}, true
 	}
@@ -67,10 +69,17 @@ func (l Left) Deliver(ctx context.Context, atomic []string, show func(Progress))
 	}
 }
 
+// removeWhiteouts leaves a layer that its user can copy by hand.
+func removeWhiteouts(root string) {
+	for path := range (&scanner{root: root}).scan(false).whiteouts {
+		_ = unix.Unlink(filepath.Join(root, path))
+	}
+}
+
 func newLateMirror(c Config, state cachedir.OutputsState) *Mirror {
 	d := newDelivering(c)
 	d.late = true
-	d.overlay = false
+	d.deliveredBefore = instant(state.DeliveredBefore)
 	if !state.Recorded || state.Seen == "" { // Release ac7d043 has kept them.
 		d.seen = c.Local.Files
 		d.ignoresModes = true

@@ -13,7 +13,9 @@ import (
 
 var logName = regexp.MustCompile(`(^|[^a-z])(logs?|stdout|stderr|tfevents)([^a-z]|$)|\.(out|err|csv|tsv|jsonl)$`)
 
-func hasLogName(path string) bool { return logName.MatchString(strings.ToLower(filepath.Base(path))) }
+func hasLogName(path string) bool {
+	return logName.MatchString(strings.ToLower(filepath.Base(path))) && !isJournal(path)
+}
 
 // slowGrowth is in bytes a second. Any program saves faster than that to a local disk.
 const slowGrowth = 4 << 20
@@ -33,7 +35,11 @@ func (w *watch) looksLikeLog(path string, s *sighting, earlier delivery) bool {
 			float64(s.size-s.firstSize) < slowGrowth*age.Seconds()
 		is = hasLogName(path) || growsSlowly || endsWithLine(filepath.Join(w.root, path), s.size)
 	}
-	return is && !w.atomic.Match(filepath.Base(path))
+	return is && w.mayLeaveOpen(path)
+}
+
+func (w *watch) mayLeaveOpen(path string) bool {
+	return !w.atomic.Match(filepath.Base(path)) && !isJournal(path)
 }
 
 // endsWithLine reports whether a file's last bytes are text, and end a line.

@@ -15,7 +15,7 @@ type span struct {
 	first, finished instant
 }
 
-func (c *change) span() span {
+func spanOf(c *change) span {
 	s := span{began: cmp.Or(c.version.birth, c.version.ctime), first: c.version.ctime, finished: c.version.ctime}
 	for _, member := range c.inside {
 		s.began = min(s.began, cmp.Or(member.version.birth, member.version.ctime))
@@ -46,7 +46,7 @@ func inOrder(units []*change) []*change {
 	type place struct{ due, finished instant }
 	places := make(map[*change]place, len(units))
 	for _, c := range units {
-		s := c.span()
+		s := c.span
 		due := s.finished
 		if next, _ := slices.BinarySearch(pointers, s.first); c.version.isDir() && next < len(pointers) {
 			due = min(due, pointers[next])

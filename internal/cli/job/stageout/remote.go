@@ -34,14 +34,17 @@ func inParallel[T any](items []T, work func(T) error) error {
 // Progress is how far the round that is under way has got.
 type Progress struct{ Files, TotalFiles, Bytes, TotalBytes int64 }
 
+// pulse is when any round last got on.
+type pulse struct{ last atomic.Int64 }
+
+func (p *pulse) beat()                     { p.last.Store(int64(now())) }
+func (p *pulse) stalledFor() time.Duration { return now().sub(instant(p.last.Load())) }
+
 // meter counts what a round has done. Other goroutines read it.
 type meter struct {
+	*pulse
 	files, totalFiles, bytes, totalBytes atomic.Int64
-	last                                 atomic.Int64 // when anything last got on
 }
-
-func (m *meter) beat()                     { m.last.Store(int64(now())) }
-func (m *meter) stalledFor() time.Duration { return now().sub(instant(m.last.Load())) }
 
 func (m *meter) begin(files, bytes int64) {
 	m.files.Store(0)
@@ -138,6 +141,15 @@ func (r remote) remove(path string, isDir bool) error {
 
 // tree is some of the destination's files and directories, by path.
 type tree map[string]origin.Attr
+
+func (t tree) size() (bytes int64) {
+	for _, attr := range t {
+		if attr.IsRegular() {
+			bytes += attr.Size
+		}
+	}
+	return bytes
+}
 
 // survey finds all that is at and below a path.
 func (r remote) survey(path string) (tree, error) {

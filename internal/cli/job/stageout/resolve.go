@@ -1,12 +1,9 @@
 package stageout
 
 import (
-	"cmp"
-	"errors"
 	"maps"
 	"path/filepath"
 	"slices"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -39,6 +36,9 @@ func (r *round) resolve() {
 	})
 	if r.late {
 		r.spareNewerDirectories()
+	}
+	for _, c := range r.changes {
+		c.span = spanOf(c)
 	}
 	for _, c := range r.changes {
 		r.fail(c, c.err)
@@ -129,47 +129,24 @@ func (r *round) divert(c *change) error {
 	return nil
 }
 
-// spareNewerDirectories keeps a killed job's files out of a directory in which a later job has
-// rewritten some of them, since that may be one checkpoint.
-func (r *round) spareNewerDirectories() {
-	newer := map[string]bool{}
-	for path, c := range r.changes {
-		if dir := filepath.Dir(path); errors.Is(c.err, errSuperseded) && dir != "." && !c.isLog {
-			newer[dir] = true
-		}
-	}
-	for path, c := range r.changes {
-		if !c.done && hasAncestorIn(path, newer) {
-			c.err = errSuperseded
-		}
-	}
-}
-
 func (r *round) findWayOverDirectory(c *change, earlier delivery) error {
+	if r.late {
+		return r.findLateWayOverDirectory(c)
+	}
 	isSame := earlier.local.identity == c.version.identity
 	isAnew := earlier.local.isDir() || r.overlay && isOpaque(c.source.path)
-	if c.version.isDir() && (isSame || !isAnew || c.path == "." || r.late) {
+	if c.version.isDir() && (isSame || !isAnew || c.path == ".") {
 		return r.mergeDirectory(c)
-	}
-	if r.late {
-		return errSuperseded
 	}
 	old, hasForeign, err := r.surveyOwn(c.path)
 	if err != nil {
 		return err
 	}
-	hasFiles := false
-	c.oldSize = 0
-	for _, attr := range old {
-		hasFiles = hasFiles || !attr.IsDir()
-		if attr.IsRegular() {
-			c.oldSize += attr.Size
-		}
-	}
+	c.oldSize = old.size()
 	switch {
 	case !c.version.isDir() && hasForeign:
 		return r.divert(c)
-	case !c.version.isDir(), hasFiles && !hasForeign:
+	case !c.version.isDir(), c.oldSize > 0 && !hasForeign:
 		c.way = swap
 		return nil
 	}
@@ -220,69 +197,4 @@ func (r *round) mergeDirectory(c *change) error {
 	r.record.set(c.path, delivery{local: c.version, there: c.result, ours: earlier.ours})
 	c.done = true
 	return nil
-}
-
-// continues reports whether the destination's file is the first part of a local one, or all of it.
-func (r *round) continues(c *change, earlier delivery) (bool, error) {
-	there, size := c.there, c.version.size
-	if !there.IsRegular() || !c.version.isRegular() || there.Size > size {
-		return false, nil
-	}
-	if err := c.open(); err != nil {
-		return false, err
-	}
-	defer r.letGo(c)
-	grows := there.Size < size
-	sameTime := time.Duration(there.Mtime).Truncate(time.Second) == time.Duration(c.version.mtime).Truncate(time.Second)
-	// Other names of the file there must not change with it, unless they are names of the local one too.
-	isSameFile := earlier.local.identity == c.version.identity
-	isShared := !isSameFile && (earlier.local.isRegular() || there.Nlink > 1 && (grows || !sameTime))
-	cannotAppend := r.atomic.Match(filepath.Base(c.path)) || there.Mode&unix.S_IWUSR == 0 ||
-		there.Size == 0 && !c.isLog && !c.growing || c.hasHoleAfter(there.Size)
-	switch {
-	case isShared, grows && cannotAppend:
-		return false, nil
-	case earlier.summed && sameContent(earlier.there, there):
-		sum, err := c.read(there.Size, r.keepBeating)
-		return sum == earlier.sum, err
-	case !grows && !sameTime && !r.isForeign(c, c.path, there): // It is rewritten, so reading the old one would be wasted.
-		return false, nil
-	}
-	return r.sameBytes(c)
-}
-
-// letGo closes a file beyond those that capture could keep open.
-func (r *round) letGo(c *change) {
-	if !c.captured {
-		c.close()
-	}
-}
-
-// keepBeating keeps the reading of a large local file from passing for a stall.
-func (r *round) keepBeating(int64, []byte) error { return r.remote.goOn() }
-
-// sameBytes compares the destination's file with the start of the local one. Two checkpoints
-// may begin alike, so it looks at the end first.
-func (r *round) sameBytes(c *change) (bool, error) {
-	old, err := r.remote.open(c.target, unix.O_RDONLY)
-	if err != nil {
-		if isRefusal(err) {
-			return false, nil
-		}
-		return false, err
-	}
-	defer old.File.Close()
-	for end, step := c.there.Size, int64(pointerSize); end > 0; end, step = end-step, chunkSize {
-		start := max(0, end-step)
-		data, err := old.File.Read(r.remote.Caller, start, int(end-start), origin.Unchecked)
-		if err := cmp.Or(err, r.remote.goOn()); err != nil {
-			return false, err
-		}
-		same := int64(len(data.Bytes)) == end-start && c.has(start, data.Bytes)
-		data.Free()
-		if !same {
-			return false, nil
-		}
-	}
-	return true, c.check()
 }

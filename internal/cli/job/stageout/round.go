@@ -4,16 +4,9 @@ import (
 	"cmp"
 	"errors"
 	"math"
-	"os"
-	"path/filepath"
-	"slices"
-	"strings"
 	"sync"
 
-	"golang.org/x/sys/unix"
-
 	"stagefs/internal/origin"
-	"stagefs/internal/publish"
 )
 
 // way is how a change gets into the destination.
@@ -47,6 +40,7 @@ type change struct {
 	oldSize int64       // of that, with all that is below it
 	foreign bool        // someone else has written the name, so target is another
 	doubt   doubt
+	span    span
 	unit    *change   // the new directory that it travels in, if any
 	inside  []*change // what travels in this one, parents first
 
@@ -116,79 +110,6 @@ func (r *round) run() {
 	r.removeAll()
 }
 
-func (r *round) closeSources() {
-	for _, c := range r.changes {
-		c.close()
-	}
-}
-
-// capture is the second look at each file. If none has changed, the snapshot is one state of the job,
-// although a scan takes time. It keeps as many of them open as it may, and first those that take longest.
-func (r *round) capture() bool {
-	all := r.where(func(c *change) bool { return !c.version.isDir() })
-	slices.SortFunc(all, func(a, b *change) int {
-		return cmp.Or(compareFlags(b.restless, a.restless), cmp.Compare(b.version.size, a.version.size))
-	})
-	held := all[:min(len(all), descriptorBudget())]
-	for i, c := range all {
-		if c.version.isLink() {
-			c.err = r.readLink(c)
-		} else {
-			c.err = c.open()
-		}
-		c.captured = i < len(held)
-		r.letGo(c)
-	}
-	for _, c := range held {
-		if c.restless && c.err == nil && c.version.isRegular() && !c.growing {
-			c.err = c.freeze(r.layer.Files)
-			r.remote.meter.beat()
-		}
-	}
-	jobGoesOn := r.fate.ended == 0 && !r.ofLogs
-	return !jobGoesOn || !slices.ContainsFunc(all, func(c *change) bool { return errors.Is(c.err, errChanged) })
-}
-
-func descriptorBudget() int {
-	const most = 4096
-	var limit unix.Rlimit
-	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
-	return int(min(limit.Cur/4, most))
-}
-
-func (r *round) readLink(c *change) error {
-	link, err := os.Readlink(c.source.path)
-	if found, _ := versionAt(unix.AT_FDCWD, c.source.path); err != nil || found != c.version {
-		return errChanged
-	}
-	c.link = r.relocate(c.path, link)
-	return nil
-}
-
-// relocate makes a link lead from the destination to where it led from a local directory with another path.
-func (d *delivering) relocate(path, link string) string {
-	if d.seen == d.destination {
-		return link
-	}
-	absolute := link
-	if !filepath.IsAbs(link) {
-		if filepath.IsLocal(filepath.Join(filepath.Dir(path), link)) {
-			return link
-		}
-		absolute = filepath.Join(d.seen, filepath.Dir(path), link)
-	}
-	for _, local := range []string{d.seen, d.layer.Files} {
-		if rest, inside := strings.CutPrefix(absolute+"/", local+"/"); inside {
-			return filepath.Join(d.destination, rest)
-		}
-	}
-	// Release ac7d043 did not record the path by which its job knew the directory.
-	if _, rest, inside := strings.Cut(absolute+"/", "/"+filepath.Base(d.layer.Files)+"/"); inside {
-		return filepath.Join(d.destination, rest)
-	}
-	return absolute
-}
-
 // where lists some of the changes.
 func (r *round) where(wanted func(*change) bool) (found []*change) {
 	for _, c := range r.changes {
@@ -199,67 +120,13 @@ func (r *round) where(wanted func(*change) bool) (found []*change) {
 	return found
 }
 
-// judge decides the doubt about each file. It returns false if the round has to wait for the job's outcome.
-func (r *round) judge() (goOn bool) {
-	if r.ofLogs {
-		return true
-	}
-	goOn = true
-	judgedAt := cmp.Or(r.fate.ended, now())
-	brokeSave := false
-	for _, c := range r.where(func(c *change) bool {
-		return c.err == nil && !c.isLog && !c.growing && c.way != amend && c.way != merge
-	}) {
-		s := r.saveOf(c, judgedAt)
-		failed := r.fate.failed() || c.diskFull && s.cut
-		c.doubt = s.judge(failed)
-		if r.fate.ended == 0 && c.mayHold && s.recent && s.judge(true) != whole {
-			c.err = errInDoubt
-			goOn = false
-		}
-		r.keepsOld = r.keepsOld || c.doubt == putAside || s.cut && (failed || r.fate.ended == 0)
-		brokeSave = brokeSave || c.doubt == putAside && c.replaces()
-	}
-	for _, c := range r.changes {
-		// Files under fixed names belong together, so all stay at the last save that was whole.
-		if brokeSave && c.replaces() && !c.isLog {
-			c.doubt = putAside
-		}
-		if c.doubt == putAside {
-			c.target = beside(c.target, publish.PartialName)
-		}
-	}
-	return goOn
-}
-
-func (r *round) saveOf(c *change, judgedAt instant) save {
-	s := save{
-		size: c.version.size, oldSize: c.oldSize, replaces: c.replaces(), cut: c.cut, renamed: c.version.handledSinceWrite(),
-		isCheckpoint: c.version.isRegular() && r.atomic.Match(filepath.Base(c.path)),
-		recent:       judgedAt.sub(c.span().finished) < holdLimit,
-	}
-	switch {
-	case c.version.isLink():
-		s.renamed = true
-	case c.version.isDir():
-		s.size = 0
-		for _, member := range c.inside {
-			if member.version.isRegular() {
-				s.size += member.version.size
-			}
-			s.cut = s.cut || member.cut && !s.renamed
-		}
-	}
-	return s
-}
-
 // fail records a change's error, and how much of the round has to stay behind with it.
 func (r *round) fail(c *change, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	c.err = err
 	if stopsRound(err) && !r.ofLogs {
-		r.cutoff = min(r.cutoff, c.top().span().began)
+		r.cutoff = min(r.cutoff, c.top().span.began)
 	}
 }
 

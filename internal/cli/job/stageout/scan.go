@@ -20,9 +20,9 @@ func (t instant) sub(u instant) time.Duration { return time.Duration(t - u) }
 // version is what stat says of a local file. Any change to the file gives it another.
 type version struct {
 	identity
-	mode, uid, gid uint32
-	size           int64
-	mtime, ctime   instant
+	mode, uid, gid, links uint32
+	size                  int64
+	mtime, ctime          instant
 }
 
 // identity tells a file from a later one with the same inode number, on a disk that records births.
@@ -39,9 +39,6 @@ func (v version) isRegular() bool { return v.kind() == unix.S_IFREG }
 // permissions leaves out the set-id bits, as cp does.
 func (v version) permissions() uint32 { return v.mode & 0o1777 }
 
-// handledSinceWrite reports whether the file was renamed, linked or given a mode or time after its last write.
-func (v version) handledSinceWrite() bool { return v.ctime != v.mtime }
-
 func versionAt(dir int, name string) (version, error) {
 	const flags = unix.AT_SYMLINK_NOFOLLOW | unix.AT_EMPTY_PATH
 	var x unix.Statx_t
@@ -49,10 +46,10 @@ func versionAt(dir int, name string) (version, error) {
 	if errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EPERM) { // Before Linux 4.11, or under a seccomp filter.
 		var s unix.Stat_t
 		err = unix.Fstatat(dir, name, &s, flags)
-		return version{identity{ino: s.Ino}, s.Mode, s.Uid, s.Gid, s.Size, instant(s.Mtim.Nano()), instant(s.Ctim.Nano())}, err
+		return version{identity{ino: s.Ino}, s.Mode, s.Uid, s.Gid, uint32(s.Nlink), s.Size, instant(s.Mtim.Nano()), instant(s.Ctim.Nano())}, err
 	}
 	at := func(t unix.StatxTimestamp) instant { return instant(t.Sec*1e9 + int64(t.Nsec)) }
-	return version{identity{x.Ino, at(x.Btime)}, uint32(x.Mode), x.Uid, x.Gid, int64(x.Size), at(x.Mtime), at(x.Ctime)}, err
+	return version{identity{x.Ino, at(x.Btime)}, uint32(x.Mode), x.Uid, x.Gid, x.Nlink, int64(x.Size), at(x.Mtime), at(x.Ctime)}, err
 }
 
 // snapshot is one scan of the local layer. Its paths are relative to that, and the layer itself is ".".
@@ -75,6 +72,17 @@ func (s *snapshot) lacks(path string) bool {
 		}
 	}
 	return s.unreadable["."] == nil
+}
+
+// wasRenamed reports whether a file was renamed, linked or given a mode or time after its last write.
+// Within one tick of the clock the file's own times do not show that, but its directory's or its links do.
+func (s *snapshot) wasRenamed(path string) bool {
+	file := s.entries[path]
+	if file.ctime != file.mtime || !file.isRegular() {
+		return file.ctime != file.mtime
+	}
+	isNew := file.birth == file.mtime
+	return isNew && file.links > 1 || !isNew && file.birth != 0 && s.entries[filepath.Dir(path)].mtime == file.mtime
 }
 
 func (s *snapshot) changedSince(limit instant) bool {

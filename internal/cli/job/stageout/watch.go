@@ -173,7 +173,7 @@ func (w *watch) holdsRound(s *sighting) bool {
 func (w *watch) openBefore(latest instant) (paths []string) {
 	for path, s := range w.sightings {
 		isIdle := s.isOpen() && w.taken.sub(s.mtime) > idleLimit
-		if isIdle && s.mtime <= latest && s.size > 0 && !s.isLog && !s.notLog && !w.atomic.Match(filepath.Base(path)) {
+		if isIdle && s.mtime <= latest && s.size > 0 && !s.isLog && !s.notLog && w.mayLeaveOpen(path) {
 			paths = append(paths, path)
 		}
 	}
