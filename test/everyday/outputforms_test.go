@@ -201,7 +201,7 @@ func TestAnUnrelatedJobDeliversWhatAKilledOneLeftAndKeepsItsOwnStatus(t *testing
 		n.Network(node.Net{"write_errno": 0})
 		equal(n, "the status", n.Try("stagefs", script(n, "exit 3")...).Code, 3)
 		n.CheckHolds(n.BackingPath("results/epoch"), "7\n")
-		leftNothing(n)
+		equal(n, "whether anything is still kept", strings.Contains(n.Stagefs("status").Stdout, "Kept"), false)
 	})
 }
 
