@@ -64,6 +64,6 @@ func hangs(point string) bool {
 func (p *plan) wentUnused(o report.Outcome) bool {
 	idle := o.Opens == 0 && o.HitBytes+o.MissBytes == 0 && o.Changes == 0 && o.Outages == 0
 	origin := string(o.Spec.Origin)
-	unnamed := slices.Contains(p.automatic, origin) || origin == p.outputs.Destination.Path && p.names[origin] == ""
+	unnamed := slices.Contains(p.automatic, origin) || p.outputs.holds(origin) && p.names[origin] == ""
 	return idle && o.Err == nil && o.Unsettled == nil && unnamed
 }
