@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -102,7 +103,7 @@ func (v *prefetchView) Plan(point string, all control.Tally, room int64) {
 	if !report.IsTerminal(os.Stderr) || all.Bytes == 0 {
 		return
 	}
-	v.bar, v.total = report.NewBar(os.Stderr), all.Bytes
+	v.bar, v.total = report.NewBar(os.Stderr, time.Now()), all.Bytes
 	v.bar.Set(0, v.total)
 	v.to = v.bar
 }

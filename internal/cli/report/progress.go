@@ -26,12 +26,13 @@ type Bar struct {
 	bar    *mpb.Bar
 }
 
-// NewBar draws a bar until End.
-func NewBar(terminal io.Writer) *Bar {
+// NewBar draws a bar until End, for copying that began at that time.
+func NewBar(terminal io.Writer, began time.Time) *Bar {
 	screen := mpb.New(mpb.WithOutput(terminal))
 	return &Bar{screen: screen, bar: screen.AddBar(0,
 		mpb.PrependDecorators(decor.CountersKibiByte("% .1f / % .1f")),
-		mpb.AppendDecorators(decor.Percentage(), decor.AverageSpeed(decor.SizeB1024(0), "  % .1f  "), decor.AverageETA(decor.ET_STYLE_GO)))}
+		mpb.AppendDecorators(decor.Percentage(), decor.NewAverageSpeed(decor.SizeB1024(0), "  % .1f  ", began),
+			decor.NewAverageETA(decor.ET_STYLE_GO, began, nil)))}
 }
 
 func (b *Bar) Write(text []byte) (int, error) { return b.screen.Write(text) }
@@ -59,13 +60,13 @@ const (
 type Meter struct {
 	to          io.Writer
 	destination string
-	next        time.Time
+	began, next time.Time
 	bar         *Bar
 }
 
 // NewMeter is for a delivery that begins now.
 func NewMeter(to io.Writer, destination string) *Meter {
-	return &Meter{to: to, destination: destination, next: time.Now().Add(briefDelivery)}
+	return &Meter{to: to, destination: destination, began: time.Now(), next: time.Now().Add(briefDelivery)}
 }
 
 // Show may be called as often as the figures change.
@@ -75,7 +76,7 @@ func (m *Meter) Show(p stageout.Progress) {
 		fmt.Fprintf(m.to, "stagefs: staging out to %s: %s of %s, %s of %s\n", printable(m.destination),
 			humanize.Comma(p.Files), Count(p.TotalFiles, "file"), Size(p.Bytes), Size(p.TotalBytes))
 		if IsTerminal(m.to) {
-			m.bar = NewBar(m.to)
+			m.bar = NewBar(m.to, m.began)
 		}
 	}
 	if m.bar != nil {
