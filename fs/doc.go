@@ -3,6 +3,7 @@
 // It holds the handlers, and a mount's start and end. A handler turns a request into calls on the
 // owners of the mount's state, which are the packages under internal; assemble.go makes them, each
 // after those that it uses. The main ones are inode (the table of nodes), metadata, openfile and save.
+// lower.go has the handlers that differ when the mount is the lower layer of an overlay.
 //
 // One lock guards all of a mount's state, and each critical section is one step in the journal.
 // A method whose name ends in Locked, and any method of the table, must be called inside a step.

@@ -104,16 +104,27 @@ func (l lowerLayer) replyKept(c request.Caller, at inode.Dentry, out *fuse.Entry
 // isUnlisted reports whether a name's directory was listed without it. One listing in each TTL answers
 // for all the files that a job creates, and an old one does while the origin is down.
 func (l lowerLayer) isUnlisted(c request.Caller, at inode.Dentry) bool {
-	var worthListing bool
-	l.lock.Do(func() {
-		earlier, _ := l.nodes.Listing(at.Parent, c.UID)
-		worthListing = at.Child() == nil && (earlier != nil || at.Parent.Attr().Size <= largestListedAtOnce)
-	})
-	if !worthListing {
+	var known bool
+	l.lock.Do(func() { known = at.Child() != nil })
+	if known {
 		return false
 	}
-	listing, err := l.metadata.List(c, at.Parent)
-	return err == nil && listing.Omits(at.Name)
+	listing := l.list(c, at.Parent)
+	return listing != nil && listing.Omits(at.Name)
+}
+
+// list returns nil if a directory cannot be listed, or is too large to be worth it yet.
+func (l lowerLayer) list(c request.Caller, dir *inode.Node) *inode.Listing {
+	var worthListing bool
+	l.lock.Do(func() {
+		earlier, _ := l.nodes.Listing(dir, c.UID)
+		worthListing = earlier != nil || dir.Attr().Size <= largestListedAtOnce
+	})
+	if !worthListing {
+		return nil
+	}
+	listing, _ := l.metadata.List(c, dir)
+	return listing
 }
 
 // GetAttr never fails, since a stat of a file that was copied up asks for the lower one's attributes too.
@@ -131,7 +142,14 @@ func (l lowerLayer) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.Att
 func (l lowerLayer) lastAttr(c request.Caller, n *inode.Node) (out fuse.AttrOut) {
 	var at inode.Dentry
 	l.lock.Do(func() { at = n.Dentry() })
-	frozen := l.masks(at) || l.metadata.Refresh(c, n) != nil
+	frozen := l.masks(at)
+	if !frozen {
+		err := l.metadata.Refresh(c, n)
+		frozen = err != nil
+		if origin.Missing(err) && at.Parent != nil { // The name then goes as soon as the overlay lets go of it.
+			l.kernel.Unhash(at.Key())
+		}
+	}
 	l.lock.Do(func() {
 		l.files.ShowSizeLocked(n)
 		out.SetTimeout(l.fillAttrLocked(n, &out.Attr))

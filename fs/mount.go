@@ -57,7 +57,12 @@ func Start(config Config) (*Mount, error) {
 	go m.reclaim()
 	go m.keepHouse()
 	// No path's lookup asks for the root's attributes, and in an outage it would be too late.
-	await.AtMost(rootPatience, func() { _ = h.metadata.Refresh(h.self, h.nodes.Root()) })
+	await.AtMost(rootPatience, func() {
+		_ = h.metadata.Refresh(h.self, h.nodes.Root())
+		if config.isLowerLayer() { // The same goes for the listing that lets a job create files.
+			lowerLayer{h}.list(h.self, h.nodes.Root())
+		}
+	})
 	return m, nil
 }
 

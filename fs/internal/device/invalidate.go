@@ -45,6 +45,10 @@ func (k *Kernel) PagesFrom(node uint64, off int64, wait Wait) {
 // Name makes the kernel look a name up again.
 func (k *Kernel) Name(name inode.Key, wait Wait) { k.Many(nil, []inode.Key{name}, wait) }
 
+// Unhash is Name for a name whose node the kernel is to forget, once nothing uses it. It does not wait.
+// It is only for a mount in which nothing is mounted, and no program has its working directory.
+func (k *Kernel) Unhash(name inode.Key) { go k.device.unhash([]inode.Key{name}) }
+
 // Many drops the pages of those nodes, and then those names.
 func (k *Kernel) Many(nodes []uint64, names []inode.Key, wait Wait) {
 	if len(nodes)+len(names) == 0 {
