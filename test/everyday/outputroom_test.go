@@ -137,13 +137,14 @@ func TestAJobKeepsItsFilesAndDirectoriesWhateverBecomesOfTheOldOnes(t *testing.T
 		sum := n.Sh(n.Backing, "cksum <large")
 		n.Settle()
 		j := start(n, inOverlay(n, `exec 3<large; echo 2 | tee -a logs/log >>model; mv old/moved .; rm -r old
-			echo small >new; mv new large; arrived large; arrived model; arrived logs/log; gone old; cd theirs; echo ready; read _
+			echo small >new; mv new large; arrived large; arrived model; arrived logs/log; gone old
+			cksum <&3; cd theirs; echo ready; read _
 			echo 3 >mine; ls mine .; cd ..; mkdir -p logs theirs; cat logs/log model moved; stat logs/log model moved theirs >/dev/null
-			echo 4 >new; mv new model; cksum <&3; echo done`)...).await("ready")
+			echo 4 >new; mv new model; echo done`)...).await("ready")
 		n.Must(os.RemoveAll(n.BackingPath("theirs")))
 		j.kill("server") // The next one trusts no attributes, as after the TTL.
 		equal(n, "the status", j.resume().wait(), 0)
-		mentions(n, j.output(), ".:\nmine\n1\n2\n1\n2\n1\n"+sum+"done\n")
+		mentions(n, j.output(), sum, ".:\nmine\n1\n2\n1\n2\n1\ndone\n")
 		n.CheckHolds(n.BackingPath("model"), "4\n")
 	})
 }
