@@ -110,6 +110,14 @@ func TestAResubmittedJobChangesOlderFilesAsIfItWroteToTheDestination(t *testing.
 	})
 }
 
+func TestTidyingAPartialFileDoesNotMakeItsOtherNameSomeoneElses(t *testing.T) {
+	onNode(t, func(n *node.Node) {
+		withOlder(n, "echo 1 >model; echo 2 >tmp; ln tmp .model.partial")
+		n.Stagefs(stagedOut(n, "echo 3 >tmp; mv tmp model")...)
+		equal(n, "the files", listing(n), "model:3 ")
+	})
+}
+
 func TestLogsGrowInPlaceWhileACheckpointIsOnItsWay(t *testing.T) {
 	onNode(t, func(n *node.Node) {
 		withOlder(n, "echo 0 | tee metrics.csv >train.log")
@@ -150,7 +158,8 @@ func TestANameThatSomeoneElseWroteMeanwhileStaysBesideTheJobs(t *testing.T) {
 		j.await("ready")
 		withOlder(n, "mkdir -p shared; echo theirs | tee new.pt rewritten appended removed >shared/theirs")
 		equal(n, "the status", j.resume().wait(), 1)
-		mentions(n, j.output(), `"new.pt" was written by someone else`, `"rewritten" was written`, `"appended" was written`)
+		mentions(n, j.output(), `"new.pt" was written by someone else`, `"rewritten" was written`, `"appended" was written`,
+			`"removed" was removed by the job, but not`)
 		equal(n, "the files", regexp.MustCompile(`conflict-\w+`).ReplaceAllString(listing(n), "conflict"),
 			"appended:theirs appended.conflict:old new.pt:theirs new.pt.conflict:ours removed:theirs "+
 				"rewritten:theirs rewritten.conflict:old shared/ours:ours shared/theirs:theirs ")

@@ -210,7 +210,8 @@ func (m *Mirror) settle(f *flush, causes, stale map[string]error) Result {
 		m.signalled.Store(int64(f.fate.ended))
 	}
 	result.Left = problems(withoutDirectories(left, m.diff.snapshot))
-	result.Stale = problems(stale)
+	maps.DeleteFunc(stale, func(_ string, err error) bool { return errors.Is(err, errNotOurs) })
+	result.Stale = slices.Concat(problems(stale), result.Stale)
 	return result
 }
 

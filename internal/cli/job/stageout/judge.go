@@ -3,6 +3,7 @@ package stageout
 import (
 	"cmp"
 	"path/filepath"
+	"slices"
 
 	"stagefs/internal/publish"
 )
@@ -32,7 +33,7 @@ func (r *round) judge() (goOn bool) {
 		}
 		r.keepsOld = r.keepsOld || c.doubt == putAside || s.cut && (failed || jobGoesOn)
 	}
-	putDependentsAside(judged)
+	r.putDependentsAside(judged)
 	for _, c := range judged {
 		if c.doubt == putAside {
 			c.target = beside(c.target, publish.PartialName)
@@ -41,28 +42,51 @@ func (r *round) judge() (goOn bool) {
 	return goOn
 }
 
-// putDependentsAside keeps the destination at the last save that was whole. Files under fixed names
-// belong together. A marker from the same tick of the clock may have come after the doubtful file.
-func putDependentsAside(all []*change) {
-	brokeSave := false
+// putDependentsAside keeps the destination at the last save that was whole.
+func (r *round) putDependentsAside(all []*change) {
 	doubtedAt := map[instant]bool{}
 	for _, c := range all {
-		if c.doubt == putAside {
-			brokeSave = brokeSave || c.replaces()
-			doubtedAt[c.version.mtime] = true
+		if c.doubt != putAside {
+			continue
+		}
+		doubtedAt[c.version.mtime] = true
+		if c.top().way == swap { // A directory that lacks a file must not replace one that has it.
+			c.top().doubt = putAside
+		}
+	}
+	brokeSave := slices.ContainsFunc(all, func(c *change) bool { return c.doubt == putAside && c.replaces() })
+	for _, c := range all {
+		isSmall := !c.version.isDir() && c.version.size <= smallFile
+		// A marker from the same tick of the clock may have come after the doubtful file.
+		mayPointAtIt := isSmall && doubtedAt[c.version.ctime]
+		// Files under fixed names belong together, but one that was renamed into place stands alone.
+		isOfSameSave := brokeSave && c.replaces() && (isSmall || !r.shot.wasRenamed(c.path))
+		if mayPointAtIt || isOfSameSave {
+			c.doubt = putAside
 		}
 	}
 	for _, c := range all {
-		mayPointAtOne := !c.version.isDir() && c.version.size <= pointerSize && doubtedAt[c.version.ctime]
-		if brokeSave && c.replaces() || mayPointAtOne {
-			c.doubt = putAside
+		if c.unit != nil && c.unit.doubt == putAside {
+			c.doubt = whole
+		}
+	}
+}
+
+// wasRenamed reports whether the job has renamed a file into place, or a new directory that holds it.
+func (r *round) wasRenamed(c *change) bool {
+	for path := c.path; ; path = filepath.Dir(path) {
+		if r.shot.wasRenamed(path) && r.shot.entries[path].ctime >= c.version.mtime {
+			return true
+		}
+		if path == c.top().path {
+			return false
 		}
 	}
 }
 
 func (r *round) saveOf(c *change) save {
 	s := save{
-		size: c.version.size, oldSize: c.oldSize, replaces: c.replaces(), cut: c.cut,
+		size: c.version.size, oldSize: c.oldSize, replaces: c.replaces(), cut: c.cut && !r.wasRenamed(c),
 		renamed: c.version.isLink() || r.shot.wasRenamed(c.path),
 		recent:  cmp.Or(r.fate.ended, now()).sub(c.span.finished) < holdLimit,
 	}
@@ -79,7 +103,7 @@ func (r *round) saveOf(c *change) save {
 			if member.version.isRegular() {
 				s.size += member.version.size
 			}
-			s.cut = s.cut || member.cut && !s.renamed
+			s.cut = s.cut || member.cut && !r.wasRenamed(member)
 		}
 	}
 	return s

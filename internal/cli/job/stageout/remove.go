@@ -101,6 +101,9 @@ func (r *round) remove(path string) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.removed += int64(len(own))
+	if hasForeign {
+		return errNotOurs
+	}
 	return nil
 }
 

@@ -32,6 +32,11 @@ type Aside struct{ Path, Other string }
 // add takes in what a round has done.
 func (result *Result) add(r *round) {
 	result.Removed += r.removed
+	for path, err := range r.stale {
+		if errors.Is(err, errNotOurs) { // No later round tries these again.
+			result.Stale = append(result.Stale, Problem{path, err.Error()})
+		}
+	}
 	isTidied := func(a Aside) bool { return slices.Contains(r.tidied, a.Other) }
 	result.Partial = slices.DeleteFunc(result.Partial, isTidied)
 	result.Previous = slices.DeleteFunc(result.Previous, isTidied)

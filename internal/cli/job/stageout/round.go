@@ -62,6 +62,7 @@ var (
 	errNoParent   = errors.New("its directory has not arrived")
 	errNotALog    = errors.New("it is open, and does not continue the file in the destination")
 	errHeldBack   = errors.New("a file that may replace it has not arrived whole")
+	errNotOurs    = errors.New("someone else has written there meanwhile")
 	errSuperseded = errors.New("the destination has a newer one")
 	errInDoubt    = errors.New("it may be cut short")
 )
@@ -145,7 +146,7 @@ func (r *round) trouble() error {
 		}
 	}
 	for _, err := range r.stale {
-		if !errors.Is(err, errHeldBack) {
+		if !errors.Is(err, errHeldBack) && !errors.Is(err, errNotOurs) {
 			return err
 		}
 	}

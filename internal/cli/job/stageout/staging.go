@@ -30,6 +30,7 @@ type staging struct {
 	remote remote
 	root   string // the destination's absolute path
 	notes  notes
+	touch  func(origin.Attr) // see [record.touch]
 
 	mu     sync.Mutex
 	counts map[string]int
@@ -42,8 +43,8 @@ type stagingKey struct {
 	number int
 }
 
-func newStaging(r remote, root string, n notes) *staging {
-	return &staging{remote: r, root: root, notes: n, counts: map[string]int{}, dirs: map[stagingKey]func() (string, error){}}
+func newStaging(r remote, root string, n notes, touch func(origin.Attr)) *staging {
+	return &staging{remote: r, root: root, notes: n, touch: touch, counts: map[string]int{}, dirs: map[stagingKey]func() (string, error){}}
 }
 
 // nameFor returns a free path, from which a file can be renamed to target.
@@ -78,6 +79,7 @@ func (s *staging) discard(path string) error {
 	if err != nil || attr.Mode == 0 {
 		return err
 	}
+	s.touch(attr)
 	temporary, err := s.nameFor(path)
 	if err != nil {
 		return err
@@ -92,6 +94,9 @@ func (s *staging) clear() {
 		err := r.remove(path, true)
 		if isAnyOf(err, unix.ENOTEMPTY, unix.EEXIST) {
 			left, _ := r.survey(path)
+			for _, attr := range left {
+				s.touch(attr)
+			}
 			_ = r.removeTree(left)
 			err = r.remove(path, true)
 		}
