@@ -93,6 +93,10 @@ func TestASaveThatMayBeCutShortNeverCostsTheLastGoodOne(t *testing.T) {
 		"new name":   {`rm step-1.pt; save step-2.pt 500K; kill -9 $$`, ".step-2.pt.partial:new " + untouched, `"step-1.pt" was removed by the job, but not`},
 		"directory":  {`rm -r last; mkdir last; save last/shard 500K; kill -9 $$`, ".last.partial/shard:new " + untouched, `"last" was left as it was`},
 		"broken zip": {`printf 'PK\3\4' >step-2.pt; sleep 1.5; exit 1`, ".step-2.pt.partial:PK\x03\x04 " + untouched, `"step-2.pt" was left as it was`},
+		"left open": {`exec 3>step-2.pt; echo half >&3; sleep 0.2; mkdir other; sleep 1; exit 1`,
+			".step-2.pt.partial:half last/shard:old model.pt:old optimizer.pt:old other: step-1.pt:old ", `"step-2.pt" was left as it was`},
+		"exception": {`save model.pt 1500K; exit 1`,
+			".model.pt.previous:old last/shard:old model.pt:new optimizer.pt:old step-1.pt:old ", `"model.pt" may be incomplete`},
 		"renamed": {`save tmp 500K; sleep 0.05; mv tmp model.pt; kill -9 $$`,
 			"last/shard:old model.pt:new optimizer.pt:old step-1.pt:old ", "staged out 1 file"},
 		"closed before": {`save step-2.pt 1M; sleep 0.05; rm step-1.pt; kill -9 $$`,
@@ -103,7 +107,7 @@ func TestASaveThatMayBeCutShortNeverCostsTheLastGoodOne(t *testing.T) {
 				withOlder(n, older)
 				mentions(n, n.Try("stagefs", stagedOut(n, save+c.text)...).Stderr, c.said)
 				equal(n, "the files", listing(n), c.want)
-				n.Stagefs(stagedOut(n, save+"rm -rf last; mkdir last; for name in model.pt optimizer.pt step-2.pt last/shard; do save $name 2M; done; rm -f step-1.pt")...)
+				n.Stagefs(stagedOut(n, save+"rm -rf last other; mkdir last; for name in model.pt optimizer.pt step-2.pt last/shard; do save $name 2M; done; rm -f step-1.pt")...)
 				equal(n, "the files after a good job", listing(n), "last/shard:new model.pt:new optimizer.pt:new step-2.pt:new ")
 			})
 		})

@@ -167,6 +167,17 @@ func TestANameThatSomeoneElseWroteMeanwhileStaysBesideTheJobs(t *testing.T) {
 	})
 }
 
+func TestAnotherJobsFileIsToldFromAnOlderOneWhereTimesHaveWholeSeconds(t *testing.T) {
+	withEach(t, []string{"true", "echo old >older"}, func(n *node.Node, older string) {
+		n.Network(node.Net{"coarse": 1})
+		withOlder(n, older)
+		j := start(n, stagedOut(n, `exec 3>result; echo ours | tee older >&3; echo ready; read _`)...).await("ready")
+		withOlder(n, "echo theirs >result")
+		equal(n, "the status", j.resume().wait(), 1)
+		equal(n, "the files", n.Sh(n.BackingPath("results"), "cat older* result*"), "ours\ntheirs\nours\n")
+	})
+}
+
 func TestOutputsGetTheRightsThatADirectWriteWouldHaveGiven(t *testing.T) {
 	const older = `mkdir plain; echo old >plain/old; setfacl -d -m g:%d:rwx,o::--- .; mkdir project; echo old | tee project/old private >tool
 		chmod 600 private; setfacl -m u:%[1]d:r private`

@@ -47,7 +47,8 @@ type OutputsState struct {
 	// Files that were last written before ClosedBefore were closed while the job was well.
 	ClosedBefore int64 `json:"closed_before"`
 
-	// Ended says that the job's end has been judged. Cut then has the files that it may have cut short.
+	// Ended says that the job's end has been judged. Cut has the files that it may have cut short,
+	// and until then those that it is keeping open.
 	Ended  bool           `json:"ended,omitempty"`
 	Failed bool           `json:"failed,omitempty"`
 	Cut    []control.Path `json:"cut,omitempty"`

@@ -30,6 +30,9 @@ const (
 // long before we hear of a kill a writer may have died of it.
 const signalLag = scanEvery
 
+// failureLag is how long a program takes to exit once an exception has closed its file.
+const failureLag = 4 * quietTime
+
 // A destination in trouble.
 const (
 	// maxRetryPause bounds the pause between the tries of a round that keeps failing.

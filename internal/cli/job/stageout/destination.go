@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -49,7 +50,19 @@ func Prepare(dir string) (Destination, error) {
 		return Destination{}, err
 	}
 	refused, _ := publish.RefusesRename(renameErr)
-	return Destination{Path: dir, Empty: isEmpty(dir), CannotRename: refused, Since: stat.Ctim.Nano()}, nil
+	found := Destination{Path: dir, Empty: isEmpty(dir), CannotRename: refused, Since: stat.Ctim.Nano()}
+	if found.Empty { // Even a file from the same tick of the clock is then someone else's.
+		found.Since--
+	}
+	return found, nil
+}
+
+// awaitTick waits out the second in which the job began, if the destination has whole seconds, as Lustre does.
+// A file from that second passes for an older one, so the job must have been able to see it.
+func (d Destination) awaitTick() {
+	if d.Since%int64(time.Second) == 0 {
+		time.Sleep(min(time.Until(time.Unix(0, d.Since).Add(time.Second+tick)), time.Second))
+	}
 }
 
 // isEmpty takes a drop box, which cannot be listed, for empty.

@@ -48,7 +48,7 @@ func (f fate) gotNoWarning() bool {
 	return f.signalled == 0 || f.cutShort || slices.Contains(sudden, f.status)
 }
 
-// findCut returns the files that may have been open when the job was signalled or killed, or the disk was full.
+// findCut returns the files that may have been open when the job was signalled, killed or failed, or the disk was full.
 func (f fate) findCut(shot *snapshot, sightings map[string]*sighting) map[string]bool {
 	cut := map[string]bool{}
 	steps := map[instant]instant{}
@@ -57,18 +57,19 @@ func (f fate) findCut(shot *snapshot, sightings map[string]*sighting) map[string
 		if _, known := steps[event]; !known {
 			steps[event] = lastStepBefore(shot, event)
 		}
-		return steps[event] <= s.mtime
+		return steps[event] <= s.mtime || s.lingered()
 	}
 	for path, s := range sightings {
-		if !s.isRegular() || shot.wasRenamed(path) {
+		if !s.isRegular() || shot.wasRenamed(path) && !s.lingered() {
 			continue
 		}
 		seenClosedBefore := func(event instant) bool { return s.closedAt != 0 && s.closedAt < event.add(-signalLag) }
 		outlivedSignal := s.mtime > f.signalled.add(signalLag) || s.size <= smallFile && s.size > 0 && s.mtime > f.signalled.add(-tick/2)
 		bySignal := f.signalled != 0 && !outlivedSignal && !seenClosedBefore(f.signalled) && wasOpenAt(s, f.signalled)
 		byDeath := f.killed() && f.gotNoWarning() && !seenClosedBefore(f.ended) && wasOpenAt(s, f.ended)
+		byFailure := f.failed() && s.lingered() && !seenClosedBefore(f.ended)
 		byFullDisk := s.diskFull && wasOpenAt(s, shot.taken)
-		if (bySignal || byDeath || byFullDisk) && !hasLogName(path) {
+		if (bySignal || byDeath || byFailure || byFullDisk) && !hasLogName(path) {
 			cut[path] = true
 		}
 	}
@@ -91,13 +92,14 @@ func lastStepBefore(shot *snapshot, event instant) (last instant) {
 
 // save is what decides the doubt about one file, or about a directory that replaces another.
 type save struct {
-	size, oldSize int64
-	replaces      bool
-	isCheckpoint  bool // by its name
-	renamed       bool // into its place, which a program does only with a whole file
-	cut           bool // see [fate.findCut]
-	format        format
-	recent        bool // it was written within holdLimit of the job's end
+	size, oldSize     int64
+	replaces          bool
+	isCheckpoint      bool // by its name
+	renamed           bool // into its place, which a program does only with a whole file
+	cut               bool // see [fate.findCut]
+	justBeforeFailure bool // so an exception may have closed it
+	format            format
+	recent            bool // it was written within holdLimit of the job's end
 }
 
 // shrank tells a save that was given up, which is nearly always shorter than the one before.
@@ -121,7 +123,7 @@ func (s save) judge(failed bool) doubt {
 	switch {
 	case failed && cut && s.size != s.oldSize, failed && s.shrank() && s.recent:
 		return putAside
-	case cut, s.shrank() && (s.isCheckpoint || halved):
+	case cut, s.isCheckpoint && s.justBeforeFailure && !s.renamed, s.shrank() && (s.isCheckpoint || halved):
 		return keepPrevious
 	}
 	return whole

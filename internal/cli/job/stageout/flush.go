@@ -125,8 +125,9 @@ func (m *Mirror) recordEnd(f fate) {
 	if m.late && m.state.Ended {
 		return
 	}
+	cut := m.findCut(f)
 	m.state.Cut = nil
-	for path := range m.findCut(f) {
+	for path := range cut {
 		m.state.Cut = append(m.state.Cut, control.Path(path))
 	}
 	m.state.Ended = true

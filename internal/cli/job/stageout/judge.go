@@ -2,6 +2,7 @@ package stageout
 
 import (
 	"cmp"
+	"math"
 	"path/filepath"
 	"slices"
 
@@ -44,12 +45,14 @@ func (r *round) judge() (goOn bool) {
 
 // putDependentsAside keeps the destination at the last save that was whole.
 func (r *round) putDependentsAside(all []*change) {
-	doubtedAt := map[instant]bool{}
+	doubtedSince := instant(math.MaxInt64)
 	for _, c := range all {
 		if c.doubt != putAside {
 			continue
 		}
-		doubtedAt[c.version.mtime] = true
+		if c.cut {
+			doubtedSince = min(doubtedSince, max(c.version.mtime, c.openUntil))
+		}
 		if c.top().way == swap { // A directory that lacks a file must not replace one that has it.
 			c.top().doubt = putAside
 		}
@@ -57,8 +60,8 @@ func (r *round) putDependentsAside(all []*change) {
 	brokeSave := slices.ContainsFunc(all, func(c *change) bool { return c.doubt == putAside && c.replaces() })
 	for _, c := range all {
 		isSmall := !c.version.isDir() && c.version.size <= smallFile
-		// A marker from the same tick of the clock may have come after the doubtful file.
-		mayPointAtIt := isSmall && doubtedAt[c.version.ctime]
+		// If the doubtful file was whole after all, a marker may have followed it.
+		mayPointAtIt := isSmall && c.version.ctime >= doubtedSince
 		// Files under fixed names belong together, but one that was renamed into place stands alone.
 		isOfSameSave := brokeSave && c.replaces() && (isSmall || !r.shot.wasRenamed(c.path))
 		if mayPointAtIt || isOfSameSave {
@@ -72,25 +75,26 @@ func (r *round) putDependentsAside(all []*change) {
 	}
 }
 
-// wasRenamed reports whether the job has renamed a file into place, or a new directory that holds it.
-func (r *round) wasRenamed(c *change) bool {
-	for path := c.path; ; path = filepath.Dir(path) {
-		if r.shot.wasRenamed(path) && r.shot.entries[path].ctime >= c.version.mtime {
+// inRenamedDirectory reports whether the job has renamed a new directory since it wrote that file in it.
+func (r *round) inRenamedDirectory(c *change) bool {
+	for dir := c.path; dir != c.top().path; {
+		dir = filepath.Dir(dir)
+		if r.shot.wasRenamed(dir) && r.shot.entries[dir].ctime >= c.version.mtime {
 			return true
 		}
-		if path == c.top().path {
-			return false
-		}
 	}
+	return false
 }
 
 func (r *round) saveOf(c *change) save {
 	s := save{
-		size: c.version.size, oldSize: c.oldSize, replaces: c.replaces(), cut: c.cut && !r.wasRenamed(c),
+		size: c.version.size, oldSize: c.oldSize, replaces: c.replaces(), cut: c.cut && !r.inRenamedDirectory(c),
 		renamed: c.version.isLink() || r.shot.wasRenamed(c.path),
 		recent:  cmp.Or(r.fate.ended, now()).sub(c.span.finished) < holdLimit,
 	}
 	if c.version.isRegular() {
+		answersSignal := r.fate.signalled != 0 && c.version.mtime > r.fate.signalled.add(-tick/2) && !r.fate.gotNoWarning()
+		s.justBeforeFailure = r.fate.failed() && !answersSignal && r.fate.ended.sub(c.version.mtime) < failureLag
 		s.isCheckpoint = r.atomic.Match(filepath.Base(c.path))
 		if s.isCheckpoint || s.replaces {
 			s.format = formatOf(&c.source)
@@ -103,7 +107,7 @@ func (r *round) saveOf(c *change) save {
 			if member.version.isRegular() {
 				s.size += member.version.size
 			}
-			s.cut = s.cut || member.cut && !r.wasRenamed(member)
+			s.cut = s.cut || member.cut && !r.inRenamedDirectory(member)
 		}
 	}
 	return s

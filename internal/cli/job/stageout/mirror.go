@@ -2,6 +2,7 @@ package stageout
 
 import (
 	"context"
+	"reflect"
 	"sync/atomic"
 	"time"
 
@@ -72,6 +73,7 @@ func Open(c Config) (*Mirror, error) {
 		m.origin.Load().Close()
 		return nil, err
 	}
+	c.Destination.awaitTick()
 	return m, nil
 }
 
@@ -158,9 +160,14 @@ func (m *Mirror) look(unlock bool) {
 		return
 	}
 	delivered, closed := m.watch.marks()
-	if int64(delivered) != m.state.DeliveredBefore || int64(closed) != m.state.ClosedBefore {
-		m.state.DeliveredBefore = int64(delivered)
-		m.state.ClosedBefore = int64(closed)
-		_ = m.layer.SetState(m.state) // An older record only costs some comparing.
+	next := m.state
+	next.DeliveredBefore = int64(delivered)
+	next.ClosedBefore = int64(closed)
+	if !next.Ended {
+		next.Cut = m.watch.lingering()
+	}
+	if !reflect.DeepEqual(next, m.state) {
+		m.state = next
+		_ = m.layer.SetState(next) // An older record only costs some comparing.
 	}
 }

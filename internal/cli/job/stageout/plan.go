@@ -20,6 +20,7 @@ func (m *Mirror) newChange(path string, f fate) *change {
 	s := m.watch.sightings[path]
 	earlier, known := m.record.get(path)
 	c := &change{path: path, source: source{path: filepath.Join(m.layer.Files, path), version: s.version}, diskFull: s.diskFull}
+	c.openUntil = s.openUntil
 	jobGoesOn := f.ended == 0 || f.others
 	c.growing = jobGoesOn && (s.isOpen() || s.isLog)
 	c.mayHold = s.holdEnds == 0 || m.watch.taken < s.holdEnds
@@ -37,13 +38,16 @@ func (m *Mirror) newChange(path string, f fate) *change {
 	return c
 }
 
+// findCut goes by the record in a late delivery, and adds what the times tell if the job never judged its end.
 func (m *Mirror) findCut(f fate) map[string]bool {
-	if !m.state.Ended || !m.late {
-		return f.findCut(m.diff.snapshot, m.watch.sightings)
-	}
 	cut := map[string]bool{}
-	for _, path := range m.state.Cut {
-		cut[string(path)] = true
+	if !m.late || !m.state.Ended {
+		cut = f.findCut(m.diff.snapshot, m.watch.sightings)
+	}
+	if m.late {
+		for _, path := range m.state.Cut {
+			cut[string(path)] = true
+		}
 	}
 	return cut
 }

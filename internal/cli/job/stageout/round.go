@@ -27,10 +27,11 @@ type change struct {
 	source
 	link       string // where a symbolic link points
 	isLog      bool
-	mayReplace bool // unset for a file that may be only half written
-	restless   bool // the job may rewrite it before it has left
-	cut        bool // see [fate.findCut]
-	mayHold    bool // see [watch.hold]
+	mayReplace bool    // unset for a file that may be only half written
+	restless   bool    // the job may rewrite it before it has left
+	cut        bool    // see [fate.findCut]
+	openUntil  instant // see [sighting]
+	mayHold    bool    // see [watch.hold]
 	diskFull   bool
 	captured   bool // it stays open until it has been copied
 

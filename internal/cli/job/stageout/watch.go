@@ -2,8 +2,10 @@ package stageout
 
 import (
 	"path/filepath"
+	"slices"
 
 	"stagefs/internal/publish"
+	"stagefs/internal/service/control"
 )
 
 // sighting is what the scans have seen of a path since it was last delivered.
@@ -14,6 +16,7 @@ type sighting struct {
 	growths   int // how many scans have found it larger
 
 	openSince instant // zero while it is closed
+	openUntil instant // when this version was last seen open
 	closedAt  instant // when this version was first seen closed
 	// lostVersion says that the job is rewriting a version which never left. Other files may depend on that.
 	lostVersion bool
@@ -27,6 +30,9 @@ type sighting struct {
 }
 
 func (s *sighting) isOpen() bool { return s.openSince != 0 }
+
+// lingered reports whether the job has kept this version open while it did other things.
+func (s *sighting) lingered() bool { return s.openUntil.sub(s.mtime) > quietTime }
 
 // watch follows the paths that have changed from scan to scan, and says when they may leave.
 type watch struct {
@@ -80,13 +86,14 @@ func (w *watch) observe(path string, s *sighting, found version, diskFull bool) 
 		s.lostVersion = s.lostVersion || s.closedAt != 0
 		s.version = found
 		s.diskFull = diskFull
-		s.closedAt = 0
+		s.openUntil, s.closedAt = 0, 0
 		s.held = false
 		s.refusal = nil
 	}
 	switch {
 	case s.closedAt != 0: // A writer that has opened it since has not changed it yet.
 	case found.isRegular() && w.isOpen(filepath.Join(w.root, path)):
+		s.openUntil = w.taken
 		if !s.isOpen() {
 			s.openSince = w.taken
 		}
@@ -204,6 +211,17 @@ func (w *watch) missingBefore(limit instant) (paths []string) {
 			paths = append(paths, path)
 		}
 	}
+	return paths
+}
+
+// lingering lists the files that a kill would now cut short, whatever the job has done since their last write.
+func (w *watch) lingering() (paths []control.Path) {
+	for path, s := range w.sightings {
+		if s.isOpen() && s.lingered() && !s.isLog {
+			paths = append(paths, control.Path(path))
+		}
+	}
+	slices.Sort(paths)
 	return paths
 }
 
