@@ -60,7 +60,7 @@ func (f fate) findCut(shot *snapshot, sightings map[string]*sighting) map[string
 		return steps[event] <= s.mtime || s.lingered()
 	}
 	for path, s := range sightings {
-		if !s.isRegular() || shot.wasRenamed(path) && !s.lingered() {
+		if !s.isRegular() || shot.wasRenamed(path) {
 			continue
 		}
 		seenClosedBefore := func(event instant) bool { return s.closedAt != 0 && s.closedAt < event.add(-signalLag) }
