@@ -122,6 +122,15 @@ func TestWithoutFUSEOrACacheDiskOutputsAreWrittenStraight(t *testing.T) {
 	})
 }
 
+func TestADestinationThatCannotRenameIsWrittenStraight(t *testing.T) {
+	onNode(t, func(n *node.Node) {
+		n.Network(node.Net{"rename_errno": int(unix.EOPNOTSUPP)})
+		result := n.Stagefs(withResults(n, tellForm)...)
+		equal(n, "the form", result.Stdout, "straight\n")
+		mentions(n, result.Stderr, "cannot rename")
+	})
+}
+
 func TestSeveralNodesWriteStraightUnlessEachHasADirectoryOfItsOwn(t *testing.T) {
 	onNode(t, func(n *node.Node) {
 		defer setVariables(n, "SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_STEP_NUM_NODES=2 SLURM_STEP_TASKS_PER_NODE=1(x2) SLURM_NODEID=1")()
