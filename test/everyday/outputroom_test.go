@@ -13,11 +13,14 @@ import (
 )
 
 // inOverlay is the arguments of a job that works in the origin, which it stages out.
-// Its script can wait until a name has arrived there, or has gone.
+// Its script can wait until a name has arrived there, or has gone. It can also grow a file by steps of
+// 4 MiB, each once there is room: a small disk's headroom is no match for a busy machine's delays.
 func inOverlay(n *node.Node, text string, flags ...string) []string {
 	prelude := fmt.Sprintf(`cd "$1"; test "$(stat -fc %%T .)" = overlayfs
 		arrived() { until cmp -s "$1" %[1]s/"$1"; do sleep 0.05; done; }
 		gone() { while test -e %[1]s/"$1"; do sleep 0.05; done; }
+		room() { for _ in $(seq 1000); do test $(stat -fc %%$1 .) -lt $2 || return 0; sleep 0.01; done; return 1; }
+		grow() { for i in $(seq $2); do room a 1536; head -c 4M /dev/zero >>"$1"; done; }
 		`, n.Backing)
 	return script(n, prelude+text, append(flags, "--stage-out="+n.Origin)...)
 }
@@ -46,9 +49,7 @@ func TestAFullCacheGivesItsBlocksToOutputsAsTheyAreWritten(t *testing.T) {
 		n.Dataset("data", 32, 4*node.MiB)
 		n.LoopDisk(128)
 		fillCache(n)
-		// The pauses stand for a real disk's speed, beside which this one's headroom is tiny.
-		const write = `for i in $(seq 24); do head -c 4M /dev/zero >>model; sleep 0.05; done`
-		j := start(n, inOverlay(n, "echo ready; read _; "+write, noSpareRoom...)...).await("ready")
+		j := start(n, inOverlay(n, "echo ready; read _; grow model 24", noSpareRoom...)...).await("ready")
 		status := fullStatus(n)
 		equal(n, "whether the start left most of the cache", status.Cache.UsedBytes > 80*node.MiB, true)
 		equal(n, "the scratch that status shows", status.Cache.ScratchBytes, 0)
@@ -64,7 +65,7 @@ func TestAFullCacheGivesItsInodesToOutputsThroughRestarts(t *testing.T) {
 		n.Dataset("data", 1000, 100)
 		n.LoopDiskInodes(64, 1024)
 		fillCache(n)
-		const write = `mkdir many; for i in $(seq 30); do touch $(seq -f many/$i-%g 20); sleep 0.05; done`
+		const write = `mkdir many; for i in $(seq 30); do room d 50; touch $(seq -f many/$i-%g 20); done`
 		j := start(n, inOverlay(n, "echo ready; read _; "+write, noSpareRoom...)...).await("ready")
 		old := fullStatus(n)
 		j.kill("daemon")
@@ -84,9 +85,9 @@ func TestAHardScratchThatWasSizedForTheOutputsGivesThemItsRoom(t *testing.T) {
 	onNode(t, func(n *node.Node) {
 		n.WithoutRaceDetector()
 		n.LoopDisk(128)
-		const write = `write() { for i in $(seq $2); do head -c 4M /dev/zero >>"$1"; sleep 0.05; done; }; `
-		const steps = `write $TMPDIR/all 25; rm $TMPDIR/all; write model 10; arrived model; echo ready; read _; write model 10; write $TMPDIR/rest 4`
-		j := start(n, inOverlay(n, write+steps, "--scratch=100MiB", "--min-free=0")...).await("ready")
+		const steps = `head -c 100M /dev/zero >$TMPDIR/all; rm $TMPDIR/all
+			grow model 10; echo ready; read _; grow model 10; grow $TMPDIR/rest 4`
+		j := start(n, inOverlay(n, steps, "--scratch=100MiB", "--min-free=0")...).await("ready")
 		j.kill("server")
 		equal(n, "the status", j.resume().wait(), 0)
 		equal(n, "the model's size", n.Stat(n.BackingPath("model")).Size, 80*node.MiB)
