@@ -167,6 +167,18 @@ func TestAKilledJobsOutputsReplaceNoNewerOnesAndBringNoRemovedOnesBack(t *testin
 	})
 }
 
+func TestAJobThatStartsAfreshDoesNotGetAKilledJobsOutputs(t *testing.T) {
+	onNode(t, func(n *node.Node) {
+		j := start(n, stagedOut(n, `exec 3>result; echo old >&3; echo ready; read _`)...)
+		j.await("ready").kill("all")
+		j.wait()
+		n.Sh(n.Origin, "rm -r results")
+		mentions(n, n.Stagefs(stagedOut(n, "true")...).Stderr, "the destination has been removed since")
+		n.Stagefs(stagedOut(n, "test ! -e result")...)
+		equal(n, "the number of kept files", cacheStatus(n).Kept[0].Files, 1)
+	})
+}
+
 func TestAnOutageAtTheEndIsWaitedOut(t *testing.T) {
 	onNode(t, func(n *node.Node) {
 		j := start(n, stagedOut(n, `mkdir d; echo ready; read _; echo 1 >d/result`)...).await("ready")

@@ -3,8 +3,10 @@ package stageout
 import (
 	"context"
 	"errors"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -28,7 +30,23 @@ func FindLeft(cacheDir string) (all []Left) {
 	return all
 }
 
-var errRestarted = errors.New("the node has restarted since, so the files that were written last may be damaged")
+var (
+	errRestarted     = errors.New("the node has restarted since, so the files that were written last may be damaged")
+	errStartedAfresh = errors.New("the destination has been removed since, and a new one of that name must not get old results")
+)
+
+// abandon leaves outputs to their user, since no later try would deliver them.
+func abandon(layer *cachedir.Outputs, cause error) Result {
+	state := layer.State()
+	state.Abandoned = true
+	_ = layer.SetState(state)
+	return Result{Left: []Problem{{".", cause.Error()}}}
+}
+
+func isDirectory(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
+}
 
 func bootID() string {
 	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
@@ -46,12 +64,12 @@ func (l Left) Deliver(ctx context.Context, atomic []string, show func(Progress))
 	defer removeWhiteouts(layer.Files) // Not before, since that moves the times by which files are judged.
 	state := layer.State()
 	if state.Recorded && !state.Synced && state.Boot != bootID() {
-		state.Abandoned = true
-		_ = layer.SetState(state)
-		return Result{Left: []Problem{{".", errRestarted.Error()}}}, true
+		return abandon(layer, errRestarted), true
 	}
 	m := newLateMirror(Config{Destination: Destination{Path: l.Destination, Since: state.Since}, Local: layer, Seen: string(state.Seen), Atomic: atomic}, state)
-	if err := m.connect(); err != nil {
+	if err := m.connect(); errors.Is(err, unix.ENOENT) && isDirectory(filepath.Dir(l.Destination)) {
+		return abandon(layer, errStartedAfresh), true
+	} else if err != nil {
 		return Result{Left: []Problem{{".", plainCause(err)}}}, true
 	}
 	ending := m.recall()
@@ -124,11 +142,8 @@ func (m *Mirror) recall() Ending {
 // closeLate leaves what no later try would deliver to its user.
 func (m *Mirror) closeLate() {
 	m.shutDown()
-	m.state.Abandoned = len(m.left) > 0
-	for _, err := range m.left {
-		m.state.Abandoned = m.state.Abandoned && (errors.Is(err, errSuperseded) || errors.Is(err, errNoParent))
-	}
-	if m.state.Abandoned {
-		_ = m.layer.SetState(m.state)
+	mayYetArrive := func(err error) bool { return !errors.Is(err, errSuperseded) && !errors.Is(err, errNoParent) }
+	if len(m.left) > 0 && !slices.ContainsFunc(slices.Collect(maps.Values(m.left)), mayYetArrive) {
+		abandon(m.layer, errSuperseded)
 	}
 }
