@@ -53,6 +53,7 @@ func (r *record) get(path string) (delivery, bool) {
 func (r *record) set(path string, d delivery) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.unindexLocked(path)
 	r.deliveries[path] = d
 	if dir := filepath.Dir(path); path != "." {
 		if r.children[dir] == nil {
@@ -86,12 +87,16 @@ func (r *record) forgetLocked(path string) {
 	for child := range r.children[path] {
 		r.forgetLocked(child)
 	}
-	if file := r.deliveries[path].local.identity; r.byIdentity[file] == path {
-		delete(r.byIdentity, file)
-	}
+	r.unindexLocked(path)
 	delete(r.children, path)
 	delete(r.deliveries, path)
 	delete(r.diverted, path)
+}
+
+func (r *record) unindexLocked(path string) {
+	if file := r.deliveries[path].local.identity; r.byIdentity[file] == path {
+		delete(r.byIdentity, file)
+	}
 }
 
 // divert sends a path, and all that is below it, to another place for as long as it exists.
