@@ -1,4 +1,4 @@
-.PHONY: test-vm bench-vm soak soak-vm fuzz
+.PHONY: test-vm test-resume-mutants bench-vm soak soak-vm fuzz
 
 # Debian's own kernel and NFS server, under QEMU. TESTFLAGS=-test.run=Locks picks tests.
 test-vm: need-go
@@ -7,6 +7,10 @@ test-vm: need-go
 # What SQLite and HDF5 cost over NFS, with and without stagefs. OTHER_STAGEFS=PATH adds another build.
 bench-vm: need-go
 	test/vm/run '-test.run=^$$' -test.bench=. -test.benchtime=1x $(TESTFLAGS)
+
+# Shows that test/resume fails when stage-out publishes in a wrong order.
+test-resume-mutants: need-go
+	test/resume/mutants $(TESTFLAGS)
 
 SEED ?= 1
 KILLS ?= 20
