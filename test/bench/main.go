@@ -70,7 +70,7 @@ func main() {
 	if *pythonEnv != "" {
 		*pythonEnv, _ = filepath.Abs(*pythonEnv)
 	}
-	node.Program(time.Hour, func(n *node.Node) {
+	node.Program(2*time.Hour, func(n *node.Node) {
 		n.StopOrigin()
 		met, targets := 0, 0
 		for _, s := range chosen {

@@ -117,12 +117,14 @@ func (m *members) cpuForEachGiB() float64 {
 	return (m.serversCPU() - cpuBefore) / float64(received()-bytesBefore) * (1 << 30)
 }
 
-func (m *members) serversCPU() (seconds float64) {
-	for _, pid := range node.Running("server") {
+func (m *members) serversCPU() float64 { return cpuSeconds(m.Node, node.Running("server")) }
+
+func cpuSeconds(n *node.Node, pids []int) (seconds float64) {
+	for _, pid := range pids {
 		process, err := procfs.NewProc(pid)
-		m.Must(err)
+		n.Must(err)
 		stat, err := process.Stat()
-		m.Must(err)
+		n.Must(err)
 		seconds += stat.CPUTime()
 	}
 	return seconds

@@ -22,10 +22,11 @@ const workerName = "bench-worker"
 
 // work does one pattern and prints the seconds that it took:
 //
-//	read DIR READERS SEED    every file once, shuffled
-//	drop DIR                 every file's pages out of memory
-//	stream-out MIB           one large file in TMPDIR
-//	small-out COUNT          files of 16 KiB in TMPDIR
+//	read DIR READERS SEED              every file once, shuffled
+//	drop DIR                           every file's pages out of memory
+//	stream-out MIB                     one large file in TMPDIR
+//	small-out COUNT                    files of 16 KiB in TMPDIR
+//	fill DIR FILES WRITES SIZE DIRS    files that stay, in that many new directories or else in DIR itself
 func work(args []string) {
 	number := func(at int) int {
 		n, err := strconv.Atoi(args[at])
@@ -47,6 +48,8 @@ func work(args []string) {
 		took, err = writeFiles(1, number(1), node.MiB)
 	case "small-out":
 		took, err = writeFiles(number(1), 1, 16*node.KiB)
+	case "fill":
+		took, err = fill(args[1], number(2), number(3), number(4), number(5))
 	default:
 		err = fmt.Errorf("no pattern is called %q", args[0])
 	}
@@ -129,13 +132,25 @@ func writeFiles(files, writes, size int) (took float64, err error) {
 	if err != nil {
 		return 0, err
 	}
+	took, err = fill(dir, files, writes, size, 0)
+	return took, errors.Join(err, os.RemoveAll(dir))
+}
+
+func fill(dir string, files, writes, size, dirs int) (took float64, err error) {
 	data := node.Random(size)
 	took = timed(func() {
+		for i := 0; i < dirs && err == nil; i++ {
+			err = os.Mkdir(filepath.Join(dir, strconv.Itoa(i)), 0o755)
+		}
 		for i := 0; i < files && err == nil; i++ {
-			err = writeFile(filepath.Join(dir, strconv.Itoa(i)), data, writes)
+			place := dir
+			if dirs > 0 {
+				place = filepath.Join(dir, strconv.Itoa(i*dirs/files))
+			}
+			err = writeFile(filepath.Join(place, strconv.Itoa(i)), data, writes)
 		}
 	})
-	return took, errors.Join(err, os.RemoveAll(dir))
+	return took, err
 }
 
 func writeFile(path string, data []byte, times int) error {
