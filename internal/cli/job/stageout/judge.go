@@ -53,8 +53,12 @@ func (r *round) putDependentsAside(all []*change) {
 		if c.cut {
 			doubtedSince = min(doubtedSince, max(c.version.mtime, c.openUntil))
 		}
-		if c.top().way == swap { // A directory that lacks a file must not replace one that has it.
+		// A directory that lacks a file must not replace one that has it. Nor must it take a name that it
+		// may have got by a rename, which the times do not show if all has happened in one tick.
+		if c.top().way == swap {
 			c.top().doubt = putAside
+		} else if dir := r.changes[filepath.Dir(c.path)]; c.unit != nil && dir.version.birth == c.version.mtime {
+			dir.doubt = putAside
 		}
 	}
 	brokeSave := slices.ContainsFunc(all, func(c *change) bool { return c.doubt == putAside && c.replaces() })
@@ -69,10 +73,20 @@ func (r *round) putDependentsAside(all []*change) {
 		}
 	}
 	for _, c := range all {
-		if c.unit != nil && c.unit.doubt == putAside {
+		if c.unit != nil && r.isInAsideDirectory(c) {
 			c.doubt = whole
 		}
 	}
+}
+
+func (r *round) isInAsideDirectory(c *change) bool {
+	for dir := c; dir != c.unit; {
+		dir = r.changes[filepath.Dir(dir.path)]
+		if dir.doubt == putAside {
+			return true
+		}
+	}
+	return false
 }
 
 // inRenamedDirectory reports whether the job has renamed a new directory since it wrote that file in it.

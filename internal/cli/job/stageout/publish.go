@@ -209,7 +209,7 @@ func (r *round) recordArrival(c *change) {
 	if c.version.isDir() || c.way == swap {
 		r.record.forgetTree(c.path)
 	}
-	if c.foreign || wasDiverted || c.doubt == putAside && c.version.isDir() {
+	if c.foreign || wasDiverted {
 		r.record.divert(c.path, c.target)
 	}
 	r.record.markUnsynced(filepath.Dir(c.path))
@@ -238,6 +238,9 @@ func (r *round) recordOne(c *change) {
 	case whole:
 	}
 	r.record.set(c.path, d)
+	if c.version.isDir() && c.doubt == putAside {
+		r.record.divert(c.path, c.target)
+	}
 	if c.version.isDir() {
 		r.record.markUnsynced(c.path)
 	}

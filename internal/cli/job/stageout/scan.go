@@ -78,11 +78,15 @@ func (s *snapshot) lacks(path string) bool {
 // Within one tick of the clock the file's own times do not show that, but its directory's or its links do.
 func (s *snapshot) wasRenamed(path string) bool {
 	file := s.entries[path]
-	if file.ctime != file.mtime || !file.isRegular() {
-		return file.ctime != file.mtime
+	switch {
+	case file.ctime != file.mtime:
+		return true
+	case file.birth == 0, path == ".":
+		return false
+	case file.birth == file.mtime:
+		return file.isRegular() && file.links > 1
 	}
-	isNew := file.birth == file.mtime
-	return isNew && file.links > 1 || !isNew && file.birth != 0 && s.entries[filepath.Dir(path)].mtime == file.mtime
+	return s.entries[filepath.Dir(path)].mtime == file.ctime
 }
 
 func (s *snapshot) changedSince(limit instant) bool {
