@@ -57,7 +57,11 @@ func (f fate) findCut(shot *snapshot, sightings map[string]*sighting) map[string
 		if _, known := steps[event]; !known {
 			steps[event] = lastStepBefore(shot, event)
 		}
-		return steps[event] <= s.mtime || s.lingered()
+		lastWrite := s.mtime
+		if s.size == 0 { // From Linux 6.13, its own making may give its directory a later time.
+			lastWrite = lastWrite.add(tick)
+		}
+		return steps[event] <= lastWrite || s.lingered()
 	}
 	for path, s := range sightings {
 		if !s.isRegular() || shot.wasRenamed(path) {

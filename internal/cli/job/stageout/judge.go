@@ -57,7 +57,7 @@ func (r *round) putDependentsAside(all []*change) {
 		// may have got by a rename, which the times do not show if all has happened in one tick.
 		if c.top().way == swap {
 			c.top().doubt = putAside
-		} else if dir := r.changes[filepath.Dir(c.path)]; c.unit != nil && dir.version.birth == c.version.mtime {
+		} else if dir := r.changes[filepath.Dir(c.path)]; c.unit != nil && c.version.mtime.sub(dir.version.birth) <= tick {
 			dir.doubt = putAside
 		}
 	}

@@ -79,11 +79,13 @@ func (s *snapshot) lacks(path string) bool {
 func (s *snapshot) wasRenamed(path string) bool {
 	file := s.entries[path]
 	switch {
+	case path == ".", file.isRegular() && file.size == 0: // An overlay renames the empty file that it has made.
+		return false
 	case file.ctime != file.mtime:
 		return true
-	case file.birth == 0, path == ".":
+	case file.birth == 0:
 		return false
-	case file.birth == file.mtime:
+	case file.mtime.sub(file.birth) <= tick: // Its directory's time may be that of its birth.
 		return file.isRegular() && file.links > 1
 	}
 	return s.entries[filepath.Dir(path)].mtime == file.ctime

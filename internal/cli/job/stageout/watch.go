@@ -43,6 +43,7 @@ type watch struct {
 	taken        instant // of the last scan
 	sightings    map[string]*sighting
 	missingSince map[string]instant
+	closedBefore instant // see [watch.marks]
 	waitingSince instant // for a round; zero if nothing is
 }
 
@@ -100,6 +101,9 @@ func (w *watch) observe(path string, s *sighting, found version, diskFull bool) 
 	default:
 		s.openSince = 0
 		s.closedAt = now()
+		if found.ctime < w.closedBefore && s.openUntil == 0 { // It was closed before its directory was renamed.
+			s.closedAt = w.closedBefore
+		}
 	}
 }
 
@@ -247,5 +251,6 @@ func (w *watch) marks() (deliveredBefore, closedBefore instant) {
 	if len(w.sightings) > 0 {
 		deliveredBefore -= deliveredBefore % instant(logEvery)
 	}
-	return deliveredBefore, min(closedBefore, latest+1)
+	w.closedBefore = max(w.closedBefore, min(closedBefore, latest+1))
+	return deliveredBefore, w.closedBefore
 }
