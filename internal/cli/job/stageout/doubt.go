@@ -64,7 +64,8 @@ func (f fate) findCut(shot *snapshot, sightings map[string]*sighting) map[string
 		return steps[event] <= lastWrite || s.lingered()
 	}
 	for path, s := range sightings {
-		if !s.isRegular() || shot.wasRenamed(path) {
+		wasOpenUnderItsName := s.openUntil != 0 && s.ctime == s.mtime
+		if !s.isRegular() || shot.wasRenamed(path) && !wasOpenUnderItsName {
 			continue
 		}
 		seenClosedBefore := func(event instant) bool { return s.closedAt != 0 && s.closedAt < event.add(-signalLag) }

@@ -3,10 +3,12 @@ package stageout
 import (
 	"context"
 	"reflect"
+	"runtime"
 	"sync/atomic"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
+	"golang.org/x/sys/unix"
 
 	"stagefs/internal/origin"
 	"stagefs/internal/service/cachedir"
@@ -118,9 +120,7 @@ func (m *Mirror) Progress() Progress { return m.meter.progress() }
 func (m *Mirror) run(ctx context.Context) {
 	defer close(m.stopped)
 	for {
-		began := time.Now()
-		m.look(false)
-		pause := max(scanEvery, scanShare*time.Since(began))
+		pause := max(scanEvery, scanShare*processorTimeOf(func() { m.look(false) }))
 		if !m.late && m.restingSince == 0 {
 			m.startFiles(ctx)
 			m.startLogs(ctx)
@@ -141,6 +141,17 @@ func (m *Mirror) run(ctx context.Context) {
 			}
 		}
 	}
+}
+
+// processorTimeOf leaves out the waits for a core, which would make scans rare on a busy node.
+func processorTimeOf(work func()) time.Duration {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	var before, after unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &before)
+	work()
+	_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &after)
+	return time.Duration(after.Nano() - before.Nano())
 }
 
 // look scans the layer, and records what a later job would need to know should this one be killed now.
