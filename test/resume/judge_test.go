@@ -52,7 +52,7 @@ func (j *judge) check(v view, midRound bool) error {
 		return err
 	case step < j.step:
 		return fmt.Errorf("the checkpoint went back from step %d to %d", j.step, step)
-	case !midRound && !j.isAState(s):
+	case !midRound && !j.isAState(s) && !j.isAStateButForOld(v.State, s):
 		return errors.New("the job never passed through this state")
 	}
 	j.step = step
@@ -109,4 +109,12 @@ func (j *judge) isAState(s state) bool {
 		}
 	}
 	return false
+}
+
+// isAStateButForOld is for a kill so soon after a swap that the new directory was put aside. The directory
+// that the job had moved out of its way may then be there too, beside an older checkpoint that is whole.
+func (j *judge) isAStateButForOld(all, shown state) bool {
+	rest := maps.Clone(shown)
+	rest.remove("old")
+	return (all.has(".cur.partial") || all.has(".tmp.partial")) && j.isAState(rest)
 }
