@@ -64,9 +64,10 @@ func jobMain(args []string) error {
 	must(os.Chdir(j.Dir))
 	found, err := look(j.Dir)
 	must(err)
-	j.state = found.State.without(hidden)
+	j.state = found.State
 	j.logs = found.Logs
 	j.report(false)
+	j.state = j.state.without(hidden)
 	resumed, err := styles[j.Style].newest(j.state, j.Suffix)
 	must(err)
 	j.log = openLog(logName)

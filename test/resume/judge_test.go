@@ -26,7 +26,7 @@ func newJudge(s scenario) *judge {
 
 func (j *judge) learn(reports []report) {
 	for _, r := range reports {
-		j.history = append(j.history, r.State)
+		j.history = append(j.history, r.State.without(hidden))
 		j.written[r.Writing] = true
 	}
 }
