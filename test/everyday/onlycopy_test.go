@@ -136,6 +136,21 @@ func TestADirectoryThatAKilledJobSwappedInReplacesTheOldOneWhole(t *testing.T) {
 	})
 }
 
+func TestAMarkerThatTheJobRemovesFirstNeverStandsForHalfASave(t *testing.T) {
+	const save = `save() { yes $2 | head -c 1M >$1; }; `
+	onNode(t, func(n *node.Node) {
+		withOlder(n, save+"save model 1; save optimizer 1; echo 1 >done")
+		n.Try("stagefs", stagedOut(n, save+"rm done; save model 2; sleep 1.5; exit 1")...)
+		equal(n, "the files after a failure", listing(n), ".model.partial:2 done:1 model:1 optimizer:1 ")
+		j := start(n, stagedOut(n, save+"rm done; save model 3; sleep 1.5; echo paused; read _; save optimizer 3; echo 3 >done; read _")...).await("paused")
+		equal(n, "the files during a save", listing(n), ".model.partial:2 done:1 model:1 optimizer:1 ")
+		j.resume()
+		arrives(n, "done", "3\n")
+		equal(n, "the status", j.resume().wait(), 0)
+		equal(n, "the files afterwards", listing(n), "done:3 model:3 optimizer:3 ")
+	})
+}
+
 func TestASaveThatAnswersSIGTERMIsDelivered(t *testing.T) {
 	onNode(t, func(n *node.Node) {
 		withOlder(n, "echo 100 >last.pt")

@@ -103,6 +103,7 @@ type save struct {
 	renamed           bool // into its place, which a program does only with a whole file
 	cut               bool // see [fate.findCut]
 	justBeforeFailure bool // so an exception may have closed it
+	unmarked          bool // see [round.findUnmarked]
 	format            format
 	recent            bool // it was written within holdLimit of the job's end
 }
@@ -126,7 +127,7 @@ func (s save) judge(failed bool) doubt {
 	cut := s.cut && (s.size > smallFile || s.size < s.oldSize)
 	halved := s.oldSize >= chunkSize && s.size < s.oldSize/2
 	switch {
-	case failed && cut && s.size != s.oldSize, failed && s.shrank() && s.recent:
+	case failed && cut && s.size != s.oldSize, failed && s.recent && (s.shrank() || s.unmarked):
 		return putAside
 	case cut, s.isCheckpoint && s.justBeforeFailure && !s.renamed, s.shrank() && (s.isCheckpoint || halved):
 		return keepPrevious

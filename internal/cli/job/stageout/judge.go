@@ -15,6 +15,7 @@ func (r *round) judge() (goOn bool) {
 		return true
 	}
 	goOn = true
+	unmarked := r.findUnmarked()
 	var judged []*change
 	for _, c := range r.changes {
 		if c.err != nil || c.isLog || c.growing || c.way == amend || c.way == merge {
@@ -24,6 +25,7 @@ func (r *round) judge() (goOn bool) {
 		if s.format == database {
 			continue
 		}
+		s.unmarked = unmarked[filepath.Dir(c.path)]
 		judged = append(judged, c)
 		failed := r.fate.failed() || c.diskFull && s.cut
 		c.doubt = max(c.doubt, s.judge(failed))
@@ -41,6 +43,32 @@ func (r *round) judge() (goOn bool) {
 		}
 	}
 	return goOn
+}
+
+// findUnmarked finds the directories in which the job has removed a marker, has then rewritten files, and
+// has not yet written a new marker. Since removals come last, the old one would vouch for half a save.
+func (r *round) findUnmarked() map[string]bool {
+	lastRewrite, hasNewFile := map[string]instant{}, map[string]bool{}
+	for path, c := range r.changes {
+		dir := filepath.Dir(path)
+		switch {
+		case c.err != nil, c.isLog, c.version.isDir():
+		case c.replaces() && c.version.size > smallFile:
+			lastRewrite[dir] = max(lastRewrite[dir], c.version.ctime)
+		case c.way == create && c.version.size <= smallFile:
+			hasNewFile[dir] = true
+		}
+	}
+	unmarked := map[string]bool{}
+	for _, path := range r.gone {
+		dir := filepath.Dir(path)
+		removedBefore := lastRewrite[dir] != 0 && r.shot.entries[dir].mtime <= lastRewrite[dir]
+		if removedBefore && !hasNewFile[dir] && !unmarked[dir] {
+			there, _ := r.remote.stat(r.record.target(path))
+			unmarked[dir] = there.IsRegular() && there.Size <= smallFile
+		}
+	}
+	return unmarked
 }
 
 // putDependentsAside keeps the destination at the last save that was whole.

@@ -6,7 +6,7 @@ import "path/filepath"
 func (m *Mirror) newRound(paths, removals []string, f fate) *round {
 	r := &round{
 		delivering: m.delivering, shot: m.diff.snapshot, fate: f,
-		changes: make(map[string]*change, len(paths)), removals: removals, keepsOld: m.keepsOld,
+		changes: make(map[string]*change, len(paths)), gone: m.diff.gone, removals: removals, keepsOld: m.keepsOld,
 	}
 	cut := m.findCut(f)
 	for _, path := range paths {

@@ -83,7 +83,8 @@ type round struct {
 	ofLogs  bool // its files have no order
 
 	changes  map[string]*change
-	removals []string
+	gone     []string // all that the job has removed
+	removals []string // those of them that are due
 	// keepsOld holds all removals back, because their successors may be cut short.
 	keepsOld bool
 

@@ -24,8 +24,7 @@ type sighting struct {
 
 	isLog, notLog bool
 	sent          bool    // this version has been delivered, though it was open
-	held          bool    // this version may be cut short, so it waits for the job's outcome
-	holdEnds      instant // however many versions follow
+	holdEnds      instant // see [watch.hold]
 	refusal       error   // of this version, by the destination
 }
 
@@ -43,8 +42,9 @@ type watch struct {
 	taken        instant // of the last scan
 	sightings    map[string]*sighting
 	missingSince map[string]instant
-	closedBefore instant // see [watch.marks]
-	waitingSince instant // for a round; zero if nothing is
+	closedBefore instant   // see [watch.marks]
+	held         *sighting // see [watch.hold]; nil if no round is held
+	waitingSince instant   // for a round; zero if nothing is
 }
 
 func newWatch(root string, atomic publish.Patterns) *watch {
@@ -60,6 +60,9 @@ func (w *watch) update(diff difference, delivered func(path string) (delivery, b
 		s := w.sightings[path]
 		if s == nil {
 			s = &sighting{first: diff.taken, firstSize: found.size}
+		}
+		if found != s.version && !s.isLog {
+			w.held = nil
 		}
 		w.observe(path, s, found, diff.diskFull)
 		earlier, _ := delivered(path)
@@ -88,7 +91,6 @@ func (w *watch) observe(path string, s *sighting, found version, diskFull bool) 
 		s.version = found
 		s.diskFull = diskFull
 		s.openUntil, s.closedAt = 0, 0
-		s.held = false
 		s.refusal = nil
 	}
 	switch {
@@ -114,13 +116,16 @@ func (w *watch) arrived(path string, local version) {
 	}
 }
 
-// hold makes all rounds wait for a file's next version, or for the job to go on for long enough.
+// hold makes all rounds wait, because a file may be cut short. They do so until the job changes something,
+// and no longer than holdLimit for that file, however many versions it has meanwhile.
 func (w *watch) hold(path string, local version) {
 	s := w.sightings[path]
 	if s == nil {
 		return
 	}
-	s.held = s.version == local
+	if s.version == local {
+		w.held = s
+	}
 	if s.holdEnds == 0 {
 		s.holdEnds = w.taken.add(holdLimit)
 	}
@@ -134,13 +139,14 @@ func (w *watch) isFinished(s *sighting) bool {
 // next returns the changes and the removals for a round, or neither if the job is in the middle of a save.
 // A job that is in a hurry may soon be killed, so it is not expected to pause.
 func (w *watch) next(hurry bool) (paths, removals []string) {
+	if w.held != nil && w.taken < w.held.holdEnds {
+		return nil, nil
+	}
 	var latest instant // of the files that are finished
 	busy, quiet, hasDirs := false, true, false
 	for path, s := range w.sightings {
 		switch {
 		case s.isLog, s.refusal != nil:
-		case s.held && w.taken < s.holdEnds:
-			return nil, nil
 		case !w.isFinished(s):
 			busy = busy || w.holdsRound(s)
 		default:
