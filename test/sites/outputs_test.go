@@ -18,6 +18,7 @@ func TestAContainerWritesToTheDestinationByEachOfItsNames(t *testing.T) {
 
 func TestAJobInsideAContainerStagesOut(t *testing.T) {
 	onSite(t, func(s site) {
+		s.WithoutRaceDetector() // The image has no C library for it.
 		s.Sh(s.Backing, "mkdir out; echo old >out/old")
 		s.Sh(s.Root, `apptainer exec --no-home -B "$1,$2,$(command -v stagefs):/bin/stagefs" "$3" \
 			/bin/stagefs run --stage-out "$1/out" -- /bin/sh -ec 'cd "$STAGEFS_OUT"; echo new >>old'`, s.Origin, s.Disk, s.Image())

@@ -16,6 +16,8 @@
 //	mounts/ID/     one for each live mount, under flock, with notes of pending saves, and a scratch's
 //	               files and ballast; its sticky bit says that the mount has declared itself to a
 //	               ledger; it outlives its mount while it keeps outputs (see package cachedir)
+//	  stage-out    with outputs, the path of their destination; the files are in scratch/.stagefs-out
+//	  stage-out.json  what a later job needs to deliver them; release ac7d043 wrote none
 //	origins        a JSON list of the last 256 origins that were mounted, by which status sorts files
 //	stagefs.log    the default log
 //

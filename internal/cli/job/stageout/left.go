@@ -66,7 +66,8 @@ func (l Left) Deliver(ctx context.Context, atomic []string, show func(Progress))
 	if state.Recorded && !state.Synced && state.Boot != bootID() {
 		return abandon(layer, errRestarted), true
 	}
-	m := newLateMirror(Config{Destination: Destination{Path: l.Destination, Since: state.Since}, Local: layer, Seen: string(state.Seen), Atomic: atomic}, state)
+	destination := Destination{Path: l.Destination, Since: state.Since}
+	m := newLateMirror(Config{Destination: destination, Local: layer, Seen: string(state.Seen), Atomic: atomic}, state)
 	if err := m.connect(); errors.Is(err, unix.ENOENT) && isDirectory(filepath.Dir(l.Destination)) {
 		return abandon(layer, errStartedAfresh), true
 	} else if err != nil {
