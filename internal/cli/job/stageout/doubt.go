@@ -84,8 +84,11 @@ func (f fate) findCut(shot *snapshot, sightings map[string]*sighting) map[string
 // lastStepBefore is when the job last made, renamed or removed a name, or wrote a marker.
 func lastStepBefore(shot *snapshot, event instant) (last instant) {
 	for path, found := range shot.entries {
-		if found.mtime <= last || found.mtime > event {
+		if found.mtime < last || found.mtime > event {
 			continue
+		}
+		if found.isLink() { // It follows what it points at, even within one tick.
+			last = found.mtime + 1
 		}
 		isMarker := found.isRegular() && found.size > 0 && found.size <= smallFile && !hasLogName(path)
 		if found.isDir() || isMarker {
