@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -70,13 +71,15 @@ func TestAWriterThatDoesNotFinishIsEndedAndFailsTheJob(t *testing.T) {
 
 func TestASignalEndsTheWaitForWritersAndFailsTheJob(t *testing.T) {
 	onNode(t, func(n *node.Node) {
-		for _, c := range []struct {
+		for i, c := range []struct {
 			whole, status int
 			exit          string
 		}{{1, 1, "exit 0"}, {-1, 1, "exit 0"}, {1, 7, "exit 7"}} {
-			j := start(n, bashJob(n, `rm -f log; `+endlessWriter+c.exit)...)
+			// The origin's client may remember an earlier job's log, which would end the command before its writer begins.
+			log := fmt.Sprint("log", i)
+			j := start(n, bashJob(n, strings.ReplaceAll(endlessWriter, "log", log)+c.exit)...)
 			n.Eventually("the writer has outlived the command", func() bool {
-				ticks := n.Try("cat", n.BackingPath("log")).Stdout
+				ticks := n.Try("cat", n.BackingPath(log)).Stdout
 				return strings.Count(ticks, "tick") > 10
 			})
 			n.Must(unix.Kill(c.whole*j.pid(), unix.SIGTERM))
@@ -84,7 +87,6 @@ func TestASignalEndsTheWaitForWritersAndFailsTheJob(t *testing.T) {
 			equal(n, "status", j.wait(), c.status)
 			mentions(n, j.output.String(), "still writing")
 			leftNothing(n)
-			n.Sh(n.Backing, "rm log")
 		}
 	})
 }
