@@ -120,7 +120,8 @@ func TestALiveReaderSeesAnotherNodesWritesWithoutAnyCall(t *testing.T) {
 	})
 }
 
-// Whole seconds hide most of these writes from the file's attributes.
+// Whole seconds hide most of these writes from the file's attributes. The kernel ignores the answer
+// that it gets before a read, if another thread's stat has been answered meanwhile.
 func TestAReadGivesAnotherNodesSyncedWriteAtOnce(t *testing.T) {
 	node.RunRoomyAndFull(t, func(t *testing.T, n *node.Node) {
 		other := n.At("other") // It shares the origin's client, whose own pages whole seconds would leave old.
@@ -133,13 +134,25 @@ func TestAReadGivesAnotherNodesSyncedWriteAtOnce(t *testing.T) {
 			writer := create(other, name)
 			mustWriteAt(n, writer, make([]byte, 8192), 0)
 			reader := n.Open(n.Path(name), os.O_RDONLY)
-			for step := range byte(50) {
+			for step := range byte(100) {
+				if step == 50 {
+					go statUntilClosed(reader)
+				}
 				mustWriteAt(n, writer, []byte{step}, 5000)
 				n.Must(writer.Sync())
 				if got := mustReadAt(n, reader, 1, 5000)[0]; got != step {
 					t.Fatalf("%s: step %d read the byte of step %d", name, step, got)
 				}
 			}
+			n.Must(reader.Close())
 		}
 	})
+}
+
+func statUntilClosed(file *os.File) {
+	for {
+		if _, err := file.Stat(); err != nil {
+			return
+		}
+	}
 }

@@ -93,16 +93,10 @@ func isReopen(request *fuse.InHeader) bool {
 
 // dropPages reports whether it has found a way to the node, and so has dropped all of its pages.
 func (r *reopens) dropPages(node uint64, file OpenFile) bool {
-	if pool() == nil {
-		return false
+	if r.dropPagesOfUser(node, file, r.callerOf(node)) {
+		return true
 	}
 	last := r.hintFor(node)
-	if last.way != (way{}) && r.reopen(node, last.way) {
-		return true
-	}
-	if r.search(node, file, []proc.Thread{r.callerOf(node)}) {
-		return true
-	}
 	// Without dirty pages, a notification is at risk only in the instant before a READ is read.
 	start := time.Now()
 	if !file.MayBeDirty || start.Before(last.nextSearch) {
@@ -114,6 +108,14 @@ func (r *reopens) dropPages(node uint64, file OpenFile) bool {
 	last.nextSearch = time.Now().Add(searchPauseFactor * time.Since(start))
 	r.hints[node%hintSlots].Store(&last)
 	return false
+}
+
+// dropPagesOfUser is dropPages by the way that worked last, or else through that one thread.
+func (r *reopens) dropPagesOfUser(node uint64, file OpenFile, user proc.Thread) bool {
+	if last := r.hintFor(node).way; last != (way{}) && r.reopen(node, last) {
+		return true
+	}
+	return r.search(node, file, []proc.Thread{user})
 }
 
 func (r *reopens) hintFor(node uint64) hint {
@@ -135,6 +137,9 @@ func (r *reopens) userIsExiting(node uint64) bool {
 
 // search reopens a node through one of those threads' descriptors or, failing that, their mappings.
 func (r *reopens) search(node uint64, file OpenFile, threads []proc.Thread) bool {
+	if pool() == nil {
+		return false
+	}
 	wanted := proc.File{Name: file.Name, Mount: file.Mount}
 	for _, looksUp := range []bool{false, true} {
 		pathsOf := proc.Thread.DescriptorsOf

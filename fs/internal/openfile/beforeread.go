@@ -85,6 +85,8 @@ func (t *Table) AttrBeforeReadLocked(n *inode.Node, thread uint32) (attr origin.
 	case f.watch.pagesInDoubt() && t.needsWatch(f) && t.origin.Down() == nil:
 		f.checks.dropPages(&attr)
 		timeout = 0
+		// The kernel ignores a reply that is overtaken by a notification, or by the reply to another thread.
+		t.lock.After(func() { t.kernel.PagesBeforeRead(n.ID(), thread) })
 	case timeout == 0 && len(f.writers) == 0 && !t.needsWatch(f):
 		timeout = f.checks.trustAtRest(t.nodes.Now())
 	}

@@ -32,6 +32,7 @@ type Keeper interface {
 type Kernel interface {
 	Attr(node uint64)
 	PagesFrom(node uint64, off int64, wait device.Wait)
+	PagesBeforeRead(node uint64, reader uint32)
 	Growth(node uint64, size int64, stillTrue func() bool)
 }
 
