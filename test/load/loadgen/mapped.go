@@ -24,6 +24,10 @@ func keepDirty(path, habit string) error {
 	if err == nil && habit == "closes" {
 		err = unix.Close(fd)
 	}
+	if err == nil && habit == "writes" {
+		// A write drops the file's pages only if a descriptor reads through them.
+		_, err = unix.Open(path, unix.O_RDONLY, 0)
+	}
 	fmt.Println(unix.Minor(stat.Dev))
 	for err == nil {
 		for at := 0; at < len(pages); at += os.Getpagesize() {
