@@ -75,7 +75,7 @@ func TestASignalEndsTheWaitForWritersAndFailsTheJob(t *testing.T) {
 			whole, status int
 			exit          string
 		}{{1, 1, "exit 0"}, {-1, 1, "exit 0"}, {1, 7, "exit 7"}} {
-			// The origin's client may remember an earlier job's log, which would end the command before its writer begins.
+			// An earlier job's ticks must not pass for this one's.
 			log := fmt.Sprint("log", i)
 			j := start(n, bashJob(n, strings.ReplaceAll(endlessWriter, "log", log)+c.exit)...)
 			n.Eventually("the writer has outlived the command", func() bool {
@@ -86,7 +86,28 @@ func TestASignalEndsTheWaitForWritersAndFailsTheJob(t *testing.T) {
 			n.Within(node.Patience/2, "run exits", func() bool { _, lives := node.Processes()[j.pid()]; return !lives })
 			equal(n, "status", j.wait(), c.status)
 			mentions(n, j.output.String(), "still writing")
+			equal(n, "advice to a script that a signal has ended", strings.Contains(j.output.String(), "`wait`"), false)
 			leftNothing(n)
 		}
+	})
+}
+
+// /proc stops showing a killed process's files some time before its exit status can be had. Here
+// that time is long, since the main thread ends a second before the others.
+func TestAWriterThatIsSlowToDieStillFailsTheJob(t *testing.T) {
+	onNode(t, func(n *node.Node) {
+		n.Need("python3")
+		const writer = `/usr/bin/python3 -c '
+import ctypes, os, threading, time
+log, script = open("log", "w"), os.getppid()
+open("ready", "w").close()
+while os.getppid() == script:
+    time.sleep(0.05)
+time.sleep(2)
+threading.Timer(1, os.kill, (os.getpid(), 9)).start()
+ctypes.CDLL(None).pthread_exit(None)' & until test -e ready; do sleep 0.05; done`
+		result := n.Try("stagefs", bashJob(n, writer)...)
+		equal(n, "status", result.Code, 1)
+		mentions(n, result.Stderr, "still writing", n.Origin+"/log")
 	})
 }

@@ -83,6 +83,9 @@ func (t Thread) Dying() bool {
 	return pending&^set("SigCgt")&^harmless != 0
 }
 
+// Ending reports whether the thread is dying, or has begun to exit and has not been reaped.
+func (t Thread) Ending() bool { return t.Dying() || t.phase() == exiting }
+
 // KilledInCall reports whether the thread's process has ended, and the thread is still in its last call.
 func (t Thread) KilledInCall() bool {
 	return number(field(t.read("status"), "SigPnd"), 16)&(1<<(unix.SIGKILL-1)) != 0

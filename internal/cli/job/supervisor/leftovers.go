@@ -24,22 +24,20 @@ func stops(number syscall.Signal) bool {
 
 // endJob ends what the command has left, and returns the job's exit status.
 func (s *server) endJob(status int) (int, error) {
-	var cutShort error
 	asked := map[int]bool{}
-	if writers := s.awaitWriters(asked); writers != "" {
-		cutShort = fmt.Errorf("processes that the command left behind were ended while they were still writing: %s. "+
-			"Those files may be incomplete. End the script with `wait`, or stop those processes in it", writers)
+	cutShort := s.awaitWriters(asked)
+	if cutShort != nil {
 		status = cmp.Or(status, 1)
 	}
 	return status, errors.Join(cutShort, signalUntilGone(allDescendants, asked))
 }
 
-// awaitWriters waits for the leftovers that are still writing, and asks the others to end. It
-// describes the writers that a signal has killed, or that must be ended unfinished.
-func (s *server) awaitWriters(asked map[int]bool) (cutShort string) {
+// awaitWriters waits for the leftovers that are still writing, and asks the others to end. Its
+// error names the writers that a signal has killed, or that must be ended unfinished.
+func (s *server) awaitWriters(asked map[int]bool) error {
 	left := allDescendants()
 	if len(left) == 0 {
-		return ""
+		return nil
 	}
 	limit := writersLimit
 	if s.stopping {
@@ -47,43 +45,65 @@ func (s *server) awaitWriters(asked map[int]bool) (cutShort string) {
 	}
 	late := time.After(limit)
 	watch := newWriterWatch(s.launched)
-	unfinished := leftovers{}
+	spared, unfinished := leftovers{}, leftovers{}
 	for pauses := newPauses(); ; {
-		spared := watch.spare(lookAt(left))
-		for _, pid := range left {
-			if _, isSpared := spared[pid]; !isSpared && !asked[pid] {
-				asked[pid] = true
-				askToEnd(pid)
-			}
+		// A process that is ending has closed its files, so a killed writer would pass for one that
+		// has finished. The last look stands until its exit status tells which it is.
+		if seen := lookAt(left); !spared.anyChildEnding() {
+			spared = watch.spare(seen)
+			askOthersToEnd(left, spared, asked)
 		}
-		maps.DeleteFunc(spared, func(pid int, _ proc.Activity) bool { return asked[pid] })
 		if len(spared) == 0 {
-			return watch.describe(unfinished)
+			return cutShortError(watch.describe(unfinished), false)
 		}
-		goOn := s.pause(pauses.NextBackOff(), late)
+		goOn, timedOut := s.pause(pauses.NextBackOff(), late)
 		var killed []int
 		left, killed = reapDescendants()
 		// A signal to the whole job reaches the leftovers directly, and may kill them before we hear of it.
-		if !goOn || slices.ContainsFunc(killed, func(pid int) bool { _, wasSpared := spared[pid]; return wasSpared }) {
+		if !goOn || slices.ContainsFunc(killed, spared.has) {
 			maps.Copy(unfinished, spared)
 		}
 		if !goOn {
-			return watch.describe(unfinished)
+			return cutShortError(watch.describe(unfinished), timedOut && !s.stopping)
 		}
 	}
 }
 
-// pause waits between two looks at the leftovers. It returns false if they can be waited for no longer.
-func (s *server) pause(length time.Duration, late <-chan time.Time) (goOn bool) {
+// askOthersToEnd asks the leftovers that are not spared. One that has been asked is never spared again.
+func askOthersToEnd(left []int, spared leftovers, asked map[int]bool) {
+	for _, pid := range left {
+		if !spared.has(pid) && !asked[pid] {
+			asked[pid] = true
+			askToEnd(pid)
+		}
+	}
+	maps.DeleteFunc(spared, func(pid int, _ proc.Activity) bool { return asked[pid] })
+}
+
+// cutShortError is nil if there are no writers. A script cannot help those that a signal has ended.
+func cutShortError(writers string, scriptCanHelp bool) error {
+	if writers == "" {
+		return nil
+	}
+	advice := ""
+	if scriptCanHelp {
+		advice = ". End the script with `wait`, or stop those processes in it"
+	}
+	return fmt.Errorf("processes that the command left behind were ended while they were still writing: %s. "+
+		"Those files may be incomplete%s", writers, advice)
+}
+
+// pause waits between two looks at the leftovers, and reports whether they can be waited for any longer.
+func (s *server) pause(length time.Duration, late <-chan time.Time) (goOn, timedOut bool) {
 	select {
 	case <-time.After(length):
-		return true
+		return true, false
 	case <-late:
-		return false
+		return false, true
 	case r := <-s.signals:
-		return !stops(r.Number)
+		return !stops(r.Number), false
 	case <-s.conn.Done():
-		return false
+		return false, false
 	}
 }
 

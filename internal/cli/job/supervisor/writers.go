@@ -67,6 +67,21 @@ func lookAt(pids []int) leftovers {
 	return all
 }
 
+func (all leftovers) has(pid int) bool {
+	_, found := all[pid]
+	return found
+}
+
+// anyChildEnding reports whether one of them is a child of ours whose exit status is about to come.
+func (all leftovers) anyChildEnding() bool {
+	for pid, a := range all {
+		if a.Parent == os.Getpid() && proc.Thread(pid).Ending() {
+			return true
+		}
+	}
+	return false
+}
+
 // spare returns the processes that must go on for now.
 func (w *writerWatch) spare(all leftovers) leftovers {
 	w.noteProgress(all)
@@ -194,12 +209,10 @@ func (all leftovers) addRelatives(some leftovers) {
 	for count := 0; count != len(some); {
 		count = len(some)
 		for pid, a := range all {
-			_, spared := some[pid]
-			_, parentSpared := some[a.Parent]
-			if parent, isLeftover := all[a.Parent]; spared && isLeftover {
-				some[a.Parent] = parent
+			if some.has(pid) && all.has(a.Parent) {
+				some[a.Parent] = all[a.Parent]
 			}
-			if parentSpared {
+			if some.has(a.Parent) {
 				some[pid] = a
 			}
 		}
