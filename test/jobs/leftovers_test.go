@@ -42,12 +42,23 @@ func TestLeftoversThatAreStillWritingFinish(t *testing.T) {
 	}
 }
 
+// /proc shows such a file as deleted.
+func TestAWriterFinishesThoughTheKernelHasDroppedItsFilesName(t *testing.T) {
+	onNode(t, func(n *node.Node) {
+		const renamedElsewhere = `for i in 1 2 3 4 5 6; do echo $i; sleep 0.5; done >log &
+			until test -s log; do sleep 0.05; done; mv %[1]q/log %[1]q/out; while test -e log; do sleep 0.05; done`
+		equal(n, "warnings", n.Stagefs(bashJob(n, fmt.Sprintf(renamedElsewhere, n.Backing))...).Stderr, "")
+		n.Sh(n.Backing, "grep 6 out")
+	})
+}
+
 // Were they waited for, the job would end with a warning and the status 1.
 func TestLeftoversThatOnlyInheritedAFileAreEndedInSilence(t *testing.T) {
 	inBothForms(t, func(n *node.Node, form string) {
 		for _, text := range []string{
 			`exec 3>lock; sleep 600 &`,
 			`sleep 600 >log &`,
+			`exec 3>removed; rm removed; (while :; do echo tick >&3; sleep 0.1; done) & sleep 0.3`,
 			`exec >log 2>&1; echo started; tail -f /dev/null & (while :; do sleep 0.1; done) &`,
 			`exec >log; echo started; (while :; do :; done) &`,
 			`(echo listening; exec tail -f /dev/null) >log &`,

@@ -28,7 +28,7 @@ func (d Descriptor) HasName() bool {
 	return strings.HasPrefix(d.Target, "/") && !kernels && !strings.HasSuffix(d.Target, deleted)
 }
 
-// Activity is what a process is doing, as far as that shows without touching its files.
+// Activity is what a process is doing, as far as that shows without a call to a file server.
 type Activity struct {
 	Name   string
 	Parent int
@@ -64,16 +64,14 @@ func (t Thread) readActivity() Activity {
 		return Activity{}
 	}
 	running, stalled := judgeState(waitedIn, stat.State, t.read("wchan"))
-	counts, err := process.IO()
 	a := Activity{
 		Name: stat.Comm, Parent: stat.PPID, Running: running, Stalled: stalled,
 		Forked:       stat.Flags&forkedWithoutExec != 0,
-		NeverWrote:   err == nil && counts.WChar == 0,
 		ProcessorUse: time.Duration(int(stat.UTime+stat.STime)+stat.CUTime+stat.CSTime) * tick,
 	}
 	a.Changing = a.Stalled && changesFiles(t.read("syscall"))
 	for _, fd := range numbersIn(t.file("fd")) {
-		target, err := os.Readlink(t.file("fd/" + strconv.Itoa(fd)))
+		target, err := targetOf(t.file("fd/" + strconv.Itoa(fd)))
 		info := "\n" + t.read("fdinfo/"+strconv.Itoa(fd))
 		if err != nil || field(info, "flags") == "" {
 			continue
@@ -84,10 +82,30 @@ func (t Thread) readActivity() Activity {
 			CloseOnExec: number(field(info, "flags"), 8)&unix.O_CLOEXEC != 0,
 		})
 	}
+	// This comes after the positions, so that a first write cannot fall between the two and pass for another's.
+	counts, err := process.IO()
+	a.NeverWrote = err == nil && counts.WChar == 0
 	if len(a.Descriptors) > 0 && a.Descriptors[0].Number == 0 && a.Descriptors[0].IsPipe() {
 		a.UnreadInput = holdsData(t.file("fd/0"))
 	}
 	return a
+}
+
+// targetOf reads a descriptor's link. It ends in " (deleted)" only if the file has no name left.
+//
+// The kernel adds those words whenever it has dropped the dentry. On FUSE and NFS that also happens
+// to a file that another node renames, or that one process looks up while another is creating it.
+func targetOf(link string) (string, error) {
+	target, err := os.Readlink(link)
+	name, dropped := strings.CutSuffix(target, deleted)
+	if !dropped {
+		return target, err
+	}
+	var known unix.Statx_t
+	if unix.Statx(unix.AT_FDCWD, link, unix.AT_STATX_DONT_SYNC, unix.STATX_NLINK, &known) == nil && known.Nlink > 0 {
+		return name, nil
+	}
+	return target, nil
 }
 
 // judgeState takes a process's state, and the kernel function that it waited in just before and just
