@@ -108,6 +108,11 @@ func (o *Origin) StatAsAtOpen(c Caller, t Target) (Attr, error) {
 	if o.config.Type == unix.FUSE_SUPER_MAGIC {
 		return o.Stat(c, t)
 	}
+	return o.StatAtServer(c, t)
+}
+
+// StatAtServer is Stat past the client's cache of attributes.
+func (o *Origin) StatAtServer(c Caller, t Target) (Attr, error) {
 	return ask(o, c, reads, t, func(fd int) (Attr, error) {
 		_, _ = statx(fd, true) // Before Linux 4.11 there is no way to ask.
 		return o.attrOf(fd)

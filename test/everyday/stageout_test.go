@@ -2,8 +2,10 @@ package everyday
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"regexp"
+	"slices"
 	"testing"
 
 	"stagefs/test/node"
@@ -88,6 +90,21 @@ func TestRewritesRenamesAndRemovalsOfTheJobsOwnFilesFollow(t *testing.T) {
 		withOlder(n, "test $(stat -c %s new/large) = 4194304; rm -r new; test -z $(ls ../elsewhere)")
 		equal(n, "the files", listing(n), "last:3 rewritten:2 shared/theirs:theirs swapped/a:2 swapped/c:1 taken:by another job "+
 			"was-directory:2 was-file/x:2 was-link/x:2 ")
+	})
+}
+
+func TestAnotherJobsRewriteOutlastsARemovalOrARenameOfItsName(t *testing.T) {
+	attributeCacheMs := map[string]int{"fresh attributes": 0, "cached attributes": 60_000}
+	withEach(t, slices.Collect(maps.Keys(attributeCacheMs)), func(n *node.Node, client string) {
+		n.StartOrigin(node.Net{"attr_ms": attributeCacheMs[client]})
+		j := start(n, stagedOut(n, `echo ours | tee removed replaced >renamed; read _; echo 1 >last; read _; rm removed replaced; mv renamed new`)...)
+		arrives(n, "renamed", "ours\n")
+		j.resume()
+		arrives(n, "last", "1\n")
+		n.Sh(n.Origin+"/results", "stat removed renamed replaced")
+		withOlder(n, "echo by another job | tee removed next >renamed; mv next replaced")
+		equal(n, "the status", j.resume().wait(), 0)
+		equal(n, "the files", listing(n), "last:1 new:ours removed:by another job renamed:by another job replaced:by another job ")
 	})
 }
 

@@ -160,8 +160,8 @@ func (r *round) linkToCopy(c, twin *change) bool {
 	if err != nil {
 		return false
 	}
-	r.record.touch(linked)
 	if sameContent(linked, known) && r.sumOf(c, twin) == nil {
+		r.record.touch(linked)
 		c.result = linked
 		c.linked = true
 		return true

@@ -58,7 +58,7 @@ func (m *Mirror) start(ctx context.Context, which int, r *round) {
 	if r.ofLogs { // The progress that is shown is the other round's.
 		r.remote.meter = &meter{pulse: m.meter.pulse}
 	}
-	r.staging = newStaging(r.remote, m.destination, m.layer, m.record.touch)
+	r.staging = newStaging(r.remote, m.destination, m.layer, m.record.touchIfOlder)
 	l.round = r
 	l.done = make(chan struct{})
 	go func(done chan<- struct{}) {

@@ -119,11 +119,19 @@ func (r *record) target(path string) string {
 }
 
 // touch is for a file that we have linked, unlinked or changed, which its other names show too.
+// They then pass for ours with that content, so the caller must know that nobody else has written it.
 func (r *record) touch(there origin.Attr) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if there.Nlink > 1 && !there.IsDir() {
 		r.touched[there.Ino] = there
+	}
+}
+
+// touchIfOlder is touch for a file that may be anyone's. One that we have written needs none.
+func (r *record) touchIfOlder(there origin.Attr) {
+	if there.Ctime <= r.since {
+		r.touch(there)
 	}
 }
 

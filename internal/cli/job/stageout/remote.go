@@ -77,12 +77,13 @@ func (r remote) goOn() error {
 	return context.Cause(r.ctx)
 }
 
-// stat gives zero for a name that is free.
+// stat gives zero for a name that is free. It asks the server, since a file that another node has
+// just rewritten would otherwise pass for ours, and be replaced or removed.
 func (r remote) stat(path string) (origin.Attr, error) {
 	if err := r.goOn(); err != nil {
 		return origin.Attr{}, err
 	}
-	attr, err := r.Origin.StatAsAtOpen(r.Caller, named(path))
+	attr, err := r.Origin.StatAtServer(r.Caller, named(path))
 	if origin.Missing(err) {
 		return origin.Attr{}, nil
 	}

@@ -30,7 +30,7 @@ type staging struct {
 	remote remote
 	root   string // the destination's absolute path
 	notes  notes
-	touch  func(origin.Attr) // see [record.touch]
+	touch  func(origin.Attr) // see [record.touchIfOlder]
 
 	mu     sync.Mutex
 	counts map[string]int
