@@ -2,8 +2,10 @@ package everyday
 
 import (
 	"encoding/json"
+	"maps"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -51,6 +53,22 @@ func TestWhatAFullQuotaRefusesIsKeptWithAllThatCameAfterIt(t *testing.T) {
 		n.Network(node.Net{"write_errno": 0})
 		rescue(n, 2)
 		equal(n, "the files afterwards", listing(n), "config:1 latest:new step-1.pt:old step-2.pt: train.log:1 ")
+	})
+}
+
+// Each of these was finished before the file that fails. What it speaks of was added to or rewritten after that.
+func TestAMarkerStaysBehindWithTheDataThatAFullQuotaHoldsBack(t *testing.T) {
+	const refused = `; sleep 0.05; head -c 2M /dev/zero >refused; `
+	scripts := map[string]string{
+		"a new directory":  `mkdir step-2; echo 1 >step-2/a; ln -s step-2 latest` + refused + `echo 1 >step-2/b`,
+		"a rewritten file": `yes 1 | head -c 100K >model; echo 1 >done` + refused + `yes 2 | head -c 100K >model`,
+	}
+	withEach(t, slices.Collect(maps.Keys(scripts)), func(n *node.Node, name string) {
+		withOlder(n, "echo old >model")
+		n.Network(node.Net{"write_errno": int(unix.EDQUOT), "fail_at": node.MiB, "late": 1})
+		equal(n, "the status", n.Try("stagefs", stagedOut(n, scripts[name])...).Code, 1)
+		n.CheckLists(n.BackingPath("results"), "model")
+		n.CheckHolds(n.BackingPath("results/model"), "old\n")
 	})
 }
 

@@ -31,6 +31,8 @@ func spanOf(c *change) span {
 // pointerSize is the most that a marker, a pointer or an index is likely to have.
 const pointerSize = 64 << 10
 
+func (c *change) isPointer() bool { return !c.version.isDir() && c.version.size <= pointerSize }
+
 // inOrder sorts files, links and new directories as the job finished them.
 //
 // A new directory arrives whole. If the job has added to it after writing a pointer outside it,
@@ -38,7 +40,7 @@ const pointerSize = 64 << 10
 func inOrder(units []*change) []*change {
 	var pointers []instant
 	for _, c := range units {
-		if !c.version.isDir() && c.version.size <= pointerSize {
+		if c.isPointer() {
 			pointers = append(pointers, c.version.ctime)
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"math"
+	"slices"
 	"sync"
 
 	"stagefs/internal/origin"
@@ -109,6 +110,7 @@ func (r *round) run() {
 	}
 	defer r.staging.clear()
 	r.copyAll()
+	r.holdDependents()
 	r.publishAll()
 	r.removeAll()
 }
@@ -128,8 +130,23 @@ func (r *round) fail(c *change, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	c.err = err
-	if stopsRound(err) && !r.ofLogs {
+	if stopsRound(err) && !errors.Is(err, errBehind) && !r.ofLogs {
 		r.cutoff = min(r.cutoff, c.top().span.began)
+	}
+}
+
+// holdDependents follows the copies. Data that stays behind a failed file holds back what may depend
+// on it in turn, such as a link to a directory that was added to later. A pointer that lags does no harm.
+func (r *round) holdDependents() {
+	data := r.where(func(c *change) bool {
+		isWaiting := !c.done && (c.err == nil || errors.Is(c.err, errBehind))
+		return c.unit == nil && isWaiting && !c.isPointer()
+	})
+	slices.SortFunc(data, func(a, b *change) int { return cmp.Compare(b.span.finished, a.span.finished) })
+	for _, c := range data {
+		if r.isBehind(c.span.finished) {
+			r.cutoff = min(r.cutoff, c.span.began)
+		}
 	}
 }
 
