@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"sync/atomic"
 	"testing"
 
@@ -37,7 +38,7 @@ func readWhole(path string) error {
 	}
 	got, err := os.ReadFile(path)
 	if err == nil && (len(got) == 0 || !bytes.Equal(got, version(int(got[0])))) {
-		return fmt.Errorf("read %d bytes that are no whole version", len(got))
+		return fmt.Errorf("read %d bytes that are no whole version, with the values %v", len(got), slices.Compact(got))
 	}
 	return err
 }
