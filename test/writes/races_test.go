@@ -29,8 +29,10 @@ func whileRunning(n *node.Node, rounds int, change func(round int) error, look f
 	})
 }
 
-// version is a file's content that shows by itself whether it is whole.
-func version(round int) []byte { return bytes.Repeat([]byte{byte(round)}, 1000+round%256*100) }
+// version is a file's content that shows by itself whether it is whole. It is in turn longer and shorter than the last.
+func version(round int) []byte {
+	return bytes.Repeat([]byte{byte(round)}, 1000+round%256*100+round%2*1000)
+}
 
 func readWhole(path string) error {
 	if _, err := os.Stat(path); err != nil {

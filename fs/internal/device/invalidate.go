@@ -10,7 +10,6 @@ import (
 
 	"stagefs/fs/internal/inode"
 	"stagefs/internal/sys/await"
-	"stagefs/internal/sys/proc"
 )
 
 // Kernel makes the kernel forget what it has cached of one mount.
@@ -41,16 +40,6 @@ func (k *Kernel) Pages(node uint64, wait Wait) { k.PagesFrom(node, 0, wait) }
 // PagesFrom is Pages for a caller that needs only the part from an offset on to go.
 func (k *Kernel) PagesFrom(node uint64, off int64, wait Wait) {
 	wait.run(func() { k.dropPages(node, off) })
-}
-
-// PagesBeforeRead drops the pages of a file whose reader waits for a GETATTR. It sends no
-// notification, which would make the kernel ignore that reply, so it does nothing if /proc hides the reader.
-func (k *Kernel) PagesBeforeRead(node uint64, reader uint32) {
-	ForReads.run(func() {
-		if file, isOpen := k.device.fs.OpenAs(node); isOpen {
-			k.device.reopens.dropPagesOfUser(node, file, proc.Thread(reader))
-		}
-	})
 }
 
 // Name makes the kernel look a name up again.

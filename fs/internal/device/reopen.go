@@ -93,7 +93,7 @@ func isReopen(request *fuse.InHeader) bool {
 
 // dropPages reports whether it has found a way to the node, and so has dropped all of its pages.
 func (r *reopens) dropPages(node uint64, file OpenFile) bool {
-	if r.dropPagesOfUser(node, file, r.callerOf(node)) {
+	if r.reach(node, file, r.callerOf(node), r.reopen) {
 		return true
 	}
 	last := r.hintFor(node)
@@ -102,7 +102,7 @@ func (r *reopens) dropPages(node uint64, file OpenFile) bool {
 	if !file.MayBeDirty || start.Before(last.nextSearch) {
 		return false
 	}
-	if r.search(node, file, proc.Others()) {
+	if r.search(node, file, proc.Others(), r.reopen) {
 		return true
 	}
 	last.nextSearch = time.Now().Add(searchPauseFactor * time.Since(start))
@@ -110,12 +110,15 @@ func (r *reopens) dropPages(node uint64, file OpenFile) bool {
 	return false
 }
 
-// dropPagesOfUser is dropPages by the way that worked last, or else through that one thread.
-func (r *reopens) dropPagesOfUser(node uint64, file OpenFile, user proc.Thread) bool {
-	if last := r.hintFor(node).way; last != (way{}) && r.reopen(node, last) {
+// visit does something to a node, and reports whether that way leads there.
+type visit func(node uint64, w way) bool
+
+// reach visits a node by the way that worked last, or else through that one thread.
+func (r *reopens) reach(node uint64, file OpenFile, user proc.Thread, try visit) bool {
+	if last := r.hintFor(node).way; last != (way{}) && try(node, last) {
 		return true
 	}
-	return r.search(node, file, []proc.Thread{user})
+	return r.search(node, file, []proc.Thread{user}, try)
 }
 
 func (r *reopens) hintFor(node uint64) hint {
@@ -135,8 +138,8 @@ func (r *reopens) userIsExiting(node uint64) bool {
 	return r.hintFor(node).way.thread.IsTearingDown() || r.callerOf(node).IsTearingDown()
 }
 
-// search reopens a node through one of those threads' descriptors or, failing that, their mappings.
-func (r *reopens) search(node uint64, file OpenFile, threads []proc.Thread) bool {
+// search visits a node through one of those threads' descriptors or, failing that, their mappings.
+func (r *reopens) search(node uint64, file OpenFile, threads []proc.Thread, try visit) bool {
 	if pool() == nil {
 		return false
 	}
@@ -148,7 +151,7 @@ func (r *reopens) search(node uint64, file OpenFile, threads []proc.Thread) bool
 		}
 		for _, thread := range threads {
 			for _, path := range pathsOf(thread, wanted) {
-				if found := (way{thread, path, looksUp}); r.reopen(node, found) {
+				if found := (way{thread, path, looksUp}); try(node, found) {
 					r.hints[node%hintSlots].Store(&hint{node: node, way: found})
 					return true
 				}
@@ -179,18 +182,25 @@ func (r *reopens) reopen(node uint64, w way) bool {
 	return r.end(try) && err == nil
 }
 
-// openNode opens a path with reopenFlags. A program may have put any other file there, such as a
-// device that acts on being opened, so that is ruled out first.
+// openNode opens a path with reopenFlags.
 func openNode(path string, node uint64) (int, error) {
-	found, err := unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0)
+	found, err := findNode(path, node)
 	if err != nil {
 		return -1, err
 	}
 	defer unix.Close(found)
-	if nodeOf(found) != node {
+	return unix.Open(fmt.Sprintf("/proc/self/task/%d/fd/%d", unix.Gettid(), found), reopenFlags|unix.O_CLOEXEC, 0)
+}
+
+// findNode gives an O_PATH descriptor. A program may have put any other file at the path, such as a
+// device that acts on being opened, so that is ruled out.
+func findNode(path string, node uint64) (int, error) {
+	found, err := unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err == nil && nodeOf(found) != node {
+		_ = unix.Close(found)
 		return -1, errors.New("the path leads to another file")
 	}
-	return unix.Open(fmt.Sprintf("/proc/self/task/%d/fd/%d", unix.Gettid(), found), reopenFlags|unix.O_CLOEXEC, 0)
+	return found, err
 }
 
 // nodeOf returns the id of a FUSE file, or zero for any other. It sends no request, as stat may.

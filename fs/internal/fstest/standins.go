@@ -47,6 +47,7 @@ func (k *Kernel) Name(name inode.Key, wait device.Wait) { k.Many(nil, []inode.Ke
 func (*Kernel) Attr(uint64)                          {}
 func (*Kernel) PagesFrom(uint64, int64, device.Wait) {}
 func (*Kernel) PagesBeforeRead(uint64, uint32)       {}
+func (*Kernel) SizeBeforeRead(uint64, uint32, int64) {}
 func (*Kernel) Growth(uint64, int64, func() bool)    {}
 
 // Keeper holds descriptors and notes, as a real one does.

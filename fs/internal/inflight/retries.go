@@ -55,15 +55,23 @@ func (all *Retries) IsLastTry(r request.Request) (last bool) {
 			return
 		}
 		delete(all.refused, r.Thread)
-		n := r.Node
-		last = first.at == n.Dentry() && all.nodes.Now()-first.when < retryWindow
-		// If the name has been replaced yet again, the node has to stand for its new file.
-		if last && n.Is(inode.Removed) && !n.Is(inode.Open) && n.Attr().IsRegular() {
-			all.nodes.Clear(n, inode.Removed)
-			all.nodes.Expire(n)
+		last = first.at == r.Node.Dentry() && all.nodes.Now()-first.when < retryWindow
+		if last {
+			all.ReviveLocked(r.Node)
 		}
 	})
 	return last
+}
+
+// ReviveLocked is for a last try whose name has been replaced yet again. The node has to stand for
+// the new file, unless it is open. It reports whether the node had been removed.
+func (all *Retries) ReviveLocked(n *inode.Node) (wasRemoved bool) {
+	wasRemoved = n.Is(inode.Removed)
+	if wasRemoved && !n.Is(inode.Open) && n.Attr().IsRegular() {
+		all.nodes.Clear(n, inode.Removed)
+		all.nodes.Expire(n)
+	}
+	return wasRemoved
 }
 
 // TidyLocked forgets the opens that have not come back.

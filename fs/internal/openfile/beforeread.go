@@ -22,6 +22,9 @@ type readChecks struct {
 	began   inode.Instant // when the first of those came
 	nextDue inode.Instant // when the last answer ran out
 	nudge   time.Duration // what was last added to the mtime
+
+	sizeConfirmed bool // the kernel has been found to have size
+	size          int64
 }
 
 // edit is a change in place, made elsewhere, that an open file's readers could not follow.
@@ -76,6 +79,7 @@ func (t *Table) AttrBeforeReadLocked(n *inode.Node, thread uint32) (attr origin.
 	if f == nil {
 		return attr, timeout
 	}
+	t.confirmSize(f, thread)
 	switch pending := f.pendingEdit(); {
 	case pending != nil:
 		// The kernel ends a read at this size without asking us, and we do not know yet which version it is for.
@@ -85,13 +89,27 @@ func (t *Table) AttrBeforeReadLocked(n *inode.Node, thread uint32) (attr origin.
 	case f.watch.pagesInDoubt() && t.needsWatch(f) && t.origin.Down() == nil:
 		f.checks.dropPages(&attr)
 		timeout = 0
-		// The kernel ignores a reply that is overtaken by a notification, or by the reply to another thread.
 		t.lock.After(func() { t.kernel.PagesBeforeRead(n.ID(), thread) })
 	case timeout == 0 && len(f.writers) == 0 && !t.needsWatch(f):
 		timeout = f.checks.trustAtRest(t.nodes.Now())
 	}
 	t.showSize(f, attr.Size)
 	return attr, timeout
+}
+
+// confirmSize is for a kernel that may still have the size of an earlier version. A writer's kernel
+// knows better than we do, and a size that grows while the file is open is left to [Table.showSize].
+func (t *Table) confirmSize(f *file, reader uint32) {
+	n, size := f.node, f.node.Attr().Size
+	isOursToGive := len(f.writers) == 0 && f.state != edited && size <= f.pages.shownSize
+	isConfirmed := f.checks.sizeConfirmed && f.checks.size == size
+	if !isOursToGive || isConfirmed || !n.HasMark(stalePages) || t.origin.Down() != nil {
+		return
+	}
+	t.lock.After(func() {
+		t.kernel.SizeBeforeRead(n.ID(), reader, size)
+		t.lock.Do(func() { f.checks.sizeConfirmed, f.checks.size = true, size })
+	})
 }
 
 // dropPages gives a reply an mtime that the kernel has not seen, since the real one may be too coarse

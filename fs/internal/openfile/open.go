@@ -42,8 +42,13 @@ func (t *Table) OpenReader(r request.Request, flags uint32, validate Validate) (
 	found := validation{lastTry: t.retries.IsLastTry(r)}
 	t.loadCopy(n)
 	defer t.takeTurn(r.Caller, n)()
-	found.start = t.nodes.Now()
-	found.Opened, found.err = validate(r.Caller, n)
+	for range maxValidations {
+		found.start = t.nodes.Now()
+		found.Opened, found.err = validate(r.Caller, n)
+		if !t.lostToRename(n, found) {
+			break
+		}
+	}
 	if found.err != nil && !origin.Missing(found.err) {
 		return reply, found.err
 	}
@@ -81,6 +86,18 @@ func (t *Table) OpenReader(r request.Request, flags uint32, validate Validate) (
 		t.PinSource(r.Caller, n)
 	}
 	return reply, cmp.Or(waitErr, err)
+}
+
+// maxValidations bounds the last try of an open whose name keeps being replaced through the mount.
+const maxValidations = 8
+
+// lostToRename reports whether a last try has found no file only because its node has just been
+// replaced. The kernel will not ask again, so the node is made ready for another validation.
+func (t *Table) lostToRename(n *inode.Node, found validation) (lost bool) {
+	if found.lastTry && origin.Missing(found.err) {
+		t.lock.Do(func() { lost = t.retries.ReviveLocked(n) })
+	}
+	return lost
 }
 
 // OpenQuicklyLocked is OpenReader for a file whose whole copy is trusted. For any other it is not done.

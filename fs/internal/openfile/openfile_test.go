@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -117,6 +118,25 @@ func TestAFileThatChangesWhileItIsYoungFollowsEveryChangeFromThenOn(t *testing.T
 	b.Put("status", "3")
 	b.recheck(n)
 	b.wantText(n, handle, "3")
+}
+
+func TestTheLastTryOfAnOpenGetsAFileThatReplacesItsNodeMeanwhile(t *testing.T) {
+	b := newBench(t)
+	b.Put("data", "old")
+	n := b.Node("data", false)
+	r := b.Request(n)
+	b.Lock.Do(func() { b.Retries.ExpectLocked(r, n.Dentry()) })
+	replace := sync.OnceFunc(func() {
+		b.Put("next", "newer")
+		b.Must(os.Rename(filepath.Join(b.Dir, "next"), filepath.Join(b.Dir, "data")))
+		b.Lock.Do(func() { b.Nodes.Remove(n, n.Dentry()) })
+	})
+	reply, err := b.Files.OpenReader(r, unix.O_RDONLY, func(c request.Caller, n *inode.Node) (origin.Opened, error) {
+		replace()
+		return b.Paths.OpenNode(c, n, unix.O_RDONLY, origin.Mode{})
+	})
+	b.Must(err)
+	b.wantText(n, reply.Handle, "newer")
 }
 
 func TestAWriteShowsToTheReadersOfACachedFile(t *testing.T) {

@@ -33,6 +33,7 @@ type Kernel interface {
 	Attr(node uint64)
 	PagesFrom(node uint64, off int64, wait device.Wait)
 	PagesBeforeRead(node uint64, reader uint32)
+	SizeBeforeRead(node uint64, reader uint32, size int64)
 	Growth(node uint64, size int64, stillTrue func() bool)
 }
 
