@@ -43,9 +43,9 @@ func rescue(n *node.Node, files int64) {
 
 func TestWhatAFullQuotaRefusesIsKeptWithAllThatCameAfterIt(t *testing.T) {
 	withEach(t, []string{"at once", "late"}, func(n *node.Node, when string) {
-		withOlder(n, "echo old | tee step-1.pt >latest")
+		withOlder(n, "echo old | tee step-1.pt >latest; echo 1 >train.log")
 		n.Network(node.Net{"write_errno": int(unix.EDQUOT), "fail_at": node.MiB, "late": map[string]int{"late": 1}[when]})
-		text := `echo 1 >config; sleep 0.05; head -c 2M /dev/zero >step-2.pt; echo new >latest; rm step-1.pt; echo 1 >train.log`
+		text := `echo 1 >config; sleep 0.05; head -c 2M /dev/zero >step-2.pt; echo new >latest; rm step-1.pt; seq 30000 >>train.log`
 		result := n.Try("stagefs", stagedOut(n, text, "--quiet")...)
 		equal(n, "the status", result.Code, 1)
 		mentions(n, result.Stderr, `"step-2.pt" was not staged out: disk quota exceeded`, `"latest" was not staged out`, `"step-1.pt" was removed by the job, but not`)

@@ -23,8 +23,7 @@ type readChecks struct {
 	nextDue inode.Instant // when the last answer ran out
 	nudge   time.Duration // what was last added to the mtime
 
-	sizeConfirmed bool // the kernel has been found to have size
-	size          int64
+	confirmedSize *int64 // what the kernel was last found to have, if we have looked
 }
 
 // edit is a change in place, made elsewhere, that an open file's readers could not follow.
@@ -102,13 +101,13 @@ func (t *Table) AttrBeforeReadLocked(n *inode.Node, thread uint32) (attr origin.
 func (t *Table) confirmSize(f *file, reader uint32) {
 	n, size := f.node, f.node.Attr().Size
 	isOursToGive := len(f.writers) == 0 && f.state != edited && size <= f.pages.shownSize
-	isConfirmed := f.checks.sizeConfirmed && f.checks.size == size
+	isConfirmed := f.checks.confirmedSize != nil && *f.checks.confirmedSize == size
 	if !isOursToGive || isConfirmed || !n.HasMark(stalePages) || t.origin.Down() != nil {
 		return
 	}
 	t.lock.After(func() {
 		t.kernel.SizeBeforeRead(n.ID(), reader, size)
-		t.lock.Do(func() { f.checks.sizeConfirmed, f.checks.size = true, size })
+		t.lock.Do(func() { f.checks.confirmedSize = &size })
 	})
 }
 

@@ -136,11 +136,11 @@ func (r *round) fail(c *change, err error) {
 }
 
 // holdDependents follows the copies. Data that stays behind a failed file holds back what may depend
-// on it in turn, such as a link to a directory that was added to later. A pointer that lags does no harm.
+// on it in turn, such as a link to a directory that was added to later. A pointer or a log may lag.
 func (r *round) holdDependents() {
 	data := r.where(func(c *change) bool {
 		isWaiting := !c.done && (c.err == nil || errors.Is(c.err, errBehind))
-		return c.unit == nil && isWaiting && !c.isPointer()
+		return c.unit == nil && isWaiting && !c.isPointer() && !c.isLog
 	})
 	slices.SortFunc(data, func(a, b *change) int { return cmp.Compare(b.span.finished, a.span.finished) })
 	for _, c := range data {
