@@ -92,11 +92,12 @@ func (r *round) putDependentsAside(all []*change) {
 	brokeSave := slices.ContainsFunc(all, func(c *change) bool { return c.doubt == putAside && c.replaces() })
 	for _, c := range all {
 		isSmall := !c.version.isDir() && c.version.size <= smallFile
-		// If the doubtful file was whole after all, a marker may have followed it.
-		mayPointAtIt := isSmall && c.version.ctime >= doubtedSince
+		isEmptyDirectory := c.version.isDir() && c.unit == nil && len(c.inside) == 0
+		// If the doubtful file was whole after all, a marker may have followed it, or the next save's directory.
+		mayFollowIt := (isSmall || isEmptyDirectory) && c.version.ctime >= doubtedSince
 		// Files under fixed names belong together, but one that was renamed into place stands alone.
 		isOfSameSave := brokeSave && c.replaces() && (isSmall || !r.shot.wasRenamed(c.path))
-		if mayPointAtIt || isOfSameSave {
+		if mayFollowIt || isOfSameSave {
 			c.doubt = putAside
 		}
 	}
