@@ -141,6 +141,7 @@ const (
 
 // Inspection is what a daemon knows by itself.
 type Inspection struct {
+	Trees  []TreeStatus
 	Daemon DaemonStatus
 	Cache  CacheStatus
 	// Remembered has the last figures that each mount gave the daemon.

@@ -1,5 +1,7 @@
 package control
 
+import "time"
+
 // Status is one cache's state. `stagefs status --json` prints it, so its keys are promised.
 type Status struct {
 	Daemon DaemonStatus  `json:"daemon"`
@@ -8,6 +10,18 @@ type Status struct {
 	Path   *PathStatus   `json:"path,omitempty"`
 	// Origins is what is cached of each origin. It is filled in only while nothing is mounted.
 	Origins []PathStatus `json:"origins,omitempty"`
+	Trees   []TreeStatus `json:"trees,omitempty"`
+}
+
+// TreeStatus describes a staged-in copy of a directory or an archive.
+type TreeStatus struct {
+	Source   Path      `json:"source"`
+	At       Path      `json:"at"` // the directory that it was made to stand for
+	Bytes    int64     `json:"bytes"`
+	Files    int64     `json:"files"`
+	Complete bool      `json:"complete"` // false while it is being made
+	InUse    bool      `json:"in_use"`
+	LastUsed time.Time `json:"last_used"`
 }
 
 // DaemonStatus describes the process. PID is zero if there is none.
