@@ -8,7 +8,8 @@ export GOFLAGS += -trimpath
 
 # Debian's packages for `make test`, each after the program that shows it is there.
 TEST_NEEDS := fusermount3:fuse3 mkfs.ext4:e2fsprogs gcc:gcc busybox:busybox-static git:git rsync:rsync \
-	sqlite3:sqlite3 fio:fio getfattr:attr setfacl:acl setpriv:util-linux python3:python3
+	sqlite3:sqlite3 fio:fio getfattr:attr setfacl:acl setpriv:util-linux python3:python3 \
+	zip:zip unzip:unzip 7zz:7zip zstd:zstd xz:xz-utils bzip2:bzip2 pigz:pigz pbzip2:pbzip2
 
 # The tags that keep the long suites out of `make test`.
 TAGS = $(shell grep -rhE '^//go:build [a-z]+$$' --include='*.go' . | cut -d' ' -f2 | \
