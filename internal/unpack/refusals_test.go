@@ -121,7 +121,7 @@ func samples(t *testing.T, test func(t *testing.T, archive []byte)) {
 	} {
 		t.Run(script, func(t *testing.T) {
 			t.Parallel()
-			test(t, shell(t, dir, "tar='tar -c -b 1 top'; a="+t.TempDir()+"/a.zip; "+script))
+			test(t, shell(t, dir, "tar='tar -c -b 1 top'; a='"+t.TempDir()+"/a.zip'; "+script))
 		})
 	}
 }
