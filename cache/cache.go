@@ -23,6 +23,8 @@ type (
 	Size = ledger.Size
 	// Copy describes what is cached of one path.
 	Copy = wire.Copy
+	// Tree describes a staged tree.
+	Tree = ledger.Tree
 	// Evicted counts what an eviction did.
 	Evicted = wire.Evicted
 	// State is a ledger's totals.
@@ -32,6 +34,9 @@ type (
 	// LedgerOptions configure a Ledger.
 	LedgerOptions = ledger.Options
 )
+
+// ErrClosed means that a ledger is ending.
+var ErrClosed = ledger.ErrClosed
 
 // OpenLedger starts a ledger, which reads its index in the background. It does not fail: while the
 // disk does, no room is granted.

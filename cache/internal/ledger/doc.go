@@ -4,6 +4,7 @@
 //
 //	entry    one copy, which takes about 100 bytes and its name if it has one chunk
 //	table    the entries, their order of eviction, and what they are charged
+//	forest   the staged trees, and what they are charged
 //	budget   the arithmetic of room
 //	fills    the chunks that clients are fetching
 //	session  one connection: its holds and the directories that it watches
@@ -28,12 +29,16 @@
 // and the ledger keeps that much of the disk free. An elastic scratch has no size either. The ledger
 // keeps one [Headroom] free for all of those, and their servers call as soon as that shrinks.
 //
+// A staged tree is charged as a whole, for what its maker has reserved; see [Ledger.ResizeTree]. The charge is
+// in the tree's note, and jobs hold it by flock, so the ledger only reads the disk, and a new one knows all.
+//
 // # Eviction
 //
 // Package evict orders the victims. They are picked under the lock, and their files are removed
 // without it. A charge ends only when the file is gone. A file that any process has open or mapped
 // stays, and stays charged. That covers holds that have not been reported yet, and passthrough
-// mappings, which outlive their holds.
+// mappings, which outlive their holds. An idle tree goes whole: before any copy that a live mount has used,
+// or that was made after the tree's last use.
 //
 // # When a process ends
 //

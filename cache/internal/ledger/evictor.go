@@ -47,13 +47,14 @@ func (v *evictor) endTurn() {
 	v.turn.Unlock()
 }
 
-// reap removes the files of the doomed, and tries again those that were open the last time.
+// reap removes the files of the doomed and the useless trees, and tries again those that were open the last time.
 func (v *evictor) reap() {
 	v.takeTurn(room{})
 	defer v.endTurn()
 	lingering := v.lingering
 	v.lingering = nil
 	v.remove(lingering)
+	v.reapTrees()
 }
 
 // removal counts what remove did.
@@ -106,7 +107,7 @@ func (l *Ledger) endHoldsLocked(e *entry) {
 // pickLocked lists up to pace.StepsPerLock victims in order, until they cover short.
 func (v *evictor) pickLocked(short room, claim evict.Claim) (victims []*entry, covered bool) {
 	l := v.ledger
-	if l.fault != nil || l.embargo.inForce() {
+	if !v.mayEvictLocked() {
 		return nil, short.none()
 	}
 	for slot := range l.table.policy.Victims(claim) {
@@ -120,14 +121,21 @@ func (v *evictor) pickLocked(short room, claim evict.Claim) (victims []*entry, c
 	return victims, short.none()
 }
 
-// evict picks one batch of victims for a shortfall and removes them. With allOrNothing it takes
+// evict picks a tree or one batch of victims for a shortfall and removes them. With allOrNothing it takes
 // none unless they are enough. It reports whether there were any. The caller has the turn.
 func (v *evictor) evict(shortLocked func() room, claim evict.Claim, allOrNothing bool) (freed room, tried bool) {
 	l := v.ledger
 	l.lock()
-	victims, covered := v.pickLocked(shortLocked(), claim)
+	short := shortLocked()
+	victims, covered := v.pickLocked(short, claim)
 	if allOrNothing && !covered && len(victims) < pace.StepsPerLock {
 		victims = nil
+	}
+	if t, found := v.treeFirstLocked(victims); found && !short.none() && v.mayEvictLocked() {
+		l.unlock()
+		freed, _ = v.removeTree(t)
+		v.count(freed)
+		return freed, true
 	}
 	for _, e := range victims {
 		e.leaving = true
@@ -135,11 +143,17 @@ func (v *evictor) evict(shortLocked func() room, claim evict.Claim, allOrNothing
 	}
 	l.unlock()
 	freed = v.remove(victims).freed
-	l.lock()
-	defer l.unlock()
-	l.evicted += freed.files
+	v.count(freed)
 	return freed, len(victims) > 0
 }
+
+func (v *evictor) count(freed room) {
+	v.ledger.lock()
+	defer v.ledger.unlock()
+	v.ledger.evicted += freed.files
+}
+
+func (v *evictor) mayEvictLocked() bool { return v.ledger.fault == nil && !v.ledger.embargo.inForce() }
 
 // displace evicts for a fill, if its claim covers all that it wants. The caller has the turn.
 func (v *evictor) displace(want room, disk space, claim evict.Claim) (freed room, tried bool) {

@@ -17,9 +17,10 @@ var errOutgrown = errors.New("the index is larger than the ulimit -f of the job 
 // janitor looks after the directory and the index. Its methods take the ledger's lock themselves,
 // and need upkeep unless they take that too.
 type janitor struct {
-	ledger  *Ledger
-	running sync.WaitGroup
-	ready   func() // closes Ledger.loaded
+	ledger   *Ledger
+	running  sync.WaitGroup
+	ready    func()        // closes Ledger.loaded
+	attached chan struct{} // closed once the start is over
 
 	upkeep sync.Mutex // guards the rest, and orders the work on the index
 	index  *index.Index
@@ -30,7 +31,7 @@ type janitor struct {
 }
 
 func newJanitor(l *Ledger) *janitor {
-	return &janitor{ledger: l, ready: sync.OnceFunc(func() { close(l.loaded) })}
+	return &janitor{ledger: l, attached: make(chan struct{}), ready: sync.OnceFunc(func() { close(l.loaded) })}
 }
 
 func (j *janitor) start() {
@@ -42,6 +43,7 @@ func (j *janitor) start() {
 		j.measure()
 		j.ready()
 		j.upkeep.Unlock()
+		close(j.attached)
 
 		// A save can take long on a busy disk, and making way must not wait for it.
 		j.running.Go(j.keepLimits)
@@ -49,13 +51,16 @@ func (j *janitor) start() {
 	})
 }
 
+// awaitFirstMatch waits while there is no room because the directory is being looked through, as after a kill.
+func (j *janitor) awaitFirstMatch() { <-j.attached }
+
 // finish saves the index for the last time. It takes upkeep.
 func (j *janitor) finish() {
 	j.upkeep.Lock()
 	defer j.upkeep.Unlock()
 	l := j.ledger
 	l.lock()
-	tidy := errors.Is(l.fault, errClosed) && l.table.budget.unlisted == 0 && len(l.table.waste) == 0 && !l.interruptedFills
+	tidy := errors.Is(l.fault, ErrClosed) && l.table.budget.unlisted == 0 && len(l.table.waste) == 0 && !l.interruptedFills
 	l.unlock()
 	j.save(saveOptions{tidy: tidy, durable: true})
 	j.dropIndex()
@@ -121,7 +126,7 @@ func (j *janitor) noteCrowding() {
 	l.lock()
 	b := &l.table.budget
 	was := l.crowded
-	now := b.used == b.unlisted && !l.diskShortfallLocked(room{store.ChunkSize, 1}, disk).none()
+	now := b.used == b.unlisted && len(l.forest.trees) == 0 && !l.diskShortfallLocked(room{store.ChunkSize, 1}, disk).none()
 	l.crowded = now
 	if b.limit < 2*store.ChunkSize { // The disk may have been full at the start.
 		l.setLimitLocked(disk)
@@ -139,7 +144,7 @@ func (l *Ledger) setLimitLocked(disk space) {
 	if l.options.Limit != nil {
 		b.limit = l.options.Limit.Of(disk.total.bytes)
 	} else {
-		b.limit = max(b.limit, (disk.free.bytes+b.used)/2)
+		b.limit = max(b.limit, (disk.free.bytes+b.used+l.forest.charged.bytes-l.forest.owed.bytes)/2)
 	}
 }
 

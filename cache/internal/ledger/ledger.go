@@ -14,7 +14,8 @@ import (
 )
 
 var (
-	errClosed  = errors.New("the cache is closed")
+	// ErrClosed means that the ledger is ending.
+	ErrClosed  = errors.New("the cache is closed")
 	errLoading = errors.New("the cache's index is being read")
 	errCrowded = errors.New("others have filled the cache disk up to --min-free")
 )
@@ -39,6 +40,7 @@ type Ledger struct {
 
 	mu       sync.Mutex
 	table    *table
+	forest   *forest
 	fills    fills
 	embargo  embargo
 	sessions map[*session]struct{}
@@ -57,7 +59,7 @@ type Ledger struct {
 func Open(options Options) *Ledger {
 	l := &Ledger{
 		options: options, loaded: make(chan struct{}), closing: make(chan struct{}),
-		table: newTable(), fills: fills{}, embargo: newEmbargo(), sessions: map[*session]struct{}{}, accounts: newAccounts(),
+		table: newTable(), forest: newForest(nil), fills: fills{}, embargo: newEmbargo(), sessions: map[*session]struct{}{}, accounts: newAccounts(),
 	}
 	l.evictor = &evictor{ledger: l, work: make(chan struct{}, 1)}
 	l.janitor = newJanitor(l)
@@ -71,7 +73,7 @@ func (l *Ledger) Close() {
 	l.janitor.running.Wait()
 	l.lock()
 	if l.fault == nil {
-		l.fault = errClosed
+		l.fault = ErrClosed
 	}
 	l.disconnectLocked()
 	l.unlock()
@@ -130,8 +132,8 @@ func (l *Ledger) State() wire.State {
 func (l *Ledger) stateLocked() wire.State {
 	b := &l.table.budget
 	state := wire.State{
-		Dir: l.identity, Limit: b.limit, Used: b.spent(), Reserved: b.reserved.bytes, Scratch: l.accounts.scratchBytes,
-		Files: b.files, Fills: int64(len(l.fills)), Evictions: l.evicted,
+		Dir: l.identity, Limit: b.limit, Used: b.spent() + l.forest.charged.bytes, Reserved: b.reserved.bytes, Scratch: l.accounts.scratchBytes,
+		Files: b.files + l.forest.charged.files, Fills: int64(len(l.fills)), Evictions: l.evicted,
 	}
 	select {
 	case <-l.loaded:
@@ -169,18 +171,18 @@ func (l *Ledger) look() (space, error) {
 }
 
 // diskShortfallLocked is what must be freed before want can be taken from the disk, beside what
-// scratches were promised.
+// scratches and growing trees were promised.
 func (l *Ledger) diskShortfallLocked(want room, disk space) room {
 	if l.accounts.elastic > 0 {
 		want = want.plus(disk.headroom)
 	}
-	return l.table.budget.diskShortfall(want.plus(l.accounts.owed), disk)
+	return l.table.budget.diskShortfall(want.plus(l.accounts.owed).plus(l.forest.owed), disk)
 }
 
 // shortfallLocked is what must be freed before want fits both the disk and the limit.
 func (l *Ledger) shortfallLocked(want room, disk space) room {
 	short := l.diskShortfallLocked(want, disk)
-	short.bytes = max(short.bytes, l.table.budget.limitShortfall(want.bytes))
+	short.bytes = max(short.bytes, l.table.budget.limitShortfall(want.bytes+l.forest.charged.bytes))
 	return short
 }
 
@@ -188,7 +190,7 @@ func (l *Ledger) shortfallLocked(want room, disk space) room {
 func (l *Ledger) setFault(cause error) {
 	l.lock()
 	was := l.fault
-	if !errors.Is(was, errClosed) {
+	if !errors.Is(was, ErrClosed) {
 		l.fault = cause
 	}
 	l.unlock()

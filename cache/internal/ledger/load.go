@@ -166,6 +166,7 @@ func (j *janitor) install(loaded *loader, identity store.Identity) {
 	l.evictor.turn.Lock()
 	defer l.evictor.turn.Unlock()
 	l.evictor.lingering = nil
+	l.evictor.readTrees()
 	l.lock()
 	defer l.unlock()
 	l.disconnectLocked()

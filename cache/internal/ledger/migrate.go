@@ -60,7 +60,7 @@ func (l *Ledger) migrate(ids []uint64, buffer []byte) {
 			continue
 		}
 		summed, err := l.sum(&old.Copy, buffer)
-		if errors.Is(err, errClosed) {
+		if errors.Is(err, ErrClosed) {
 			return
 		}
 		l.lock()
@@ -90,7 +90,7 @@ func (l *Ledger) sum(old *store.Copy, buffer []byte) (store.Copy, error) {
 	defer unix.Close(fd)
 	for chunk := range old.Chunks() {
 		if l.isClosing() {
-			return summed, errClosed
+			return summed, ErrClosed
 		}
 		data := buffer[:old.Version.ChunkLength(chunk)]
 		if err := store.ReadFull(fd, data, chunk*store.ChunkSize); err != nil {

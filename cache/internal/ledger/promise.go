@@ -56,6 +56,7 @@ func (s *session) tryPromise(asked wire.Promise) (reply wire.Reply, mustWait boo
 	l.closeDeadAccounts()
 	l.evictor.takeTurn(room{})
 	defer l.evictor.endTurn()
+	l.evictor.readTrees()
 	disk, err := l.look()
 	if err != nil {
 		return wire.Reply{Failure: err.Error()}, false
@@ -65,7 +66,7 @@ func (s *session) tryPromise(asked wire.Promise) (reply wire.Reply, mustWait boo
 	l.lock()
 	reply.Promised = l.accounts.scratchBytes
 	// On a disk that is short of inodes, half of what could be freed is left for the next scratch.
-	spare := l.table.budget.files - l.diskShortfallLocked(room{}, disk).files
+	spare := l.table.budget.files + l.forest.idle.files - l.diskShortfallLocked(room{}, disk).files
 	want := room{asked.Lacking, max(leastFiles, min(asked.FileLimit, spare/2))}
 	shortLocked := func(disk space) room { return l.diskShortfallLocked(want, disk) }
 	short := shortLocked(disk)
@@ -75,7 +76,7 @@ func (s *session) tryPromise(asked wire.Promise) (reply wire.Reply, mustWait boo
 	}
 	l.unlock()
 	if mustWait {
-		return wire.Reply{Failure: errClosed.Error()}, true
+		return wire.Reply{Failure: ErrClosed.Error()}, true
 	}
 	if short.none() {
 		short = l.evictor.cover(disk, shortLocked)
@@ -95,8 +96,9 @@ func (s *session) tryPromise(asked wire.Promise) (reply wire.Reply, mustWait boo
 	return reply, false
 }
 
-// afterEvictingAllLocked is what would be left of a shortfall if every idle entry went.
+// afterEvictingAllLocked is what would be left of a shortfall if every idle entry and tree went.
 func (l *Ledger) afterEvictingAllLocked(short room) room {
+	short = short.minus(l.forest.idle)
 	for e := range l.underLocked("/") {
 		if short.none() {
 			break

@@ -82,9 +82,14 @@ func (l *Ledger) Copies(path string) []wire.Copy {
 
 func (l *Ledger) copiesLocked(path string) iter.Seq[wire.Copy] {
 	return func(yield func(wire.Copy) bool) {
+		for _, found := range l.treesUnderLocked(path) {
+			if !yield(found) {
+				return
+			}
+		}
 		for e := range l.underLocked(path) {
 			bytes := e.content().Bytes()
-			if bytes > 0 && !yield(wire.Copy{Path: e.path(), Bytes: bytes, Pinned: e.pinned}) {
+			if bytes > 0 && !yield(wire.Copy{Path: e.path(), Bytes: bytes, Files: 1, Pinned: e.pinned}) {
 				return
 			}
 		}
@@ -104,7 +109,7 @@ func (l *Ledger) roomForPrefetch() wire.Reply {
 	if err != nil || l.fault != nil {
 		return reply
 	}
-	bytes := l.table.budget.used - l.shortfallLocked(room{}, disk).bytes
+	bytes := l.table.budget.used + l.forest.idle.bytes - l.shortfallLocked(room{}, disk).bytes
 	for path := range paced(l, maps.Keys(l.accounts.pins)) {
 		if e := l.table.find(path); e != nil {
 			bytes -= e.content().Bytes()
@@ -114,7 +119,7 @@ func (l *Ledger) roomForPrefetch() wire.Reply {
 	return reply
 }
 
-// Evict drops the copies of those paths, unless they are in use. It holds upkeep, or a file that is
+// Evict drops the copies and trees of those paths, unless they are in use. It holds upkeep, or a file that is
 // open only to be synced would seem to be in use.
 func (l *Ledger) Evict(paths []string) wire.Evicted {
 	l.janitor.upkeep.Lock()
@@ -127,10 +132,13 @@ func (l *Ledger) Evict(paths []string) wire.Evicted {
 		}
 	}
 	l.unlock()
-	return l.evictor.evictIdle(ids)
+	named := func(path string) bool { return slices.Contains(paths, path) }
+	done := l.evictor.evictTrees(func(t tree) bool { return slices.ContainsFunc(t.paths(), named) })
+	done.Add(l.evictor.evictIdle(ids))
+	return done
 }
 
-// Clean drops every copy that is not in use, and shrinks the index to fit the rest.
+// Clean drops every copy and tree that is not in use, and shrinks the index to fit the rest.
 func (l *Ledger) Clean() wire.Evicted {
 	j := l.janitor
 	j.upkeep.Lock()
@@ -141,7 +149,8 @@ func (l *Ledger) Clean() wire.Evicted {
 		ids = append(ids, e.id)
 	}
 	l.unlock()
-	done := l.evictor.evictIdle(ids)
+	done := l.evictor.evictTrees(func(tree) bool { return true })
+	done.Add(l.evictor.evictIdle(ids))
 	if !l.isClosing() {
 		j.outgrown = false
 		j.removeEmptyShelves()

@@ -18,6 +18,7 @@
 //	               ledger; it outlives its mount while it keeps outputs (see package cachedir)
 //	  stage-out    with outputs, the path of their destination; the files are in scratch/.stagefs-out
 //	  stage-out.json  what a later job needs to deliver them; release ac7d043 wrote none
+//	trees/         staged trees, which the index does not name; see package treedir
 //	origins        a JSON list of the last 256 origins that were mounted, by which status sorts files
 //	stagefs.log    the default log
 //

@@ -206,9 +206,10 @@ type Reply struct {
 	Failure   string // why a promise cannot be made at all
 }
 
-// Copy describes an entry to a user.
+// Copy describes an entry or a staged tree to a user.
 type Copy struct {
 	Path   string
+	Files  int64
 	Bytes  int64
 	Pinned bool
 }

@@ -3,6 +3,7 @@
 //
 //	format        the layout's version
 //	index, data/  the cache itself; see package cache/internal/store
+//	trees/        staged trees; see package treedir
 //	origins       the origins that the cache has been used for
 //	stagefs.log   the default log
 //	mounts/ID/    one for each live mount: notes of pending saves, and any scratch

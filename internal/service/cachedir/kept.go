@@ -13,6 +13,7 @@ import (
 
 	"stagefs/internal/service/control"
 	"stagefs/internal/sys/await"
+	"stagefs/internal/sys/rmtree"
 )
 
 // KeptOutputs is what an ended job could not stage out.
@@ -48,7 +49,7 @@ func clearAroundOutputs(mountDir string, device uint64) {
 	names, _ := scratch.Readdirnames(0)
 	for _, name := range names {
 		if name != OutputsName {
-			removeTree(int(scratch.Fd()), name, device)
+			rmtree.At(int(scratch.Fd()), name, device)
 		}
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"stagefs/internal/cacheformat"
+	"stagefs/internal/treedir"
 )
 
 const (
@@ -148,7 +149,7 @@ func couldBeOurs(dir, name string, isPrivate bool) bool {
 var (
 	topNames = regexp.MustCompile(`^(format|origins|index(\.loading|\.probe)?|stagefs\.log(\.1)?)$`)
 	// innerNames is what each of our directories holds.
-	innerNames = map[string]*regexp.Regexp{"data": regexp.MustCompile(`^[0-9a-f]$`), mountsName: idPattern}
+	innerNames = map[string]*regexp.Regexp{"data": regexp.MustCompile(`^[0-9a-f]$`), mountsName: idPattern, treedir.Name: treedir.Names}
 )
 
 // isCacheName reports whether a cache has an entry of that name, with names like those inside it.

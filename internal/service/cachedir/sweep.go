@@ -1,7 +1,6 @@
 package cachedir
 
 import (
-	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -17,6 +16,7 @@ import (
 	"stagefs/internal/sys/await"
 	"stagefs/internal/sys/errand"
 	"stagefs/internal/sys/logs"
+	"stagefs/internal/sys/rmtree"
 )
 
 const (
@@ -172,7 +172,7 @@ func removeTrees(path string) {
 		name := entry.Name()
 		isKept := keepsOutputs && (name == scratchName || name == destinationName || name == stateName)
 		if !isKept && !strings.HasPrefix(name, notePrefix) {
-			removeTree(int(mountDir.Fd()), name, stat.Dev)
+			rmtree.At(int(mountDir.Fd()), name, stat.Dev)
 		}
 	}
 	if keepsOutputs {
@@ -186,43 +186,4 @@ func logPartial(dir, partial string) {
 		slog.New(slog.NewTextHandler(file, nil)).Warn("a job was killed during a save, and what it wrote is kept", "partial", partial)
 		_ = file.Close()
 	}
-}
-
-// removeTree is os.RemoveAll that also gets into unreadable directories, and that stays on one
-// file system: a mount inside scratch would lead to someone's real files.
-func removeTree(parent int, name string, device uint64) {
-	err := unix.Unlinkat(parent, name, 0)
-	if !errors.Is(err, unix.EISDIR) {
-		return
-	}
-	// A mount point gives EBUSY, also when it is a bind from the same disk.
-	err = unix.Unlinkat(parent, name, unix.AT_REMOVEDIR)
-	if err == nil || errors.Is(err, unix.EBUSY) {
-		return
-	}
-	var stat unix.Stat_t
-	if unix.Fstatat(parent, name, &stat, unix.AT_SYMLINK_NOFOLLOW) != nil || stat.Dev != device {
-		return
-	}
-	// chmod follows links, so it is for our own directories only; root needs none for a job's.
-	if stat.Mode&private != private && actingAs(stat.Uid) {
-		_ = unix.Fchmodat(parent, name, private, 0)
-	}
-	fd, err := unix.Openat(parent, name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return
-	}
-	directory := os.NewFile(uintptr(fd), name)
-	children, _ := directory.Readdirnames(0)
-	for _, child := range children {
-		removeTree(fd, child, device)
-	}
-	_ = directory.Close()
-	_ = unix.Unlinkat(parent, name, unix.AT_REMOVEDIR)
-}
-
-// actingAs reports whether the calling thread accesses files as that user, who is not root.
-func actingAs(uid uint32) bool {
-	current, _ := unix.SetfsuidRetUid(-1) // An invalid id changes nothing.
-	return current != 0 && current == int(uid)
 }

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"stagefs/internal/rpc"
+	"stagefs/internal/treedir"
 )
 
 // Between a keeper and the processes that it starts, on the socket pair that they inherit.
@@ -141,9 +142,9 @@ const (
 
 // Inspection is what a daemon knows by itself.
 type Inspection struct {
-	Trees  []TreeStatus
 	Daemon DaemonStatus
 	Cache  CacheStatus
+	Trees  []TreeStatus
 	// Remembered has the last figures that each mount gave the daemon.
 	Remembered []Report
 }
@@ -156,7 +157,22 @@ const (
 	CachedByOrigin rpc.Method[rpc.Empty, []PathStatus] = "cached-by-origin"
 	// Clean drops every entry that is not in use.
 	Clean rpc.Method[rpc.Empty, Tally] = "clean"
+	// ResizeTree reserves room for a tree that is being made, and says what it has taken. It may be repeated.
+	ResizeTree rpc.Method[ResizeRequest, ResizeReply] = "resize-tree"
 )
+
+// ResizeRequest gives the totals of a generation.
+type ResizeRequest struct {
+	Name  string
+	Usage treedir.Usage
+}
+
+// ResizeReply has nothing set if the room is granted.
+type ResizeReply struct {
+	Lacking treedir.Size // what eviction cannot free
+	Failure string       // why no room can be had at all
+	Closing bool         // the daemon is ending, so its successor has to be asked
+}
 
 // JoinRequest describes a keeper's mount.
 type JoinRequest struct {

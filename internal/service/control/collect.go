@@ -45,7 +45,7 @@ func Collect(ctx context.Context, cache rpc.Address, trusted ...uint32) (Status,
 	for _, report := range slices.Concat(answers...) {
 		reports[report.ID] = report
 	}
-	status := Status{Daemon: inspection.Daemon, Cache: inspection.Cache, Mounts: []MountStatus{}}
+	status := Status{Daemon: inspection.Daemon, Cache: inspection.Cache, Trees: inspection.Trees, Mounts: []MountStatus{}}
 	oldestFirst := func(a, b Report) int { return a.Made.Compare(b.Made) }
 	for _, report := range slices.SortedFunc(maps.Values(reports), oldestFirst) {
 		if !report.Unlisted {

@@ -122,9 +122,9 @@ type PathStatus struct {
 	PinnedBytes int64 `json:"pinned_bytes"`
 }
 
-// AddFile counts one cached file.
-func (s *PathStatus) AddFile(bytes int64, pinned bool) {
-	s.CachedFiles++
+// Add counts a cached file, or the files of a tree.
+func (s *PathStatus) Add(files, bytes int64, pinned bool) {
+	s.CachedFiles += files
 	s.CachedBytes += bytes
 	if pinned {
 		s.PinnedBytes += bytes

@@ -3,6 +3,7 @@ package daemon
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"path/filepath"
@@ -13,6 +14,7 @@ import (
 	"stagefs/internal/service/cachedir"
 	"stagefs/internal/service/control"
 	"stagefs/internal/sys/await"
+	"stagefs/internal/sys/errand"
 )
 
 // noteOrigin adds a mount's origin to the cache's list. Run it in the background: the disk may hang.
@@ -41,7 +43,7 @@ func (d *daemon) clean(rpc.Empty) control.Tally { return tallyOf(d.ledger.Clean(
 func (d *daemon) cachedUnder(path control.Path) control.PathStatus {
 	status := control.PathStatus{Path: path}
 	for _, entry := range d.ledger.Copies(string(path)) {
-		status.AddFile(entry.Bytes, entry.Pinned)
+		status.Add(entry.Files, entry.Bytes, entry.Pinned)
 	}
 	return status
 }
@@ -57,7 +59,7 @@ func (d *daemon) byOrigin(rpc.Empty) (origins []control.PathStatus) {
 		for sums[holder] == nil {
 			holder = filepath.Dir(holder)
 		}
-		sums[holder].AddFile(entry.Bytes, entry.Pinned)
+		sums[holder].Add(entry.Files, entry.Bytes, entry.Pinned)
 	}
 	for _, path := range slices.Sorted(maps.Keys(sums)) {
 		if sums[path].CachedFiles > 0 {
@@ -77,6 +79,27 @@ func (d *daemon) evict(paths control.PathList) control.Tally {
 		}
 	}
 	return tallyOf(d.ledger.Evict(files))
+}
+
+func (d *daemon) resizeTree(request control.ResizeRequest) control.ResizeReply {
+	lacking, err := d.ledger.ResizeTree(request.Name, request.Usage)
+	reply := control.ResizeReply{Lacking: lacking, Closing: errors.Is(err, cache.ErrClosed)}
+	if err != nil {
+		reply.Failure = err.Error()
+	}
+	return reply
+}
+
+// trees gives up on a disk that hangs, so that the rest of a status still comes.
+func (d *daemon) trees() (all []control.TreeStatus) {
+	trees, _ := errand.Run(diskPatience, nil, func() ([]cache.Tree, error) { return d.ledger.Trees(), nil })
+	for _, t := range trees {
+		all = append(all, control.TreeStatus{
+			Source: control.Path(t.Source), At: control.Path(t.At), Bytes: t.Taken.Bytes, Files: t.Taken.Files,
+			Complete: t.Whole, InUse: t.Held, LastUsed: t.Used,
+		})
+	}
+	return all
 }
 
 func tallyOf(evicted cache.Evicted) control.Tally {

@@ -23,6 +23,9 @@ func (d *daemon) keeperHandlers(keeper *rpc.Conn) []rpc.Handler {
 			}
 			return d.join(ctx, request), nil
 		}),
+		control.ResizeTree.Handle(func(_ context.Context, request control.ResizeRequest) (control.ResizeReply, error) {
+			return d.resizeTree(request), nil
+		}),
 		control.Ping.Handle(func(context.Context, rpc.Empty) (rpc.Empty, error) { return rpc.Empty{}, nil }),
 	}
 }

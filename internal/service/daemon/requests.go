@@ -52,7 +52,7 @@ func (d *daemon) inspect(context.Context, rpc.Empty) (control.Inspection, error)
 	process := control.DaemonStatus{
 		PID: os.Getpid(), Version: d.version, Goroutines: runtime.NumGoroutine(), Descriptors: len(proc.OwnDescriptors()),
 	}
-	return control.Inspection{Daemon: process, Cache: d.cacheStatus(), Remembered: d.hub.Reports()}, nil
+	return control.Inspection{Daemon: process, Cache: d.cacheStatus(), Trees: d.trees(), Remembered: d.hub.Reports()}, nil
 }
 
 func (d *daemon) cacheStatus() control.CacheStatus {

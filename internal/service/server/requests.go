@@ -81,7 +81,7 @@ func (m *mount) cachedUnder(ctx context.Context, path control.Path) (control.Pat
 	}
 	defer m.host.listings.Release(1)
 	for found := range m.fs.Copies(string(path)) {
-		status.AddFile(found.Bytes, found.Pinned)
+		status.Add(found.Files, found.Bytes, found.Pinned)
 	}
 	return status, nil
 }
