@@ -1,10 +1,13 @@
 package keeper
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -31,16 +34,7 @@ func (k *Keeper) findOrigin() error {
 	if m, _, found, _ := mounts.Find(string(given)); found {
 		return fmt.Errorf("the origin %s is on a stagefs mount already (%s). Use it as it is, or name the storage behind it", given, m.Point)
 	}
-	root, err := errand.Run(k.limit(), spec.User, func() (originRoot, error) {
-		ctx, cancel := context.WithTimeout(context.Background(), blipLimit)
-		defer cancel()
-		for pauses := rpc.NewPauses(); ; {
-			root, err := openOrigin(string(given))
-			if !unreachable(err) || !pauses.Wait(ctx) {
-				return root, err
-			}
-		}
-	})
+	root, err := reachOrigin(string(given), k.limit(), spec.User)
 	if errors.Is(err, errand.ErrLate) || unreachable(err) {
 		return fmt.Errorf("cannot reach the origin %s: %w. Try again when its server is back", given, cause(err))
 	} else if err != nil {
@@ -51,6 +45,36 @@ func (k *Keeper) findOrigin() error {
 		spec.Point = spec.Origin
 	}
 	return nil
+}
+
+// reachOrigin waits out a blip.
+func reachOrigin(path string, limit time.Duration, user *origin.Identity) (originRoot, error) {
+	return errand.Run(limit, user, func() (originRoot, error) {
+		ctx, cancel := context.WithTimeout(context.Background(), blipLimit)
+		defer cancel()
+		for pauses := rpc.NewPauses(); ; {
+			root, err := openOrigin(path)
+			if !unreachable(err) || !pauses.Wait(ctx) {
+				return root, err
+			}
+		}
+	})
+}
+
+// OpenOrigin opens a directory as a mount would, for a caller that makes its own calls there.
+func OpenOrigin(path string, user *origin.Identity, timeout time.Duration) (*origin.Origin, error) {
+	root, err := reachOrigin(path, cmp.Or(timeout, control.Forever), user)
+	if err != nil {
+		return nil, cause(err)
+	}
+	defer root.file.Close()
+	fd, err := unix.FcntlInt(root.file.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	return origin.New(origin.Config{
+		Root: fd, Path: root.path, Type: root.fsType, Inode: root.inode, Timeout: timeout, As: user, Log: slog.New(slog.DiscardHandler),
+	}), nil
 }
 
 func (k *Keeper) useOrigin(root originRoot) {

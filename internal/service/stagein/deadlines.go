@@ -1,0 +1,28 @@
+package stagein
+
+import (
+	"time"
+
+	"stagefs/internal/rpc"
+)
+
+const (
+	// beat is how often a tree's maker shows that it is running, and progress is reported.
+	beat = rpc.Heartbeat
+	// stalledBeats is how many beats a maker may miss before another job makes the tree itself. They are
+	// counted, and not timed, because that job may have been suspended too.
+	stalledBeats = 20
+	// lookPause is between two looks at a generation that another job is making.
+	lookPause = beat / 25
+	// probeLimit outlasts the instant for which a look at a generation's holders locks it.
+	probeLimit = 2 * beat
+	// clearUpLimit is for removing an abandoned generation. The ledger removes what is left after that.
+	clearUpLimit = 4 * beat
+	// diskLimit is when a silent cache disk stops passing for a busy one.
+	diskLimit = time.Minute
+
+	// settleWindow is how long after a change another could still get the same time in whole seconds.
+	settleWindow = 2 * time.Second
+	// longRest is an age that no wrong clock explains, not even one that is set to another time zone's time.
+	longRest = 15 * time.Hour
+)

@@ -1,0 +1,88 @@
+package stagein
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"slices"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+)
+
+// holeSize is the least run of zeros that stays a hole in a sparse file.
+const holeSize = 4096
+
+var zeros [holeSize]byte
+
+// transfer is the copying of one file's data.
+type transfer struct {
+	from   sourceFile
+	to     int
+	room   *reservation
+	paid   atomic.Int64 // room that has been taken for it, and not yet written
+	sparse bool         // it may have holes
+}
+
+// nextData finds the next range to read, which begins at a chunk's start. Where the origin cannot tell holes
+// from data, that is all the rest.
+func (t *transfer) nextData(start int64) (first, end int64, err error) {
+	f := t.from
+	if !t.sparse || f.shared || f.attr.Size <= chunk {
+		return start, f.attr.Size, nil
+	}
+	first, err = f.file.FindRegion(f.caller, start, unix.SEEK_DATA)
+	if errors.Is(err, unix.ENXIO) {
+		return f.attr.Size, f.attr.Size, nil
+	}
+	if err == nil {
+		end, err = f.file.FindRegion(f.caller, first, unix.SEEK_HOLE)
+	}
+	if err != nil || first >= end || end > f.attr.Size {
+		return start, f.attr.Size, nil
+	}
+	return first / chunk * chunk, end, nil
+}
+
+func (t *transfer) copyChunk(offset int64) error {
+	data, err := t.from.read(offset, int(min(chunk, t.from.attr.Size-offset)))
+	if err != nil {
+		return err
+	}
+	defer data.Free()
+	if !t.sparse {
+		return t.write(data.Bytes, offset)
+	}
+	start, end := 0, 0 // of the data that has yet to be written
+	for block := range slices.Chunk(data.Bytes, holeSize) {
+		if bytes.Equal(block, zeros[:len(block)]) {
+			if err := t.write(data.Bytes[start:end], offset+int64(start)); err != nil {
+				return err
+			}
+			start = end + len(block)
+		}
+		end += len(block)
+	}
+	return t.write(data.Bytes[start:end], offset+int64(start))
+}
+
+func (t *transfer) write(data []byte, offset int64) error {
+	cost := blocks(int64(len(data)))
+	if unpaid := min(cost, -t.paid.Add(-cost)); unpaid > 0 {
+		if err := t.room.Take(unpaid, 0); err != nil {
+			return err
+		}
+	}
+	for len(data) > 0 {
+		n, err := unix.Pwrite(t.to, data, offset)
+		if err == nil && n == 0 {
+			err = io.ErrShortWrite
+		}
+		if err != nil {
+			return err
+		}
+		data = data[n:]
+		offset += int64(n)
+	}
+	return nil
+}
