@@ -56,7 +56,7 @@ writing had to be ended, or some outputs could not be staged out.`,
 	cmd.Flags().BoolVar(&request.Auto, "auto", false, "cache every network mount too, writable")
 	cmd.Flags().StringArrayVar(&request.Prefetch, "prefetch", nil, "fill the cache with `PATH` while the command starts; may be repeated")
 	cmd.Flags().StringVar(&request.StageOut, "stage-out", "", "take writes to `DIR` on the local disk, and copy them there in the background")
-	config.AddFlags(cmd.Flags(), config.ForMount|config.Scratch|config.Running)
+	config.AddFlags(cmd.Flags(), config.ForMount|config.Scratch|config.Running|config.StageIn|config.Form)
 	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		if cmd.ArgsLenAtDash() < 0 {
 			err = fmt.Errorf("%w (the command and its own flags go after --)", err)

@@ -80,6 +80,9 @@ func syntaxError(path, text string, err error) error {
 func (s setting) fromTOML(value any) given {
 	switch value := value.(type) {
 	case string:
+		if s.kind == kindTrees {
+			return expandTrees(s.split(value))
+		}
 		isPath := s.kind == kindPath || s.kind == kindPathOrNone && !isNone(value)
 		if !isPath {
 			return given{words: s.split(value)}
@@ -99,6 +102,9 @@ func (s setting) fromTOML(value any) given {
 			if word, ok := item.(string); ok {
 				words = append(words, word)
 			}
+		}
+		if s.kind == kindTrees && len(words) == len(value) {
+			return expandTrees(words)
 		}
 		if s.kind == kindList && len(words) == len(value) {
 			return given{words: words}

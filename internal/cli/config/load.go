@@ -56,10 +56,14 @@ type flagValue struct {
 func (v *flagValue) String() string { return strings.Join(v.words, " ") }
 
 func (v *flagValue) Set(text string) error {
-	if v.kind != kindList || text == "" {
+	if !v.isList() || text == "" {
 		v.words = nil
 	}
-	v.words = append(v.words, v.split(text)...)
+	if v.kind == kindTrees {
+		v.words = append(v.words, text)
+	} else {
+		v.words = append(v.words, v.split(text)...)
+	}
 	return nil
 }
 
@@ -112,7 +116,7 @@ func load(flags *pflag.FlagSet, files []string, limit time.Duration) (Settings, 
 		}
 		// An empty variable counts as unset, except for a list, where it means "none".
 		text, exported := os.LookupEnv(s.variable())
-		emptyList := exported && s.kind == kindList
+		emptyList := exported && s.isList()
 		if text != "" || emptyList {
 			values.add(s.name, given{words: s.split(text), where: s.variable()})
 		}

@@ -12,7 +12,8 @@ import (
 	"stagefs/internal/service/mounts"
 )
 
-func parsePath(text string) (string, error) {
+// ParsePath makes a typed path absolute.
+func ParsePath(text string) (string, error) {
 	if strings.ContainsRune(text, 0) {
 		return "", errors.New("a path cannot hold a NUL byte")
 	}
@@ -34,7 +35,7 @@ func parsePathOrNone(text string) (string, error) {
 	if isNone(text) {
 		return "", nil
 	}
-	return parsePath(text)
+	return ParsePath(text)
 }
 
 // defaultTraceDir is in the home directory, which every node sees. It is empty without one.

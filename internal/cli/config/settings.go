@@ -31,6 +31,7 @@ type Settings struct {
 	Scratch     *control.Size // nil: none
 	SoftScratch bool          // it is a plain directory, whose size is not enforced
 	Origins     []string      // each is ORIGIN[:ro|:static]
+	StageIn     []string      // each is DIR or ARCHIVE=DIR
 	NoNamespace bool
 	Quiet       bool
 	TraceDir    string // absolute; empty: no traces

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"slices"
 	"strings"
 	"time"
 
@@ -20,7 +19,9 @@ const (
 	Limits                     // --cache-size and --min-free
 	Mounting                   // how a mount behaves, and its log
 	Scratch                    // --scratch
-	Running                    // --no-namespace, --quiet, --trace-dir and those of --share
+	Running                    // --trace-dir and those of --share
+	StageIn                    // --stage-in
+	Form                       // --no-namespace and --quiet
 	Origins                    // --origins
 
 	// ForMount is what every command that mounts has.
@@ -35,6 +36,7 @@ const (
 	kindPath            // a file's value may use ~ and $VARIABLES
 	kindPathOrNone      // a kindPath that may also be the word none
 	kindList            // may be repeated, and may be empty
+	kindTrees           // a kindList of paths, so a flag's value is never split
 )
 
 type setting struct {
@@ -48,7 +50,7 @@ type setting struct {
 
 var table = []setting{
 	{"cache-dir", CacheDir, kindPath, "", "keep the cache in `DIR` on a local disk (default /var/tmp/stagefs-UID)",
-		one(parsePath, func(s *Settings, v string) { s.CacheDir = v })},
+		one(ParsePath, func(s *Settings, v string) { s.CacheDir = v })},
 	{"cache-size", Limits, kindText, "", "let the cache take at most `SIZE`, such as 500G or 80% (default half the free space)",
 		one(parseCacheSize, func(s *Settings, v control.Size) { s.CacheSize = &v })},
 	{"min-free", Limits, kindText, "5%", "leave `SIZE` of the cache disk to others",
@@ -69,27 +71,32 @@ var table = []setting{
 	{"no-passthrough", Mounting, kindSwitch, "", "never let the kernel read cache files directly, as it does for root's :static mounts",
 		one(parseSwitch, func(s *Settings, v bool) { s.NoPassthrough = v })},
 	{"log-file", Mounting, kindPath, "", "log to `FILE` (default stagefs.log in the cache directory)",
-		one(parsePath, func(s *Settings, v string) { s.LogFile = v })},
+		one(ParsePath, func(s *Settings, v string) { s.LogFile = v })},
 	{"log-level", Mounting, kindText, "info", "log from `LEVEL` up: debug, info, warn or error",
 		one(parseLevel, func(s *Settings, v slog.Level) { s.LogLevel = v })},
 	{"scratch", Scratch, kindText, "", "reserve `SIZE` of local disk as TMPDIR; SIZE:soft is faster, and is not enforced (default none)",
 		applyScratch},
 	{"origins", Origins, kindList, "", "cache these `ORIGINS` when the command line names none",
 		func(s *Settings, words []string) error {
-			s.Origins = slices.DeleteFunc(slices.Clone(words), func(word string) bool { return word == "" })
+			s.Origins = withoutEmpty(words)
 			return nil
 		}},
-	{"no-namespace", Running, kindSwitch, "", "mount under $STAGEFS_ROOT instead of in place",
+	{"stage-in", StageIn, kindTrees, "", "copy `DIR`, or unpack ARCHIVE=DIR, to the local disk, and show it read-only at DIR; may be repeated",
+		func(s *Settings, words []string) error {
+			s.StageIn = withoutEmpty(words)
+			return nil
+		}},
+	{"no-namespace", Form, kindSwitch, "", "mount under $STAGEFS_ROOT instead of in place",
 		one(parseSwitch, func(s *Settings, v bool) { s.NoNamespace = v })},
 	{"trace-dir", Running, kindPathOrNone, "", "remember what a command reads at its start in `DIR`, or none (default ~/.cache/stagefs/traces)",
 		one(parsePathOrNone, func(s *Settings, v string) { s.TraceDir = v })},
 	{"share", Running, kindSwitch, "", "make the job's nodes one cache for its read-only origins",
 		one(parseSwitch, func(s *Settings, v bool) { s.Share.On = v })},
 	{"share-dir", Running, kindPath, "", "let the nodes meet in `DIR`, which all of them see (default ~/.cache/stagefs/share)",
-		one(parsePath, func(s *Settings, v string) { s.Share.Dir = v })},
+		one(ParsePath, func(s *Settings, v string) { s.Share.Dir = v })},
 	{"share-interface", Running, kindText, "", "share over the network interface `NAME` (default the one that the job was launched over)",
 		one(parseInterface, func(s *Settings, v string) { s.Share.Interface = v })},
-	{"quiet", Running, kindSwitch, "", "print no summary",
+	{"quiet", Form, kindSwitch, "", "print no summary",
 		one(parseSwitch, func(s *Settings, v bool) { s.Quiet = v })},
 }
 
@@ -121,8 +128,14 @@ func Defaults() Settings {
 }
 
 func (s setting) split(text string) []string {
-	if s.kind == kindList {
+	switch s.kind {
+	case kindList:
 		return splitPatterns(strings.TrimSpace(text))
+	case kindTrees:
+		return splitTrees(text)
+	default:
+		return []string{text}
 	}
-	return []string{text}
 }
+
+func (s setting) isList() bool { return s.kind == kindList || s.kind == kindTrees }

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"stagefs/internal/cli/config"
+	"stagefs/internal/cli/job/trees"
 	"stagefs/internal/cli/report"
 	"stagefs/internal/service/mounts"
 	"stagefs/internal/sys/errand"
@@ -65,5 +66,6 @@ func (p *plan) wentUnused(o report.Outcome) bool {
 	idle := o.Opens == 0 && o.HitBytes+o.MissBytes == 0 && o.Changes == 0 && o.Outages == 0
 	origin := string(o.Spec.Origin)
 	unnamed := slices.Contains(p.automatic, origin) || p.outputs.holds(origin) && p.names[origin] == ""
+	unnamed = unnamed || slices.ContainsFunc(p.trees, func(t trees.Tree) bool { return t.Source == origin })
 	return idle && o.Err == nil && o.Unsettled == nil && unnamed
 }

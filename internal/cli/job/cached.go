@@ -15,6 +15,8 @@ type cachedOrigin struct {
 	Mount  mounts.Info
 	Inside string // the origin's path in that mount
 
+	Tree *shownTree // nil unless it is a staged tree, which has no Mount
+
 	Borrowed bool // the mount is a prolog's
 	Closed   bool // root cannot enter it
 }
@@ -41,12 +43,16 @@ func (all cachedOrigins) pointOf(origin string) (point string, found bool) {
 }
 
 // locate finds the mount that serves a path of an origin, which is the innermost, and the path in that mount.
+// For a path of a tree, which has no mount, inside is empty.
 func (all cachedOrigins) locate(path string) (mount mounts.Info, inside string, found bool) {
 	var innermost cachedOrigin
 	for _, c := range all {
 		if mounts.Within(path, c.Origin) && len(c.Origin) >= len(innermost.Origin) {
 			innermost, found = c, true
 		}
+	}
+	if innermost.Tree != nil {
+		return mounts.Info{}, "", true
 	}
 	return innermost.Mount, filepath.Join(innermost.Inside, strings.TrimPrefix(path, innermost.Origin)), found
 }

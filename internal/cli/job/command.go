@@ -11,6 +11,7 @@ import (
 	"stagefs/internal/cli/job/hooks"
 	"stagefs/internal/cli/job/layout"
 	"stagefs/internal/cli/job/supervisor"
+	"stagefs/internal/service/control"
 )
 
 // ForgetOtherJobs clears this process's variables of what stagefs set for another job or node.
@@ -32,7 +33,7 @@ func (p *plan) command(s *stage) supervisor.Command {
 	}
 	variables = append(variables, p.addWrappers(s, p.wrapperNames(s, view))...)
 	p.sealRoot(s)
-	command.Env = environ.Environ(os.Environ()).ForJob(variables, s.supervisor.PID(), p.outputs.Destination.Path)
+	command.Env = environ.Environ(os.Environ()).ForJob(variables, s.supervisor.PID(), p.outputs.Destination.Path, s.cached.trees())
 	// A supervisor that has entered another mount namespace has its working directory outside of that.
 	if dir, err := unix.Getwd(); err == nil && (s.cached.cover(dir) || p.outputs.holds(dir) || s.isGuest()) {
 		command.Dir = dir
@@ -49,6 +50,11 @@ func (p *plan) view(s *stage) layout.View {
 		return view
 	}
 	view.Root = s.prefix
+	for _, c := range s.cached {
+		if c.Tree != nil && c.Tree.Link != "" {
+			view.Links = append(view.Links, layout.Tree{At: control.Path(c.Origin), Name: control.Path(c.Tree.Name), Point: control.Path(c.Tree.Link)})
+		}
+	}
 	view.Dir = layout.FindWorkingDir(os.Getenv)
 	if s.scratchKeeper != nil && strings.HasPrefix(s.scratch, view.Root+layout.ScratchName+"/") {
 		view.ScratchTarget = s.scratchKeeper.ScratchDirectory()

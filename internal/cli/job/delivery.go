@@ -67,7 +67,7 @@ func (p *plan) flush(s *stage, from copier, signals *relay, e stageout.Ending) (
 	defer interrupt(nil)
 	var heard []os.Signal
 	defer func() { signals.repeat(heard) }()
-	meter := p.newMeter(p.outputs.Destination.Path)
+	meter := p.newMeter("staging out to", p.outputs.Destination.Path)
 	defer meter.End()
 	looks := time.NewTicker(progressPause)
 	defer looks.Stop()
@@ -77,7 +77,7 @@ func (p *plan) flush(s *stage, from copier, signals *relay, e stageout.Ending) (
 		case <-done:
 			return result
 		case <-looks.C:
-			meter.Show(from.Progress())
+			meter.Show(report.Progress(from.Progress()))
 		case caught := <-signals.caught:
 			heard = append(heard, caught)
 			number, _ := caught.(syscall.Signal)
@@ -91,9 +91,9 @@ func (p *plan) flush(s *stage, from copier, signals *relay, e stageout.Ending) (
 	}
 }
 
-func (p *plan) newMeter(destination string) *report.Meter {
+func (p *plan) newMeter(action, object string) *report.Meter {
 	if p.Settings.Quiet {
-		return report.NewMeter(io.Discard, destination)
+		return report.NewMeter(io.Discard, action, object)
 	}
-	return report.NewMeter(p.Stderr, destination)
+	return report.NewMeter(p.Stderr, action, object)
 }

@@ -49,7 +49,7 @@ func (p *plan) addFiles(s *stage) error {
 			continue
 		}
 		err := p.addFile(s, file, fmt.Sprint("/.file-", i))
-		if isMountRefusal(err) && s.isolation != supervisor.Shared && !s.cachesAny() {
+		if isMountRefusal(err) && s.isolation != supervisor.Shared && !s.cachesAny() && !p.hasTrees() {
 			return err
 		}
 		s.noteUncached(file.Path, err)

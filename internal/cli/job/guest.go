@@ -9,6 +9,7 @@ import (
 	"stagefs/internal/cli/job/stageout"
 	"stagefs/internal/cli/job/step"
 	"stagefs/internal/cli/job/supervisor"
+	"stagefs/internal/cli/job/trees"
 	"stagefs/internal/cli/report"
 	"stagefs/internal/rpc"
 )
@@ -60,8 +61,14 @@ func (g *guest) join(a application, task rpc.Responder[admission]) {
 		g.conn.Close() // The task then looks for the next host.
 		return
 	}
-	<-h.ready
+	h.cores.Add(a.Cores)
+	if !g.awaitStage() {
+		g.conn.Close()
+		return
+	}
 	switch {
+	case errors.As(h.failure, new(trees.Refusal)):
+		task.Reply(admission{Refusal: h.failure.Error()})
 	case h.failure != nil:
 		task.Refuse(h.failure)
 	case len(files) == 0:
@@ -69,6 +76,7 @@ func (g *guest) join(a application, task rpc.Responder[admission]) {
 	default:
 		g.lifeline = files[0]
 		h.stage.supervisor.Outlast(g.lifeline)
+		g.sendHolds()
 		task.Reply(h.admit(a, func(warning string) { _ = warningEvent.Send(context.Background(), g.conn, warning) }))
 	}
 }

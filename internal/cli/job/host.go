@@ -8,6 +8,7 @@ import (
 	"os/signal"
 	"runtime"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"stagefs/internal/cli/job/layout"
@@ -25,6 +26,11 @@ type host struct {
 	// lostTask is set once a task has been killed, which may have cut a save short.
 	lostTask atomic.Bool
 	running  atomic.Int32 // admitted tasks whose commands have not ended
+
+	staging       *staging
+	settling      sync.Once
+	settled       chan struct{}
+	userNamespace *os.File // set before settled is closed; nil for none
 
 	// The rest is set before ready is closed, and does not change.
 	ready      chan struct{}
@@ -44,7 +50,8 @@ func Host(argument string) error {
 	signal.Notify(make(chan os.Signal, 1), supervisor.Forwarded()...)
 	runtime.GOMAXPROCS(1) // It only waits, and a limit on processes counts threads.
 	return step.BecomeHost(argument, func(first *rpc.Conn) error {
-		h := &host{ready: make(chan struct{})}
+		h := &host{ready: make(chan struct{}), settled: make(chan struct{}), staging: newStaging()}
+		h.staging.settle = h.settle
 		h.prefetching, h.stopPrefetch = context.WithCancel(context.Background())
 		orders := make(chan order, 1)
 		g := &guest{host: h, conn: first, present: h.roll.Enter()}
@@ -55,6 +62,7 @@ func Host(argument string) error {
 		case <-first.Done():
 			h.failure = errors.New("the first task has ended")
 		}
+		h.settle(h.stage)
 		close(h.ready)
 		h.roll.Wait()
 		return h.failure
@@ -74,6 +82,7 @@ func (h *host) setUp(o order) (err error) {
 	go h.listener.Serve(rpc.Service{Admit: step.AdmitOwnUser, Serve: attend})
 
 	p := o.plan()
+	p.staging = h.staging
 	if len(files) > 1 {
 		p.userNamespace = files[1]
 	}
@@ -104,10 +113,10 @@ func (h *host) setUp(o order) (err error) {
 }
 
 func (h *host) lendUserNamespace(_ rpc.Empty, caller rpc.Responder[step.UserNamespace]) {
-	<-h.ready
+	<-h.settled
 	var answer step.UserNamespace
-	if h.namespaces.User != nil {
-		answer.Descriptors = rpc.Files(h.namespaces.User)
+	if h.userNamespace != nil {
+		answer.Descriptors = rpc.Files(h.userNamespace)
 	}
 	caller.Reply(answer)
 }
@@ -115,7 +124,6 @@ func (h *host) lendUserNamespace(_ rpc.Empty, caller rpc.Responder[step.UserName
 // admit readies the mounts for one more task. warn prints a warning in that task.
 func (h *host) admit(a application, warn func(string)) admission {
 	s := h.stage
-	h.cores.Add(a.Cores)
 	h.running.Add(1)
 	// This may be a task's second run, which must see what that task has written since its first.
 	if h.roll.SomeHaveLeft() {

@@ -13,6 +13,7 @@ import (
 
 	"stagefs/internal/cli/config"
 	"stagefs/internal/cli/job/supervisor"
+	"stagefs/internal/cli/job/trees"
 	"stagefs/internal/cli/report"
 	"stagefs/internal/rpc"
 	"stagefs/internal/service/control"
@@ -35,6 +36,7 @@ type commonPlan struct {
 	ZeroTTL       bool            // gob would turn a pointer to zero into nil
 	Names         map[string]string
 	Wanted, Files []config.Origin
+	Trees         []trees.Tree
 	Automatic     []string
 	Share         *control.ShareSpec
 	Lender        lender
@@ -47,14 +49,14 @@ type commonPlan struct {
 func (p *plan) common(isolation supervisor.Isolation) commonPlan {
 	c := commonPlan{
 		Settings: p.Settings, ZeroTTL: p.Settings.TTL != nil && *p.Settings.TTL == 0,
-		Names: p.names, Wanted: p.wanted, Files: p.files, Automatic: p.automatic,
+		Names: p.names, Wanted: p.wanted, Files: p.files, Trees: p.trees, Automatic: p.automatic,
 		Share: p.share, Lender: p.lender, Setuid: p.setuid, Isolation: isolation,
 	}
 	if p.outputs.staged() || p.destinationIsReadOnly() {
 		c.Outputs = p.outputs
 	}
 	c.Settings.Scratch, c.Settings.SoftScratch, c.Lender.Scratch = nil, false, nil
-	c.Settings.Quiet, c.Settings.Warnings, c.Settings.Origins = false, nil, nil
+	c.Settings.Quiet, c.Settings.Warnings, c.Settings.Origins, c.Settings.StageIn = false, nil, nil, nil
 	return c
 }
 
@@ -63,6 +65,9 @@ func (c commonPlan) key() string {
 	hash := sha256.New()
 	_ = json.NewEncoder(hash).Encode(c)
 	fmt.Fprintf(hash, "%q %q %q", c.Names, c.Settings.CacheDir, c.Outputs.Destination.Path) // JSON loses the bytes that are not UTF-8.
+	for _, t := range c.Trees {
+		fmt.Fprintf(hash, "%q", t.Source)
+	}
 	namespace, _ := os.Readlink("/proc/self/ns/mnt")
 	var root unix.Stat_t
 	_ = unix.Stat("/", &root)
@@ -87,7 +92,7 @@ func (o order) plan() *plan {
 	p := newPlan(Request{Settings: c.Settings, Command: o.Command, Stderr: io.Discard})
 	p.names, p.wanted, p.files, p.automatic = c.Names, c.Wanted, c.Files, c.Automatic
 	p.share, p.lender, p.setuid, p.writesTrace = c.Share, c.Lender, c.Setuid, o.WritesTrace
-	p.outputs = c.Outputs
+	p.outputs, p.trees = c.Outputs, c.Trees
 	return p
 }
 
@@ -107,6 +112,7 @@ type admission struct {
 	Outputs   outputs
 	Writable  bool     // one of the host's origins is
 	Warnings  []string // only one task gets them
+	Refusal   string   // a [trees.Refusal], in which case the rest is empty
 }
 
 // farewell says how the mounts have fared. All but the last task hear only of files that may be damaged.

@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -33,6 +34,10 @@ func (p *plan) join(isolation supervisor.Isolation, inherited supervisor.Descrip
 		p.stayApart(err)
 		return nil, nil
 	}
+	if answer.Refusal != "" {
+		link.close()
+		return nil, errors.New(answer.Refusal)
+	}
 	p.warnOnce(answer.Warnings...)
 	hadCommonMounts := p.hasCommonMounts()
 	s := &stage{isolation: answer.Isolation, host: link, prefix: answer.Prefix, cached: answer.Cached}
@@ -43,7 +48,7 @@ func (p *plan) join(isolation supervisor.Isolation, inherited supervisor.Descrip
 	if hadCommonMounts && !s.cachesAny() && !p.outputs.staged() { // The warnings or the summary say why.
 		s.given.Close()
 		_, _ = link.leave(report.Ending{Succeeded: true})
-		p.wanted, p.files = nil, nil
+		p.wanted, p.files, p.trees = nil, nil, nil
 		return nil, nil
 	}
 	if err == nil {
@@ -72,17 +77,19 @@ func (p *plan) stayApart(cause error) {
 // findHost joins the host that has the plan's settings, and starts it if there is none.
 func (p *plan) findHost(common commonPlan) (*hostLink, admission, error) {
 	runtime.GOMAXPROCS(1) // This process only waits, and a limit on processes counts threads.
-	ctx, cancel := context.WithTimeout(context.Background(), step.SetUpLimit)
-	defer cancel()
+	wait := newHostWait()
+	defer wait.end()
+	ctx := wait.ctx
 	for pauses := rpc.NewPauses(); ; {
 		conn, vacancy, err := p.step.Meet(ctx, common.key())
 		if vacancy != nil {
+			wait.meter = p.newTreeMeter()
 			conn, err = p.startHost(ctx, vacancy, common)
 		}
 		if err != nil {
 			return nil, admission{}, err
 		}
-		link, answer, err := p.apply(ctx, conn)
+		link, answer, err := p.apply(wait, conn)
 		wasEnding := vacancy == nil && errors.Is(err, rpc.ErrClosed)
 		if !wasEnding || !pauses.Wait(ctx) {
 			return link, answer, err
@@ -114,7 +121,7 @@ func (p *plan) startHost(ctx context.Context, vacancy *step.Vacancy, common comm
 }
 
 // apply asks a host to admit this task. It takes over the connection.
-func (p *plan) apply(ctx context.Context, conn *rpc.Conn) (*hostLink, admission, error) {
+func (p *plan) apply(wait *hostWait, conn *rpc.Conn) (*hostLink, admission, error) {
 	var pipe [2]int
 	if err := unix.Pipe2(pipe[:], unix.O_CLOEXEC|unix.O_NONBLOCK); err != nil {
 		conn.Close()
@@ -128,11 +135,15 @@ func (p *plan) apply(ctx context.Context, conn *rpc.Conn) (*hostLink, admission,
 			a.Prefetch = append(a.Prefetch, path)
 		}
 	}
-	conn.Start(warningEvent.Handle(func(warning string) { p.warn(warning) }))
-	answer, err := joinCall.Call(ctx, conn, a)
+	conn.Start(
+		warningEvent.Handle(func(warning string) { p.warn(warning) }),
+		stagingEvent.Handle(wait.hear),
+		holdEvent.Handle(func(hold treeHold) { hold.TakeFDs() }), // It stays open until this process ends.
+	)
+	answer, err := joinCall.Call(wait.ctx, conn, a)
 	if err != nil {
 		link.close()
-		return nil, answer, fmt.Errorf("wait for the step's mounts: %w", err)
+		return nil, answer, fmt.Errorf("wait for the step's mounts: %w", cmp.Or(context.Cause(wait.ctx), err))
 	}
 	link.writable = answer.Writable
 	return link, answer, nil

@@ -14,6 +14,9 @@ func refuseLaunchers(request Request) error {
 	for _, origin := range request.Origins {
 		origins += layout.Quote(origin) + " "
 	}
+	for _, tree := range request.Settings.StageIn {
+		origins += "--stage-in " + layout.Quote(tree) + " "
+	}
 	if request.Settings.Scratch != nil {
 		origins += "--scratch SIZE "
 	}

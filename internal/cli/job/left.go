@@ -89,10 +89,10 @@ func (p *plan) deliver(ctx context.Context, left stageout.Left, awaited func() b
 		return false
 	}
 	defer turn.Close()
-	meter := p.newMeter(left.Destination)
+	meter := p.newMeter("staging out to", left.Destination)
 	result, tried := left.Deliver(ctx, p.atomicPatterns(), func(progress stageout.Progress) {
 		if awaited() {
-			meter.Show(progress)
+			meter.Show(report.Progress(progress))
 		}
 	})
 	meter.End()

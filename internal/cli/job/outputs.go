@@ -127,7 +127,7 @@ func (p *plan) addOutputs(s *stage) error {
 	o := &p.outputs
 	if o.overlaid() {
 		err := p.addMirror(s)
-		if isMountRefusal(err) && len(s.mounts)+len(s.cached) == 0 {
+		if isMountRefusal(err) && len(s.mounts)+len(s.cached) == 0 && !p.hasTrees() {
 			return err
 		}
 		if err != nil {

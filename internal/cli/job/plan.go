@@ -17,6 +17,7 @@ import (
 	"stagefs/internal/cli/job/layout"
 	"stagefs/internal/cli/job/stageout"
 	"stagefs/internal/cli/job/step"
+	"stagefs/internal/cli/job/trees"
 	"stagefs/internal/service/cachedir"
 	"stagefs/internal/service/control"
 	"stagefs/internal/service/mounts"
@@ -29,7 +30,9 @@ type plan struct {
 	names  map[string]string // every path the job may use for an origin, to its resolved path
 	wanted []config.Origin   // resolved, and to be cached
 	files  []config.Origin   // likewise, those that are single files
+	trees  []trees.Tree      // the outer ones first
 
+	staging   *staging
 	automatic []string           // the paths in wanted that --auto found
 	share     *control.ShareSpec // nil unless the read-only origins are shared between nodes
 
@@ -52,7 +55,7 @@ type plan struct {
 }
 
 func newPlan(request Request) *plan {
-	p := &plan{Request: request, names: map[string]string{}}
+	p := &plan{Request: request, names: map[string]string{}, staging: newStaging()}
 	p.possibleSetuid = sync.OnceValue(p.findPossibleSetuid)
 	p.launchers = sync.OnceValue(findLaunchers)
 	return p
@@ -76,7 +79,8 @@ func makePlan(request Request) (*plan, error) {
 		return nil, err
 	}
 	p.findPrologMounts(table)
-	if len(p.Origins) == 0 && len(p.lender.Mounts) == 0 && !p.Auto && p.Settings.Scratch == nil && p.StageOut == "" {
+	hasInput := len(p.Origins)+len(p.Settings.StageIn)+len(p.lender.Mounts)+len(p.lender.Trees) > 0 || p.Auto
+	if !hasInput && p.Settings.Scratch == nil && p.StageOut == "" {
 		p.warn("nothing is cached: name an origin before --, or ask for --scratch")
 	}
 	for _, argument := range request.Origins {
@@ -90,11 +94,14 @@ func makePlan(request Request) (*plan, error) {
 	if p.Auto {
 		p.addNetworkMounts(table)
 	}
-	p.planSharing()
 	p.Settings.ReadOnly = false // Each origin has it by now, and it is not meant for the destination.
 	if err := p.findDestination(table); err != nil {
 		return nil, err
 	}
+	if err := p.planTrees(table); err != nil {
+		return nil, err
+	}
+	p.planSharing()
 	p.deliverNeeded()
 	return p, p.prepareDestination()
 }

@@ -45,6 +45,9 @@ func prefetch(ctx context.Context, cached cachedOrigins, typed string, fail func
 	if !found {
 		return fmt.Errorf("%q is in none of the origins that this run caches. Name it before -- too", path)
 	}
+	if inside == "" {
+		return nil
+	}
 	return client.PrefetchIn(ctx, mount, inside, prefetchObserver{path: path, fail: fail})
 }
 

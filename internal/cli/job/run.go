@@ -156,12 +156,19 @@ func (p *plan) summarize(v verdict, stagedOut []string) {
 
 // describeCaches gives the summary's lines on which caches served the job.
 func (p *plan) describeCaches(s *stage) (lines []string) {
+	own := len(p.wanted) + len(p.files) + len(p.trees)
 	for _, c := range s.cached {
+		if c.Borrowed || c.Tree != nil && c.Tree.Lent {
+			own--
+		}
+		if c.Tree != nil {
+			lines = append(lines, c.Tree.Summary())
+		}
 		if c.Borrowed {
 			lines = append(lines, fmt.Sprintf("%q was served by the mount that the cluster made for this job", c.Origin))
 		}
 	}
-	if borrowed := len(lines); len(p.wanted)+len(p.files) > borrowed {
+	if own > 0 {
 		lines = append(lines, doctor.PlaceAdvice(p.Settings.CacheDir)...)
 	}
 	return lines

@@ -38,9 +38,12 @@ func (p *plan) setUp(inherited supervisor.Descriptors) (*stage, error) {
 		return s, obstacle
 	}
 	p.outputs.forgoOverlay(obstacle.Error())
+	if err := p.checkUsualPaths(obstacle); err != nil {
+		return nil, err
+	}
 	s, err := p.attempt(supervisor.Shared, inherited)
 	if err == nil && s.cachesAny() {
-		p.warnOnce(fmt.Sprintf("cannot mount in place (%s). Only paths that start with $STAGEFS_ROOT are cached, "+
+		p.warnOnce(fmt.Sprintf("cannot mount in place (%s). Only paths that start with $STAGEFS_ROOT are cached or staged, "+
 			"and the usual paths in containers. --no-namespace asks for this form with no warning", obstacle))
 	}
 	return s, err
@@ -59,7 +62,7 @@ func (p *plan) setUpShared(inherited supervisor.Descriptors) (*stage, error) {
 	return s, inNamespace
 }
 
-func (p *plan) hasOrigins() bool { return len(p.wanted)+len(p.files) > 0 }
+func (p *plan) hasOrigins() bool { return len(p.wanted)+len(p.files)+len(p.trees) > 0 }
 
 // hasCommonMounts tells whether the tasks of a step have more to share than a namespace.
 func (p *plan) hasCommonMounts() bool { return p.hasOrigins() || p.outputs.staged() }
@@ -100,6 +103,11 @@ func (p *plan) attempt(isolation supervisor.Isolation, inherited supervisor.Desc
 			return s, err
 		}
 	}
+	if isolation == supervisor.Shared {
+		if err := p.flattenTrees(); err != nil {
+			return nil, err
+		}
+	}
 	s := &stage{isolation: isolation, given: supervisor.Namespaces{User: p.userNamespace}, cache: p.Settings.Cache()}
 	sshFiles := func() []supervisor.File { return nil }
 	if isolation == supervisor.UserNamespace {
@@ -109,6 +117,7 @@ func (p *plan) attempt(isolation supervisor.Isolation, inherited supervisor.Desc
 		if s.root != nil {
 			s.root.Remove()
 		}
+		s.batch.Close()
 		s.dismissMounter()
 		if isolation != supervisor.Shared {
 			return nil, mountRefusal{fmt.Errorf("no namespace can be made: %w", err)}
@@ -139,7 +148,7 @@ func (p *plan) warnOnce(warnings ...string) {
 	}
 }
 
-// populate gives a stage its scratch, its origins and its $STAGEFS_OUT.
+// populate gives a stage its scratch, its trees, its origins and its $STAGEFS_OUT.
 func (p *plan) populate(s *stage) error {
 	if s.isolation == supervisor.Shared {
 		p.admitSetuidRuntime()
@@ -147,8 +156,13 @@ func (p *plan) populate(s *stage) error {
 	if err := p.addScratch(s); err != nil {
 		return err
 	}
+	if err := p.stageTrees(s); err != nil {
+		return err
+	}
 	if s.isolation == supervisor.Shared {
-		p.addUnderRoot(s)
+		if err := p.addUnderRoot(s); err != nil {
+			return err
+		}
 		return p.addOutputs(s)
 	}
 	needsNamespace := p.mountsInPlace()
@@ -173,7 +187,10 @@ func (p *plan) addAllInPlace(s *stage) error {
 	if err := p.addInPlace(s, p.originsWithin()); err != nil {
 		return err
 	}
-	return p.addFiles(s)
+	if err := p.addFiles(s); err != nil {
+		return err
+	}
+	return p.showTrees(s)
 }
 
 func (p *plan) addInPlace(s *stage, origins []config.Origin) error {
@@ -184,7 +201,7 @@ func (p *plan) addInPlace(s *stage, origins []config.Origin) error {
 		err := s.mount(p.originSpec(origin, origin.Path))
 		// Once a mount has been made, the namespace is not what is wrong with one that --auto found.
 		dispensable := len(s.mounts)+len(s.cached) > 0 && slices.Contains(p.automatic, origin.Path)
-		if isMountRefusal(err) && !dispensable {
+		if isMountRefusal(err) && !dispensable && !p.hasTrees() {
 			return err
 		}
 		s.noteUncached(origin.Path, err)
@@ -193,7 +210,7 @@ func (p *plan) addInPlace(s *stage, origins []config.Origin) error {
 	return nil
 }
 
-func (p *plan) addUnderRoot(s *stage) {
+func (p *plan) addUnderRoot(s *stage) error {
 	origins, warnings := layout.Flatten(p.wanted)
 	s.warnings = append(s.warnings, warnings...)
 	// Our own mounts come first, because the root directory cannot move once it has links.
@@ -210,11 +227,15 @@ func (p *plan) addUnderRoot(s *stage) {
 			p.addOriginUnderRoot(s, origin)
 		}
 	}
-	_ = p.addFiles(s)  // Only a namespace gives up after a refusal.
+	_ = p.addFiles(s) // Only a namespace gives up after a refusal.
+	if err := p.showTrees(s); err != nil {
+		return err
+	}
 	if s.cachesAny() { // Otherwise $STAGEFS_ROOT will be empty.
 		p.linkUnmountedNames(s)
 		s.prefix = s.root.Path
 	}
+	return nil
 }
 
 // addOriginUnderRoot mounts an origin, and keeps root out of one that a cleaner could empty.

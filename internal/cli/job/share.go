@@ -36,7 +36,7 @@ func (p *plan) shareSpec() (*control.ShareSpec, error) {
 		return nil, err
 	case spec.Size == 1:
 		return nil, errors.New("the job has only one")
-	case !slices.ContainsFunc(slices.Concat(p.wanted, p.files), func(origin config.Origin) bool { return origin.ReadOnly }):
+	case !p.hasTrees() && !slices.ContainsFunc(slices.Concat(p.wanted, p.files), func(origin config.Origin) bool { return origin.ReadOnly }):
 		return nil, errors.New("no origin is read-only. Add :ro or :static to those that the job only reads")
 	case p.Settings.Share.Dir == "":
 		return nil, errors.New("there is no home directory to meet in. Name a directory that every node can write with --share-dir")

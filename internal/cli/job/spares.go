@@ -42,7 +42,7 @@ func (p *plan) sparesNeeded() (count int) {
 // startSupervisor gives the stage its supervisor, and the spares that fusermount3 can make for it.
 func (p *plan) startSupervisor(s *stage, inherited supervisor.Descriptors) (err error) {
 	p.mountSpares(s)
-	s.supervisor, err = supervisor.Start(s.isolation, s.given, inherited)
+	s.supervisor, err = supervisor.Start(s.isolation, s.given, inherited, func() { p.startTreesEarly(s) })
 	if err == nil && s.host != nil {
 		s.supervisor.Hold(s.host.lifeline)
 	}

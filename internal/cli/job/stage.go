@@ -3,6 +3,7 @@ package job
 import (
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -10,6 +11,7 @@ import (
 	"stagefs/internal/cli/job/layout"
 	"stagefs/internal/cli/job/stageout"
 	"stagefs/internal/cli/job/supervisor"
+	"stagefs/internal/cli/job/trees"
 	"stagefs/internal/cli/report"
 	"stagefs/internal/service/control"
 	"stagefs/internal/service/keeper"
@@ -32,9 +34,11 @@ type stage struct {
 	scratch   string // the job's TMPDIR
 	mounts    []mount
 	cached    cachedOrigins
-	prefix    string    // $STAGEFS_ROOT
-	host      *hostLink // nil unless the step's host keeps the mounts of the origins
-	warnings  []string  // held back, in case this stage is given up
+	batch     *trees.Batch // nil unless this process stages trees
+	holds     []*os.File   // of the batch's trees
+	prefix    string       // $STAGEFS_ROOT
+	host      *hostLink    // nil unless the step's host keeps the mounts of the origins
+	warnings  []string     // held back, in case this stage is given up
 
 	ownsScratch   bool             // it is not the prolog's
 	scratchKeeper *keeper.Keeper   // nil also if the step's host keeps it
@@ -161,6 +165,7 @@ func (s *stage) tearDown() []report.Outcome {
 	if s.root != nil {
 		s.root.Remove()
 	}
+	s.batch.Close()
 	s.dismissMounter()
 	if !s.sharesSupervisor {
 		keeper.HandOver()

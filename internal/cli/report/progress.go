@@ -10,8 +10,6 @@ import (
 	"github.com/vbauerster/mpb/v8"
 	"github.com/vbauerster/mpb/v8/decor"
 	"golang.org/x/term"
-
-	"stagefs/internal/cli/job/stageout"
 )
 
 // IsTerminal tells whether a person is watching what is written to w.
@@ -50,31 +48,37 @@ func (b *Bar) End() {
 }
 
 const (
-	// briefDelivery is how long a delivery may take with nothing said.
-	briefDelivery = 2 * time.Second
-	// linePause keeps a long delivery from filling a job's log.
+	// briefCopy is how long a copy may take with nothing said.
+	briefCopy = 2 * time.Second
+	// linePause keeps a long copy from filling a job's log.
 	linePause = 30 * time.Second
 )
 
-// Meter shows how a long delivery of outputs goes: in a line now and then, or with a bar on a terminal.
+// Progress is how far a copy has got. TotalFiles is zero if that is not known.
+type Progress struct{ Files, TotalFiles, Bytes, TotalBytes int64 }
+
+// Meter shows how a long copy goes: in a line now and then, or with a bar on a terminal.
 type Meter struct {
 	to          io.Writer
-	destination string
+	title       string
 	began, next time.Time
 	bar         *Bar
 }
 
-// NewMeter is for a delivery that begins now.
-func NewMeter(to io.Writer, destination string) *Meter {
-	return &Meter{to: to, destination: destination, began: time.Now(), next: time.Now().Add(briefDelivery)}
+// NewMeter is for a copy that begins now. action and object say what it is, as in "staging out to" and a path.
+func NewMeter(to io.Writer, action, object string) *Meter {
+	return &Meter{to: to, title: action + " " + printable(object), began: time.Now(), next: time.Now().Add(briefCopy)}
 }
 
 // Show may be called as often as the figures change.
-func (m *Meter) Show(p stageout.Progress) {
-	if m.bar == nil && p.TotalFiles > 0 && time.Now().After(m.next) {
+func (m *Meter) Show(p Progress) {
+	if m.bar == nil && p.TotalFiles+p.TotalBytes > 0 && time.Now().After(m.next) {
 		m.next = time.Now().Add(linePause)
-		fmt.Fprintf(m.to, "stagefs: staging out to %s: %s of %s, %s of %s\n", printable(m.destination),
-			humanize.Comma(p.Files), Count(p.TotalFiles, "file"), Size(p.Bytes), Size(p.TotalBytes))
+		files := ""
+		if p.TotalFiles > 0 {
+			files = fmt.Sprintf("%s of %s, ", humanize.Comma(p.Files), Count(p.TotalFiles, "file"))
+		}
+		fmt.Fprintf(m.to, "stagefs: %s: %s%s of %s\n", m.title, files, Size(p.Bytes), Size(p.TotalBytes))
 		if IsTerminal(m.to) {
 			m.bar = NewBar(m.to, m.began)
 		}

@@ -2,6 +2,7 @@ package mounts
 
 import (
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -24,6 +25,7 @@ type Info struct {
 	Owner  uint32 // for FUSE, the user who mounted it
 	// AllowsOther says that a FUSE mount lets other users in, and so root.
 	AllowsOther bool
+	NoExec      bool
 
 	id, parent int
 }
@@ -80,6 +82,7 @@ func newTable(lines []*mountinfo.Info) Table {
 			Point: line.Mountpoint, Root: line.Root, Type: line.FSType, Source: line.Source,
 			Device: fmt.Sprint(line.Major, ":", line.Minor), Owner: owner(line.VFSOptions),
 			AllowsOther: slices.Contains(strings.Split(line.VFSOptions, ","), "allow_other"),
+			NoExec:      slices.Contains(strings.Split(line.Options, ","), "noexec"),
 			id:          line.ID, parent: line.Parent,
 		}
 		if m.parent == m.id || !listed[m.parent] {
@@ -115,6 +118,18 @@ func (t Table) Stagefs() []Info {
 // Ours is Stagefs with our overlays too.
 func (t Table) Ours() []Info {
 	return slices.DeleteFunc(slices.Clone(t.all), func(m Info) bool { return !m.IsOurs() })
+}
+
+// Has tells whether that file system is mounted on point, even under another mount.
+func (t Table) Has(point, device string) bool {
+	return slices.ContainsFunc(t.all, func(m Info) bool { return m.Point == point && m.Device == device })
+}
+
+// Outermost returns the mounts at or under dir that lie inside no other of those.
+func (t Table) Outermost(dir string) []Info {
+	return slices.DeleteFunc(slices.Clone(t.all), func(m Info) bool {
+		return !Within(m.Point, dir) || Within(t.Holder(filepath.Dir(m.Point)).Point, dir)
+	})
 }
 
 // Holder returns the mount, of any type, that holds a clean absolute path without symbolic

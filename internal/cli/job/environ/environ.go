@@ -6,6 +6,7 @@ package environ
 
 import (
 	"cmp"
+	"encoding/json"
 	"net/url"
 	"os"
 	"slices"
@@ -24,6 +25,7 @@ const RecordName = "STAGEFS_UNDO"
 const (
 	supervisorKey  = "supervisor"
 	destinationKey = "destination"
+	treesKey       = "trees"
 	setPrefix      = "set."
 	wasPrefix      = "was."
 )
@@ -84,10 +86,14 @@ func (e Environ) Install() {
 
 // ForJob sets a job's variables, and records that. supervisor is the ancestor of all its processes.
 // destination is that of --stage-out, or empty.
-func (e Environ) ForJob(variables []layout.Variable, supervisor int, destination string) Environ {
+func (e Environ) ForJob(variables []layout.Variable, supervisor int, destination string, trees []layout.Tree) Environ {
 	record := url.Values{supervisorKey: {strconv.Itoa(supervisor)}}
 	if destination != "" {
 		record.Set(destinationKey, destination)
+	}
+	if len(trees) > 0 {
+		text, _ := json.Marshal(trees) // Every field can be encoded.
+		record.Set(treesKey, string(text))
 	}
 	if outer, nested := e.Lookup(RecordName); nested {
 		record.Set(wasPrefix+RecordName, outer)
@@ -101,6 +107,16 @@ func (e Environ) ForJob(variables []layout.Variable, supervisor int, destination
 		}
 	}
 	return job.With(RecordName, record.Encode())
+}
+
+// Trees lists those that the runs have given this job, the innermost run's first.
+func (e Environ) Trees() (all []layout.Tree) {
+	for ; e.Get(RecordName) != ""; e = e.undo() {
+		var trees []layout.Tree
+		_ = json.Unmarshal([]byte(e.record().Get(treesKey)), &trees)
+		all = append(all, trees...)
+	}
+	return all
 }
 
 // OutsideJobs undoes the work of every run, for a program that starts its own work elsewhere.

@@ -4,6 +4,7 @@ import (
 	"os"
 	"sync"
 
+	"stagefs/internal/cli/job/layout"
 	"stagefs/internal/service/control"
 )
 
@@ -11,7 +12,8 @@ import (
 type Offer struct {
 	Root    string              // empty if no prolog ran
 	Mounts  []control.MountSpec // of origins, with their paths as the prolog was given them
-	Scratch *control.MountSpec  // nil for none
+	Trees   []layout.Tree
+	Scratch *control.MountSpec // nil for none
 }
 
 // FindOffer looks for the job that the scheduler's variables name.

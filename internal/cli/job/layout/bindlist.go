@@ -14,7 +14,10 @@ import (
 // of the form SOURCE[:TARGET[:OPTIONS]], with commas between them. MOUNT has a line of CSV for
 // each bind, and so can carry the paths that BINDPATH cannot.
 
-type bind struct{ source, target string }
+type bind struct {
+	source, target string
+	readOnly       bool
+}
 
 // FitsBindPath tells whether BINDPATH can carry a path. Its parser splits at three characters,
 // trims spaces, and has escapes that work for a source only.
@@ -29,6 +32,9 @@ func addPlain(entries []string, b bind) []string {
 	entry := b.source + ":" + b.target
 	if b.source == b.target {
 		entry = b.source
+	}
+	if b.readOnly {
+		entry = b.source + ":" + b.target + ":ro"
 	}
 	isWorkingDir := b.source == b.target+ownMark
 	for i, old := range entries {
@@ -46,7 +52,7 @@ func addPlain(entries []string, b bind) []string {
 		}
 		if b.source != b.target {
 			entries[i] = entry
-			if hasOptions {
+			if hasOptions && !b.readOnly {
 				entries[i] += ":" + options
 			}
 		}
@@ -61,7 +67,11 @@ func addPlain(entries []string, b bind) []string {
 // addQuoted adds to a MOUNT, whose lines are CSV.
 func addQuoted(entries []string, b bind) []string {
 	var line strings.Builder
-	_ = csv.NewWriter(&line).WriteAll([][]string{{"type=bind", "src=" + b.source, "dst=" + b.target}})
+	fields := []string{"type=bind", "src=" + b.source, "dst=" + b.target}
+	if b.readOnly {
+		fields = append(fields, "ro")
+	}
+	_ = csv.NewWriter(&line).WriteAll([][]string{fields})
 	if entry := strings.TrimSuffix(line.String(), "\n"); !slices.Contains(entries, entry) {
 		return append(entries, entry)
 	}

@@ -78,6 +78,7 @@ func Release(ctx context.Context, point string) error {
 
 // Clear releases every mount at or under dir, and removes it.
 func Clear(ctx context.Context, dir string) error {
+	Unbind(dir)
 	all, err := mounts.List()
 	if err != nil {
 		return err

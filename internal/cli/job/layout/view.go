@@ -12,6 +12,8 @@ import (
 type View struct {
 	Root    string   // empty when the origins are at their own paths
 	Origins []string // their usual paths
+	// Links are the trees that are symbolic links in Root. The Point of each is where its link leads.
+	Links []Tree
 	// Partial says that there are more origins, which containers must not be given.
 	Partial bool
 	// Closed picks the paths under Root that a runtime cannot bind. It may be nil.
@@ -70,15 +72,20 @@ func (v View) Variables(getenv func(string) string) (variables []Variable, warni
 func (v View) binds() (binds []bind) {
 	whole := v.Root != "" && !v.Partial
 	if whole {
-		binds = append(binds, bind{v.Root, v.Root}) // A path with $STAGEFS_ROOT in it works inside too.
+		binds = append(binds, bind{source: v.Root, target: v.Root}) // A path with $STAGEFS_ROOT in it works inside too.
 	}
 	if whole && v.Outer != "" {
-		binds = append(binds, bind{v.Outer, v.Outer}) // The root may have links into it.
+		binds = append(binds, bind{source: v.Outer, target: v.Outer}) // The root may have links into it.
+	}
+	for _, link := range v.Links {
+		if whole {
+			binds = append(binds, bind{source: string(link.Point), target: string(link.Point), readOnly: true})
+		}
 	}
 	for _, path := range v.Origins {
-		binds = append(binds, bind{v.source(path), path})
+		binds = append(binds, v.bindOf(path, path))
 		if v.Root != "" && !whole {
-			binds = append(binds, bind{v.source(path), v.Root + path})
+			binds = append(binds, v.bindOf(path, v.Root+path))
 		}
 	}
 	binds = append(binds, v.workingDirInside()...)
@@ -88,22 +95,25 @@ func (v View) binds() (binds []bind) {
 		if at < 0 {
 			at = len(binds)
 		}
-		binds = slices.Insert(binds, at, bind{path, path})
+		binds = slices.Insert(binds, at, bind{source: path, target: path})
 	}
 	if whole && v.ScratchTarget != "" {
-		binds = append(binds, bind{v.ScratchTarget, v.ScratchTarget})
+		binds = append(binds, bind{source: v.ScratchTarget, target: v.ScratchTarget})
 	} else if v.Scratch != "" {
-		binds = append(binds, bind{v.Scratch, v.Scratch})
+		binds = append(binds, bind{source: v.Scratch, target: v.Scratch})
 	}
 	return binds
 }
 
-// source is where a runtime finds a path of an origin.
-func (v View) source(path string) string {
+// bindOf shows a path of an origin at target.
+func (v View) bindOf(path, target string) bind {
 	if v.Closed != nil && v.Closed(path) {
-		return path
+		return bind{source: path, target: target}
 	}
-	return v.Root + path
+	isLinked := slices.ContainsFunc(v.Links, func(link Tree) bool {
+		return mounts.Within(path, string(link.At)) || mounts.Within(path, string(link.Name))
+	})
+	return bind{source: v.Root + path, target: target, readOnly: isLinked}
 }
 
 // UsualPaths takes root off the paths of origins in a text. Our own hidden names there stay.

@@ -74,7 +74,7 @@ func (v View) workingDirInside() (binds []bind) {
 	}
 	for _, name := range names {
 		if !slices.Contains(v.Origins, name) {
-			binds = append(binds, bind{v.source(names[cached]), name})
+			binds = append(binds, v.bindOf(names[cached], name))
 		}
 	}
 	return binds
@@ -89,7 +89,7 @@ func (v View) workingDirAbove(home string) (binds []bind) {
 		holdsOrigin := slices.ContainsFunc(v.Origins, func(origin string) bool { return mounts.Within(origin, name) })
 		// The home directory is bound before the origins.
 		if holdsOrigin && name != home && !slices.Contains(NeverBound, name) && FitsBindPath(name) {
-			binds = append(binds, bind{name + ownMark, name})
+			binds = append(binds, bind{source: name + ownMark, target: name})
 		}
 	}
 	return binds

@@ -10,8 +10,8 @@ import (
 	"stagefs/internal/rpc"
 )
 
-// UserNamespaceCall asks a host with other settings for its user namespace. It answers once its mounts
-// are made, with no descriptor if it has none.
+// UserNamespaceCall asks a host with other settings for its user namespace. It answers once it knows
+// which that is, with no descriptor if it has none.
 const UserNamespaceCall = rpc.Method[rpc.Empty, UserNamespace]("user namespace")
 
 // UserNamespace is the answer to [UserNamespaceCall].

@@ -94,9 +94,10 @@ func (a *anchors) reattachAll() (again bool) {
 
 func (m *anchor) attached() bool {
 	table, err := mounts.Read()
-	return err != nil || slices.ContainsFunc(table.Ours(), func(info mounts.Info) bool {
-		return info.Device == m.device && (!m.bound || info.Point == m.point)
-	})
+	if m.bound {
+		return err != nil || table.Has(m.point, m.device)
+	}
+	return err != nil || slices.ContainsFunc(table.Ours(), func(info mounts.Info) bool { return info.Device == m.device })
 }
 
 // reattach makes one try, and tells whether another is worth making.

@@ -1,12 +1,6 @@
 package supervisor
 
-import (
-	"errors"
-
-	"golang.org/x/sys/unix"
-
-	"stagefs/internal/service/mounts"
-)
+import "stagefs/internal/service/mounts"
 
 type borrowRequest struct {
 	Source, Point string
@@ -21,27 +15,8 @@ func (s *Supervisor) Borrow(source, point string, readOnly bool) error {
 }
 
 func (s *server) borrow(r borrowRequest) error {
-	table, err := mounts.Read()
-	if err != nil {
-		return err
-	}
-	var under unix.Stat_t
-	if err := unix.Stat(r.Point, &under); err != nil {
-		return err
-	}
-	isDirectory := under.Mode&unix.S_IFMT == unix.S_IFDIR
-	if err := unix.Mount(r.Source, r.Point, "", unix.MS_BIND, ""); err != nil {
-		return err
-	}
 	if r.ReadOnly {
-		// A user namespace may not drop the flags that the mount came with.
-		const flags = unix.MS_BIND | unix.MS_REMOUNT | unix.MS_RDONLY | unix.MS_NOSUID | unix.MS_NODEV
-		if err := unix.Mount("", r.Point, "", flags, ""); err != nil {
-			return errors.Join(err, unix.Unmount(r.Point, unix.MNT_DETACH))
-		}
+		return s.bindAnchored(mounts.BindReadOnly, r.Source, r.Point)
 	}
-	if isDirectory {
-		s.anchors.add(anchor{point: r.Point, device: table.Holder(r.Source).Device, inode: under.Ino, bound: true})
-	}
-	return nil
+	return s.bindAnchored(mounts.Cover, r.Source, r.Point)
 }

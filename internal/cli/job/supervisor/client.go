@@ -44,21 +44,22 @@ type Supervisor struct {
 
 // Start starts a supervisor, which will pass the inherited descriptors on to the command. It enters
 // those of its namespaces that are given, and makes the others. This process becomes a subreaper, to
-// inherit the job's processes if the supervisor dies.
-func Start(isolation Isolation, given Namespaces, inherited Descriptors) (*Supervisor, error) {
+// inherit the job's processes if the supervisor dies. forked is called as soon as other processes may
+// be started again, which is well before the supervisor answers.
+func Start(isolation Isolation, given Namespaces, inherited Descriptors, forked func()) (*Supervisor, error) {
 	if isolation != UserNamespace { // Only that form needs one.
 		given.User = nil
 	}
 	if given.User == nil && given.Mount == nil {
-		return startProcess(role{Isolation: isolation}, forkWith(isolation.Attributes()), inherited)
+		return startProcess(role{Isolation: isolation}, forkWith(isolation.Attributes()), inherited, forked)
 	}
-	return startProcess(role{Isolation: isolation, Guest: given.Mount != nil}, given.prepareFork(), inherited)
+	return startProcess(role{Isolation: isolation, Guest: given.Mount != nil}, given.prepareFork(), inherited, forked)
 }
 
 // StartMounter starts a supervisor that only mounts, in no new namespace. It has a session of its
 // own, so that it can clean up after a SIGKILL to our process group.
 func StartMounter() (*Supervisor, error) {
-	return startProcess(role{Isolation: Shared}, forkWith(&syscall.SysProcAttr{Setsid: true}), nil)
+	return startProcess(role{Isolation: Shared}, forkWith(&syscall.SysProcAttr{Setsid: true}), nil, func() {})
 }
 
 // forker starts this program.
@@ -70,7 +71,7 @@ func forkWith(attributes *syscall.SysProcAttr) forker {
 	}
 }
 
-func startProcess(r role, fork forker, inherited Descriptors) (*Supervisor, error) {
+func startProcess(r role, fork forker, inherited Descriptors, forked func()) (*Supervisor, error) {
 	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 	conn, theirs, err := rpc.Pair()
 	if err != nil {
@@ -88,6 +89,7 @@ func startProcess(r role, fork forker, inherited Descriptors) (*Supervisor, erro
 		conn.Close()
 		return nil, err
 	}
+	forked()
 	conn.Start(endedEvent.Handle(func(r result) { s.ended <- r }))
 	if _, err := call(s, prepareCall, r); err != nil {
 		s.Finish()

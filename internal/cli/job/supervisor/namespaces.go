@@ -57,13 +57,18 @@ func (s *Supervisor) OpenNamespaces(isolation Isolation) (n Namespaces, err erro
 		n.Root, err = os.OpenFile(dir+"root", unix.O_PATH, 0)
 	}
 	if err == nil && isolation == UserNamespace {
-		n.User, err = os.Open(dir + "ns/user")
+		n.User, err = s.OpenUserNamespace()
 	}
 	if err != nil {
 		n.Close()
 		return Namespaces{}, fmt.Errorf("open the supervisor's namespaces: %w", err)
 	}
 	return n, nil
+}
+
+// OpenUserNamespace opens the one that the supervisor is in.
+func (s *Supervisor) OpenUserNamespace() (*os.File, error) {
+	return os.Open(fmt.Sprint("/proc/", s.pid, "/ns/user"))
 }
 
 // prepareFork must come before descriptors are lent, because it starts a program itself.

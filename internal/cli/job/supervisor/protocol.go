@@ -17,6 +17,8 @@ const (
 	bindCall    = rpc.Method[bindRequest, rpc.Empty]("bind")
 	moveCall    = rpc.Method[bindRequest, rpc.Empty]("move")
 	borrowCall  = rpc.Method[borrowRequest, rpc.Empty]("borrow")
+	treeCall    = rpc.Method[treeRequest, rpc.Empty]("tree")
+	tryBindCall = rpc.Method[rpc.Empty, rpc.Empty]("try a bind")
 	overlayCall = rpc.Method[overlayRequest, rpc.Empty]("overlay")
 	copiesCall  = rpc.Method[copiesRequest, rpc.Empty]("copies")
 	unmountCall = rpc.Method[string, rpc.Empty]("unmount")

@@ -94,6 +94,8 @@ func (s *server) handlers() []rpc.Handler {
 		obey(s, bindCall, s.bind),
 		obey(s, moveCall, s.move),
 		obey(s, borrowCall, s.borrow),
+		obey(s, treeCall, s.bindTree),
+		obey(s, tryBindCall, s.tryBind),
 		obey(s, overlayCall, s.mountOverlay),
 		obey(s, copiesCall, s.coverWithCopies),
 		obey(s, unmountCall, s.unmount),
@@ -274,6 +276,7 @@ func (s *server) cleanUpAlone() {
 		}
 	}
 	for _, root := range s.roots {
+		layout.Unbind(root)
 		_ = layout.Prune(root)
 	}
 }

@@ -1,0 +1,65 @@
+package layout
+
+import (
+	"golang.org/x/sys/unix"
+
+	"stagefs/internal/service/control"
+	"stagefs/internal/service/mounts"
+)
+
+// Tree is a staged tree that a job has been given. A run inside that job uses it too.
+type Tree struct {
+	Source control.Path `json:"source"`
+	At     control.Path `json:"at"`    // the directory that it stands for, with symbolic links resolved
+	Name   control.Path `json:"name"`  // At as it was typed
+	Point  control.Path `json:"point"` // where the job finds it
+}
+
+// draftName is where a bind is made read-only before it is put in its place. A remount does not reach
+// the copies of a mount in other namespaces, but a new bind starts with the flags of its source.
+const draftName = "/.draft"
+
+// TryBind tells whether [BindTree] is allowed.
+func TryBind(root string) error {
+	return withDraft(root, root+draftName, func(string) error { return nil })
+}
+
+// BindTree shows a directory read-only at path under root. Inside another mount, path must exist.
+func BindTree(root, path, source string) error {
+	table, err := mounts.Read()
+	if err != nil {
+		return err
+	}
+	if !mounts.Within(table.Holder(root+path).Point, root) {
+		if _, err := MakePoint(root, path); err != nil {
+			return err
+		}
+	}
+	return withDraft(root, source, func(draft string) error { return mounts.Cover(draft, root+path) })
+}
+
+func withDraft(root, source string, use func(draft string) error) error {
+	draft, err := MakePoint(root, draftName)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = unix.Rmdir(draft) }()
+	if err := mounts.BindReadOnly(source, draft); err != nil {
+		return err
+	}
+	defer detach(draft)
+	return use(draft)
+}
+
+// Unbind detaches the binds at or under dir. Those inside another mount go with that: the way to them
+// leads through names that a user could turn into symbolic links.
+func Unbind(dir string) {
+	table, _ := mounts.Read()
+	for _, m := range table.Outermost(dir) {
+		if !m.IsStagefs() {
+			detach(m.Point)
+		}
+	}
+}
+
+func detach(point string) { _ = unix.Unmount(point, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW) }
