@@ -12,6 +12,7 @@ import (
 	"stagefs/internal/cli/job/layout"
 	"stagefs/internal/cli/job/supervisor"
 	"stagefs/internal/service/control"
+	"stagefs/internal/service/keeper"
 )
 
 // errNothingInPlace means that no origin could be cached and no overlay mounted, so a user namespace would only cost.
@@ -118,6 +119,7 @@ func (p *plan) attempt(isolation supervisor.Isolation, inherited supervisor.Desc
 			s.root.Remove()
 		}
 		s.batch.Close()
+		keeper.HandOver()
 		s.dismissMounter()
 		if isolation != supervisor.Shared {
 			return nil, mountRefusal{fmt.Errorf("no namespace can be made: %w", err)}

@@ -1,10 +1,14 @@
 package layout
 
 import (
+	"regexp"
+	"strings"
+
 	"golang.org/x/sys/unix"
 
 	"stagefs/internal/service/control"
 	"stagefs/internal/service/mounts"
+	"stagefs/internal/treedir"
 )
 
 // Tree is a staged tree that a job has been given. A run inside that job uses it too.
@@ -51,12 +55,15 @@ func withDraft(root, source string, use func(draft string) error) error {
 	return use(draft)
 }
 
-// Unbind detaches the binds at or under dir. Those inside another mount go with that: the way to them
+// treeRoot matches a tree's files as a path in the cache's file system. The cache may be all of that.
+var treeRoot = regexp.MustCompile("/" + treedir.Name + "/[^/]+/files(/|$)")
+
+// Unbind detaches the binds of trees at or under dir. Those inside another mount go with that: the way to them
 // leads through names that a user could turn into symbolic links.
 func Unbind(dir string) {
 	table, _ := mounts.Read()
 	for _, m := range table.Outermost(dir) {
-		if !m.IsStagefs() {
+		if treeRoot.MatchString(m.Root) || strings.HasSuffix(m.Point, draftName) {
 			detach(m.Point)
 		}
 	}
