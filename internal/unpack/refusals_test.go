@@ -91,6 +91,7 @@ func TestWhatWeCannotUnpackIsRefusedWithTheCause(t *testing.T) {
 		{"joined with cat", "tar -cz f; tar -cz f"},
 		{"other data follows", "tar -c f | bzip2; echo more"},
 		{"limit of 1 TiB", "truncate -s 1025G g; tar -cS g"},
+		{"limit of 1 MiB", `python3 -c 'import sys, tarfile; t = tarfile.TarInfo("n" * 2**20); sys.stdout.buffer.write(t.tobuf())'`},
 		{"window of more than", `printf '\x28\xb5\x2f\xfd\x00\xb0\x01\x00\x00'`},
 	} {
 		t.Run(c.cause, func(t *testing.T) {
@@ -109,7 +110,7 @@ func TestAZipIsRefusedForItsCountOrForSharedData(t *testing.T) {
 	archive := zipOf(zip.FileHeader{Name: "a"}, zip.FileHeader{Name: "b"})
 	second := bytes.LastIndex(archive, []byte("PK\x01\x02"))
 	binary.LittleEndian.PutUint32(archive[second+headerOffset:], 0)
-	refused(t, archive, "overlaps")
+	refused(t, archive, `member "b": it overlaps`)
 }
 
 // samples returns a small archive of each format.

@@ -97,10 +97,13 @@ func (r *tarReader) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// explain leaves the stream's errors as they are, since they are explained already.
+// explain is for an error from archive/tar, which passes the stream's own on.
 func (r *tarReader) explain(err error) error {
-	if errors.Is(err, r.stream.err) {
+	switch {
+	case errors.As(err, new(streamError)):
 		return err
+	case strings.HasSuffix(err.Error(), "too long"): // archive/tar exports only one of these errors.
+		return errors.New("a member's header or list of holes is longer than the limit of 1 MiB; make the archive without --sparse and --xattrs")
 	}
 	return damaged(err)
 }

@@ -106,13 +106,14 @@ func (t *tree) add(m member) error {
 		return errTooMany
 	}
 	t.trimOpen()
-	if err := t.make(m); err != nil {
-		return fmt.Errorf("member %.200q: %w", m.name, err)
+	err := t.makeMember(m)
+	if err == nil || errors.As(err, new(streamError)) {
+		return err
 	}
-	return nil
+	return fmt.Errorf("member %.200q: %w", m.name, err)
 }
 
-func (t *tree) make(m member) error {
+func (t *tree) makeMember(m member) error {
 	if len(m.target) > maxPath {
 		return fmt.Errorf("its target is longer than the limit of %d bytes; leave it out of the archive", maxPath)
 	}

@@ -101,15 +101,19 @@ func extract(ctx context.Context, archive *fetcher, tree *tree) error {
 	return extractZip(ctx, archive, tree)
 }
 
+// streamError is about the archive as a whole. Decompressing runs ahead of writing, so the member
+// that was being made when it came is not to blame.
+type streamError struct{ error }
+
+var errCut = streamError{errors.New("it is cut short, or is one volume of several; copy it again, or make one whole archive")}
+
 // damaged explains an error from a decompressor or from an archive's reader.
 func damaged(err error) error {
 	switch {
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
 		return errCut
 	case exceedsWindow(err):
-		return fmt.Errorf("it was compressed with a window of more than the limit of %d GiB; compress it with a smaller one", maxWindow>>30)
+		return streamError{fmt.Errorf("it was compressed with a window of more than the limit of %d GiB; compress it with a smaller one", maxWindow>>30)}
 	}
-	return fmt.Errorf("it is damaged (%w); copy or make the archive again", err)
+	return streamError{fmt.Errorf("it is damaged (%w); copy or make the archive again", err)}
 }
-
-var errCut = errors.New("it is cut short, or is one volume of several; copy it again, or make one whole archive")

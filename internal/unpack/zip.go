@@ -118,7 +118,7 @@ func listZip(reader *switchedReader, size int64) ([]zipFile, error) {
 // checkZipFiles refuses whatever the listing shows that we cannot unpack.
 func checkZipFiles(files []zipFile, tree *tree) error {
 	const encrypted = 1
-	var total int64
+	var total, inodes int64
 	for _, file := range files {
 		switch {
 		case file.Flags&encrypted != 0:
@@ -129,10 +129,10 @@ func checkZipFiles(files []zipFile, tree *tree) error {
 			return damaged(errors.New("its sizes are impossible"))
 		case zipKind(file.File) == regular:
 			total += wholeBlocks(int64(file.UncompressedSize64))
+			inodes++
 		}
 	}
-	// One member may be the top directory, which is there already.
-	return tree.expect(total, int64(max(0, len(files)-1)))
+	return tree.expect(total, inodes)
 }
 
 // readForwards reads a stream at offsets that only grow. A zip bomb's members share their data, and so go back.
