@@ -34,7 +34,7 @@ func (k *Keeper) findOrigin() error {
 	if m, _, found, _ := mounts.Find(string(given)); found {
 		return fmt.Errorf("the origin %s is on a stagefs mount already (%s). Use it as it is, or name the storage behind it", given, m.Point)
 	}
-	root, err := reachOrigin(string(given), k.limit(), spec.User)
+	root, err := reachOrigin(openOrigin, string(given), k.limit(), spec.User)
 	if errors.Is(err, errand.ErrLate) || unreachable(err) {
 		return fmt.Errorf("cannot reach the origin %s: %w. Try again when its server is back", given, cause(err))
 	} else if err != nil {
@@ -48,12 +48,12 @@ func (k *Keeper) findOrigin() error {
 }
 
 // reachOrigin waits out a blip.
-func reachOrigin(path string, limit time.Duration, user *origin.Identity) (originRoot, error) {
+func reachOrigin(open func(string) (originRoot, error), path string, limit time.Duration, user *origin.Identity) (originRoot, error) {
 	return errand.Run(limit, user, func() (originRoot, error) {
 		ctx, cancel := context.WithTimeout(context.Background(), blipLimit)
 		defer cancel()
 		for pauses := rpc.NewPauses(); ; {
-			root, err := openOrigin(path)
+			root, err := open(path)
 			if !unreachable(err) || !pauses.Wait(ctx) {
 				return root, err
 			}
@@ -61,9 +61,10 @@ func reachOrigin(path string, limit time.Duration, user *origin.Identity) (origi
 	})
 }
 
-// OpenOrigin opens a directory as a mount would, for a caller that makes its own calls there.
+// OpenOrigin opens a directory as a mount would, for a caller that makes its own calls there. It takes the
+// path as it is, since one through /proc/PID/root would lead elsewhere if it were resolved.
 func OpenOrigin(path string, user *origin.Identity, timeout time.Duration) (*origin.Origin, error) {
-	root, err := reachOrigin(path, cmp.Or(timeout, control.Forever), user)
+	root, err := reachOrigin(openResolved, path, cmp.Or(timeout, control.Forever), user)
 	if err != nil {
 		return nil, cause(err)
 	}
@@ -90,6 +91,10 @@ func openOrigin(path string) (originRoot, error) {
 	if err != nil {
 		return originRoot{}, err
 	}
+	return openResolved(path)
+}
+
+func openResolved(path string) (originRoot, error) {
 	// O_PATH checks no permission of its own, but "." needs the right to search.
 	fd, err := unix.Open(path+"/.", unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
