@@ -20,9 +20,9 @@ func newCleanCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "clean",
 		Short: "Give the cache's disk space back",
-		Long: `Remove everything from the cache that is not open or pinned, and what killed jobs left
-behind. It works whether or not anything is mounted, and never changes your files on an origin.
-Outputs that a job could not stage out stay, unless you add --force.`,
+		Long: `Remove everything from the cache that is not open or pinned, the idle trees of --stage-in, and
+what killed jobs left behind. It works whether or not anything is mounted, and never changes your
+files on an origin. Outputs that a job could not stage out stay, unless you add --force.`,
 		Example: "  stagefs clean --cache-dir /local/cache",
 		Args:    argumentCount(0, 0),
 		RunE:    func(cmd *cobra.Command, _ []string) error { return clean(cmd, force) },

@@ -18,8 +18,8 @@ func newDoctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor [ORIGIN...]",
 		Short: "Show what works on this node, and the fix for what does not",
-		Long: `Doctor tries what stagefs needs: FUSE, user namespaces, passthrough, takeover, the cache
-disk, /tmp, and each ORIGIN's latency and locks. With no ORIGIN it lists the network mounts.
+		Long: `Doctor tries what stagefs needs: FUSE, user namespaces, stage-in, passthrough, takeover, the
+cache disk, /tmp, and each ORIGIN's latency and locks. With no ORIGIN it lists the network mounts.
 It ends with a 'run' command that suits the node. Run it on a compute node, as the user who
 will run jobs. Its trials leave your cache and your mounts alone.
 

@@ -16,7 +16,8 @@ func newEvictCommand() *cobra.Command {
 		Use:   "evict PATH...",
 		Short: "Forget what is cached under some paths",
 		Long: `Forget the data and metadata under each PATH in a mount, pinned or not. The origin is
-untouched. Use it to free room, or to see a change before --ttl runs out.
+untouched. Use it to free room, or to see a change before --ttl runs out. It also removes the
+idle trees of --stage-in whose source or directory is there.
 With no mount, PATH is the path on the origin, and the cache is that of --cache-dir.`,
 		Example: "  stagefs evict /mnt/data/old-split",
 		Args:    argumentCount(1, -1),

@@ -11,6 +11,7 @@ import (
 
 	"stagefs/internal/cli/client"
 	"stagefs/internal/cli/config"
+	"stagefs/internal/cli/job"
 	"stagefs/internal/cli/report"
 	"stagefs/internal/service/control"
 )
@@ -25,20 +26,25 @@ func newPrefetchCommand() *cobra.Command {
 		Short: "Copy files into the cache before they are needed",
 		Long: `Copy the data and metadata under each PATH in a mount into the cache, in parallel.
 If it will not all fit, prefetch says so first and copies what does. It follows symbolic links.
-With no mount, PATH is the path on the origin, and the copies wait in --cache-dir for the next job.`,
+With no mount, PATH is the path on the origin, and the copies wait in --cache-dir for the next job.
+With --stage-in, it makes the copy that 'run --stage-in' will use on this node.`,
 		Example: `  stagefs prefetch /mnt/data/train --pin
-  find /mnt/data -name '*.arrow' | stagefs prefetch --from -`,
+  find /mnt/data -name '*.arrow' | stagefs prefetch --from -
+  stagefs prefetch --stage-in /lustre/data/images.tar=/lustre/data/images`,
 		RunE: func(cmd *cobra.Command, paths []string) error { return prefetch(cmd, paths, lists, pin) },
 	}
 	cmd.Flags().StringArrayVar(&lists, "from", nil, "also take paths from the file `LIST`, one to a line; - for standard input")
 	cmd.Flags().BoolVar(&pin, "pin", false, "keep the files from eviction for as long as the mount lives")
-	config.AddFlags(cmd.Flags(), config.CacheDir|config.Limits)
+	config.AddFlags(cmd.Flags(), config.CacheDir|config.Limits|config.StageIn|config.Form)
 	return cmd
 }
 
 func prefetch(cmd *cobra.Command, paths, lists []string, pin bool) error {
-	if len(paths)+len(lists) == 0 {
-		return usageError(cmd, errors.New("give a PATH, or a list of them with --from"))
+	hasPaths := len(paths)+len(lists) > 0
+	if !hasPaths || cmd.Flags().Changed("stage-in") {
+		if err := prefetchTrees(cmd, hasPaths); err != nil || !hasPaths {
+			return err
+		}
 	}
 	for _, list := range lists {
 		listed, err := readPathList(list)
@@ -59,6 +65,21 @@ func prefetch(cmd *cobra.Command, paths, lists []string, pin bool) error {
 		inMounts = prefetchMounted(cmd, rest, pin)
 	}
 	return cmp.Or(prefetchUnmounted(cmd, onOrigins), inMounts)
+}
+
+func prefetchTrees(cmd *cobra.Command, hasPaths bool) error {
+	settings, err := loadSettings(cmd)
+	switch {
+	case err != nil, len(settings.StageIn) == 0 && hasPaths:
+		return err
+	case len(settings.StageIn) == 0:
+		return usageError(cmd, errors.New("give a PATH, a list of them with --from, or --stage-in"))
+	}
+	status, err := job.StageAhead(settings, cmd.OutOrStdout(), cmd.ErrOrStderr())
+	if status != 0 {
+		return exitError{status, err}
+	}
+	return err
 }
 
 func prefetchMounted(cmd *cobra.Command, paths []string, pin bool) error {

@@ -18,6 +18,7 @@ func newPrologCommand() *cobra.Command {
 		Long: `As root, mount each ORIGIN at /run/stagefs/JOBID/ORIGIN for the job's user, and --scratch
 at /run/stagefs/JOBID/.scratch. No other user can enter, and the origin sees only that user.
 With no ORIGIN, the key 'origins' in /etc/stagefs.toml names them.
+Each --stage-in is copied as that user, within --time-limit, and bound at /run/stagefs/JOBID/DIR.
 
 The job and its user come from Slurm's variables, or from --job, --user and --group.
 An origin that cannot be cached gets a symbolic link to itself instead, so the path still
@@ -28,7 +29,7 @@ leads to the data. The exit status is always 0, and a second call changes nothin
   stagefs prolog --job "$1" --user "$2" --group "$3" /lustre/datasets:ro`,
 	}
 	var h hook
-	config.AddFlags(cmd.Flags(), config.ForMount|config.Scratch|config.Origins)
+	config.AddFlags(cmd.Flags(), config.ForMount|config.Scratch|config.Origins|config.StageIn)
 	cmd.Flags().StringVar(&h.job.User, "user", "", "the job's `USER`, by name or number (default $SLURM_JOB_UID)")
 	cmd.Flags().StringVar(&h.job.Group, "group", "", "the job's `GROUP` (default $SLURM_JOB_GID, or the user's own)")
 	h.attach(cmd, func(ctx context.Context, args []string, flagsRight bool) []string {
@@ -44,9 +45,9 @@ leads to the data. The exit status is always 0, and a second call changes nothin
 			warn(cmd, err.Error())
 		}
 		if err != nil || !flagsRight {
-			return hooks.Prolog(ctx, h.job, origins, nil)
+			return hooks.Prolog(ctx, h.job, origins, settings.StageIn, nil)
 		}
-		return hooks.Prolog(ctx, h.job, origins, &settings)
+		return hooks.Prolog(ctx, h.job, origins, settings.StageIn, &settings)
 	})
 	return cmd
 }

@@ -29,6 +29,10 @@ processes it left, the mounts and the scratch. Processes that are still writing 
 
 An ORIGIN may also be one file, such as a SIF image, with :ro.
 
+With --stage-in, DIR is copied to the local disk before the command starts, or ARCHIVE (tar or zip)
+is unpacked there. The command sees that copy at DIR, read-only, with no FUSE in between. Later jobs
+on the node only check it. A directory that does not fit is cached as :static.
+
 With --stage-out, the command sees DIR as it is, but writes there go to the local disk. They are
 copied to DIR in the order in which they were finished, while it runs and when it ends. That takes
 an overlay (Linux 5.11). Without one, only $STAGEFS_OUT is staged, and only if DIR is empty.
@@ -50,6 +54,7 @@ writing had to be ended, or some outputs could not be staged out.`,
   stagefs run /lustre/datasets:ro --scratch 80G -- apptainer exec train.sif python train.py
   stagefs run ~/envs/torch:static /lustre/datasets:static -- ~/envs/torch/bin/python train.py
   stagefs run --auto --stage-out /lustre/me/run7 -- python train.py --out /lustre/me/run7
+  stagefs run --stage-in /lustre/data/images.tar=/lustre/data/images --stage-in ~/envs/torch -- python train.py
   srun stagefs run /lustre/datasets:ro -- python train.py`,
 		RunE: func(cmd *cobra.Command, args []string) error { return runJob(cmd, args, request) },
 	}

@@ -32,8 +32,8 @@ func newStatusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status [PATH]",
 		Short: "Show caches, mounts and hit rates",
-		Long: `Show each running cache with its mounts. With PATH, show the cache behind that path, and
-how much of the path it holds. It answers while the origin hangs.
+		Long: `Show each running cache with its mounts and trees. With PATH, show the cache behind that path,
+and how much of the path it holds. It answers while the origin hangs.
 
 With nothing mounted, show what is cached of each origin. PATH may also be an origin's own path.`,
 		Example: `  stagefs status
@@ -84,6 +84,8 @@ func showStatus(cmd *cobra.Command, args []string, form statusForm) error {
 		return showContents(cmd, contents, form)
 	case form.json:
 		return report.JSON(out, statuses, control.Status{}, findKeptOutputs(cmd))
+	case form.prometheus && len(args) == 0:
+		return report.Prometheus(out, openUnmounted(cmd).AddTrees(statuses))
 	case form.prometheus:
 		return report.Prometheus(out, statuses)
 	}

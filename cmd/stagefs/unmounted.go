@@ -54,7 +54,7 @@ func prefetchUnmounted(cmd *cobra.Command, paths []client.OriginPath) error {
 	if err != nil {
 		return err
 	}
-	arguments := []string{"run", "--quiet", "--scratch=none", "--trace-dir=none"}
+	arguments := []string{"run", "--quiet", "--scratch=none", "--trace-dir=none", "--stage-in="}
 	for _, name := range []string{"cache-dir", "cache-size", "min-free"} {
 		if flag := cmd.Flags().Lookup(name); flag.Changed {
 			arguments = append(arguments, "--"+name+"="+flag.Value.String())

@@ -68,7 +68,7 @@ func statusBehind(m mounts.Info, c *collector) (status control.Status, daemonAns
 	}
 	if mount.Guest {
 		seen, err := keeper.Ask(m, control.Inspect, rpc.Empty{}, statusLimit)
-		status = control.Status{Daemon: seen.Daemon, Cache: seen.Cache, Mounts: []control.MountStatus{mount.Report.Mount}}
+		status = control.Status{Daemon: seen.Daemon, Cache: seen.Cache, Trees: seen.Trees, Mounts: []control.MountStatus{mount.Report.Mount}}
 		return status, seen.Daemon.Version != "", err
 	}
 	status, lack := c.collect(mount.Address, keeper.Trusted(m))

@@ -11,12 +11,14 @@ import (
 	"stagefs/internal/service/keeper"
 	"stagefs/internal/service/mounts"
 	"stagefs/internal/sys/errand"
+	"stagefs/internal/treedir"
 )
 
 // Unmounted is a cache as it is seen without a mount, by the paths of its origins.
 type Unmounted struct {
 	dir     string // empty if we have no cache there
 	origins []control.Path
+	trees   []control.TreeStatus
 	table   mounts.Table
 }
 
@@ -28,16 +30,43 @@ func OpenUnmounted(given string) Unmounted {
 		if err != nil {
 			return Unmounted{}, err
 		}
-		if _, err := os.Lstat(dir + "/index"); err != nil {
+		trees := readTrees(dir)
+		if _, err := os.Lstat(dir + "/index"); err != nil && len(trees) == 0 {
 			return Unmounted{}, err
 		}
 		if err := cachedir.Inspect(dir); err != nil {
 			return Unmounted{}, err
 		}
-		return Unmounted{dir: dir, origins: cachedir.Origins(dir)}, nil
+		origins := cachedir.Origins(dir)
+		for _, t := range trees {
+			origins = append(origins, t.Source, t.At)
+		}
+		return Unmounted{dir: dir, origins: origins, trees: trees}, nil
 	})
 	u.table = table
 	return u
+}
+
+// readTrees needs no daemon, and a job that has only trees starts none.
+func readTrees(dir string) (trees []control.TreeStatus) {
+	generations, _ := treedir.List(dir)
+	for _, g := range generations {
+		if note, err := g.ReadNote(); err == nil {
+			trees = append(trees, control.TreeStatus{
+				Source: control.Path(note.Source), At: control.Path(note.At), Bytes: note.Taken.Bytes, Files: note.Taken.Files,
+				Complete: g.Whole(), InUse: g.Held(), LastUsed: g.Used(),
+			})
+		}
+	}
+	return trees
+}
+
+// AddTrees adds a status that has only the cache's trees, unless its daemon has listed them.
+func (u Unmounted) AddTrees(statuses []control.Status) []control.Status {
+	if len(u.trees) == 0 || slices.ContainsFunc(statuses, func(s control.Status) bool { return string(s.Cache.Dir) == u.dir }) {
+		return statuses
+	}
+	return append(statuses, control.Status{Cache: control.CacheStatus{Dir: control.Path(u.dir)}, Trees: u.trees})
 }
 
 // OriginPath is a path of an origin, outside every stagefs mount.
@@ -98,9 +127,14 @@ func (u Unmounted) Contents(paths ...control.Path) (control.Status, error) {
 		}
 		seen, err := control.Inspect.Call(ctx, daemon, rpc.Empty{})
 		status.Daemon, status.Cache, status.Mounts = seen.Daemon, seen.Cache, []control.MountStatus{}
+		status.Trees = slices.DeleteFunc(seen.Trees, func(t control.TreeStatus) bool { return len(paths) > 0 && !overlaps(t, string(paths[0])) })
 		return err
 	})
 	return status, err
+}
+
+func overlaps(t control.TreeStatus, path string) bool {
+	return mounts.Within(string(t.Source), path) || mounts.Within(string(t.At), path) || mounts.Within(path, string(t.At))
 }
 
 // Evict forgets what is cached under paths.

@@ -40,6 +40,7 @@ type finding struct {
 
 // The topics that the suggested command line depends on.
 const (
+	deviceTopic     = "/dev/fuse"
 	namespacesTopic = "user namespaces"
 	tmpTopic        = "/tmp"
 )

@@ -25,7 +25,12 @@ func examineFUSE(r Request) []finding {
 	device := examineDevice()
 	shared, sharedErr := runProbe("mount", r, probeLimit, syscall.SysProcAttr{})
 	private, privateErr := probeInNamespace("mount", r)
-	findings := []finding{device, judgeHelper(sharedErr), judgeNamespaces(privateErr, device.Level == good), examineAllowOther()}
+	stageIn := examineStageIn(r)
+	if device.Level == failure && stageIn.Level != warning {
+		device.Level = warning
+		device.Meaning += ", except for the copies of --stage-in"
+	}
+	findings := []finding{device, judgeHelper(sharedErr), judgeNamespaces(privateErr, device.Level == good), stageIn, examineAllowOther()}
 	if sharedErr == nil {
 		return append(findings, shared...)
 	}
@@ -46,7 +51,7 @@ func probeInNamespace(name string, r Request) ([]finding, error) {
 }
 
 func examineDevice() finding {
-	const path = "/dev/fuse"
+	const path = deviceTopic
 	device, err := unix.Open(path, unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if err == nil {
 		defer unix.Close(device)

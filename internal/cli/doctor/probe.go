@@ -33,7 +33,7 @@ func Probe(w io.Writer, name, request string) error {
 		return fmt.Errorf("only `stagefs doctor` can start a probe: %w", err)
 	}
 	probes := map[string]func(Request) ([]finding, error){
-		"mount": probeMount, "overlay": probeOverlay, "takeover": probeTakeover, "kill": probeKill,
+		"mount": probeMount, "bind": probeBind, "overlay": probeOverlay, "takeover": probeTakeover, "kill": probeKill,
 		"cache": probeCache, "disks": probeDisks, "origin": probeOrigin,
 	}
 	if probes[name] == nil {

@@ -25,6 +25,9 @@ var sample = bytes.Repeat([]byte("stagefs\n"), 1024)
 
 // examineTakeover runs a real job, with an origin and a cache of its own, that kills its server.
 func examineTakeover(r Request) []finding {
+	if examineDevice().Level != good {
+		return []finding{{note, "takeover", "not tried, because nothing can be mounted", "see /dev/fuse above"}}
+	}
 	findings, err := runProbe("takeover", r, takeoverLimit+probeLimit, syscall.SysProcAttr{})
 	if err != nil {
 		return []finding{{failure, "takeover", fmt.Sprint("a trial job failed, and so would caching for yours: ", err),
@@ -49,7 +52,7 @@ func probeTakeover(r Request) ([]finding, error) {
 	}
 	job := []string{
 		"run", origin + ":ro", "--quiet", "--cache-dir=" + cache, "--cache-size=16M", "--scratch=none", "--trace-dir=none",
-		"--log-file=" + filepath.Join(dir, "log"), "--", program,
+		"--stage-in=", "--log-file=" + filepath.Join(dir, "log"), "--", program,
 	}
 	trial := Request{Cache: control.CacheSpec{Dir: control.Path(cache)}, Origins: []control.Path{control.Path(origin)}}
 	return collect(exec.Command(program, append(job, probeArguments("kill", trial)...)...), takeoverLimit)

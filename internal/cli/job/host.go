@@ -82,7 +82,7 @@ func (h *host) setUp(o order) (err error) {
 	go h.listener.Serve(rpc.Service{Admit: step.AdmitOwnUser, Serve: attend})
 
 	p := o.plan()
-	p.staging = h.staging
+	p.staging, p.isHost = h.staging, true
 	if len(files) > 1 {
 		p.userNamespace = files[1]
 	}

@@ -43,8 +43,9 @@ type plan struct {
 	writesTrace bool
 
 	step          *step.Step // nil unless this task is to share its mounts with others
-	apart         error      // why it could not
-	userNamespace *os.File   // in a host, the one that the step has already, or nil
+	isHost        bool
+	apart         error    // why it could not
+	userNamespace *os.File // in a host, the one that the step has already, or nil
 
 	lender lender
 	setuid string // the setuid container runtime that a plain user's command starts, if any

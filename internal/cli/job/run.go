@@ -47,7 +47,7 @@ func Run(request Request) (status int, err error) {
 	}
 	s, err := p.setUp(inherited)
 	if err != nil {
-		return 0, err
+		return failure(err)
 	}
 	if p.apart != nil && (s.cachesAny() || s.isolation == supervisor.UserNamespace) {
 		p.warn(fmt.Sprintf("this task cannot join the step's other tasks on this node: %v. It has mounts of its own, "+

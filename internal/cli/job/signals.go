@@ -1,6 +1,7 @@
 package job
 
 import (
+	"errors"
 	"os"
 	"os/signal"
 	"slices"
@@ -108,6 +109,44 @@ func (r *relay) repeat(heard []os.Signal) {
 		case r.caught <- caught:
 		default:
 		}
+	}
+}
+
+// interrupted is the error of a start that a signal has ended.
+type interrupted syscall.Signal
+
+func (i interrupted) Error() string { return syscall.Signal(i).String() }
+
+// failure gives the exit status and the error of a start that has failed.
+func failure(err error) (int, error) {
+	if number, ok := errors.AsType[interrupted](err); ok {
+		return supervisor.SignalStatus(syscall.Signal(number)), nil
+	}
+	return 0, err
+}
+
+// interceptSignals has a signal to end call stop, so that work can clear up. The process then exits
+// within lastChance. release gives [interrupted] if that has happened.
+func interceptSignals(stop func()) (release func() error) {
+	caught := make(chan os.Signal, 1)
+	for _, number := range []syscall.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM} {
+		if !signal.Ignored(number) {
+			signal.Notify(caught, number)
+		}
+	}
+	var err error
+	done := inBackground(func() {
+		if number, ok := (<-caught).(syscall.Signal); ok {
+			err = interrupted(number)
+			stop()
+			time.AfterFunc(lastChance, func() { os.Exit(supervisor.SignalStatus(number)) })
+		}
+	})
+	return func() error {
+		signal.Stop(caught)
+		close(caught)
+		<-done
+		return err
 	}
 }
 

@@ -2,7 +2,6 @@ package job
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -106,14 +105,13 @@ func (p *plan) keptIn(t trees.Tree) (paths []string) {
 }
 
 func (p *plan) avoidNoExec() {
-	cause := errors.New("the cache's disk is mounted noexec. Choose another with --cache-dir")
 	for _, t := range slices.Clone(p.trees) {
 		switch {
 		case t.Lent != "":
 		case t.IsArchive():
-			p.warn(fmt.Sprintf("no program or library in %q can be run: %v", t.Source, cause))
+			p.warn(fmt.Sprintf("no program or library in %q can be run: %v", t.Source, trees.ErrNoExec))
 		default:
-			_ = p.giveUpTree(t, cause)
+			_ = p.giveUpTree(t, trees.ErrNoExec)
 		}
 	}
 }

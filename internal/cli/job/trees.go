@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -74,7 +75,7 @@ func (p *plan) stageTrees(s *stage) error {
 	for _, t := range p.trees {
 		if p.needsDirectory(s, t) {
 			if err := p.stager().MakeDirectory(t); err != nil {
-				return err
+				return t.Refuse(err)
 			}
 		}
 	}
@@ -161,7 +162,11 @@ func (p *plan) shareSource(s *stage, t trees.Tree, name string) (through string)
 	return filepath.Join(fmt.Sprint("/proc/", s.supervisor.PID(), "/root"), point, inside)
 }
 
-func (p *plan) awaitTrees(batch *trees.Batch) error {
+func (p *plan) awaitTrees(batch *trees.Batch) (err error) {
+	if !p.isHost { // A host goes on for as long as a task waits.
+		release := interceptSignals(p.staging.stop)
+		defer func() { err = cmp.Or(release(), err) }()
+	}
 	meter := p.newTreeMeter()
 	defer meter.End()
 	defer p.staging.progress.Store(nil)

@@ -18,9 +18,10 @@ func JSON(w io.Writer, statuses []control.Status, contents control.Status, kept 
 		Mounts  []control.MountStatus  `json:"mounts"`
 		Path    *control.PathStatus    `json:"path,omitempty"`
 		Origins []control.PathStatus   `json:"origins,omitempty"`
+		Trees   []control.TreeStatus   `json:"trees,omitempty"`
 		Others  []control.Status       `json:"others,omitempty"`
 		Kept    []cachedir.KeptOutputs `json:"kept_outputs,omitempty"`
-	}{Mounts: []control.MountStatus{}, Path: contents.Path, Origins: contents.Origins, Kept: kept}
+	}{Mounts: []control.MountStatus{}, Path: contents.Path, Origins: contents.Origins, Trees: contents.Trees, Kept: kept}
 	if len(statuses) > 0 {
 		first := statuses[0]
 		if first.Daemon.PID != 0 {
@@ -28,6 +29,7 @@ func JSON(w io.Writer, statuses []control.Status, contents control.Status, kept 
 		}
 		document.Cache = &first.Cache
 		document.Path = first.Path
+		document.Trees = first.Trees
 		document.Mounts = append(document.Mounts, first.Mounts...)
 		document.Others = statuses[1:]
 	}

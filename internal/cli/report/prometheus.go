@@ -26,7 +26,10 @@ func Prometheus(w io.Writer, statuses []control.Status) error {
 			daemons++
 			cache.daemon(s.Daemon)
 		}
-		cache.ledger(s.Cache)
+		if s.Daemon.PID != 0 || len(s.Mounts) > 0 { // Trees are known with nothing running.
+			cache.ledger(s.Cache)
+		}
+		cache.trees(s.Trees)
 		for name, m := range named(s.Mounts) {
 			mount := cache.with("mountpoint", printable(name.point)).numbered("mount_number", name.number)
 			mount = mount.with("origin", printable(name.origin))

@@ -19,6 +19,7 @@ func Text(w io.Writer, statuses []control.Status) error {
 		for _, m := range s.Mounts {
 			p.mount(m)
 		}
+		p.trees(s.Trees)
 		if s.Path != nil {
 			p.path(*s.Path)
 		}
@@ -41,6 +42,7 @@ func Contents(w io.Writer, s control.Status) error {
 	for _, origin := range s.Origins {
 		fmt.Fprintf(&p, "  %9s  %15s  %s\n", Size(origin.CachedBytes), Count(origin.CachedFiles, "file"), printable(origin.Path))
 	}
+	p.trees(s.Trees)
 	_, err := io.WriteString(w, p.String())
 	return err
 }

@@ -9,7 +9,9 @@ const (
 	// lookLimit bounds the look at each of a job's paths, and the wait for the output of a program that has been killed.
 	lookLimit = DefaultTimeLimit / 10
 	// sweepLimit leaves most of the time to the hook's own job.
-	sweepLimit  = 2 * DefaultTimeLimit / 5
+	sweepLimit = 2 * DefaultTimeLimit / 5
+	// mountLimit is what the copying of trees leaves for a mount in their place. It also bounds the look at their paths.
+	mountLimit  = DefaultTimeLimit / 3
 	squeueLimit = sweepLimit / 2
 )
 

@@ -80,7 +80,8 @@ func (j Job) view() (view layout.View, warnings []string) {
 	if err != nil {
 		return view, []string{fmt.Sprint("cannot read what the prolog made: ", err)}
 	}
-	if len(made.Origins) > 0 {
+	warnings = made.Lost
+	if len(made.Origins)+len(made.Trees) > 0 {
 		view.Root = root
 	}
 	var looks sync.WaitGroup
@@ -111,6 +112,14 @@ func (j Job) view() (view layout.View, warnings []string) {
 		if mountErrs[i] != nil {
 			view.Root = ""
 			warnings = append(warnings, fmt.Sprint("the job's origins are read uncached: ", mountErrs[i]))
+		}
+	}
+	for _, tree := range made.Trees {
+		if isBound(string(tree.Point)) {
+			view.Origins = append(view.Origins, string(tree.Name))
+		} else {
+			view.Root = ""
+			warnings = append(warnings, fmt.Sprintf("the copy of %q is not mounted in this job's mount namespace", tree.Source))
 		}
 	}
 	return view, warnings

@@ -6,6 +6,7 @@ import (
 
 	"github.com/google/renameio/v2"
 
+	"stagefs/internal/cli/job/layout"
 	"stagefs/internal/service/control"
 )
 
@@ -22,6 +23,8 @@ type manifest struct {
 	UID     *uint32        `json:"uid,omitempty"` // nil if the user could not be found
 	Origins []control.Path `json:"origins,omitempty"`
 	Scratch bool           `json:"scratch,omitempty"`
+	Trees   []layout.Tree  `json:"trees,omitempty"`
+	Lost    []string       `json:"lost,omitempty"` // why archives could not be staged in, for the job to hear
 	// Mounts has the settings of each mount that was tried.
 	Mounts    []control.MountSpec `json:"mounts,omitempty"`
 	SlurmNode string              `json:"slurm_node,omitempty"`

@@ -33,6 +33,11 @@ func FindOffer(getenv func(string) string) Offer {
 	}
 	looks.Wait()
 	offer := Offer{Root: root}
+	for _, tree := range made.Trees {
+		if isBound(string(tree.Point)) {
+			offer.Trees = append(offer.Trees, tree)
+		}
+	}
 	for i, spec := range made.Mounts {
 		switch {
 		case !live[i]:

@@ -26,9 +26,9 @@ type prolog struct {
 	settings *config.Settings // nil if they cannot be trusted
 }
 
-// Prolog mounts the origins and the scratch for a job's user. An origin that it cannot mount
+// Prolog mounts the origins, the trees and the scratch for a job's user. An origin that it cannot mount
 // gets a link to itself. With nil settings, every one does.
-func Prolog(ctx context.Context, job Job, origins []config.Origin, settings *config.Settings) (warnings []string) {
+func Prolog(ctx context.Context, job Job, origins []config.Origin, stageIn []string, settings *config.Settings) (warnings []string) {
 	root, err := job.root()
 	if err == nil && os.Geteuid() != 0 {
 		err = errors.New("prolog is for root. In a job, use `stagefs run`")
@@ -49,24 +49,24 @@ func Prolog(ctx context.Context, job Job, origins []config.Origin, settings *con
 	}
 	defer lock.Close()
 
-	origins, more := usable(origins, made.Origins)
-	warnings = append(warnings, more...)
 	made.SlurmNode = job.SlurmNode
-	p.record(&made, origins)
 	_ = os.Remove(root + idleName)
-	// One hung origin must not use up the others' time.
-	reports := make([][]string, len(origins)+1)
-	var all sync.WaitGroup
-	for i, origin := range origins {
-		made.Origins = slices.DeleteFunc(made.Origins, func(old control.Path) bool { return mounts.Within(string(old), origin.Path) })
-		made.Origins = append(made.Origins, control.Path(origin.Path))
-		all.Go(func() { reports[i] = p.provideOrigin(ctx, origin) })
-	}
+	origins, more := usable(origins, made.Origins)
+	trees := p.startTrees(ctx, stageIn, origins, made)
+	defer trees.close()
+	// One hung origin must not use up the scratch's time.
+	var scratch sync.WaitGroup
+	var scratchWarnings []string
 	if settings != nil && settings.Scratch != nil {
-		made.Scratch, reports[len(origins)] = p.provideScratch(ctx)
+		made.record(settings.ScratchMount(root + layout.ScratchName))
+		scratch.Go(func() { made.Scratch, scratchWarnings = p.provideScratch(ctx) })
 	}
-	all.Wait()
-	warnings = append(warnings, slices.Concat(reports...)...)
+	warnings = slices.Concat(warnings, more, p.provideOrigins(ctx, append(origins, trees.takeStatic()...), &made))
+	trees.await()
+	warnings = append(warnings, p.provideOrigins(ctx, trees.takeStatic(), &made)...)
+	trees.bind(&made)
+	scratch.Wait()
+	warnings = slices.Concat(warnings, scratchWarnings, trees.warnings, trees.lost)
 	if err := layout.MakeWrappers(root, layout.ContainerRuntimes); err != nil {
 		warnings = append(warnings, fmt.Sprint("a container that is started above an origin will read it uncached: ", err))
 	}
@@ -131,30 +131,34 @@ func usable(origins []config.Origin, earlier []control.Path) (kept []config.Orig
 
 // isReserved tells whether a mount of path under a root directory would clash with stagefs's own files.
 func isReserved(path string) bool {
-	return path == "/" || mounts.Within(path, jobsDir) ||
-		strings.HasPrefix(path, layout.ScratchName) || strings.HasPrefix(path, manifestName) || strings.HasPrefix(path, layout.WrappersName)
+	own := []string{layout.ScratchName, manifestName, layout.WrappersName, layout.DraftName}
+	return path == "/" || mounts.Within(path, jobsDir) || slices.ContainsFunc(own, func(name string) bool { return strings.HasPrefix(path, name) })
 }
 
-// record notes the settings of the mounts that the prolog is about to make. A mount that an
+// record notes the settings of a mount that the prolog is about to make. A mount that an
 // earlier call made keeps its own.
-func (p prolog) record(made *manifest, origins []config.Origin) {
-	if p.settings == nil {
-		return
+func (m *manifest) record(spec control.MountSpec) {
+	if !isMounted(string(spec.Point)) {
+		m.Mounts = slices.DeleteFunc(m.Mounts, func(old control.MountSpec) bool { return old.Point == spec.Point })
+		m.Mounts = append(m.Mounts, spec)
 	}
-	var specs []control.MountSpec
-	for _, origin := range origins {
-		specs = append(specs, p.settings.Mount(origin, p.root+origin.Path))
-	}
-	if p.settings.Scratch != nil {
-		specs = append(specs, p.settings.ScratchMount(p.root+layout.ScratchName))
-	}
-	for _, spec := range specs {
-		if isMounted(string(spec.Point)) {
-			continue
+}
+
+// provideOrigins works on all at once, so that a hung one does not use up the others' time.
+func (p prolog) provideOrigins(ctx context.Context, origins []config.Origin, made *manifest) []string {
+	origins, warnings := usable(origins, made.Origins)
+	reports := make([][]string, len(origins))
+	var all sync.WaitGroup
+	for i, origin := range origins {
+		if p.settings != nil {
+			made.record(p.settings.Mount(origin, p.root+origin.Path))
 		}
-		made.Mounts = slices.DeleteFunc(made.Mounts, func(old control.MountSpec) bool { return old.Point == spec.Point })
-		made.Mounts = append(made.Mounts, spec)
+		made.Origins = slices.DeleteFunc(made.Origins, func(old control.Path) bool { return mounts.Within(string(old), origin.Path) })
+		made.Origins = append(made.Origins, control.Path(origin.Path))
+		all.Go(func() { reports[i] = p.provideOrigin(ctx, origin) })
 	}
+	all.Wait()
+	return append(warnings, slices.Concat(reports...)...)
 }
 
 func (p prolog) provideOrigin(ctx context.Context, origin config.Origin) []string {

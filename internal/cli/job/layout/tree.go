@@ -19,13 +19,13 @@ type Tree struct {
 	Point  control.Path `json:"point"` // where the job finds it
 }
 
-// draftName is where a bind is made read-only before it is put in its place. A remount does not reach
+// DraftName is where a bind is made read-only before it is put in its place. A remount does not reach
 // the copies of a mount in other namespaces, but a new bind starts with the flags of its source.
-const draftName = "/.draft"
+const DraftName = "/.draft"
 
 // TryBind tells whether [BindTree] is allowed.
 func TryBind(root string) error {
-	return withDraft(root, root+draftName, func(string) error { return nil })
+	return withDraft(root, root+DraftName, func(string) error { return nil })
 }
 
 // BindTree shows a directory read-only at path under root. Inside another mount, path must exist.
@@ -43,7 +43,7 @@ func BindTree(root, path, source string) error {
 }
 
 func withDraft(root, source string, use func(draft string) error) error {
-	draft, err := MakePoint(root, draftName)
+	draft, err := MakePoint(root, DraftName)
 	if err != nil {
 		return err
 	}
@@ -63,7 +63,7 @@ var treeRoot = regexp.MustCompile("/" + treedir.Name + "/[^/]+/files(/|$)")
 func Unbind(dir string) {
 	table, _ := mounts.Read()
 	for _, m := range table.Outermost(dir) {
-		if treeRoot.MatchString(m.Root) || strings.HasSuffix(m.Point, draftName) {
+		if treeRoot.MatchString(m.Root) || strings.HasSuffix(m.Point, DraftName) {
 			detach(m.Point)
 		}
 	}

@@ -97,6 +97,9 @@ func (s Stager) cacheDir(table mounts.Table) string {
 	return cmp.Or(resolved, s.Settings.CacheDir)
 }
 
+// ErrNoExec is why a directory is not staged on such a disk.
+var ErrNoExec = errors.New("the cache's disk is mounted noexec. Choose another with --cache-dir")
+
 // NoExec tells whether the cache's disk forbids running programs. A bind cannot lift that.
 func (s Stager) NoExec(table mounts.Table) bool { return table.Holder(s.cacheDir(table)).NoExec }
 
@@ -225,7 +228,7 @@ func (s Stager) MakeDirectory(t Tree) error {
 	}
 	err := errand.Do(s.limit(), s.User, func() error { return os.MkdirAll(t.At, 0o777) })
 	if err != nil {
-		return t.Refuse(fmt.Errorf("cannot make %q: %w. Name a directory that exists, or that you can make", t.At, withoutPath(err)))
+		return fmt.Errorf("cannot make %q: %w. Name a directory that exists, or that you can make", t.At, withoutPath(err))
 	}
 	return nil
 }
