@@ -22,7 +22,7 @@ func TestMain(m *testing.M) {
 	node.Main(m,
 		node.Child{Name: "listen", Main: listen},
 		node.Child{Name: "other-daemon", Main: otherDaemon},
-		node.Child{Name: "restrict", Main: restrict},
+		node.Restrict,
 	)
 }
 

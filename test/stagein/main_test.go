@@ -18,7 +18,7 @@ import (
 	"stagefs/test/node"
 )
 
-func TestMain(m *testing.M) { node.Main(m) }
+func TestMain(m *testing.M) { node.Main(m, node.Restrict) }
 
 // site is a node on which a plain user acts, with a /tmp of its own.
 type site struct{ *node.Node }

@@ -37,8 +37,9 @@ type treeWork struct {
 func (p prolog) startTrees(ctx context.Context, values []string, origins []config.Origin, earlier manifest) *treeWork {
 	w := &treeWork{prolog: p}
 	deadline, _ := ctx.Deadline()
-	ctx, w.cancel = context.WithTimeoutCause(ctx, time.Until(deadline)-min(time.Until(deadline)/3, mountLimit), errLate)
-	w.find(values)
+	spare := min(time.Until(deadline)/3, mountLimit)
+	ctx, w.cancel = context.WithDeadlineCause(ctx, deadline.Add(-spare), errLate)
+	w.find(values, spare)
 	w.batch = w.stager.NewBatch(ctx, stagein.Elsewhere)
 	for _, t := range w.wanted {
 		if slices.ContainsFunc(earlier.Trees, func(old layout.Tree) bool { return string(old.Name) == t.Name }) && isBound(p.root+t.Name) {
@@ -61,11 +62,11 @@ func (p prolog) startTrees(ctx context.Context, values []string, origins []confi
 	return w
 }
 
-func (w *treeWork) find(values []string) {
+func (w *treeWork) find(values []string, limit time.Duration) {
 	problems := slices.Repeat([]error{errors.New("no tree is staged in without the job's user and the right settings")}, len(values))
 	table, _ := mounts.Read()
 	if w.user != nil && w.settings != nil {
-		w.stager = trees.Stager{Settings: *w.settings, User: w.user, Limit: mountLimit}
+		w.stager = trees.Stager{Settings: *w.settings, User: w.user, Limit: limit}
 		w.wanted, problems = w.stager.Find(table)
 	}
 	for i, problem := range problems {
