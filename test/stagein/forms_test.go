@@ -105,7 +105,7 @@ func TestTreesNestWithOriginsOutputsAndEachOther(t *testing.T) {
 	onSite(t, func(s site) {
 		s.putTrees()
 		s.HideMachinesNetworkMounts()
-		s.run(readBoth+`echo x >"$1/beside"; stagefs evict "$1" || :; set -- "$1"; `+readBoth, s.bothTrees(s.Origin)...)
+		s.run(readBoth+`echo x >"$1/beside"; stagefs evict "$1" || :; `+readBoth, s.bothTrees(s.Origin)...)
 		s.run(readBoth, s.bothTrees("--auto")...)
 		s.run(readBoth, s.bothTrees("--stage-out", s.Origin)...)
 

@@ -58,7 +58,7 @@ func TestThePrologsTreesLastUntilTheEpilog(t *testing.T) {
 func TestAPrologThatCannotCopyMountsTheDirectoryAndTellsOfTheArchive(t *testing.T) {
 	onSite(t, func(s site) {
 		s.putTrees()
-		s.Put("train/large", 64*node.MiB)
+		s.Put("train/large", 16*node.MiB)
 		s.change("head -c 700 /dev/urandom >a.tar")
 		s.Settle()
 		s.Network(node.Net{"link_mbs": 4})

@@ -62,17 +62,18 @@ func TestASignalEndsASlowCopyThatHasShownItsProgress(t *testing.T) {
 	for _, as := range []string{"alone", "in a step"} {
 		t.Run(as, func(t *testing.T) {
 			onSite(t, func(s site) {
-				s.Dataset("train", 8, 16*node.MiB)
+				s.Dataset("train", 8, 3*node.MiB)
 				s.Settle()
 				s.Network(node.Net{"link_mbs": 2})
 				if as != "alone" {
 					s.inStep()
 				}
-				j := s.start("echo started", s.tree("train")).await("staging in " + s.Origin + "/train: 0 of 8 files")
+				j := s.start("echo started", s.tree("train")).await("staging in " + s.Origin + "/train: ")
 				s.Must(j.cmd.Process.Signal(unix.SIGTERM))
 				if j.cmd.Wait() == nil {
 					t.Error("the job succeeded")
 				}
+				s.says(j.printed(), " of 8 files", " of 24 MiB")
 				s.omits(j.printed(), "started")
 				s.Network(node.Net{"link_mbs": 0})
 				s.leftNothing()
