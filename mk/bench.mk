@@ -1,4 +1,4 @@
-# make bench [SECTIONS='speed scale'] [SCALE=0.1]; see docs/performance.md.
+# make bench [SECTIONS='speed scale'] [JOBS='small shards'] [SCALE=0.1]; see docs/performance.md.
 
 SCALE ?= 1
 
@@ -7,4 +7,4 @@ SCALE ?= 1
 bench: need-go
 	@test/need.sh fusermount3:fuse3
 	go build -o bin/ ./test/bench
-	bin/bench -scale $(SCALE) $(SECTIONS)
+	bin/bench -scale $(SCALE) -jobs '$(JOBS)' $(SECTIONS)

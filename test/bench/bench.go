@@ -13,7 +13,11 @@ import (
 	"stagefs/test/node"
 )
 
-const linkMBs = 400
+const (
+	linkMBs         = 400
+	shards          = 4
+	smallFilesInDir = 100
+)
 
 // network is the simulated origin, and instant turns its delays off while a section sets up.
 var (
@@ -33,7 +37,9 @@ type bench struct {
 // settings come from the command line.
 type settings struct {
 	fraction  float64
-	pythonEnv string // has PyTorch; empty if there is none
+	pythonEnv string   // has PyTorch; empty if there is none
+	jobs      []string // the parts of the section of that name
+	out       string   // the directory whose pages get the figures; empty for none
 }
 
 func newBench(t node.T, s settings) *bench {
@@ -60,20 +66,19 @@ func (b *bench) sized(full int) int {
 
 // putBig and putSmall make what test/workload reads. They return its size in bytes and in files.
 func (b *bench) putBig() int {
-	const shards = 4
-	size := b.sized(128) * node.MiB
-	b.Dataset("big", shards, size)
-	return shards * size
+	b.Dataset("big", shards, b.shardSize())
+	return shards * b.shardSize()
 }
+
+func (b *bench) shardSize() int { return b.sized(128) * node.MiB }
 
 func (b *bench) putSmall() int { return b.putSmallDirs(b.sized(40)) }
 
 func (b *bench) putSmallDirs(dirs int) int {
-	const filesInDir = 100
 	for dir := range dirs {
-		b.Dataset("small/"+strconv.Itoa(dir), filesInDir, 32*node.KiB)
+		b.Dataset("small/"+strconv.Itoa(dir), smallFilesInDir, 32*node.KiB)
 	}
-	return dirs * filesInDir
+	return dirs * smallFilesInDir
 }
 
 // settle keeps the writing of a dataset out of the times that follow.

@@ -1,7 +1,7 @@
 // Command bench measures stagefs against its targets, beside the local disk, a simulated origin and
 // rclone. It needs root, and runs from the repository's root:
 //
-//	bench [-scale FRACTION] [-out DIR] [-python-env DIR] [SECTION...]
+//	bench [-scale FRACTION] [-out DIR] [-python-env DIR] [-jobs NAMES] [SECTION...]
 //
 // A full-size run writes its figures into docs/performance.md, README.md and test/bench/README.md.
 // Targets are only printed. To miss one is no failure: that is for runs that could not measure.
@@ -29,7 +29,7 @@ type section struct {
 var sections = []section{
 	{"jobs", jobs}, {"speed", speed}, {"ttl", defaultTTL}, {"bypass", bypass}, {"readers", readers}, {"epochs", epochs},
 	{"scratch", scratch}, {"outputs", outputs}, {"start", start}, {"recovery", recovery}, {"handover", handover}, {"listing", listing}, {"scale", scale},
-	{"memory", memory}, {"walks", walks}, {"share", manyNodes},
+	{"trees", trees}, {"memory", memory}, {"walks", walks}, {"share", manyNodes},
 }
 
 // page is where a section's figures go. Those that only show regressions stay out of the manual.
@@ -49,13 +49,17 @@ func main() {
 	fraction := flag.Float64("scale", 1, "run at this fraction of the full size")
 	out := flag.String("out", "", "write figures into the pages under this `directory` (default: . at full size, else none)")
 	pythonEnv := flag.String("python-env", appsEnv(), "time an import from the environment in this `directory`, which has PyTorch and torchvision")
+	jobList := flag.String("jobs", "", "measure only these `jobs`, and keep the figures of the rest: "+strings.Join(jobNames, " "))
 	flag.Parse()
+	chosenJobs := strings.Fields(cmp.Or(*jobList, strings.Join(jobNames, " ")))
 	chosen, err := choose(flag.Args())
 	switch {
 	case err != nil:
 		log.Fatalf("bench: %v", err)
 	case !(*fraction >= 0.01 && *fraction <= 1):
 		log.Fatalf("bench: -scale is %v; give a fraction from 0.01 to 1", *fraction)
+	case slices.ContainsFunc(chosenJobs, func(name string) bool { return !slices.Contains(jobNames, name) }):
+		log.Fatalf("bench: -jobs is %q; there are: %s", *jobList, strings.Join(jobNames, " "))
 	case !node.RealRoot():
 		log.Fatal("bench: needs root, to measure both passthrough and a plain user's mount")
 	case *out == "" && *fraction == 1:
@@ -74,7 +78,7 @@ func main() {
 		n.StopOrigin()
 		met, targets := 0, 0
 		for _, s := range chosen {
-			r := runSection(s, newBench(n.T(), settings{*fraction, *pythonEnv}), *out)
+			r := runSection(s, newBench(n.T(), settings{*fraction, *pythonEnv, chosenJobs, *out}))
 			met += r.met
 			targets += len(r.targets)
 		}
@@ -111,21 +115,21 @@ func choose(names []string) ([]section, error) {
 	return chosen, nil
 }
 
-func runSection(s section, b *bench, out string) results {
+func runSection(s section, b *bench) results {
 	fmt.Printf("## %s\n\n", s.name)
 	began := time.Now()
 	s.run(b)
 	defer b.clear()
 	fmt.Printf("%s\n%s%s\n(%v)\n\n", b.figures, b.verdicts(), b.conditions(), time.Since(began).Round(time.Second))
-	if out == "" {
+	if b.out == "" {
 		return b.results
 	}
-	page := filepath.Join(out, s.page())
+	page := filepath.Join(b.out, s.page())
 	b.Must(replaceBetweenMarkers(page, s.name, b.figures.String()))
 	b.Must(replaceBetweenMarkers(page, hardwareMarker, b.conditions()))
 	if b.chart != "" {
-		b.Must(os.WriteFile(filepath.Join(out, chartFile), []byte(b.chart), 0o644))
-		b.Must(replaceBetweenMarkers(filepath.Join(out, "README.md"), "headline", b.headline))
+		b.Must(os.WriteFile(filepath.Join(b.out, chartFile), []byte(b.chart), 0o644))
+		b.Must(replaceBetweenMarkers(filepath.Join(b.out, "README.md"), "headline", b.headline))
 	}
 	return b.results
 }

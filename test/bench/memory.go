@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -68,7 +69,10 @@ func (b *bench) measureMemory(job string, target float64, command ...string) {
 		b.row("Job", "Server", "Daemon", "Journal", "Other processes", "Peak of all")
 	}
 	var peak footprint
-	took := timed(func() { peak = b.peakMemory(command...) })
+	b.WaitForNoProcesses()
+	flags := []string{"run", b.Origin + ":static", "--quiet", "--cache-size=90%", "--trace-dir=none", "--"}
+	run := b.Command("stagefs", append(flags, command...)...)
+	took := timed(func() { peak = b.peakMemory(run, command[0], 200*time.Millisecond) })
 	log.Printf("%s took %s: %.0f", job, duration(took), peak)
 	b.row(job, megabytes(peak.server), megabytes(peak.daemon), megabytes(peak.journal), megabytes(peak.others), megabytes(peak.total()))
 	b.atMost(job, peak.total(), target, megabytes)
@@ -79,11 +83,8 @@ type footprint struct{ server, daemon, journal, others float64 }
 
 func (f footprint) total() float64 { return f.server + f.daemon + f.journal + f.others }
 
-// peakMemory runs a command as a job, and returns the largest of five samples a second.
-func (b *bench) peakMemory(command ...string) (peak footprint) {
-	b.WaitForNoProcesses()
-	flags := []string{"run", b.Origin + ":static", "--quiet", "--cache-size=90%", "--trace-dir=none", "--"}
-	job := b.Command("stagefs", append(flags, command...)...)
+// peakMemory runs a job, and returns the largest sample of all but the job's own program.
+func (b *bench) peakMemory(job *exec.Cmd, program string, every time.Duration) (peak footprint) {
 	var complaints strings.Builder
 	job.Stderr = &complaints
 	b.Must(job.Start())
@@ -93,12 +94,12 @@ func (b *bench) peakMemory(command ...string) (peak footprint) {
 		select {
 		case err := <-ended:
 			if err != nil {
-				b.T().Fatalf("%v: %v: %s", command, err, &complaints)
+				b.T().Fatalf("%v: %v: %s", job.Args, err, &complaints)
 			}
 			return peak
-		case <-time.After(200 * time.Millisecond):
+		case <-time.After(every):
 		}
-		if now := takeFootprint(command[0]); now.total() > peak.total() {
+		if now := takeFootprint(program); now.total() > peak.total() {
 			peak = now
 		}
 	}

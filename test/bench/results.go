@@ -65,8 +65,12 @@ func (t table) String() string {
 		fmt.Fprintf(&text, "| %-*s |", widths[0], row[0])
 		rule := "|" + strings.Repeat("-", widths[0]+2) + "|"
 		for i := 1; i < len(row); i++ {
-			fmt.Fprintf(&text, " %*s |", widths[i], row[i])
-			rule += strings.Repeat("-", widths[i]+1) + ":|"
+			format, end := " %*s |", ":|"
+			if isCode := strings.HasPrefix(t[len(t)-1][i], "`"); isCode {
+				format, end = " %-*s |", "-|"
+			}
+			fmt.Fprintf(&text, format, widths[i], row[i])
+			rule += strings.Repeat("-", widths[i]+1) + end
 		}
 		if at == 0 {
 			text.WriteString("\n" + rule)
@@ -93,17 +97,42 @@ func megabytes(bytes float64) string { return fmt.Sprintf("%.0f MB", bytes/1e6) 
 func amount(bytes int) string        { return humanize.IBytes(uint64(bytes)) }
 func count(n int) string             { return humanize.Comma(int64(n)) }
 
-// replaceBetweenMarkers rewrites one section of a page, and leaves the rest.
-func replaceBetweenMarkers(path, name, text string) error {
+// cutAtMarkers returns a section of a page, and what lies before and after it, markers included.
+func cutAtMarkers(path, name string) (before, section, after string, err error) {
 	page, err := os.ReadFile(path)
 	if err != nil {
-		return err
+		return "", "", "", err
 	}
 	opening, closing := "<!-- bench:"+name+" -->\n", "<!-- /bench:"+name+" -->"
 	before, rest, _ := strings.Cut(string(page), opening)
-	_, after, found := strings.Cut(rest, closing)
+	section, after, found := strings.Cut(rest, closing)
 	if !found {
-		return fmt.Errorf("%s has no %q followed by %q", path, opening, closing)
+		return "", "", "", fmt.Errorf("%s has no %q followed by %q", path, opening, closing)
 	}
-	return os.WriteFile(path, []byte(before+opening+"\n"+text+"\n"+closing+after), 0o644)
+	return before + opening, section, closing + after, nil
+}
+
+// replaceBetweenMarkers rewrites one section of a page, and leaves the rest.
+func replaceBetweenMarkers(path, name, text string) error {
+	before, _, after, err := cutAtMarkers(path, name)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(path, []byte(before+"\n"+text+"\n"+after), 0o644)
+}
+
+// readBetweenMarkers returns the table that an earlier run wrote.
+func readBetweenMarkers(path, name string) (t table, err error) {
+	_, section, _, err := cutAtMarkers(path, name)
+	for line := range strings.Lines(section) {
+		if !strings.HasPrefix(line, "| ") {
+			continue
+		}
+		cells := strings.Split(strings.Trim(line, "|\n"), "|")
+		for i := range cells {
+			cells[i] = strings.TrimSpace(cells[i])
+		}
+		t = append(t, cells)
+	}
+	return t, err
 }

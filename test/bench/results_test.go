@@ -54,3 +54,21 @@ func TestAFigureBeyondItsTargetIsAMiss(t *testing.T) {
 		t.Errorf("%d met:\n%s", r.met, text)
 	}
 }
+
+func TestARunOfSomeJobsKeepsTheFiguresOfTheRest(t *testing.T) {
+	heading := []string{"Job", "Run on", "Time"}
+	earlier := table{heading, {"a", "Origin", "9.00 s"}, {"b", "rclone 1.2, next job", "250 ms"}, {"gone", "Origin", "1.00 s"}}
+	page := filepath.Join(t.TempDir(), "page.md")
+	if err := os.WriteFile(page, []byte("<!-- bench:jobs -->\n"+earlier.String()+"<!-- /bench:jobs -->"), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	read, err := readBetweenMarkers(page, "jobs")
+	if err != nil {
+		t.Fatal(err)
+	}
+	headline, groups := summarizeJobs(mergeJobs([]string{"a", "b"}, table{heading, {"a", "Origin", "2.00 s"}}, read))
+	want := table{{"Whole job", "Command", "a", "b"}, {"Origin", "`JOB`", "2.00 s", "-"}, {"rclone 1.2, next job", rcloneLine, "-", "250 ms"}}
+	if headline.String() != want.String() || groups[1].bars[0].seconds != 0.25 {
+		t.Errorf("got\n%s%v", headline, groups)
+	}
+}

@@ -41,7 +41,9 @@ func manyNodes(b *bench) {
 		busiest := float64(slices.Max(served)) / (float64(size) * float64(nodes-1) / float64(nodes))
 		cpu := ""
 		if nodes == 2 {
-			cpu = duration(job.cpuForEachGiB())
+			seconds := job.cpuForEachGiB()
+			cpu = duration(seconds)
+			b.atMost("CPU time for each GiB from a peer", seconds, 5, duration)
 		}
 		calls := float64(b.Cost("calls", func() { job.run(small) })) / float64(callsAlone)
 		lost := slices.Max(job.figures(func(s control.ShareStatus) int64 { return int64(s.PeersLost) }))
