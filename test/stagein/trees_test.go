@@ -229,3 +229,20 @@ func TestUnderTheRootDirectoryLinksLeadWhereTheyDidAndNothingCanBeWritten(t *tes
 		}
 	})
 }
+
+func TestASourceThatOnlyTreesHaveServedForAWeekIsReadAgainstAPurge(t *testing.T) {
+	onSite(t, func(s site) {
+		s.change("mkdir data; echo x > data/f; touch -a -d '40 days ago' data/f")
+		// The origin's storage may move an access time, but this one has to stay as old as it is.
+		s.Must(unix.Mount(s.Backing, s.Backing, "", unix.MS_BIND, ""))
+		s.Must(unix.Mount("", s.Backing, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_NOATIME, ""))
+		s.StartOrigin(nil)
+		job := func() { s.run("true", s.tree("data")) }
+		job()
+		s.Sh(s.generations()[0], "touch -d '8 days ago' manifest")
+		if reads := s.Cost("read", job); reads != 1 {
+			t.Errorf("the week's first job made %d reads", reads)
+		}
+		s.fetchesAtMost(0, "the week's second job", job)
+	})
+}

@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/sys/unix"
 
 	"stagefs/internal/origin"
@@ -13,8 +14,12 @@ import (
 	"stagefs/internal/sys/await"
 )
 
-// copyTries is how often a file that changes while it is read is begun again.
-const copyTries = 3
+const (
+	// copyTries is how often a file that changes while it is read is begun again.
+	copyTries = 3
+	// bytesAtOnce fills a link of some GB/s, and is little of a job's memory.
+	bytesAtOnce = 24 * chunk
+)
 
 // copier makes the names of a directory's tree.
 type copier struct {
@@ -23,7 +28,8 @@ type copier struct {
 	into   int // the tree's top
 	room   *reservation
 	crew   crew
-	user   *origin.Identity // nil for this process's own
+	memory *semaphore.Weighted // of the data that is on its way
+	user   *origin.Identity    // nil for this process's own
 }
 
 // copyAll leaves the files that have to settle for last.
@@ -125,7 +131,7 @@ func (c copier) copyFile(e entry) error {
 // copyData has room for paid bytes, and takes more if the file needs it.
 func (c copier) copyData(from sourceFile, to int, paid int64) error {
 	size := from.attr.Size
-	t := transfer{from: from, to: to, room: c.room, sparse: from.attr.Blocks*512 < size}
+	t := transfer{from: from, to: to, room: c.room, memory: c.memory, sparse: from.attr.Blocks*512 < size}
 	t.paid.Store(paid)
 	if size <= chunk && !t.sparse {
 		return t.copyChunk(0)

@@ -53,12 +53,11 @@ func (m maker) make(ctx context.Context, number int) (*Tree, error) {
 	tree := newTree(g, hold, made)
 	tree.Fetched = m.from.progress.bytes.Load()
 	tree.Warnings = append(daemon.Warnings, made.Warnings...)
-	sealed := make(chan error, 1)
-	tree.sealed = sealed
-	go func() {
+	tree.sealed = sync.OnceValue(func() error {
 		defer stopBeating()
-		sealed <- seal(g, hold, made)
-	}()
+		return seal(g, hold, made)
+	})
+	go func() { _ = tree.sealed() }() // Close gives the error.
 	return tree, nil
 }
 
@@ -158,16 +157,16 @@ func (m maker) unpack(ctx context.Context, top string, room *reservation) (warni
 }
 
 // seal makes a generation whole. Its manifest must not reach the disk before its data, or a power cut
-// could leave files of the right length that hold zeros.
+// could leave files of the right length that hold zeros. The sync goes through the hold, because that
+// is told of every failure to write since it was opened.
 func seal(g treedir.Generation, hold *os.File, made manifest) error {
-	conn, err := hold.SyscallConn()
+	conn, err := hold.SyscallConn() // Unlike Fd, it is safe against a Close that has stopped waiting.
+	if err == nil {
+		_ = conn.Control(func(fd uintptr) { err = unix.Syncfs(int(fd)) })
+	}
 	if err != nil {
-		return err
+		return fmt.Errorf("the cache's disk has failed to store the copy: %w. Have that disk checked", err)
 	}
-	var failure error
-	err = conn.Control(func(fd uintptr) { failure = unix.Syncfs(int(fd)) })
-	if err := cmp.Or(err, failure); err != nil {
-		return err
-	}
-	return made.write(g)
+	_ = made.write(g) // Without it, the next job makes the tree anew.
+	return nil
 }

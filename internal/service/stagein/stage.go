@@ -29,19 +29,25 @@ type Tree struct {
 	Hold *os.File
 
 	generation treedir.Generation
-	sealed     <-chan error // nil unless this call made it
+	sealed     func() error // waits until it is whole
 }
 
 // HoldWhileExists keeps the tree after Close, for as long as there is something at path. The daemon
 // looks at that path, so it must not lead through an origin or a mount of ours.
 func (t *Tree) HoldWhileExists(path string) error { return t.generation.HoldWhileExists(path) }
 
-// Close waits until a new tree is safe on the disk, and lets go of it.
-func (t *Tree) Close() {
-	if t.sealed != nil {
-		await.AtMost(diskLimit, func() { <-t.sealed })
+// Close waits until a new tree is safe on the disk, and lets go of it. An error means that the disk has
+// failed to store it, so the job may have read wrong data.
+func (t *Tree) Close() error {
+	defer t.Hold.Close()
+	err := errand.Do(diskLimit, nil, func() error {
+		_ = t.generation.Touch()
+		return t.sealed()
+	})
+	if errors.Is(err, errand.ErrLate) { // A slow disk costs only the next job's time.
+		return nil
 	}
-	_ = t.Hold.Close()
+	return err
 }
 
 // Stage returns the tree that matches the source now, and makes it if need be. Its errors name the
@@ -75,7 +81,7 @@ func Stage(ctx context.Context, r Request) (*Tree, error) {
 			return tree, err
 		case <-ctx.Done():
 			if await.Closed(clearUpLimit, done) && err == nil {
-				tree.Close()
+				_ = tree.Close()
 			}
 			return nil, context.Cause(ctx)
 		case <-ticker.C:
@@ -142,6 +148,7 @@ func stage(ctx context.Context, r Request, progress *meter) (*Tree, error) {
 			last.release()
 			return nil, err
 		}
+		from.keepInUse(wanted, last)
 		if intact && last.manifest.Source.equal(wanted.fingerprints) {
 			_ = last.Touch()
 			return newTree(last.Generation, last.hold, last.manifest), nil
@@ -157,5 +164,5 @@ func stage(ctx context.Context, r Request, progress *meter) (*Tree, error) {
 var errLostRace = errors.New("another job is making it")
 
 func newTree(g treedir.Generation, hold *os.File, m manifest) *Tree {
-	return &Tree{Dir: g.Files(), Files: m.Files, Bytes: m.Bytes, Warnings: m.Warnings, Hold: hold, generation: g}
+	return &Tree{Dir: g.Files(), Files: m.Files, Bytes: m.Bytes, Warnings: m.Warnings, Hold: hold, generation: g, sealed: func() error { return nil }}
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/sys/unix"
 )
 
@@ -20,6 +21,7 @@ type transfer struct {
 	from   sourceFile
 	to     int
 	room   *reservation
+	memory *semaphore.Weighted
 	paid   atomic.Int64 // room that has been taken for it, and not yet written
 	sparse bool         // it may have holes
 }
@@ -45,7 +47,12 @@ func (t *transfer) nextData(start int64) (first, end int64, err error) {
 }
 
 func (t *transfer) copyChunk(offset int64) error {
-	data, err := t.from.read(offset, int(min(chunk, t.from.attr.Size-offset)))
+	size := min(chunk, t.from.attr.Size-offset)
+	if err := t.memory.Acquire(t.from.ctx, size); err != nil {
+		return err
+	}
+	defer t.memory.Release(size)
+	data, err := t.from.read(offset, int(size))
 	if err != nil {
 		return err
 	}
