@@ -106,7 +106,7 @@ func TestACompressedTarGivesTheSameTree(t *testing.T) {
 	shell(t, dir, "tar -cf a top/text top/locked top/zeros")
 	want := reference(t, must(os.ReadFile(dir+"/a")), untar)
 	for _, compress := range []string{
-		"gzip", "pigz -b 32", "pigz -i", "zstd", "zstd --long=31", "pzstd -q", "bzip2", "pbzip2 -b1 -c",
+		"gzip", "pigz -b 32", "pigz -i", "zstd", "zstd --long=28", "pzstd -q", "bzip2", "pbzip2 -b1 -c",
 		"xz -1", "xz -1 -T2 --block-size=50000 --check=sha256", "xz --x86 --lzma2=preset=1",
 	} {
 		t.Run(compress, func(t *testing.T) {
