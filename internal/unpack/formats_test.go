@@ -148,7 +148,6 @@ with zipfile.ZipFile(sys.stdout.buffer, "w", int(sys.argv[1])) as z:
 		"stub":             "zip -qr $a top; echo '#!/bin/sh'; cat $a",
 		"adjusted stub":    "zip -qr $a top; cat /bin/sh $a > $a.zip; zip -qA $a.zip; cat $a.zip",
 		"padded":           "zip -qr $a top; cat $a; head -c 5000 /dev/zero",
-		"deflate64":        "7zz a -mm=Deflate64 -mtm- $a top > /dev/null; cat $a",
 		"python":           python + "8 | cat",
 	})
 }

@@ -83,6 +83,7 @@ func TestWhatWeCannotUnpackIsRefusedWithTheCause(t *testing.T) {
 		{"encrypted", "zip -q -P word - f"},
 		{"encrypted", "7zz a -pword -mem=AES256 a.zip f > /dev/null; cat a.zip"},
 		{"method 14", "seq 999 > g; 7zz a -mm=LZMA a.zip g > /dev/null; cat a.zip"},
+		{"method 9", "seq 999 > g; 7zz a -mm=Deflate64 a.zip g > /dev/null; cat a.zip"},
 		{"volume", "zip -q -s 64k a.zip f; cat a.zip"},
 		{"volume", "zip -q -s 64k a.zip f; cat a.z01"},
 		{"volume", "tar -cM -L 60 -f 1 -f 2 f; cat 1"},
@@ -118,7 +119,6 @@ func samples(t *testing.T, test func(t *testing.T, archive []byte)) {
 	dir := source(t, "mkdir top top/locked; seq 300 > top/text; head -c 512 /dev/urandom > top/block; ln -s text top/link\n")
 	for _, script := range []string{
 		"$tar", "$tar | gzip", "$tar | zstd", "$tar | bzip2", "$tar | xz -0", "zip -qry $a top; cat $a",
-		"7zz a -mm=Deflate64 $a top/text > /dev/null; cat $a",
 	} {
 		t.Run(script, func(t *testing.T) {
 			t.Parallel()

@@ -18,14 +18,12 @@ import (
 	"github.com/klauspost/compress/flate"
 	"github.com/klauspost/compress/zstd"
 	"github.com/mikelolasagasti/xz"
-
-	"stagefs/internal/unpack/internal/deflate64"
 )
 
 // The methods that archive/zip has no names for.
-const methodDeflate64, methodBzip2, methodZstd, methodXz = 9, 12, 93, 95
+const methodBzip2, methodZstd, methodXz = 12, 93, 95
 
-var zipMethods = []uint16{zip.Store, zip.Deflate, methodDeflate64, methodBzip2, methodZstd, methodXz}
+var zipMethods = []uint16{zip.Store, zip.Deflate, methodBzip2, methodZstd, methodXz}
 
 // zipFile is a member, and where its local header is.
 type zipFile struct {
@@ -124,7 +122,7 @@ func checkZipFiles(files []zipFile, tree *tree) error {
 		case file.Flags&encrypted != 0:
 			return fmt.Errorf("member %q is encrypted; make an archive without a password", file.Name)
 		case !slices.Contains(zipMethods, file.Method):
-			return fmt.Errorf("member %q is compressed with method %d, which stagefs cannot unpack; make the archive again with zip", file.Name, file.Method)
+			return fmt.Errorf("member %q is compressed with method %d, which stagefs cannot unpack; unpack it with 7-Zip, and make it again with zip or tar", file.Name, file.Method)
 		case file.UncompressedSize64 > impossible, total > impossible:
 			return damaged(errors.New("its sizes are impossible"))
 		case zipKind(file.File) == regular:
@@ -182,11 +180,10 @@ func decompressZip(files []zipFile, to *pipe) error {
 
 // zipDecoders are kept from one member to the next, since making one costs more than a small file does.
 type zipDecoders struct {
-	input     *bufio.Reader
-	deflate   io.ReadCloser
-	deflate64 deflate64.Reader
-	zstd      *zstd.Decoder
-	xz        *xz.Reader
+	input   *bufio.Reader
+	deflate io.ReadCloser
+	zstd    *zstd.Decoder
+	xz      *xz.Reader
 }
 
 func (d *zipDecoders) decompress(file *zip.File, to *pipe) error {
@@ -227,9 +224,6 @@ func (d *zipDecoders) open(method uint16, raw io.Reader) (_ io.Reader, err error
 			d.deflate = flate.NewReader(d.input)
 		}
 		return d.deflate, d.deflate.(flate.Resetter).Reset(d.input, nil)
-	case methodDeflate64:
-		d.deflate64.Reset(d.input)
-		return &d.deflate64, nil
 	case methodBzip2:
 		return bzip2.NewReader(d.input), nil
 	case methodZstd:
