@@ -46,7 +46,7 @@ func TestEveryFormIsLocalAndReadOnlyWithNoFUSE(t *testing.T) {
 				s.fetchesAtMost(0, "the job after a prefetch", func() {
 					result := s.run(readBoth+`! pgrep -f '^stagefs (daemon|server)'`, s.bothTrees(form.flag)...)
 					s.is(result.Stdout, bothFiles)
-					s.says(result.Stderr, "/train: staged in", "/a.tar at "+s.Origin+"/data: staged in", "checked")
+					s.says(result.Stderr, "/train: staged in", "/a.tar at ", s.Origin+"/data: staged in", "checked")
 					s.omits(result.Stderr, "warning")
 				})
 				if s.Exists(s.Backing+"/data") != strings.HasSuffix(name, "in place") {

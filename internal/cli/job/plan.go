@@ -89,8 +89,10 @@ func makePlan(request Request) (*plan, error) {
 			return nil, err
 		}
 	}
-	if err := p.checkCacheDir(); err != nil {
-		return nil, err
+	for _, origin := range p.wanted {
+		if err := p.checkCacheDir(origin.Path); err != nil {
+			return nil, err
+		}
 	}
 	if p.Auto {
 		p.addNetworkMounts(table)
@@ -174,18 +176,15 @@ func shellPath(path string) string {
 
 // checkCacheDir refuses an unsuitable cache directory that was set explicitly. If the default
 // does not suit this node, the job runs uncached instead.
-func (p *plan) checkCacheDir() error {
+func (p *plan) checkCacheDir(origin string) error {
 	if p.Settings.CacheDir == config.Defaults().CacheDir {
 		return nil
 	}
-	for _, origin := range p.wanted {
-		use := cachedir.Use{Origin: origin.Path, Sized: p.Settings.CacheSize != nil}
-		_, err := cachedir.Check(p.Settings.CacheDir, use)
-		if err != nil && !cachedir.DiskFault(err) {
-			return err
-		}
+	_, err := cachedir.Check(p.Settings.CacheDir, cachedir.Use{Origin: origin, Sized: p.Settings.CacheSize != nil})
+	if cachedir.DiskFault(err) {
+		return nil
 	}
-	return nil
+	return err
 }
 
 // outermostNames lists, sorted, the origins' paths that do not lie inside another origin's.

@@ -40,6 +40,7 @@ func Run(request Request) (status int, err error) {
 	defer witness.Stop()
 	// A closed standard error must not cost the command's status.
 	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
+	go prepareToCatchSignals()
 
 	p, err := makePlan(request)
 	if err != nil {

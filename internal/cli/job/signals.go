@@ -28,6 +28,13 @@ func catchSignals(witness *supervisor.Witness) *relay {
 	return r
 }
 
+// prepareToCatchSignals takes most of the time of catchSignals off the way to the command's start. Go
+// waits for another thread at the first request for each signal.
+func prepareToCatchSignals() {
+	isFatal := func(number os.Signal) bool { return slices.Contains(supervisor.Fatal(), number) }
+	signal.Notify(make(chan os.Signal, 1), slices.DeleteFunc(supervisor.Forwarded(), isFatal)...)
+}
+
 // waitFor runs work before the command's start or after its end, and saves the signals that
 // come meanwhile. A hung origin can hold that work up, so after SIGINT, SIGTERM or SIGQUIT run
 // exits within lastChance, and leaves the cleaning up to the supervisor.

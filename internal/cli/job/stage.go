@@ -151,7 +151,11 @@ func (s *stage) tearDown() []report.Outcome {
 	unsettled := make([]error, len(s.mounts))
 	if s.isolation == supervisor.Shared || !s.supervisor.Died() { // Else the mounts went with the namespace.
 		s.notices.Wait()
-		s.eachMount(func(i int, m mount) { unsettled[i] = m.settle(s.ending) })
+		s.eachMount(func(i int, m mount) {
+			if !m.spec.ReadOnly {
+				unsettled[i] = m.settle(s.ending)
+			}
+		})
 	}
 	s.discardSpares()
 	s.unmountAll()

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"stagefs/internal/cli/config"
 	"stagefs/internal/cli/job/environ"
 	"stagefs/internal/cli/job/layout"
@@ -25,6 +27,9 @@ func (p *plan) planTrees(table mounts.Table) error {
 		return err
 	}
 	for _, t := range p.trees {
+		if err := p.checkCacheDir(t.At); err != nil {
+			return t.Refuse(err)
+		}
 		if p.hidesDestination(t) {
 			return t.Refuse(fmt.Errorf("%q would be read-only, and --stage-out writes to %q. Put the results in another directory",
 				t.At, p.outputs.Destination.Path))
@@ -65,12 +70,24 @@ func (p *plan) borrowTrees() {
 		}
 		isTaken := slices.ContainsFunc(p.trees, func(t trees.Tree) bool { return t.At == offer.At })
 		if !isTaken && !p.hidesDestination(offer) && (offer.IsArchive() || p.lender.Implied) {
-			_, err := os.Lstat(offer.At)
-			offer.Missing = err != nil
-			p.trees = append(p.trees, offer)
+			p.takeUnasked(offer)
 		}
 	}
 	trees.Sort(p.trees)
+}
+
+// takeUnasked leaves out a tree that would stop the job for want of its directory.
+func (p *plan) takeUnasked(t trees.Tree) {
+	existing := t.At
+	for unix.Access(existing, unix.F_OK) != nil && existing != "/" {
+		existing = filepath.Dir(existing)
+	}
+	t.Missing = existing != t.At
+	if t.Missing && !p.Settings.NoNamespace && unix.Access(existing, unix.W_OK) != nil {
+		p.warn(fmt.Sprintf("the files of %q are only at %q, because %q cannot be made", t.Source, t.Lent, t.At))
+		return
+	}
+	p.trees = append(p.trees, t)
 }
 
 // isInCopy tells whether the job finds a directory's files in the copy of one around it anyway.
@@ -165,7 +182,7 @@ func (p *plan) checkUsualPaths(obstacle error) error {
 		return strings.Contains(word, layout.RootVariable) || slices.Contains(layout.ContainerRuntimes, filepath.Base(word))
 	})
 	for _, t := range p.trees {
-		if !knowsRoot && t.IsArchive() && isEmptyDirectory(t.At) {
+		if !knowsRoot && t.IsArchive() && t.Lent == "" && isEmptyDirectory(t.At) {
 			return t.Refuse(fmt.Errorf("the job would find %q empty, because nothing can be mounted in place (%s). "+
 				"Read \"$STAGEFS_ROOT\"%s instead, and add --no-namespace", t.At, obstacle, layout.Quote(t.At)))
 		}

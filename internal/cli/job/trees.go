@@ -197,6 +197,9 @@ func (p *plan) showTrees(s *stage) error {
 		if err != nil {
 			return t.Refuse(err)
 		}
+		if s.isolation == supervisor.Shared {
+			shown.At = "$" + layout.RootVariable + t.At
+		}
 		if t.Lent == "" && formOfTrees(s.isolation) == stagein.Linked {
 			shown.Link = source
 		}
@@ -215,12 +218,21 @@ func (p *plan) showTree(s *stage, t trees.Tree, source string) (point string, er
 	point = s.root.Path + t.At
 	switch {
 	case t.Lent != "" && p.nestedWith(t) != "":
-		return t.Lent, nil // The borrowed mount around it has it too.
+		if t.IsArchive() && !isSameFile(point, t.Lent) { // A borrowed mount around it would have it too.
+			s.warnings = append(s.warnings, fmt.Sprintf("the files of %q are at %q, and not under this run's $STAGEFS_ROOT", t.Source, t.Lent))
+		}
+		return t.Lent, nil
 	case os.Geteuid() == 0:
 		return point, layout.BindTree(s.root.Path, t.At, source)
 	default:
 		return point, layout.Link(s.root.Path, t.At, source)
 	}
+}
+
+func isSameFile(a, b string) bool {
+	first, _ := os.Stat(a)
+	second, _ := os.Stat(b)
+	return os.SameFile(first, second)
 }
 
 // hasTrees tells whether the stage is worth keeping even if it takes no FUSE mount.

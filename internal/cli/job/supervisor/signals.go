@@ -23,11 +23,16 @@ func Forwarded() []os.Signal {
 	return signals
 }
 
+// Fatal lists those of them that would end this process. Go drops the others if nobody has asked for them.
+func Fatal() []os.Signal {
+	return []os.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGABRT, unix.SIGTERM}
+}
+
 // outliveSignals catches signals rather than ignoring them, because a child inherits only
 // the latter. One that is ignored already, as under nohup, stays so for the command.
 func outliveSignals() {
 	dropped := make(chan os.Signal, 1)
-	for _, number := range Forwarded() {
+	for _, number := range Fatal() {
 		if !signal.Ignored(number) {
 			signal.Notify(dropped, number)
 		}
