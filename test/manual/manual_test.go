@@ -46,6 +46,9 @@ func pages() []string {
 // trainer stands for the user's program. It fails unless its dataset comes through stagefs.
 const trainer = `
 import os, pathlib, sys
+if len(sys.argv) == 1:
+    assert not os.access(os.path.expanduser("~/envs/torch"), os.W_OK), "not staged"
+    sys.exit(print("trained on", open("/mnt/lustre/images/label").read()))
 directory = pathlib.Path(sys.argv[1])
 device = f" {os.major(directory.stat().st_dev)}:{os.minor(directory.stat().st_dev)} "
 assert any(device in line and "fuse.stagefs" in line for line in open("/proc/self/mountinfo")), "not cached"
@@ -61,6 +64,8 @@ func TestTheReadmesCommandsWorkAsWrittenForAPlainUser(t *testing.T) {
 		n.Must(unix.Mount("mnt", "/mnt", "tmpfs", 0, "mode=755"))
 		n.Must(os.MkdirAll(origin, 0o755))
 		n.Must(unix.Mount(n.Origin, origin, "", unix.MS_BIND, ""))
+		n.Must(os.Chown("/mnt/lustre", node.User, node.User))
+		user.Sh(home, "mkdir -p envs/torch; echo images >label; tar -cf /mnt/lustre/images.tar label")
 		n.Dataset("train", 3, node.MiB)
 		n.Settle()
 		n.Must(os.WriteFile(filepath.Join(home, "train.py"), []byte(trainer), 0o644))
@@ -75,8 +80,8 @@ func TestTheReadmesCommandsWorkAsWrittenForAPlainUser(t *testing.T) {
 				}
 			}
 		})
-		if strings.Count(output, "trained on 3145728\n") != 3 || fetched != 3*node.MiB {
-			t.Errorf("want three trainings and one fetch of 3 MiB; %d bytes were fetched:\n%s", fetched, output)
+		if strings.Count(output, "trained on 3145728\n") != 3 || !strings.Contains(output, "trained on images") || fetched != 3*node.MiB {
+			t.Errorf("want four trainings and one fetch of 3 MiB; %d bytes were fetched:\n%s", fetched, output)
 		}
 		n.WaitForNoProcesses()
 	})

@@ -158,6 +158,17 @@ func TestARunInsideARunKeepsItsTrees(t *testing.T) {
 	})
 }
 
+func TestAnArchiveGetsItsRoomBeforeADirectory(t *testing.T) {
+	onSite(t, func(s site) {
+		s.Dataset("train", 5, 4*node.MiB)
+		s.change("tar -C train -czf a.tar .")
+		s.Settle()
+		result := s.run(`cd "$1"; diff -r train data`, s.bothTrees("--cache-size=36M")...)
+		s.says(result.Stderr, "/train\" is cached as :static", "fit", "/data: staged in")
+		s.leftNothing()
+	})
+}
+
 func TestAContainerSeesTreesAtTheirUsualPaths(t *testing.T) {
 	for name, launch := range map[string]string{
 		"in place":        `stagefs run "$3" "$4" --`,
@@ -169,6 +180,10 @@ func TestAContainerSeesTreesAtTheirUsualPaths(t *testing.T) {
 				s.putTrees()
 				s.hook("prolog", s.bothTrees()...)
 				const inside = `for dir in "$0/train" "$0/data" "$STAGEFS_ROOT$0/data"; do cat "$dir/f"; if chmod u+w "$dir/f"; then exit 8; fi; done`
+				if name != "under the hooks" { // BINDPATH cannot hold this path.
+					s.is(s.Sh("/", launch+` apptainer exec --no-home --no-mount tmp "$2" /bin/sh -ec 'cat "$0/f"; ! chmod u+w "$0/f"' "$1"`,
+						s.Origin+"/a,b:c", s.Image(), s.tree("train"), s.archive("a.tar", "a,b:c")), "archive\n")
+				}
 				for _, dir := range []string{"/", s.Origin, s.Origin + "/train"} {
 					s.is(s.Sh(dir, launch+` apptainer exec --no-home --no-mount tmp "$2" /bin/sh -ec '`+inside+`' "$1"`,
 						append([]string{s.Origin, s.Image()}, s.bothTrees()...)...), bothFiles+"archive\n")

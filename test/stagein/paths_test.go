@@ -11,7 +11,7 @@ func TestPathsAreTakenAsPeopleTypeThem(t *testing.T) {
 		s.Settle()
 		s.setenv("HOME=" + s.Origin)
 		for typed, want := range map[string]string{
-			"year=2024": "year=2024", "./link/": "link", "~/a, b//": "a, b", "link/../year=2024": "year=2024",
+			"year=2024": "year=2024", "./link/": "link", "link:static": "link", "~/a, b//": "a, b", "link/../year=2024": "year=2024",
 			"n=1.tar=day=1/": "day=1", "~/n=1.tar=~/made/on/the way": "made/on/the way",
 		} {
 			s.Sh(s.Origin, `stagefs run --stage-in "$1" -- sh -ec 'test -s "$0/f"; test ! -w "$0"' "$2"`, typed, want)

@@ -188,6 +188,9 @@ func (h *host) end(ending report.Ending) []report.Outcome {
 // lost, because the mounts do not know whose it was.
 func (h *host) farewell(outcomes []report.Outcome, last bool) farewell {
 	f := farewell{Last: last, Tasks: h.roll.Total()}
+	if last && h.stage.damage != nil {
+		f.Damage = h.stage.damage.Error()
+	}
 	told := func(kept control.KeptFile) bool { return !h.roll.Claim("tell of " + string(kept.Path)) }
 	for _, o := range outcomes {
 		o.Kept = slices.DeleteFunc(o.Kept, told)

@@ -120,6 +120,7 @@ type farewell struct {
 	Origins []sentOutcome
 	Scratch []sentOutcome // the task's own
 	Last    bool          // the mounts have ended
+	Damage  string        // to a tree, which only the last task hears of
 	Tasks   int           // how many have used them
 }
 

@@ -116,7 +116,10 @@ func (p *plan) end(s *stage) (v verdict) {
 	} else {
 		p.leaveHost(s, &v)
 	}
-	v.lostData = v.lostData || slices.ContainsFunc(slices.Concat(v.ended, v.ongoing), lostData)
+	if s.damage != nil {
+		p.warn(s.damage.Error())
+	}
+	v.lostData = v.lostData || s.damage != nil || slices.ContainsFunc(slices.Concat(v.ended, v.ongoing), lostData)
 	v.ended = slices.DeleteFunc(v.ended, p.wentUnused)
 	return v
 }
@@ -125,6 +128,9 @@ func (p *plan) leaveHost(s *stage, v *verdict) {
 	s.notices.Wait()
 	f, err := s.host.leave(s.ending)
 	v.ended = received(f.Scratch)
+	if f.Damage != "" {
+		s.damage = errors.New(f.Damage)
+	}
 	switch {
 	case err != nil && s.host.writable:
 		p.warn(fmt.Sprintf("the last files written may not have been saved: %v", err))

@@ -118,7 +118,7 @@ func (p *plan) attempt(isolation supervisor.Isolation, inherited supervisor.Desc
 		if s.root != nil {
 			s.root.Remove()
 		}
-		s.batch.Close()
+		_ = s.batch.Close()
 		keeper.HandOver()
 		s.dismissMounter()
 		if isolation != supervisor.Shared {

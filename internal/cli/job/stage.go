@@ -44,6 +44,7 @@ type stage struct {
 	scratchKeeper *keeper.Keeper   // nil also if the step's host keeps it
 	mirror        *stageout.Mirror // nil unless this process stages outputs
 
+	damage     error // to the batch's trees; set by tearDown
 	ending     report.Ending
 	terminated atomic.Bool    // the job has had SIGTERM
 	notices    sync.WaitGroup // calls that are telling the mounts of a signal
@@ -169,7 +170,7 @@ func (s *stage) tearDown() []report.Outcome {
 	if s.root != nil {
 		s.root.Remove()
 	}
-	s.batch.Close()
+	s.damage = s.batch.Close()
 	s.dismissMounter()
 	if !s.sharesSupervisor {
 		keeper.HandOver()

@@ -28,7 +28,7 @@ func StageAhead(settings config.Settings, stdout, stderr io.Writer) (status int,
 	}
 	batch := p.stager().NewBatch(p.staging.ctx, formOfTrees(p.probeIsolation()))
 	defer keeper.HandOver()
-	defer batch.Close()
+	defer func() { err = errors.Join(err, batch.Close()) }()
 	for _, t := range p.trees {
 		if !t.IsArchive() && p.stager().NoExec(table) {
 			return 0, t.Refuse(trees.ErrNoExec)

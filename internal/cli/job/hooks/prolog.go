@@ -52,20 +52,25 @@ func Prolog(ctx context.Context, job Job, origins []config.Origin, stageIn []str
 	made.SlurmNode = job.SlurmNode
 	_ = os.Remove(root + idleName)
 	origins, more := usable(origins, made.Origins)
-	trees := p.startTrees(ctx, stageIn, origins, made)
-	defer trees.close()
-	// One hung origin must not use up the scratch's time.
-	var scratch sync.WaitGroup
-	var scratchWarnings []string
-	if settings != nil && settings.Scratch != nil {
+	trees := p.planTrees(ctx, stageIn, origins, made)
+	hasScratch := settings != nil && settings.Scratch != nil
+	if hasScratch {
 		made.record(settings.ScratchMount(root + layout.ScratchName))
-		scratch.Go(func() { made.Scratch, scratchWarnings = p.provideScratch(ctx) })
 	}
+	// One hung origin must not use up the time of the scratch and the trees.
+	var local sync.WaitGroup
+	var scratchWarnings []string
+	local.Go(func() {
+		if hasScratch {
+			made.Scratch, scratchWarnings = p.provideScratch(ctx)
+		}
+		trees.copy()
+	})
 	warnings = slices.Concat(warnings, more, p.provideOrigins(ctx, append(origins, trees.takeStatic()...), &made))
+	local.Wait()
 	trees.await()
 	warnings = append(warnings, p.provideOrigins(ctx, trees.takeStatic(), &made)...)
 	trees.bind(&made)
-	scratch.Wait()
 	warnings = slices.Concat(warnings, scratchWarnings, trees.warnings, trees.lost)
 	if err := layout.MakeWrappers(root, layout.ContainerRuntimes); err != nil {
 		warnings = append(warnings, fmt.Sprint("a container that is started above an origin will read it uncached: ", err))
@@ -73,7 +78,7 @@ func Prolog(ctx context.Context, job Job, origins []config.Origin, stageIn []str
 	if err := made.write(root); err != nil {
 		warnings = append(warnings, fmt.Sprint("cannot record the job's mounts: ", err))
 	}
-	return warnings
+	return append(warnings, trees.close()...)
 }
 
 // begin locks the root directory, and returns what earlier calls have made in it.

@@ -33,8 +33,8 @@ type treeWork struct {
 	warnings []string
 }
 
-// startTrees begins to copy. That ends early enough for a directory to get a mount instead.
-func (p prolog) startTrees(ctx context.Context, values []string, origins []config.Origin, earlier manifest) *treeWork {
+// planTrees settles what is to be copied. That will end early enough for a directory to get a mount instead.
+func (p prolog) planTrees(ctx context.Context, values []string, origins []config.Origin, earlier manifest) *treeWork {
 	w := &treeWork{prolog: p}
 	deadline, _ := ctx.Deadline()
 	spare := min(time.Until(deadline)/3, mountLimit)
@@ -56,10 +56,15 @@ func (p prolog) startTrees(ctx context.Context, values []string, origins []confi
 			}
 		}
 	}
+	return w
+}
+
+// copy comes after the scratch, which cannot do without its room.
+func (w *treeWork) copy() {
 	for _, t := range w.wanted {
 		w.batch.Start(t, "")
 	}
-	return w
+	_ = w.batch.WaitForAll(time.Second, func(report.Progress) {}) // await looks at each.
 }
 
 func (w *treeWork) find(values []string, limit time.Duration) {
@@ -158,8 +163,11 @@ func (w *treeWork) bind(made *manifest) {
 }
 
 // close comes after the manifest is written, because it waits for the disk.
-func (w *treeWork) close() {
-	w.cancel()
-	w.batch.Close()
-	keeper.HandOver()
+func (w *treeWork) close() (warnings []string) {
+	defer keeper.HandOver()
+	defer w.cancel()
+	if err := w.batch.Close(); err != nil {
+		return []string{err.Error()}
+	}
+	return nil
 }

@@ -2,10 +2,14 @@ package trees
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"sync"
+	"maps"
+	"slices"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"stagefs/internal/cli/report"
 	"stagefs/internal/service/stagein"
@@ -40,30 +44,33 @@ type Batch struct {
 	stager Stager
 	form   stagein.Form
 	ctx    context.Context
-	cancel context.CancelFunc
 	tasks  map[string]*task // by Tree.At
 }
 
 type task struct {
 	tree     Tree
+	through  string
+	stop     context.CancelFunc
+	progress atomic.Pointer[stagein.Progress]
 	done     chan struct{}
 	copy     Copy // set before done is closed
-	progress atomic.Pointer[stagein.Progress]
 }
 
 // NewBatch makes one that gives up when ctx ends.
 func (s Stager) NewBatch(ctx context.Context, form stagein.Form) *Batch {
-	b := &Batch{stager: s, form: form, tasks: map[string]*task{}}
-	b.ctx, b.cancel = context.WithCancel(ctx)
-	return b
+	return &Batch{stager: s, form: form, ctx: ctx, tasks: map[string]*task{}}
 }
 
 // Start begins to stage a tree, unless it has already. through is [stagein.Request.Through].
 func (b *Batch) Start(t Tree, through string) {
-	if b.tasks[t.At] != nil {
-		return
+	if b.tasks[t.At] == nil {
+		b.start(t, through)
 	}
-	work := &task{tree: t, done: make(chan struct{})}
+}
+
+func (b *Batch) start(t Tree, through string) {
+	ctx, stop := context.WithCancel(b.ctx)
+	work := &task{tree: t, through: through, stop: stop, done: make(chan struct{})}
 	work.progress.Store(new(stagein.Progress))
 	b.tasks[t.At] = work
 	request := stagein.Request{
@@ -74,33 +81,70 @@ func (b *Batch) Start(t Tree, through string) {
 	go func() {
 		defer close(work.done)
 		began := time.Now()
-		tree, err := stagein.Stage(b.ctx, request)
+		tree, err := stagein.Stage(ctx, request)
 		work.copy = Copy{Tree: tree, Err: err, Took: time.Since(began)}
 	}()
 }
 
 // Wait returns what came of a tree that has been started. It waits no longer than the batch lasts.
-func (b *Batch) Wait(t Tree) Copy {
-	work := b.tasks[t.At]
+func (b *Batch) Wait(t Tree) Copy { return b.tasks[t.At].wait(b.ctx) }
+
+func (work *task) wait(ctx context.Context) Copy {
 	select {
 	case <-work.done:
-	case <-b.ctx.Done():
+	case <-ctx.Done():
 	}
 	select {
 	case <-work.done:
 		return work.copy
 	default:
-		return Copy{Err: context.Cause(b.ctx)}
+		return Copy{Err: context.Cause(ctx)}
 	}
 }
 
 // WaitForAll calls show after each pause. It returns early, with the cause, if the batch ends or an
 // archive fails. A directory's failure is left to Wait.
 func (b *Batch) WaitForAll(pause time.Duration, show func(report.Progress)) error {
-	ended := make(chan error, len(b.tasks))
+	archives, directories := b.sorted()
+	err := b.await(slices.Concat(archives, directories), pause, show)
+	if !errors.Is(err, stagein.ErrNoRoom) || len(directories) == 0 {
+		return err
+	}
+	// The directories may have taken the room, and only they can do without a copy. So they go second this time.
+	_ = closeAll(directories)
+	for _, work := range archives {
+		if errors.Is(b.await([]*task{work}, pause, show), stagein.ErrNoRoom) {
+			b.start(work.tree, work.through)
+		}
+	}
+	err = b.await(archives, pause, show)
+	for _, work := range directories {
+		b.start(work.tree, work.through)
+	}
+	if err != nil {
+		return err
+	}
+	return b.await(directories, pause, show)
+}
+
+func (b *Batch) sorted() (archives, directories []*task) {
 	for _, work := range b.tasks {
+		if work.tree.IsArchive() {
+			archives = append(archives, work)
+		} else {
+			directories = append(directories, work)
+		}
+	}
+	return archives, directories
+}
+
+// await waits for the present tasks of those tasks' trees.
+func (b *Batch) await(tasks []*task, pause time.Duration, show func(report.Progress)) error {
+	ended := make(chan error, len(tasks))
+	for _, work := range tasks {
+		work := b.tasks[work.tree.At]
 		go func() {
-			if err := b.Wait(work.tree).Err; err != nil && (work.tree.IsArchive() || b.ctx.Err() != nil) {
+			if err := work.wait(b.ctx).Err; err != nil && (work.tree.IsArchive() || b.ctx.Err() != nil) {
 				ended <- work.tree.Refuse(err)
 				return
 			}
@@ -109,7 +153,7 @@ func (b *Batch) WaitForAll(pause time.Duration, show func(report.Progress)) erro
 	}
 	looks := time.NewTicker(pause)
 	defer looks.Stop()
-	for left := len(b.tasks); left > 0; {
+	for left := len(tasks); left > 0; {
 		select {
 		case <-looks.C:
 			show(b.progress())
@@ -140,21 +184,31 @@ func (b *Batch) progress() (sum report.Progress) {
 	return sum
 }
 
-// Close gives up the trees that are not ready, and lets go of the others. A nil batch has nothing to close.
-func (b *Batch) Close() {
+// Close gives up the trees that are not ready, and lets go of the others. An error means that the disk
+// has failed to store one. A nil batch has nothing to close.
+func (b *Batch) Close() error {
 	if b == nil {
-		return
+		return nil
 	}
-	b.cancel()
-	var all sync.WaitGroup
-	for _, work := range b.tasks {
-		all.Go(func() {
-			if await.Closed(stopLimit, work.done) && work.copy.Err == nil {
-				work.copy.Close()
+	return closeAll(slices.Collect(maps.Values(b.tasks)))
+}
+
+func closeAll(tasks []*task) error {
+	var all errgroup.Group
+	for _, work := range tasks {
+		all.Go(func() error {
+			work.stop()
+			if !await.Closed(stopLimit, work.done) || work.copy.Err != nil {
+				return nil
 			}
+			if err := work.copy.Close(); err != nil {
+				return fmt.Errorf("the cache's disk failed to store the copy of %q, so a job may have read wrong data: %w. "+
+					"Choose another --cache-dir", work.tree.Source, err)
+			}
+			return nil
 		})
 	}
-	all.Wait()
+	return all.Wait()
 }
 
 // NotStaged is the warning for a directory that gets a :static mount instead.

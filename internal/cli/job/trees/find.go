@@ -122,6 +122,9 @@ func (t Tree) checkAgainst(cache string, others []Tree) error {
 
 // find reads DIR or ARCHIVE=DIR. Either path may have an = of its own, as in year=2024, so what exists decides.
 func find(value string) (Tree, error) {
+	if asOrigin := config.ParseOrigin(value); asOrigin.ReadOnly { // A tree is all that :ro and :static ask for.
+		value = asOrigin.Path
+	}
 	whole, info, err := look(value)
 	if err == nil && info.IsDir() {
 		return findDirectory(whole)
