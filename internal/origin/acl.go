@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"stagefs/internal/sys/buffers"
 	"stagefs/internal/sys/descriptor"
 )
 
@@ -26,7 +27,7 @@ func (o *Origin) attrAt(dir int, name string) (Attr, error) {
 	if name != "" {
 		path, get = path+"/"+name, unix.Lgetxattr
 	}
-	acl, free := borrow(maxXattr)
+	acl, free := buffers.Borrow(maxXattr)
 	defer free()
 	size, err := get(path, aclXattr, acl)
 	if err == nil {
@@ -94,7 +95,7 @@ func copyRights(from, to int) error {
 }
 
 func copyACL(from, to string) error {
-	acl, free := borrow(maxXattr)
+	acl, free := buffers.Borrow(maxXattr)
 	defer free()
 	size, err := unix.Getxattr(from, aclXattr, acl)
 	if err == nil {

@@ -29,8 +29,9 @@ type File struct {
 	cell   descriptor.Cell
 	direct bool // see [File.BypassesPages]
 
-	opening sync.Mutex // so that parallel reads open it once
-	writing sync.Mutex // guards the descriptor's O_APPEND flag and offset
+	reading atomic.Int32 // calls of Read in progress
+	opening sync.Mutex   // so that parallel reads open it once
+	writing sync.Mutex   // guards the descriptor's O_APPEND flag and offset
 
 	mu      sync.Mutex
 	remount uint32 // the origin's, when the descriptor was opened

@@ -6,6 +6,8 @@ import (
 	"io"
 
 	"golang.org/x/sys/unix"
+
+	"stagefs/internal/sys/buffers"
 )
 
 // DirEntry is one name in a directory.
@@ -42,7 +44,7 @@ func (f *File) ListParts(c Caller, found func([]DirEntry)) error {
 	for next := int64(0); ; {
 		from := next
 		got, err := ask(f.origin, c, reads, Target{File: f}, func(fd int) (p part, err error) {
-			buf, free := borrow(32 << 10)
+			buf, free := buffers.Borrow(32 << 10)
 			defer free()
 			f.writing.Lock()
 			defer f.writing.Unlock()

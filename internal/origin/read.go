@@ -2,24 +2,11 @@ package origin
 
 import (
 	"errors"
-	"math/bits"
-	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"stagefs/internal/sys/buffers"
 )
-
-// buffers holds a pool for each power of two. Calls bring their own buffers, because an
-// abandoned one may touch its buffer at any later time.
-var buffers [32]sync.Pool
-
-func borrow(size int) (buf []byte, giveBack func()) {
-	class := bits.Len(uint(max(size, 4096) - 1))
-	whole, ok := buffers[class].Get().(*[]byte)
-	if !ok {
-		whole = new(make([]byte, 1<<class))
-	}
-	return (*whole)[:size], func() { buffers[class].Put(whole) }
-}
 
 // Data is what a read gave. Free gives its memory back.
 type Data struct {
@@ -42,11 +29,13 @@ const (
 
 // Read reads size bytes, or up to the end of the file.
 func (f *File) Read(c Caller, off int64, size int, check Check) (Data, error) {
+	alone := f.reading.Add(1) == 1
+	defer f.reading.Add(-1)
 	return ask(f.origin, c, reads, Target{File: f}, func(fd int) (data Data, err error) {
-		buf, free := borrow(size)
+		buf, free := buffers.Borrow(size) // Not the caller's, because an abandoned call may touch it at any later time.
 		got := 0
 		if check != Unchecked {
-			request(fd, off, int64(size))
+			request(fd, off, int64(size), alone)
 		}
 		for n := 1; n > 0 && got < size && err == nil; got += max(n, 0) {
 			n, err = unix.Pread(fd, buf[got:], off+int64(got))
@@ -70,11 +59,21 @@ func (f *File) Read(c Caller, off int64, size int, check Check) (Data, error) {
 
 // request has the origin's client fetch all of a range at once, and nothing beyond it: its own
 // read-ahead would fetch again what a neighbouring chunk's read is fetching.
-func request(fd int, off, size int64) {
-	const step = 128 << 10 // One call is cut off at the client's read-ahead size, which is at least this.
+//
+// One request seldom fills a link. So a read that is alone on its file, which a program is likely to
+// be waiting for, goes out in parts. Reads that overlap fill the link as they are, with fewer requests.
+func request(fd int, off, size int64, alone bool) {
+	const (
+		step = 128 << 10 // One call is cut off at the client's read-ahead size, which is at least this.
+		part = 2 * step
+	)
 	_ = unix.Fadvise(fd, 0, 0, unix.FADV_RANDOM)
 	for at := int64(0); size > step && at < size; at += step {
-		_ = unix.Fadvise(fd, off+at, size-at, unix.FADV_WILLNEED)
+		length := size - at
+		if alone {
+			length = min(length, part-at%part)
+		}
+		_ = unix.Fadvise(fd, off+at, length, unix.FADV_WILLNEED)
 	}
 }
 

@@ -6,13 +6,15 @@ import (
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
+
+	"stagefs/internal/sys/buffers"
 )
 
 // write runs put on a copy of data, because an abandoned call may outlive the caller's buffer.
 func (f *File) write(c Caller, data []byte, appending bool, put func(fd int, data []byte) (int, error)) (int, error) {
 	own, free := data, func() {}
 	if !f.origin.config.Local {
-		own, free = borrow(len(data))
+		own, free = buffers.Borrow(len(data))
 		copy(own, data)
 	}
 	n, err := call(f.origin, c, operation[int]{effect: changes, unconfirmed: f.isDirty, run: func(root int, _ bool) (n int, err error) {

@@ -107,6 +107,18 @@ func TestALookAtAHeaderCopiesLittle(t *testing.T) {
 	})
 }
 
+func TestAChunkThatAProgramWaitsForIsFetchedInPartsAndOnce(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		n.Put("library", 8*MiB)
+		n.Mount()
+		_, err := n.Open(n.Path("library"), os.O_RDONLY).ReadAt(make([]byte, 4096), 3*MiB+8192)
+		n.Must(err)
+		if sent := n.Network(nil); sent["read"] < 4 || sent["read_bytes"] != MiB {
+			t.Errorf("the origin sent %d bytes in %d reads", sent["read_bytes"], sent["read"])
+		}
+	})
+}
+
 func TestAFileThatIsReadAllOverIsCompletedInTheBackground(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		n.Put("shard", 32*MiB)

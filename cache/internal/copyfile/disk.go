@@ -118,19 +118,3 @@ func (d *Disk) read(work func() error, cleanup func()) (inTime bool, err error) 
 	}
 	return true, *result
 }
-
-const smallBuffer = 128 << 10
-
-var (
-	smallBuffers = sync.Pool{New: func() any { return new([smallBuffer]byte) }}
-	largeBuffers = sync.Pool{New: func() any { return new([store.ChunkSize]byte) }}
-)
-
-func getBuffer(size int64) (buffer []byte, put func()) {
-	if size <= smallBuffer {
-		small := smallBuffers.Get().(*[smallBuffer]byte)
-		return small[:size], func() { smallBuffers.Put(small) }
-	}
-	large := largeBuffers.Get().(*[store.ChunkSize]byte)
-	return large[:size], func() { largeBuffers.Put(large) }
-}

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"stagefs/cache/internal/store"
+	"stagefs/internal/sys/buffers"
 )
 
 // Prepare checks a chunk if need be, and brings it into memory.
@@ -33,7 +34,7 @@ func (f *File) Check(chunk Chunk) error {
 
 // checkAside is checkOnce for a caller that does not want the bytes.
 func (f *File) checkAside(fd int, chunk Chunk) (read bool, err error) {
-	buffer, put := getBuffer(f.version.ChunkLength(chunk.Number))
+	buffer, put := buffers.Borrow(int(f.version.ChunkLength(chunk.Number)))
 	defer put()
 	_, read, err = f.checkOnce(fd, buffer, chunk)
 	return read, err

@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"stagefs/cache/internal/store"
+	"stagefs/internal/sys/buffers"
 )
 
 // ReadAt fills dest, which must lie within the chunk, with bytes that match its checksum.
@@ -14,7 +15,7 @@ func (f *File) ReadAt(dest []byte, off int64, chunk Chunk) error {
 		return nil
 	}
 	size := int64(len(dest))
-	buffer, put := getBuffer(f.version.ChunkLength(chunk.Number))
+	buffer, put := buffers.Borrow(int(f.version.ChunkLength(chunk.Number)))
 	within := off - chunk.Number*store.ChunkSize
 	inTime, err := f.disk.read(func() error {
 		fd, err := f.descriptor(unix.O_RDONLY)
