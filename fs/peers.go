@@ -7,6 +7,7 @@ type (
 	Peers        = peer.Transport
 	Question     = peer.Question
 	QuestionKind = peer.QuestionKind
+	Answer       = peer.Answer
 	PeerStats    = peer.Stats
 )
 
@@ -18,9 +19,9 @@ const (
 )
 
 // Answer answers a peer's question. After an error the peer asks the origin.
-func (m *Mount) Answer(q Question) ([]byte, error) {
+func (m *Mount) Answer(q Question) (Answer, error) {
 	if m.handler.waiter.Stopping() {
-		return nil, peer.ErrRefused
+		return Answer{}, peer.ErrRefused
 	}
 	return m.answerer.Answer(q)
 }

@@ -60,7 +60,7 @@ func TestAClientWithoutTheKeyGetsNothing(t *testing.T) {
 			n.Must(err)
 			n.Must(conn.SetDeadline(time.Now().Add(node.Patience)))
 			client := tls.Client(conn, &tls.Config{InsecureSkipVerify: true})
-			_, _ = io.WriteString(client, "GET /stagefs/1/origins/x HTTP/1.0\r\n\r\n")
+			_, _ = io.WriteString(client, "GET /stagefs/2/x HTTP/1.0\r\n\r\n")
 			if reply, err := io.ReadAll(client); err == nil || len(reply) > 0 {
 				t.Errorf("%s gave %q, %v", address, reply, err)
 			}

@@ -123,12 +123,12 @@ func (NoLocks) LostLocked(uint64, uint64) bool { return false }
 // NoPeers is a job of one node.
 type NoPeers struct{}
 
-func (NoPeers) Data(string, cache.Version, int64, int) ([]byte, bool) { return nil, false }
-func (NoPeers) Own(string, int64) bool                                { return false }
-func (NoPeers) Position() float64                                     { return 0 }
-func (NoPeers) Window() int                                           { return math.MaxInt }
-func (NoPeers) SharesMetadata(request.Caller) bool                    { return false }
-func (NoPeers) Vouch(request.Caller, *inode.Node) bool                { return false }
+func (NoPeers) Data(string, cache.Version, int64, int) ([]byte, func(), bool) { return nil, nil, false }
+func (NoPeers) Own(string, int64) bool                                        { return false }
+func (NoPeers) Position() float64                                             { return 0 }
+func (NoPeers) Window() int                                                   { return math.MaxInt }
+func (NoPeers) SharesMetadata(request.Caller) bool                            { return false }
+func (NoPeers) Vouch(request.Caller, *inode.Node) bool                        { return false }
 
 func (NoPeers) LookUp(request.Caller, inode.Dentry) (metadata.Found, bool) {
 	return metadata.Found{}, false

@@ -15,8 +15,8 @@ import (
 
 // Peers are the other nodes that may have a file's bytes. Paths are absolute.
 type Peers interface {
-	// Data gives a range of a version. If it is not ok, the origin has to be asked.
-	Data(path string, version cache.Version, off int64, size int) (data []byte, ok bool)
+	// Data gives a range of a version, which is valid until free is called. If it is not ok, the origin has to be asked.
+	Data(path string, version cache.Version, off int64, size int) (data []byte, free func(), ok bool)
 	// Own reports whether one of them owns the chunk at that offset.
 	Own(path string, off int64) bool
 	// Position and Window are those of a [cache.SharedSource].
@@ -74,9 +74,9 @@ func (f fetcher) Position() float64 { return f.table.peers.Position() }
 func (f fetcher) Window() int { return f.table.peers.Window() }
 
 func (f fetcher) Read(off int64, size int, giveUp func() error) ([]byte, func(), error) {
-	if data, ok := f.table.peers.Data(f.path, f.want, off, size); ok {
+	if data, free, ok := f.table.peers.Data(f.path, f.want, off, size); ok {
 		f.sample(off, data)
-		return data, func() {}, nil
+		return data, free, nil
 	}
 	return f.readOrigin(off, size, giveUp)
 }

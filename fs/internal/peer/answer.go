@@ -1,6 +1,7 @@
 package peer
 
 import (
+	"cmp"
 	"errors"
 	"syscall"
 
@@ -13,6 +14,7 @@ import (
 	"stagefs/fs/internal/request"
 	"stagefs/fs/internal/settle"
 	"stagefs/internal/origin"
+	"stagefs/internal/sys/buffers"
 )
 
 // ErrRefused sends the peer to the origin, which knows the reason if there is one.
@@ -41,27 +43,30 @@ func NewAnswerer(peers *Client, store *metadata.Store, files *openfile.Table, se
 
 // Answer answers a question from the cache, or else from the origin. It follows no symbolic
 // link, and gives nothing that the mount's own user could not read.
-func (a *Answerer) Answer(q Question) (answer []byte, err error) {
+func (a *Answerer) Answer(q Question) (answer Answer, err error) {
 	if a.peers.others == nil || !q.isValid() {
-		return nil, ErrRefused
+		return Answer{}, ErrRefused
 	}
 	<-a.peers.cache.Ready()
+	answer.Free = func() {}
 	switch q.Kind {
 	case AskData:
-		answer, err = a.data(q)
+		answer.Bytes, answer.Free = buffers.Borrow(int(q.Size))
+		err = a.data(q, answer.Bytes)
 	case AskAttr:
-		answer, err = a.attr(q.Path)
+		answer.Bytes, err = a.attr(q.Path)
 	case AskListing:
-		answer, err = a.listing(q.Path)
+		answer.Bytes, err = a.listing(q.Path)
 	case AskReadable, AskSmallFile:
-		answer, err = a.file(q.Path, q.Kind == AskSmallFile)
+		answer.Bytes, err = a.file(q.Path, q.Kind == AskSmallFile)
 	default:
 		err = ErrRefused
 	}
-	if len(answer) > MaxAnswer {
-		return nil, ErrRefused
+	if err != nil || len(answer.Bytes) > MaxAnswer {
+		answer.Free()
+		return Answer{}, cmp.Or(err, ErrRefused)
 	}
-	return answer, err
+	return answer, nil
 }
 
 // named is what the table has at a name.
@@ -142,7 +147,8 @@ func (a *Answerer) file(path string, withBytes bool) ([]byte, error) {
 	defer done()
 	var body []byte
 	if withBytes && found.attr.Size > 0 {
-		body, err = a.read(found, path, source, 0, min(found.attr.Size, cache.ChunkSize))
+		body = make([]byte, min(found.attr.Size, cache.ChunkSize))
+		err = a.read(found, path, source, body, 0)
 	}
 	if err != nil {
 		return nil, err
@@ -150,20 +156,20 @@ func (a *Answerer) file(path string, withBytes bool) ([]byte, error) {
 	return a.encode(answerHead{Attr: found.attr}, found.at.Parent, found.asOf, body)
 }
 
-func (a *Answerer) data(q Question) ([]byte, error) {
+func (a *Answerer) data(q Question, dest []byte) error {
 	found, err := a.find(q.Path)
 	if err != nil || inode.VersionOf(found.attr) != q.Version {
-		return nil, ErrRefused
+		return ErrRefused
 	}
 	found, source, done, err := a.open(found, q.Path)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer done()
 	if inode.VersionOf(found.attr) != q.Version {
-		return nil, ErrRefused
+		return ErrRefused
 	}
-	return a.read(found, q.Path, source, q.Offset, q.Size)
+	return a.read(found, q.Path, source, dest, q.Offset)
 }
 
 // open makes sure that the user may read a file and that it may be cached, and gives the way to
@@ -210,13 +216,12 @@ func (a *Answerer) open(found named, path string) (_ named, source *origin.File,
 }
 
 // read gives only bytes that need no second look, since the peer would not hear the outcome.
-func (a *Answerer) read(found named, path string, source *origin.File, off, size int64) ([]byte, error) {
+func (a *Answerer) read(found named, path string, source *origin.File, dest []byte, off int64) error {
 	absolute, version := a.peers.paths.Absolute(path), inode.VersionOf(found.attr)
 	if !a.settling.Confirmed(absolute, version) {
-		return nil, ErrRefused
+		return ErrRefused
 	}
-	data := make([]byte, size)
-	err := a.peers.cache.Lend(absolute, version, a.files.OriginSource(absolute, version, source), data, off)
+	err := a.peers.cache.Lend(absolute, version, a.files.OriginSource(absolute, version, source), dest, off)
 	if openfile.FoundNewerVersion(err) || origin.Missing(err) || errors.Is(err, origin.ErrChanged) {
 		a.peers.lock.Do(func() {
 			if n := found.at.Child(); n != nil {
@@ -225,8 +230,8 @@ func (a *Answerer) read(found named, path string, source *origin.File, off, size
 		})
 	}
 	if err != nil || !a.settling.Confirmed(absolute, version) {
-		return nil, ErrRefused
+		return ErrRefused
 	}
-	a.peers.served.Add(size)
-	return data, nil
+	a.peers.served.Add(int64(len(dest)))
+	return nil
 }

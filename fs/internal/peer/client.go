@@ -83,18 +83,18 @@ func (p *Client) Stats() Stats {
 func (p *Client) shares() bool { return p.others != nil && !p.unlike.Load() }
 
 // Data gives a range of a version of the file at an absolute path.
-func (p *Client) Data(absolute string, version cache.Version, off int64, size int) (data []byte, ok bool) {
+func (p *Client) Data(absolute string, version cache.Version, off int64, size int) (data []byte, free func(), ok bool) {
 	if !p.shares() {
-		return nil, false
+		return nil, nil, false
 	}
 	path, _ := p.paths.Relative(absolute)
-	data = p.others.Ask(Question{Kind: AskData, Path: path, Version: version, Offset: off, Size: int64(size)})
-	if len(data) != size {
-		return nil, false
+	answer := p.others.Ask(Question{Kind: AskData, Path: path, Version: version, Offset: off, Size: int64(size)})
+	if len(answer.Bytes) != size {
+		return nil, nil, false
 	}
 	p.received.Add(int64(size))
 	p.fetched.Add(int64(size))
-	return data, true
+	return answer.Bytes, answer.Free, true
 }
 
 // Position is this mount's place among the peers, from 0 up to 1.
@@ -143,7 +143,7 @@ func (p *Client) ask(kind QuestionKind, dir *inode.Node, locateLocked func() (st
 		return n, false
 	}
 	asked := p.nodes.Now()
-	n.answerHead, n.body, ok = decodeAnswer(p.others.Ask(Question{Kind: kind, Path: n.path}))
+	n.answerHead, n.body, ok = decodeAnswer(p.others.Ask(Question{Kind: kind, Path: n.path}).Bytes)
 	if !ok {
 		return n, false
 	}

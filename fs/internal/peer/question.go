@@ -17,9 +17,9 @@ import (
 // Transport reaches the mounts of one read-only origin on a job's other nodes. Each question has one owner
 // among them, so that the origin hears it once.
 type Transport interface {
-	// Ask returns what the owner's [Answerer.Answer] gave. It returns nil if this mount is the owner,
+	// Ask returns what the owner's [Answerer.Answer] gave. That has no bytes if this mount is the owner,
 	// or if there is no answer within a few seconds. The origin is then asked.
-	Ask(q Question) []byte
+	Ask(q Question) Answer
 	// HasOwner reports whether a peer is to be asked for the chunk at that offset of a file.
 	HasOwner(path string, offset int64) bool
 	// Position is this mount's place among the peers, from 0 up to 1.
@@ -51,6 +51,12 @@ type Question struct {
 	// For AskData.
 	Version      cache.Version
 	Offset, Size int64
+}
+
+// Answer is what a question gets. Its bytes are valid until Free is called, which may be once or never.
+type Answer struct {
+	Bytes []byte
+	Free  func()
 }
 
 // isValid reports whether a question stays inside the origin, and inside one chunk of its version.

@@ -1,8 +1,8 @@
 // Package share makes the nodes of one job one cache for its read-only origins.
 //
 // Each node is a member, and has a rank. Every question that a mount could ask its origin has an
-// owner among the ranks, which answers it from its own cache. groupcache picks the owner, and
-// carries and merges the requests. memberlist spreads addresses and deaths. Both are protected by a
+// owner among the ranks, which answers it from its own cache. A consistent hash picks the owner,
+// and HTTPS carries the requests. memberlist spreads addresses and deaths. Both are protected by a
 // random key, which the members find in a private directory that they all see.
 //
 // The tasks of a step have one server on each node, and that server is the member. A rank can still have

@@ -4,20 +4,22 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"io"
 	"log/slog"
 	"net"
 	"net/http"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
-	"unsafe"
 
 	"github.com/cenkalti/backoff/v5"
-	"github.com/golang/groupcache"
 	"golang.org/x/net/netutil"
+	"golang.org/x/sync/singleflight"
 	"golang.org/x/time/rate"
 
 	"stagefs/fs"
+	"stagefs/internal/sys/buffers"
 )
 
 // The limits that docs/admin.md states.
@@ -28,18 +30,19 @@ const (
 	maxConnections    = 4096
 )
 
-const basePath = "/stagefs/1/"
+// basePath has the version of the protocol, so that members of different releases refuse each other.
+const basePath = "/stagefs/2/"
 
 var (
-	errNoAnswer = errors.New("the owner has not answered")
-	errBusy     = errors.New("the owner has too many requests")
+	errRefused = errors.New("the owner has no answer")
+	errBusy    = errors.New("the owner has too many requests")
 )
 
-// exchange carries questions and answers. groupcache allows one in a process.
+// exchange carries questions and answers. A question is the path of a GET, and its answer is the body.
 type exchange struct {
-	log   *slog.Logger
-	pool  *groupcache.HTTPPool
-	group *groupcache.Group
+	log       *slog.Logger
+	answer    func(key string) (fs.Answer, error)
+	answering singleflight.Group
 
 	tls       *tls.Config
 	transport atomic.Pointer[http.Transport]
@@ -47,39 +50,8 @@ type exchange struct {
 	limits    *limits
 }
 
-// trip is one question's way to its owner. It travels in the context, and a peer's request has none.
-type trip struct {
-	address string
-	failed  atomic.Bool // the owner was out of reach, as opposed to having refused
-}
-
-type tripKey struct{}
-
-func tripOf(ctx context.Context) *trip {
-	t, _ := ctx.Value(tripKey{}).(*trip)
-	return t
-}
-
-func newExchange(log *slog.Logger, answer func(key string) ([]byte, error)) *exchange {
-	e := &exchange{log: log, limits: newLimits(maxInProgress, requestsPerSecond)}
-	// The pool knows one peer, which stands for the address in each trip. So a peer's request is
-	// never passed on, and members whose rosters differ cannot send one round in a circle.
-	e.pool = groupcache.NewHTTPPoolOpts("self", &groupcache.HTTPPoolOptions{BasePath: basePath, Replicas: 1})
-	e.pool.Transport = func(context.Context) http.RoundTripper { return e }
-	e.pool.Set("https://" + memberName)
-	load := groupcache.GetterFunc(func(ctx context.Context, key string, dest groupcache.Sink) error {
-		if tripOf(ctx) != nil { // The mount that asked reads the origin itself.
-			return errNoAnswer
-		}
-		value, err := answer(key)
-		if err != nil {
-			return err
-		}
-		// Nothing else has the value, and groupcache would copy bytes once more than it copies a string.
-		return dest.SetString(unsafe.String(unsafe.SliceData(value), len(value)))
-	})
-	e.group = groupcache.NewGroup("origins", 0, load) // It keeps nothing in memory: the disk cache is the store.
-	return e
+func newExchange(log *slog.Logger, answer func(key string) (fs.Answer, error)) *exchange {
+	return &exchange{log: log, answer: answer, limits: newLimits(maxInProgress, requestsPerSecond)}
 }
 
 // useKey must be called before the first question, and before listen.
@@ -93,51 +65,63 @@ func (e *exchange) useKey(key []byte) (err error) {
 	return err
 }
 
-// ask gives the answer of the member at an address, within answerLimit. Without an answer, reached
-// says whether the member refused.
-func (e *exchange) ask(address, key string) (answer []byte, reached bool) {
-	t := &trip{address: address}
-	ctx, cancel := context.WithTimeout(context.WithValue(context.Background(), tripKey{}, t), answerLimit)
+// ask gives the answer of the member at an address, within answerLimit. It tries a busy member again
+// until then. Without an answer, reached says whether the member refused.
+func (e *exchange) ask(address, key string) (answer fs.Answer, reached bool) {
+	ctx, cancel := context.WithTimeout(context.Background(), answerLimit)
 	defer cancel()
-	answered := make(chan []byte, 1)
-	go func() { // One who joins another's request waits for it without regard to the context.
-		var value []byte
-		_ = e.group.Get(ctx, key, groupcache.AllocatingByteSliceSink(&value))
-		answered <- value
-	}()
-	select {
-	case answer = <-answered:
-		return answer, answer != nil || !t.failed.Load() && ctx.Err() == nil
-	case <-ctx.Done():
-		return nil, false
-	}
-}
-
-// RoundTrip sends one of groupcache's requests. It tries a busy member again until the deadline.
-func (e *exchange) RoundTrip(request *http.Request) (*http.Response, error) {
-	ctx := request.Context()
-	t := tripOf(ctx)
-	if t == nil {
-		return nil, errNoAnswer
-	}
-	request = request.Clone(ctx)
-	request.URL.Host = t.address
-	send := func() (*http.Response, error) {
-		response, err := e.transport.Load().RoundTrip(request)
-		if err != nil {
-			t.failed.Store(true)
-			return nil, backoff.Permanent(err)
+	try := func() (fs.Answer, error) {
+		answer, err := e.get(ctx, "https://"+address+basePath+key)
+		if err != nil && !errors.Is(err, errBusy) {
+			err = backoff.Permanent(err)
 		}
-		if response.StatusCode == http.StatusTooManyRequests {
-			_ = response.Body.Close()
-			return nil, errBusy
-		}
-		const framing = 16
-		response.Body = http.MaxBytesReader(nil, response.Body, fs.MaxAnswer+framing)
-		return response, nil
+		return answer, err
 	}
 	pauses := &backoff.ExponentialBackOff{InitialInterval: busyPause, MaxInterval: busyPause, Multiplier: 1, RandomizationFactor: 1}
-	return backoff.Retry(ctx, send, backoff.WithBackOff(pauses))
+	answer, err := backoff.Retry(ctx, try, backoff.WithBackOff(pauses))
+	return answer, err == nil || errors.Is(err, errRefused)
+}
+
+func (e *exchange) get(ctx context.Context, url string) (fs.Answer, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return fs.Answer{}, err
+	}
+	response, err := e.transport.Load().RoundTrip(request)
+	if err != nil {
+		return fs.Answer{}, err
+	}
+	defer response.Body.Close()
+	switch size := response.ContentLength; {
+	case response.StatusCode == http.StatusTooManyRequests:
+		return fs.Answer{}, errBusy
+	case response.StatusCode != http.StatusOK || size <= 0 || size > fs.MaxAnswer:
+		return fs.Answer{}, errRefused
+	}
+	body, free := buffers.Borrow(int(response.ContentLength))
+	if _, err := io.ReadFull(response.Body, body); err != nil {
+		free()
+		return fs.Answer{}, err
+	}
+	return fs.Answer{Bytes: body, Free: free}, nil
+}
+
+// ServeHTTP answers a question. Members that ask the same one at once get one answer, so the origin
+// is read once even if the cache has no room.
+func (e *exchange) ServeHTTP(w http.ResponseWriter, request *http.Request) {
+	key := strings.TrimPrefix(request.URL.Path, basePath)
+	result, err, shared := e.answering.Do(key, func() (any, error) { return e.answer(key) })
+	answer, ok := result.(fs.Answer)
+	if err != nil || !ok {
+		w.WriteHeader(http.StatusNotFound)
+		return
+	}
+	if !shared { // Otherwise another request may still be sending it, and it is left to the collector.
+		defer answer.Free()
+	}
+	w.Header().Set("Content-Type", "application/octet-stream")
+	w.Header().Set("Content-Length", strconv.Itoa(len(answer.Bytes)))
+	_, _ = w.Write(answer.Bytes)
 }
 
 // listen starts answering on a free port of a local address, and returns both.
@@ -147,7 +131,7 @@ func (e *exchange) listen(host string) (string, error) {
 		return "", err
 	}
 	e.server = &http.Server{
-		Handler: e.limits.guard(e.pool), ErrorLog: slog.NewLogLogger(e.log.Handler(), slog.LevelDebug),
+		Handler: e.limits.guard(e), ErrorLog: slog.NewLogLogger(e.log.Handler(), slog.LevelDebug),
 		MaxHeaderBytes: maxRequestBytes, ReadTimeout: answerLimit, WriteTimeout: 2 * answerLimit, IdleTimeout: 2 * idleConnectionLimit,
 	}
 	server, secured := e.server, tls.NewListener(netutil.LimitListener(listener, maxConnections), e.tls)

@@ -20,7 +20,7 @@ type keyHead struct {
 	Offset, Size int64
 }
 
-// encodeKey uses base64, because groupcache does not carry every character unchanged.
+// encodeKey uses base64, so that a key can be part of a URL as it is.
 func encodeKey(origin string, q fs.Question) string {
 	key, _ := binary.Append(nil, binary.BigEndian, keyHead{q.Kind, q.Version, q.Offset, q.Size})
 	return base64.RawURLEncoding.EncodeToString(append(key, origin+"\x00"+q.Path...))

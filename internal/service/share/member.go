@@ -10,12 +10,13 @@ import (
 	"sync"
 	"time"
 
+	"stagefs/fs"
 	"stagefs/internal/service/control"
 )
 
 var errNotShared = errors.New("that origin is not shared")
 
-// Member is a server's part in its job's sharing. A process can have only one.
+// Member is a server's part in its job's sharing.
 type Member struct {
 	spec     control.ShareSpec
 	log      *slog.Logger
@@ -97,16 +98,16 @@ func (m *Member) fail(cause error) {
 	m.fault = cause
 }
 
-func (m *Member) answer(key string) ([]byte, error) {
+func (m *Member) answer(key string) (fs.Answer, error) {
 	origin, question, err := decodeKey(key)
 	if err != nil {
-		return nil, err
+		return fs.Answer{}, err
 	}
 	m.mu.Lock()
 	shared := m.origins[origin]
 	m.mu.Unlock()
 	if shared == nil || !shared.covers(question.Path) {
-		return nil, errNotShared
+		return fs.Answer{}, errNotShared
 	}
 	return shared.mount.Answer(question)
 }

@@ -54,7 +54,7 @@ func (o *Origin) Withdraw() {
 }
 
 // Ask implements [fs.Peers].
-func (o *Origin) Ask(q fs.Question) []byte {
+func (o *Origin) Ask(q fs.Question) fs.Answer {
 	asked := time.Now()
 	answer := o.askOwner(q)
 	if q.Kind == fs.AskData {
@@ -63,22 +63,22 @@ func (o *Origin) Ask(q fs.Question) []byte {
 	return answer
 }
 
-func (o *Origin) askOwner(q fs.Question) []byte {
+func (o *Origin) askOwner(q fs.Question) fs.Answer {
 	if !o.covers(q.Path) {
-		return nil
+		return fs.Answer{}
 	}
 	m := o.member
 	owner := m.roster.owner(placeOf(o.path, q.Path, q.Offset))
 	if owner < 0 || owner == m.spec.Rank {
-		return nil
+		return fs.Answer{}
 	}
 	address := m.roster.address(m.arriving, owner)
 	if address == "" {
-		return nil
+		return fs.Answer{}
 	}
 	asked := time.Now()
 	answer, reached := m.exchange.ask(address, encodeKey(o.path, q))
-	if answer != nil {
+	if answer.Bytes != nil {
 		m.roster.answered(owner)
 	}
 	if reached {
@@ -89,7 +89,7 @@ func (o *Origin) askOwner(q fs.Question) []byte {
 	if newlyLost {
 		m.log.Warn("a node does not answer, so its part is read from the origin", "rank", owner, "address", address)
 	}
-	return nil
+	return fs.Answer{}
 }
 
 // HasOwner implements [fs.Peers].

@@ -31,7 +31,7 @@ func TestOnlyWhatIsOnOfferIsAnswered(t *testing.T) {
 	m.origins = map[string]*Origin{"/images/a.sif": m.Origin("/images", "a.sif")}
 	for _, asked := range [][2]string{{"/images", "a.sif"}, {"/images/a.sif", "b.sif"}, {"/images/a.sif", "."}} {
 		if answer, err := m.answer(encodeKey(asked[0], fs.Question{Kind: fs.AskAttr, Path: asked[1]})); err == nil {
-			t.Errorf("%q gave %q", asked, answer)
+			t.Errorf("%q gave %q", asked, answer.Bytes)
 		}
 	}
 }
