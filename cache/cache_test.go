@@ -361,3 +361,37 @@ func TestASmallCopyServesOnlyItsOwnVersion(t *testing.T) {
 		t.Error("another inode was read from the copy")
 	}
 }
+
+// lending is a source that counts the buffers that it has out.
+type lending struct {
+	*memory
+	out atomic.Int64
+}
+
+func (s *lending) Read(off int64, size int, giveUp func() error) ([]byte, func(), error) {
+	data, _, err := s.memory.Read(off, size, giveUp)
+	s.out.Add(1)
+	return data, func() { s.out.Add(-1) }, err
+}
+
+func TestChunksThatWereReadAheadWaitInMemoryWithinABoundAndUntilTheirReaderCloses(t *testing.T) {
+	c := openCache(t.TempDir(), 1<<30)
+	defer c.Close()
+	source := &lending{memory: newSource(1, 24*ChunkSize)}
+	var readers []*Reader
+	for i := range 3 {
+		r := c.Open(fmt.Sprint("/o/", i), source.version(), source)
+		must(t, r.ReadAt(make([]byte, 8*ChunkSize), 0, patient))
+		eventually(t, "the read-ahead ends", func() bool {
+			c.view.mu.Lock()
+			defer c.view.mu.Unlock()
+			return c.ahead == 0
+		})
+		readers = append(readers, r)
+	}
+	eventually(t, "some chunks wait, and no more than the bound", func() bool { return source.out.Load() > 0 && source.out.Load() <= maxKeptStored })
+	for _, r := range readers {
+		r.Close()
+	}
+	eventually(t, "every buffer is given back", func() bool { return source.out.Load() == 0 })
+}

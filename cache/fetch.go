@@ -13,8 +13,10 @@ import (
 )
 
 const (
-	// maxKept is how many chunks a client may have in memory for want of room on the disk.
+	// maxKept is how many chunks a client may have in memory for their readers.
 	maxKept = 32
+	// maxKeptStored is how many of those places may go to chunks that are on the disk too.
+	maxKeptStored = maxAhead
 )
 
 // fetch brings one chunk, for all in this process who want it. It is never given up on a reader's behalf.
@@ -41,7 +43,7 @@ type fetch struct {
 type purpose struct {
 	right   wire.Right
 	claim   wire.Claim
-	keep    bool // without room, fetch all the same and keep the bytes for the reader
+	keep    bool // a reader is coming, so the bytes are kept for it, and fetched even without room
 	ahead   bool // it counts against the client's allowance
 	patient bool // nobody is reading, so it waits for the ledger and the disk instead of going without
 }
@@ -119,8 +121,7 @@ func (f *fetch) run(why purpose) {
 		c.counters.Bypassed.Add(size)
 		r.denied += size
 	}
-	writeFailed := granted && f.err == nil && !f.entry.Has(f.chunk)
-	if writeFailed && c.kept < maxKept && r.entry == f.entry { // Or each read would fetch the whole chunk again.
+	if granted && f.err == nil && r.entry == f.entry && f.isWorthKeepingLocked(why) {
 		keep = true
 		c.kept++
 	}
@@ -133,6 +134,17 @@ func (f *fetch) run(why purpose) {
 	v.mu.Unlock()
 	v.release(f.entry)
 	close(f.done)
+}
+
+// isWorthKeepingLocked is for a chunk that was given room. If its write has failed, each read would
+// fetch all of it again. If it was stored, a run of reads would check all of it again after each of
+// the read-ahead's writes.
+func (f *fetch) isWorthKeepingLocked(why purpose) bool {
+	kept := f.reader.cache.kept
+	if !f.entry.Has(f.chunk) {
+		return kept < maxKept
+	}
+	return why.ahead && why.keep && kept < maxKeptStored
 }
 
 func (why purpose) diskLimit() time.Duration {

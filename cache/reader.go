@@ -208,7 +208,7 @@ func (r *Reader) tryRead(dest []byte, off int64, first bool, giveUp func() error
 	}
 	defer v.release(e)
 	var f *fetch
-	if !e.Has(number) {
+	if kept := e.use.fetches[number]; !e.Has(number) || kept != nil && kept.finished {
 		f = r.demandLocked(number)
 	}
 	if first {
