@@ -18,6 +18,8 @@ const (
 	missesBeforeListing = 3
 	// statsPerLookup is how many attributes are fetched ahead for each one that a program asks for.
 	statsPerLookup = 8
+	// fewSubdirectories is the most that are listed because a program has listed their parent.
+	fewSubdirectories = 64
 )
 
 // directories is the source that works in the directories that programs work in. It asks for their
@@ -42,9 +44,10 @@ type directory struct {
 	dropped bool // it is no longer in byPath
 
 	listedByProgram bool
+	parentListed    bool // by a program, so this one is to be listed if it is small
 	lookups, opens  int
-	missingNames    int // lookups that the origin answered with "not found"
-	fileSize        int64
+	missingNames    int   // lookups that the origin answered with "not found"
+	fileSize        int64 // of the last file that was missed
 
 	listing    phase
 	attributes nameQueue
@@ -136,13 +139,33 @@ func (all *directories) markBusyLocked(d *directory) {
 	}
 }
 
-// missesToList grows with the directory, because a large one is dear to list.
-func missesToList(dirSize int64) int { return missesBeforeListing + int(dirSize>>16) }
+// enoughMisses is how many misses start work in a directory. It grows with the directory, because a
+// large one is dear to list.
+func enoughMisses(dirSize int64, eager bool) int {
+	misses := missesBeforeListing
+	if eager {
+		misses = 1
+	}
+	return misses + int(dirSize>>16)
+}
 
-func (all *directories) listed(path string, as *origin.Identity) {
+// onlyStats reports whether programs open fewer than half of the names that they find here.
+func (d *directory) onlyStats() bool { return 2*d.opens < d.lookups-1 }
+
+// listed notes a program's listing. A search along a path often goes on in a subdirectory, with several
+// names that are missing. Only a listing that is there before the program spares it those calls.
+func (all *directories) listed(path string, as *origin.Identity, subdirs []string) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	all.getLocked(path, as).listedByProgram = true
+	if all.ttl == 0 || !all.credit.hasProvedUseful() || len(subdirs) > fewSubdirectories {
+		return
+	}
+	for _, subdir := range subdirs {
+		d := all.getLocked(subdir, as)
+		d.parentListed = d.listing == unwanted
+		all.markBusyLocked(d)
+	}
 }
 
 func (all *directories) lookedUp(use Use, found bool) {
@@ -163,12 +186,12 @@ func (all *directories) lookedUp(use Use, found bool) {
 	case use.Missed:
 		d.missingNames++
 	}
-	if d.attributes.misses+d.missingNames >= missesToList(use.DirSize) {
+	enough := enoughMisses(use.DirSize, all.credit.hasProvedUseful())
+	if d.attributes.misses+d.missingNames >= enough {
 		d.listing = max(d.listing, wanted)
 	}
 	// A program that opens what it looks up is served by the prefetch of files, which looks them up too.
-	onlyStats := 2*d.opens < d.lookups-1
-	if onlyStats && d.attributes.misses >= missesToList(use.DirSize) {
+	if d.onlyStats() && d.attributes.misses >= enough {
 		d.attributes.want()
 	}
 	all.markBusyLocked(d)
@@ -199,6 +222,9 @@ func (all *directories) nextInLocked(d *directory) (hint, supply) {
 	case d.listing == wanted:
 		d.listing = started
 		return hint{action: list, path: d.path, caller: backgroundCaller(d.as)}, ready
+	case d.parentListed:
+		d.parentListed = false
+		return hint{action: list, path: d.path, caller: backgroundCaller(d.as), onlyIfSmall: true}, ready
 	case len(d.files.names) > 0 && all.credit.left > 0:
 		return all.fillLocked(d, all.popLocked(&d.files)), ready
 	case len(d.attributes.names) > 0 && d.statCredit > 0:

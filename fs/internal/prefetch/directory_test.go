@@ -74,6 +74,49 @@ func TestAFullCacheOrAStoppedMountPrefetchesNoFiles(t *testing.T) {
 	})
 }
 
+func TestFilesMuchLargerThanThoseMissedAreFetchedOnlyForAProgramThatHasListedThem(t *testing.T) {
+	for listed, want := range map[bool]int{false: 0, true: 1} {
+		synctest.Test(t, func(t *testing.T) {
+			f := newFake()
+			paths := f.addFiles("data", 5, 10)
+			f.attrs[paths[3]] = origin.Attr{Mode: syscall.S_IFREG, Size: 2 * cheapFile}
+			p := f.start(t, time.Hour)
+			if listed {
+				p.Listed("data", nil, f.listing("data"))
+			}
+			openAll(p, paths[:3], 10)
+			f.expect(t, map[string]int{"fill data/0003": want, "fill data/0004": 1})
+		})
+	}
+}
+
+func TestWorkStartsSoonerOnlyWhilePrefetchedFilesAreRead(t *testing.T) {
+	for read, want := range map[int]int{5: 0, 40: 1} {
+		synctest.Test(t, func(t *testing.T) {
+			f := newFake()
+			first, opened, searched := f.addFiles("first", 50, 10), f.addFiles("opened", 2, 10), f.addFiles("searched", 2, 10)
+			f.addFiles("few/below/deeper", 1, 10)
+			for i := range fewSubdirectories + 1 {
+				f.addFiles(fmt.Sprint("many/", i), 1, 10)
+			}
+			p := f.start(t, time.Hour)
+			openAll(p, first[:3], 10)
+			for _, path := range first[3:read] {
+				p.Opened(Use{Path: path}, 10)
+			}
+			openAll(p, opened[:1], 10)
+			p.LookedUp(Use{Path: searched[0], Missed: true}, true)
+			p.Listed("few", nil, f.listing("few"))
+			p.Listed("many", nil, f.listing("many"))
+			synctest.Wait()
+			f.expect(t, map[string]int{
+				"fill opened/0001": want, "list searched": want, "list few/below": want,
+				"fill searched/0001": 0, "list few/below/deeper": 0, "list many/0": 0,
+			})
+		})
+	}
+}
+
 func TestAttributesAreFetchedAheadOnlyWithATTL(t *testing.T) {
 	for ttl, want := range map[time.Duration]int{0: 0, time.Hour: 3 * statsPerLookup} {
 		synctest.Test(t, func(t *testing.T) {

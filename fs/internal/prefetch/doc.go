@@ -10,9 +10,11 @@
 //     of its size. That happens once in each TTL, and at most every 10 s.
 //   - The attributes of its files follow after as many lookups, if the program opens fewer than half
 //     of those files. Each lookup by the program allows 8 more.
-//   - Its files of up to 1 MiB follow after as many opens have had to wait, or two fewer once most
-//     prefetched files have been read. They are paid for with credit that programs earn by reading,
-//     and nothing is evicted for them.
+//   - Its files of up to 1 MiB follow after as many opens have had to wait. Unless the program has
+//     listed the directory, those above 64 KiB and twice the last miss are left out. They are paid for
+//     with credit that programs earn by reading, and nothing is evicted for them.
+//   - While more than a quarter of those files get read, one miss counts as 3, and a program's listing
+//     of a directory has its subdirectories listed too, if there are 64 at most.
 //   - A walk, as by find, is followed once it has finished two directories without leaving out a
 //     subdirectory. Each directory that it lists allows 8 more.
 //   - A replay fetches what a trace names, and brings the chunks that are cached already into memory.

@@ -2,8 +2,12 @@ package prefetch
 
 import "stagefs/cache"
 
-// smallFile is the largest file that is fetched because its neighbours were.
-const smallFile = cache.ChunkSize
+const (
+	// smallFile is the largest file that is fetched because its neighbours were.
+	smallFile = cache.ChunkSize
+	// cheapFile takes about as long to send as a round trip does.
+	cheapFile = 64 << 10
+)
 
 // Fetching files ahead is paid for with credit, in bytes, which programs earn by reading. A file that
 // is read gives its cost back. So what goes unread stays below one and a half times what is read.
@@ -29,8 +33,9 @@ func newFileCredit() fileCredit { return fileCredit{left: startCredit, unread: m
 
 func (c *fileCredit) earn(bytes int64) { c.left = min(c.left+bytes, maxCredit) }
 
-// hasProvedUseful reports whether most of what was fetched ahead has been read.
-func (c *fileCredit) hasProvedUseful() bool { return c.used > 16 && 2*c.used > c.issued }
+// hasProvedUseful reports whether a quarter of what was fetched ahead has been read. A file that
+// is read spares its program several round trips, and one that is not costs the program nothing.
+func (c *fileCredit) hasProvedUseful() bool { return c.used > 16 && 4*c.used > c.issued }
 
 // opened notes a program's open of a small file of that size, and reports whether it may lead to hints.
 func (all *directories) opened(use Use, size int64, afterWalk bool) bool {
@@ -58,11 +63,7 @@ func (all *directories) opened(use Use, size int64, afterWalk bool) bool {
 		d.files.miss(name)
 		d.fileSize = size
 	}
-	enough := missesToList(use.DirSize)
-	if credit.hasProvedUseful() {
-		enough -= missesBeforeListing - 1
-	}
-	if d.files.misses >= enough {
+	if d.files.misses >= enoughMisses(use.DirSize, credit.hasProvedUseful() && !d.onlyStats()) {
 		d.files.want()
 	}
 	all.markBusyLocked(d)
@@ -74,6 +75,7 @@ func (all *directories) opened(use Use, size int64, afterWalk bool) bool {
 func (all *directories) fillLocked(d *directory, name string) hint {
 	credit, path := &all.credit, join(d.path, name)
 	key, deposit := hashOf(path), d.fileSize+callCost
+	largest := d.largestToFetch()
 	credit.left -= deposit
 	if len(credit.unread) == maxRemembered {
 		clear(credit.unread)
@@ -84,7 +86,7 @@ func (all *directories) fillLocked(d *directory, name string) hint {
 		action: fill, path: path, caller: backgroundCaller(d.as), copy: cache.Fill{Reason: cache.Speculative},
 		// Files that a full cache would drop before they were read are only a load on the origin.
 		freeRoom: smallFile + d.fileSize*int64(len(d.files.names)),
-		accepts:  func(size int64) bool { return size <= smallFile && all.canAfford(size-deposit) },
+		accepts:  func(size int64) bool { return size <= largest && all.canAfford(size-deposit) },
 		done: func(result outcome) {
 			all.mu.Lock()
 			defer all.mu.Unlock()
@@ -97,6 +99,15 @@ func (all *directories) fillLocked(d *directory, name string) hint {
 			all.markBusyLocked(d)
 		},
 	}
+}
+
+// largestToFetch leaves out files that are much larger than the last miss, since a few of them cost
+// as much as hundreds of small ones. A program that has listed the directory may well want them all.
+func (d *directory) largestToFetch() int64 {
+	if d.listedByProgram {
+		return smallFile
+	}
+	return min(smallFile, max(cheapFile, 2*d.fileSize))
 }
 
 // charge books what fetching a file has cost, unless a program has opened it meanwhile.

@@ -96,8 +96,9 @@ func (p *Prefetcher) LookedUp(use Use, found bool) {
 // so it is better called outside the mount's lock.
 func (p *Prefetcher) Listed(path string, as *origin.Identity, listing *inode.Listing) {
 	p.record(trace.Event{Kind: trace.List, Path: path}, 0)
-	p.directories.listed(path, as)
-	p.walk.listed(path, as, listing)
+	subdirs, count := subdirsOf(path, listing)
+	p.directories.listed(path, as, subdirs)
+	p.walk.listed(path, as, listing, subdirs, count)
 	p.queue.wake()
 }
 

@@ -63,8 +63,7 @@ func (w *walk) forget() {
 	w.everNoticed.Store(false)
 }
 
-func (w *walk) listed(path string, as *origin.Identity, listing *inode.Listing) {
-	subdirs, count := subdirsOf(path, listing)
+func (w *walk) listed(path string, as *origin.Identity, listing *inode.Listing, subdirs []string, count int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.as = as
