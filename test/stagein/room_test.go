@@ -91,3 +91,16 @@ func TestATreeTakesNoMoreInodesThanTheDiskCanSpare(t *testing.T) {
 		s.showsTruth()
 	})
 }
+
+func TestATreeIsMadeUnderLowLimitsOnThreadsAndDescriptors(t *testing.T) {
+	onSite(t, func(s site) {
+		s.Need("prlimit")
+		// The limit on threads counts all of a user's, and no other test acts as this one.
+		const uid = 54321
+		alone := site{s.As(uid)}
+		s.Dataset("data", 300, 4*node.KiB)
+		s.Network(node.Net{"rtt_us": 5000})
+		job := alone.script(`cd "$1"/data; cat * | wc -c; `+isLocal, s.tree("data"), "--cache-dir=/tmp/cache", "--cache-size=16M")
+		s.is(alone.Exec("prlimit", append([]string{"--nproc=80", "--nofile=64", "stagefs"}, job...)...).Stdout, "1228800\n")
+	})
+}

@@ -4,10 +4,23 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+
+	"golang.org/x/sys/unix"
 )
 
-// callsAtOnce is how many calls are on the source at a time. It covers a round trip of some milliseconds.
-const callsAtOnce = 64
+// callsAtOnce is how many calls are on the source at a time. Each takes threads and descriptors, and Go
+// dies if it is refused a thread, so a job with low limits makes fewer.
+var callsAtOnce = sync.OnceValue(func() int {
+	const least, most, shareOfLimit = 2, 64, 16
+	calls := uint64(most)
+	for _, resource := range []int{unix.RLIMIT_NPROC, unix.RLIMIT_NOFILE} {
+		var limit unix.Rlimit
+		if unix.Getrlimit(resource, &limit) == nil {
+			calls = min(calls, limit.Cur/shareOfLimit)
+		}
+	}
+	return int(max(least, calls))
+})
 
 // crew does work that makes more work, such as a walk, on a bounded number of goroutines.
 type crew struct {

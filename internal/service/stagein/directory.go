@@ -18,7 +18,7 @@ func (m maker) copyDirectory(ctx context.Context, top string, room *reservation)
 		return nil, err
 	}
 	defer unix.Close(into)
-	c := copier{from: m.from, wanted: m.wanted, into: into, room: room, crew: newCrew(ctx, callsAtOnce), user: m.request.User}
+	c := copier{from: m.from, wanted: m.wanted, into: into, room: room, crew: newCrew(ctx, callsAtOnce()), user: m.request.User}
 	c.memory = semaphore.NewWeighted(bytesAtOnce)
 	defer c.crew.dismiss()
 	plan := planCopy(m.wanted.entries)

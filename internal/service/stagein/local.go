@@ -32,7 +32,7 @@ func localFingerprint(path string, stat *unix.Stat_t) uint64 {
 
 // walkLocal shows visit every name of a tree, some of one directory at a time, on several goroutines.
 func walkLocal(top string, visit func([]localName) error) error {
-	w := localWalk{crew: newCrew(context.Background(), min(4*runtime.GOMAXPROCS(0), callsAtOnce)), visit: visit}
+	w := localWalk{crew: newCrew(context.Background(), min(4*runtime.GOMAXPROCS(0), callsAtOnce())), visit: visit}
 	defer w.crew.dismiss()
 	first := localName{dir: unix.AT_FDCWD, name: top, path: "."}
 	if err := unix.Lstat(top, &first.stat); err != nil {

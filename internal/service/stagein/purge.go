@@ -21,7 +21,7 @@ func (s *source) keepInUse(wanted *listing, last finished) {
 	if err != nil || info.ModTime().Truncate(week).Equal(now.Truncate(week)) {
 		return
 	}
-	readers := newCrew(s.ctx, callsAtOnce)
+	readers := newCrew(s.ctx, callsAtOnce())
 	defer readers.dismiss()
 	err = readers.each(len(wanted.entries), func(i int) error {
 		e := wanted.entries[i]

@@ -75,8 +75,8 @@ func Stage(ctx context.Context, r Request) (*Tree, error) {
 	for {
 		select {
 		case <-done:
-			if err == nil && tree.Files > manyFiles {
-				go debug.FreeOSMemory()
+			if err == nil && (tree.Fetched > 0 || tree.Files > manyFiles) {
+				go debug.FreeOSMemory() // This process only waits from now on, and counts against the job's memory.
 			}
 			return tree, err
 		case <-ctx.Done():

@@ -78,7 +78,7 @@ func (s *source) survey(most treedir.Size) (*listing, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := &surveyor{source: s, crew: newCrew(s.ctx, callsAtOnce), most: most, entries: []entry{{path: ".", attr: top}}}
+	w := &surveyor{source: s, crew: newCrew(s.ctx, callsAtOnce()), most: most, entries: []entry{{path: ".", attr: top}}}
 	defer w.crew.dismiss()
 	if err := w.walk("."); err != nil {
 		return nil, err
