@@ -1,6 +1,7 @@
 package stagein
 
 import (
+	"io"
 	"os"
 	"strings"
 	"testing"
@@ -191,4 +192,18 @@ func TestAContainerSeesTreesAtTheirUsualPaths(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestATreeThatTheKernelDropsInAnOutageIsPutBack(t *testing.T) {
+	onSite(t, func(s site) {
+		s.putTrees()
+		j := s.start(`echo ready; read _; test ! -e "$1/data/f"; echo dropped
+			until test -e "$1/data/f" && test ! -w "$1/data/f"; do sleep 0.05; done`, s.archive("a.tar", "data")).await("ready")
+		s.Network(node.Net{"errno": int(unix.ENOTCONN)})
+		_, err := io.WriteString(j.input, "\n")
+		s.Must(err)
+		j.await("dropped")
+		s.Network(node.Net{"errno": 0})
+		j.finish()
+	})
 }
