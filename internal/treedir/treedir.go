@@ -50,11 +50,13 @@ type Size struct {
 	Files int64 `json:"files"`
 }
 
-// Usage is the room of a generation. Each figure includes the next.
+// Usage is the room of a generation. Each size includes the next.
 type Usage struct {
 	Reserved Size `json:"reserved"`
 	Taken    Size `json:"taken"`  // written, or about to be
 	Shared   Size `json:"shared"` // hard links to the files of Note.Base
+	// Regular is how many files users are told that it has. It is known when all are there.
+	Regular int64 `json:"regular,omitempty"`
 }
 
 // Note is what the ledger knows of a generation. Paths are bytes, since JSON's strings hold only UTF-8.

@@ -23,6 +23,7 @@ type tree struct {
 type forest struct {
 	trees   []tree
 	charged room
+	regular int64           // how many files they have
 	owed    room            // reserved for trees that are being made, and not yet written
 	idle    room            // at most what evicting all that can go would free
 	lent    map[string]room // by name: what later generations have linked, and will keep
@@ -63,6 +64,7 @@ func newForest(trees []tree) *forest {
 			charge = charge.minus(roomOf(t.note.Shared))
 		}
 		f.charged = f.charged.plus(charge)
+		f.regular += t.note.Regular
 		if t.held && !t.whole {
 			f.owed = f.owed.plus(roomOf(t.note.Reserved).minus(roomOf(t.note.Taken)))
 		}

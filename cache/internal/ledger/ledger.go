@@ -133,7 +133,7 @@ func (l *Ledger) stateLocked() wire.State {
 	b := &l.table.budget
 	state := wire.State{
 		Dir: l.identity, Limit: b.limit, Used: b.spent() + l.forest.charged.bytes, Reserved: b.reserved.bytes, Scratch: l.accounts.scratchBytes,
-		Files: b.files + l.forest.charged.files, Fills: int64(len(l.fills)), Evictions: l.evicted,
+		Files: b.files + l.forest.regular, Fills: int64(len(l.fills)), Evictions: l.evicted,
 	}
 	select {
 	case <-l.loaded:

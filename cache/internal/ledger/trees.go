@@ -36,7 +36,7 @@ func (l *Ledger) treesUnderLocked(path string) (found []wire.Copy) {
 		paths := t.paths()
 		at := slices.IndexFunc(paths, func(own string) bool { return strings.HasPrefix(own+"/", prefix) })
 		if at >= 0 && t.whole && paths[at] != "" {
-			found = append(found, wire.Copy{Path: paths[at], Bytes: t.note.Reserved.Bytes, Files: t.note.Reserved.Files})
+			found = append(found, wire.Copy{Path: paths[at], Bytes: t.note.Reserved.Bytes, Files: t.note.Regular})
 		}
 	}
 	return found
@@ -173,9 +173,9 @@ func (v *evictor) evictTrees(unwanted func(tree) bool) (tally wire.Evicted) {
 			continue
 		}
 		if _, gone := v.removeTree(t); gone {
-			tally.Add(wire.Evicted{Files: t.note.Taken.Files, Bytes: t.note.Taken.Bytes})
+			tally.Add(wire.Evicted{Files: t.note.Regular, Bytes: t.note.Taken.Bytes})
 		} else {
-			tally.InUse += t.note.Taken.Files
+			tally.InUse += t.note.Regular
 		}
 	}
 	return tally

@@ -16,9 +16,9 @@ type Status struct {
 // TreeStatus describes a staged-in copy of a directory or an archive.
 type TreeStatus struct {
 	Source   Path      `json:"source"`
-	At       Path      `json:"at"` // the directory that it was made to stand for
-	Bytes    int64     `json:"bytes"`
-	Files    int64     `json:"files"`
+	At       Path      `json:"at"`       // the directory that it was made to stand for
+	Bytes    int64     `json:"bytes"`    // on the disk
+	Files    int64     `json:"files"`    // regular ones, once it is complete
 	Complete bool      `json:"complete"` // false while it is being made
 	InUse    bool      `json:"in_use"`
 	LastUsed time.Time `json:"last_used"`

@@ -95,7 +95,7 @@ func (d *daemon) trees() (all []control.TreeStatus) {
 	trees, _ := errand.Run(diskPatience, nil, func() ([]cache.Tree, error) { return d.ledger.Trees(), nil })
 	for _, t := range trees {
 		all = append(all, control.TreeStatus{
-			Source: control.Path(t.Source), At: control.Path(t.At), Bytes: t.Taken.Bytes, Files: t.Taken.Files,
+			Source: control.Path(t.Source), At: control.Path(t.At), Bytes: t.Taken.Bytes, Files: t.Regular,
 			Complete: t.Whole, InUse: t.Held, LastUsed: t.Used,
 		})
 	}

@@ -116,11 +116,11 @@ func (m maker) fill(ctx context.Context, g treedir.Generation, room *reservation
 	if err != nil {
 		return made, err
 	}
-	room.settle()
 	if err := adapt(g.Files(), m.request); err != nil {
 		return made, err
 	}
 	made, err = surveyLocal(g.Files())
+	room.settle(made.Files)
 	made.Source, made.Warnings = m.wanted.fingerprints, warnings
 	return made, err
 }

@@ -148,9 +148,10 @@ func (r *reservation) report() error {
 }
 
 // settle gives back what has not been taken.
-func (r *reservation) settle() {
+func (r *reservation) settle(regularFiles int64) {
 	r.mu.Lock()
 	r.usage.Reserved = r.usage.Taken
+	r.usage.Regular = regularFiles
 	r.mu.Unlock()
 	_ = r.report() // A tree that is charged too much is still good.
 }
