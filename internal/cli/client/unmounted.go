@@ -53,7 +53,7 @@ func readTrees(dir string) (trees []control.TreeStatus) {
 	for _, g := range generations {
 		if note, err := g.ReadNote(); err == nil {
 			trees = append(trees, control.TreeStatus{
-				Source: control.Path(note.Source), At: control.Path(note.At), Bytes: note.Taken.Bytes, Files: note.Taken.Files,
+				Source: control.Path(note.Source), At: control.Path(note.At), Bytes: note.Taken.Bytes, Files: note.Regular,
 				Complete: g.Whole(), InUse: g.Held(), LastUsed: g.Used(),
 			})
 		}
