@@ -140,7 +140,7 @@ func (m maker) unpack(ctx context.Context, top string, room *reservation) (warni
 		return nil, err
 	}
 	defer into.Close()
-	surveyed := m.wanted.entries[0]
+	surveyed := *m.wanted.entries[0]
 	await.Closed(m.wanted.settlesIn(surveyed.attr), ctx.Done())
 	archive, err := m.from.open(surveyed)
 	if err != nil {

@@ -57,7 +57,7 @@ type copyPlan struct {
 // hardLink is a further name of a file.
 type hardLink struct{ name, first *entry }
 
-func planCopy(entries []entry) (p copyPlan) {
+func planCopy(entries []*entry) (p copyPlan) {
 	const nameCost = 32 // in a directory's blocks, which are not full
 	type inode struct {
 		device      uint32
@@ -67,8 +67,7 @@ func planCopy(entries []entry) (p copyPlan) {
 	first := map[inode]*entry{}
 	var denied, special []*entry
 	var names int64
-	for i := range entries {
-		e := &entries[i]
+	for _, e := range entries {
 		names += nameCost + 2*int64(len(path.Base(e.path)))
 		id := inode{e.attr.Dev, e.attr.Ino, e.attr.Size, e.attr.Ctime}
 		switch {

@@ -39,13 +39,14 @@ func (e entry) fingerprint() uint64 {
 
 // listing is what a survey found.
 type listing struct {
-	entries      []entry // each directory before its contents
+	// entries has each directory before its contents. They are pointers, since a slice of millions is copied as it grows.
+	entries      []*entry
 	fingerprints fingerprints
 	ended        time.Time
 	newest       int64 // the latest ctime that is not in our future
 }
 
-func newListing(entries []entry) *listing {
+func newListing(entries []*entry) *listing {
 	l := &listing{entries: entries, fingerprints: make(fingerprints, len(entries)), ended: time.Now()}
 	for i, e := range entries {
 		l.fingerprints[i] = e.fingerprint()
@@ -78,7 +79,7 @@ func (s *source) survey(most treedir.Size) (*listing, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := &surveyor{source: s, crew: newCrew(s.ctx, callsAtOnce()), most: most, entries: []entry{{path: ".", attr: top}}}
+	w := &surveyor{source: s, crew: newCrew(s.ctx, callsAtOnce()), most: most, entries: []*entry{{path: ".", attr: top}}}
 	defer w.crew.dismiss()
 	if err := w.walk("."); err != nil {
 		return nil, err
@@ -100,7 +101,7 @@ func (s *source) surveyArchive() (*listing, error) {
 		return nil, err
 	}
 	opened.File.Close()
-	return newListing([]entry{{path: s.archive, attr: opened.Attr}}), nil
+	return newListing([]*entry{{path: s.archive, attr: opened.Attr}}), nil
 }
 
 // surveyor is one walk of a directory.
@@ -110,7 +111,7 @@ type surveyor struct {
 	most treedir.Size
 
 	mu      sync.Mutex
-	entries []entry
+	entries []*entry
 	least   treedir.Size // what they need, if all their hard links are among them
 }
 
@@ -136,7 +137,7 @@ func (w *surveyor) list(dir string) (below []string, err error) {
 	var failure error
 	err = opened.File.ListParts(w.caller, func(part []origin.DirEntry) {
 		batches := slices.Collect(slices.Chunk(part, statsPerCall))
-		found := make([][]entry, len(batches))
+		found := make([][]*entry, len(batches))
 		failure = w.crew.each(len(batches), func(i int) (err error) {
 			found[i], err = w.look(opened.File, dir, batches[i])
 			return about(dir, err)
@@ -151,17 +152,17 @@ func (w *surveyor) list(dir string) (below []string, err error) {
 	return below, err
 }
 
-func (w *surveyor) look(open *origin.File, dir string, names []origin.DirEntry) ([]entry, error) {
+func (w *surveyor) look(open *origin.File, dir string, names []origin.DirEntry) ([]*entry, error) {
 	attrs, err := open.StatAll(w.caller, names)
 	if err != nil {
 		return nil, err
 	}
-	found := make([]entry, 0, len(names))
+	found := make([]*entry, 0, len(names))
 	for i, attr := range attrs {
 		if attr.Kind() == 0 {
 			continue
 		}
-		e := entry{path: path.Join(dir, names[i].Name), attr: attr}
+		e := &entry{path: path.Join(dir, names[i].Name), attr: attr}
 		e.denied, err = w.isDenied(e)
 		if err != nil {
 			return nil, about(names[i].Name, err)
@@ -172,7 +173,7 @@ func (w *surveyor) look(open *origin.File, dir string, names []origin.DirEntry) 
 }
 
 // isDenied asks the origin only if the mode refuses. If the origin refuses what the mode allows, the copy fails.
-func (w *surveyor) isDenied(e entry) (bool, error) {
+func (w *surveyor) isDenied(e *entry) (bool, error) {
 	needed := uint32(unix.R_OK)
 	if e.attr.IsDir() {
 		needed |= unix.X_OK
@@ -194,7 +195,7 @@ func (w *surveyor) isDenied(e entry) (bool, error) {
 }
 
 // add returns the directories among the entries.
-func (w *surveyor) add(found []entry) (directories []string) {
+func (w *surveyor) add(found []*entry) (directories []string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.entries = append(w.entries, found...)
