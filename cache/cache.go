@@ -23,8 +23,6 @@ type (
 	Size = ledger.Size
 	// Copy describes what is cached of one path.
 	Copy = wire.Copy
-	// Tree describes a staged tree.
-	Tree = ledger.Tree
 	// Evicted counts what an eviction did.
 	Evicted = wire.Evicted
 	// State is a ledger's totals.

@@ -100,16 +100,13 @@ func TestItAgreesWithARealMountOnPassthroughAndLeavesItsDaemonAlone(t *testing.T
 	})
 }
 
-func TestAClosedFUSEDeviceLeavesStageInAndHasAFix(t *testing.T) {
+func TestAClosedFUSEDeviceIsAFailureWithItsFix(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		user := n.As(node.User)
 		n.Must(os.Chmod("/run/fuse", 0o600)) // The sandbox's own copy of the device.
-		says(n, doctor(user), 0, "warn /dev/fuse.*chmod 666", "warn fusermount3", "ok stage-in", "note takeover", "ok cache disk")
-		if text := doctor(user, n.Origin+":ro").Stdout; !strings.Contains(text, "--stage-in "+n.Origin) {
-			t.Errorf("it suggests no --stage-in:\n%s", text)
-		}
+		says(n, doctor(user), 1, "FAIL /dev/fuse.*chmod 666", "warn fusermount3", "ok stage-in", "FAIL takeover", "ok cache disk")
 		n.Must(unix.Mount("/dev/null", "/dev/fuse", "", unix.MS_BIND, ""))
-		says(n, doctor(user), 0, "warn /dev/fuse.*modprobe")
+		says(n, doctor(user), 1, "FAIL /dev/fuse.*modprobe")
 	})
 }
 

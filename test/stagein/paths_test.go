@@ -45,7 +45,7 @@ func TestABadTreeIsRefusedAtOnceWithTheFix(t *testing.T) {
 			said  string
 		}{
 			{[]string{s.tree("a.tar")}, "ARCHIVE=DIR"},
-			{[]string{s.tree("a.tar=")}, "is a variable unset?"},
+			{[]string{s.tree("a.tar=")}, "no directory follows"},
 			{[]string{s.archive("dir", "x")}, "Only an archive takes =DIR"},
 			{[]string{s.archive("pipe", "x")}, "not a regular file"},
 			{[]string{s.tree("missing")}, "no such file"},

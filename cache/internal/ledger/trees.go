@@ -11,24 +11,6 @@ import (
 	"stagefs/internal/treedir"
 )
 
-// Tree describes a staged tree to a user.
-type Tree struct {
-	treedir.Note
-	Used        time.Time
-	Held, Whole bool
-}
-
-// Trees lists the trees, least recently used first.
-func (l *Ledger) Trees() (all []Tree) {
-	f, _ := readForest(l.options.Dir) // The ledger's own view may wait for an eviction.
-	for _, t := range f.trees {
-		if len(t.note.Source) > 0 {
-			all = append(all, Tree{Note: t.note, Used: t.used, Held: t.held, Whole: t.whole})
-		}
-	}
-	return all
-}
-
 // treesUnderLocked describes the whole trees that have a path at or below that one.
 func (l *Ledger) treesUnderLocked(path string) (found []wire.Copy) {
 	prefix := strings.TrimSuffix(filepath.Clean(path), "/") + "/"

@@ -112,7 +112,7 @@ func TestANewLedgerChargesForTreesAndRemovesAnAbandonedOne(t *testing.T) {
 	defer second.Close()
 	second.evictor.reap()
 	if used := second.State().Used / mib; used != 30 || !abandoned.Used().IsZero() {
-		t.Errorf("%d MiB are charged, for %+v", used, second.Trees())
+		t.Errorf("%d MiB are charged, and the abandoned tree was used at %v", used, abandoned.Used())
 	}
 }
 

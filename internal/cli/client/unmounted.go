@@ -11,7 +11,6 @@ import (
 	"stagefs/internal/service/keeper"
 	"stagefs/internal/service/mounts"
 	"stagefs/internal/sys/errand"
-	"stagefs/internal/treedir"
 )
 
 // Unmounted is a cache as it is seen without a mount, by the paths of its origins.
@@ -30,7 +29,7 @@ func OpenUnmounted(given string) Unmounted {
 		if err != nil {
 			return Unmounted{}, err
 		}
-		trees := readTrees(dir)
+		trees := control.ReadTrees(dir)
 		if _, err := os.Lstat(dir + "/index"); err != nil && len(trees) == 0 {
 			return Unmounted{}, err
 		}
@@ -45,20 +44,6 @@ func OpenUnmounted(given string) Unmounted {
 	})
 	u.table = table
 	return u
-}
-
-// readTrees needs no daemon, and a job that has only trees starts none.
-func readTrees(dir string) (trees []control.TreeStatus) {
-	generations, _ := treedir.List(dir)
-	for _, g := range generations {
-		if note, err := g.ReadNote(); err == nil {
-			trees = append(trees, control.TreeStatus{
-				Source: control.Path(note.Source), At: control.Path(note.At), Bytes: note.Taken.Bytes, Files: note.Regular,
-				Complete: g.Whole(), InUse: g.Held(), LastUsed: g.Used(),
-			})
-		}
-	}
-	return trees
 }
 
 // AddTrees adds a status that has only the cache's trees, unless its daemon has listed them.

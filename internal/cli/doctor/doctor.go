@@ -40,7 +40,6 @@ type finding struct {
 
 // The topics that the suggested command line depends on.
 const (
-	deviceTopic     = "/dev/fuse"
 	namespacesTopic = "user namespaces"
 	tmpTopic        = "/tmp"
 )

@@ -27,7 +27,6 @@ func examineFUSE(r Request) []finding {
 	private, privateErr := probeInNamespace("mount", r)
 	stageIn := examineStageIn(r)
 	if device.Level == failure && stageIn.Level != warning {
-		device.Level = warning
 		device.Meaning += ", except for the copies of --stage-in"
 	}
 	findings := []finding{device, judgeHelper(sharedErr), judgeNamespaces(privateErr, device.Level == good), stageIn, examineAllowOther()}
@@ -51,7 +50,7 @@ func probeInNamespace(name string, r Request) ([]finding, error) {
 }
 
 func examineDevice() finding {
-	const path = deviceTopic
+	const path = "/dev/fuse"
 	device, err := unix.Open(path, unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if err == nil {
 		defer unix.Close(device)

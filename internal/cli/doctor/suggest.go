@@ -12,17 +12,10 @@ import (
 // suggestRun writes a `run` command that suits the findings. Without origins it caches every network mount.
 func suggestRun(r Request, origins []config.Origin, findings []finding) string {
 	words := []string{"stagefs run"}
-	noFUSE := warnsOf(findings, deviceTopic)
 	for _, origin := range origins {
-		if !noFUSE {
-			words = append(words, report.ShellWord(control.Path(origin.String())))
-		} else if origin.ReadOnly {
-			words = append(words, "--stage-in "+report.ShellWord(control.Path(origin.Path)))
-		}
+		words = append(words, report.ShellWord(control.Path(origin.String())))
 	}
-	if len(words) == 1 && noFUSE {
-		words = append(words, "--stage-in DIR")
-	} else if len(words) == 1 {
+	if len(origins) == 0 {
 		words = append(words, "--auto")
 	}
 	if string(r.Cache.Dir) != config.Defaults().CacheDir {
@@ -31,7 +24,7 @@ func suggestRun(r Request, origins []config.Origin, findings []finding) string {
 	if warnsOf(findings, namespacesTopic) {
 		words = append(words, "--no-namespace")
 	}
-	if warnsOf(findings, tmpTopic) && !noFUSE {
+	if warnsOf(findings, tmpTopic) {
 		words = append(words, "--scratch 10%")
 	}
 	return "\nTo use the cache in a job on this node:\n\n" + wrapCommand(append(words, "-- COMMAND"))

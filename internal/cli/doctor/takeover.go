@@ -25,9 +25,6 @@ var sample = bytes.Repeat([]byte("stagefs\n"), 1024)
 
 // examineTakeover runs a real job, with an origin and a cache of its own, that kills its server.
 func examineTakeover(r Request) []finding {
-	if examineDevice().Level != good {
-		return []finding{{note, "takeover", "not tried, because nothing can be mounted", "see /dev/fuse above"}}
-	}
 	findings, err := runProbe("takeover", r, takeoverLimit+probeLimit, syscall.SysProcAttr{})
 	if err != nil {
 		return []finding{{failure, "takeover", fmt.Sprint("a trial job failed, and so would caching for yours: ", err),

@@ -1,7 +1,5 @@
 package control
 
-import "time"
-
 // Status is one cache's state. `stagefs status --json` prints it, so its keys are promised.
 type Status struct {
 	Daemon DaemonStatus  `json:"daemon"`
@@ -11,17 +9,6 @@ type Status struct {
 	// Origins is what is cached of each origin. It is filled in only while nothing is mounted.
 	Origins []PathStatus `json:"origins,omitempty"`
 	Trees   []TreeStatus `json:"trees,omitempty"`
-}
-
-// TreeStatus describes a staged-in copy of a directory or an archive.
-type TreeStatus struct {
-	Source   Path      `json:"source"`
-	At       Path      `json:"at"`       // the directory that it was made to stand for
-	Bytes    int64     `json:"bytes"`    // on the disk
-	Files    int64     `json:"files"`    // regular ones, once it is complete
-	Complete bool      `json:"complete"` // false while it is being made
-	InUse    bool      `json:"in_use"`
-	LastUsed time.Time `json:"last_used"`
 }
 
 // DaemonStatus describes the process. PID is zero if there is none.

@@ -91,15 +91,9 @@ func (d *daemon) resizeTree(request control.ResizeRequest) control.ResizeReply {
 }
 
 // trees gives up on a disk that hangs, so that the rest of a status still comes.
-func (d *daemon) trees() (all []control.TreeStatus) {
-	trees, _ := errand.Run(diskPatience, nil, func() ([]cache.Tree, error) { return d.ledger.Trees(), nil })
-	for _, t := range trees {
-		all = append(all, control.TreeStatus{
-			Source: control.Path(t.Source), At: control.Path(t.At), Bytes: t.Taken.Bytes, Files: t.Regular,
-			Complete: t.Whole, InUse: t.Held, LastUsed: t.Used,
-		})
-	}
-	return all
+func (d *daemon) trees() []control.TreeStatus {
+	trees, _ := errand.Run(diskPatience, nil, func() ([]control.TreeStatus, error) { return control.ReadTrees(string(d.spec.Dir)), nil })
+	return trees
 }
 
 func tallyOf(evicted cache.Evicted) control.Tally {

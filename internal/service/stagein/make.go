@@ -165,7 +165,7 @@ func seal(g treedir.Generation, hold *os.File, made manifest) error {
 		_ = conn.Control(func(fd uintptr) { err = unix.Syncfs(int(fd)) })
 	}
 	if err != nil {
-		return fmt.Errorf("the cache's disk has failed to store the copy: %w. Have that disk checked", err)
+		return err
 	}
 	_ = made.write(g) // Without it, the next job makes the tree anew.
 	return nil

@@ -3,9 +3,10 @@ package layout
 import (
 	"fmt"
 	"slices"
-	"stagefs/internal/service/mounts"
 	"strings"
 	"unicode/utf8"
+
+	"stagefs/internal/service/mounts"
 )
 
 // View is what a job has been given.

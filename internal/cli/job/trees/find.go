@@ -180,6 +180,9 @@ func findArchive(path, typedDir string) (t Tree, err error) {
 	if err := checkReadable(path); err != nil {
 		return t, err
 	}
+	if typedDir == "" {
+		return t, errors.New("no directory follows the =. If a variable names it, check that this is set")
+	}
 	dir, info, err := look(typedDir)
 	t.Missing = dir != "" && errors.Is(err, fs.ErrNotExist)
 	if err == nil && !info.IsDir() {
