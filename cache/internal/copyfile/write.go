@@ -2,6 +2,7 @@ package copyfile
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -84,10 +85,25 @@ func (f *File) endWrite(fd int, chunk int64, stored bool) {
 	}
 }
 
+// writeSize is the most that one call writes. The kernel takes pages in one piece of that size, and
+// a whole chunk's are dear: they come from memory that has to be compacted, or that a virtual
+// machine has given back to its host.
+const writeSize = 128 << 10
+
 func (f *File) writeAndStamp(fd int, w Write) error {
-	n, err := unix.Pwrite(fd, w.Data, w.Chunk*store.ChunkSize)
-	if err == nil && n < len(w.Data) {
-		err = unix.ENOSPC
+	return cmp.Or(writeInPieces(fd, w.Data, w.Chunk*store.ChunkSize), store.Restamp(fd, f.id))
+}
+
+func writeInPieces(fd int, data []byte, off int64) error {
+	for piece := range slices.Chunk(data, writeSize) {
+		n, err := unix.Pwrite(fd, piece, off)
+		if err != nil {
+			return err
+		}
+		if n < len(piece) {
+			return unix.ENOSPC
+		}
+		off += int64(n)
 	}
-	return cmp.Or(err, store.Restamp(fd, f.id))
+	return nil
 }
