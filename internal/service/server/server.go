@@ -36,6 +36,7 @@ func Run(spec control.CacheSpec, version string, parent *os.File) error {
 	defer h.listen(control.ServersAddress(spec.Address), slog.New(h.logs), admitOwner, h.serveReports)()
 	loaded := make(chan struct{})
 	go process.KeepHeapSmall(loaded)
+	go process.KeepSpareProcessors()
 	go h.acceptKeepers(keepers, sync.OnceFunc(func() { close(loaded) }))
 
 	select {
