@@ -11,8 +11,11 @@ import (
 func (d *Device) Serve() {
 	var left []*slot
 	d.repeats = map[uint64]bool{}
+	// A new mount has touched only slot 0, and is spared a look at thousands.
+	_, err := unix.Seek(d.memory, slotSize, unix.SEEK_DATA)
+	untouched := errors.Is(err, unix.ENXIO)
 	for number := maxSlots - 1; number > 0; number-- {
-		if peek(d.memory, number).Length == 0 {
+		if untouched || peek(d.memory, number).Length == 0 {
 			d.unused = append(d.unused, number)
 			continue
 		}
