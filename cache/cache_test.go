@@ -261,7 +261,7 @@ func TestEvictLeavesWhatIsOpenOrPinned(t *testing.T) {
 	if done := c.Evict(paths); done != (Evicted{Files: 1, Bytes: 100, InUse: 2}) || c.Has(paths[2], source.version()) {
 		t.Errorf("got %+v", done)
 	}
-	want := []Copy{{Path: paths[0], Bytes: 100}, {Path: paths[1], Bytes: 100, Pinned: true}}
+	want := []Copy{{Path: paths[0], Files: 1, Bytes: 100}, {Path: paths[1], Files: 1, Bytes: 100, Pinned: true}}
 	if got := slices.Collect(c.Copies("/o/a")); !slices.Equal(got, want) {
 		t.Errorf("%+v is left", got)
 	}
