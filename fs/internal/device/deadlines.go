@@ -22,6 +22,8 @@ const (
 	// slowCall is the longest that a working origin takes to answer.
 	slowCall = 2 * time.Second
 
+	// pollFor is about what it costs to sleep and be woken, so a poll that finds nothing doubles that at most.
+	pollFor = 60 * time.Microsecond
 	// giveUpCheck is how often AwaitReleases asks whether to give up.
 	giveUpCheck = moment
 	// exitCheck is how often an invalidation looks whether a program has finished exiting.

@@ -47,6 +47,7 @@ type Device struct {
 	releases    releases
 	reopens     reopens
 	memos       memos
+	poller      poller
 
 	stopping atomic.Bool
 	readers  atomic.Int32 // workers that are waiting for a request, or about to

@@ -31,9 +31,13 @@ func (d *Device) startWorker(s *slot, left bool) {
 			}
 		}
 		for d.receive(fd.N, s) {
+			isRead := s.header().Opcode == opRead
 			var readOn bool
 			if s, readOn = d.handle(fd.N, s); !readOn {
 				return
+			}
+			if !isRead { // What follows a read is read-ahead or a close, and no program waits for those.
+				d.poller.await(fd.N)
 			}
 		}
 		d.readers.Add(-1)
