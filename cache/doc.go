@@ -48,7 +48,7 @@
 //
 // A run of reads is read ahead by twice its length so far, and chunks that are cached are checked
 // before the reader gets to them. A file that is missed all over is fetched whole while it is open.
-// See readahead.go. Without room, a few chunks wait in memory for their reader.
+// See readahead.go. A few chunks wait in memory for their reader, with or without room on the disk.
 //
 // # Purges
 //

@@ -85,9 +85,8 @@ func (f *File) endWrite(fd int, chunk int64, stored bool) {
 	}
 }
 
-// writeSize is the most that one call writes. The kernel takes pages in one piece of that size, and
-// a whole chunk's are dear: they come from memory that has to be compacted, or that a virtual
-// machine has given back to its host.
+// writeSize is the most that one call writes. The kernel takes its pages in one piece. For a whole
+// chunk it breaks up a large free block, and a virtual machine has given those back to its host.
 const writeSize = 128 << 10
 
 func (f *File) writeAndStamp(fd int, w Write) error {

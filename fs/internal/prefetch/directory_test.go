@@ -90,6 +90,21 @@ func TestFilesMuchLargerThanThoseMissedAreFetchedOnlyForAProgramThatHasListedThe
 	}
 }
 
+func TestAMissOfAFileThatWasLeftOutLetsOthersOfItsSizeBeFetched(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const large = 2 * cheapFile
+		f := newFake()
+		paths := f.addFiles("data", 200, large)
+		p := f.start(t, time.Hour)
+		openAll(p, paths[:3], 10)
+		f.expect(t, map[string]int{"open data/0003": 1, "fill": 0})
+		openAll(p, paths[3:4], large)
+		if f.count("fill") == 0 {
+			t.Error("large files are still left out")
+		}
+	})
+}
+
 func TestWorkStartsSoonerOnlyWhilePrefetchedFilesAreRead(t *testing.T) {
 	for read, want := range map[int]int{5: 0, 40: 1} {
 		synctest.Test(t, func(t *testing.T) {

@@ -34,7 +34,7 @@ func newFileCredit() fileCredit { return fileCredit{left: startCredit, unread: m
 func (c *fileCredit) earn(bytes int64) { c.left = min(c.left+bytes, maxCredit) }
 
 // hasProvedUseful reports whether a quarter of what was fetched ahead has been read. A file that
-// is read spares its program several round trips, and one that is not costs the program nothing.
+// is read spares its program several round trips, and no program waits for one that is not.
 func (c *fileCredit) hasProvedUseful() bool { return c.used > 16 && 4*c.used > c.issued }
 
 // opened notes a program's open of a small file of that size, and reports whether it may lead to hints.
@@ -61,6 +61,8 @@ func (all *directories) opened(use Use, size int64, afterWalk bool) bool {
 		credit.used++
 	} else {
 		d.files.miss(name)
+	}
+	if use.Missed { // That includes a file which was left out for its size.
 		d.fileSize = size
 	}
 	if d.files.misses >= enoughMisses(use.DirSize, credit.hasProvedUseful() && !d.onlyStats()) {
