@@ -180,7 +180,7 @@ func (s *stage) tearDown() []report.Outcome {
 
 func (s *stage) unmountAll() {
 	if !s.sharesSupervisor {
-		s.dismissSupervisor()
+		s.supervisor.Finish()
 		return
 	}
 	for _, m := range s.mounts {
@@ -188,16 +188,6 @@ func (s *stage) unmountAll() {
 	}
 	if s.root != nil && s.isolation != supervisor.Shared {
 		_ = s.supervisor.Unmount(s.root.Path + layout.ScratchName) // A soft scratch is bound there.
-	}
-}
-
-// dismissSupervisor does not wait for the end of a namespace whose mounts are all read-only. The supervisor's
-// exit frees their pages and inodes, which takes a tenth of a second for 10,000 files, and no save depends on it.
-func (s *stage) dismissSupervisor() {
-	gone := s.supervisor.Dismiss()
-	hasWritable := slices.ContainsFunc(s.mounts, func(m mount) bool { return !m.spec.ReadOnly })
-	if s.isolation == supervisor.Shared || len(s.mounts) == 0 || hasWritable {
-		<-gone
 	}
 }
 

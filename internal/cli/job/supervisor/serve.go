@@ -51,8 +51,6 @@ func Main(args []string) error {
 	}
 	s := &server{conn: conn, work: make(chan func()), signals: make(chan signalRequest, signalBacklog), group: unix.Getpgrp()}
 	s.serve()
-	// The kernel would close these only after it has freed the mounts' pages, and run's caller may be reading one to its end.
-	rpc.CloseFDs(append(TakeDescriptors(), unix.Stdin, unix.Stdout, unix.Stderr))
 	return nil
 }
 
