@@ -159,7 +159,8 @@ func (s *stage) tearDown() []report.Outcome {
 		})
 	}
 	s.discardSpares()
-	s.unmountAll()
+	awaitSupervisor := s.unmountAll()
+	defer awaitSupervisor()
 	s.closeMirror()
 	outcomes := make([]report.Outcome, len(s.mounts))
 	s.eachMount(func(i int, m mount) {
@@ -178,10 +179,10 @@ func (s *stage) tearDown() []report.Outcome {
 	return slices.DeleteFunc(outcomes, isLayer)
 }
 
-func (s *stage) unmountAll() {
+// unmountAll may leave the wait for the supervisor's exit to the caller.
+func (s *stage) unmountAll() (await func()) {
 	if !s.sharesSupervisor {
-		s.supervisor.Finish()
-		return
+		return s.dismissSupervisor()
 	}
 	for _, m := range s.mounts {
 		_ = s.supervisor.Unmount(string(m.spec.Point))
@@ -189,6 +190,18 @@ func (s *stage) unmountAll() {
 	if s.root != nil && s.isolation != supervisor.Shared {
 		_ = s.supervisor.Unmount(s.root.Path + layout.ScratchName) // A soft scratch is bound there.
 	}
+	return func() {}
+}
+
+// dismissSupervisor lets the server and the daemon end while the supervisor does, if no save depends on
+// that. Its exit frees the mounts' pages and inodes, which takes a tenth of a second for 10,000 files.
+func (s *stage) dismissSupervisor() (await func()) {
+	gone := s.supervisor.Dismiss()
+	hasWritable := slices.ContainsFunc(s.mounts, func(m mount) bool { return !m.spec.ReadOnly })
+	if s.isolation == supervisor.Shared || hasWritable {
+		<-gone
+	}
+	return func() { <-gone }
 }
 
 // eachMount works on all at once, so that a hung origin holds up no other.

@@ -225,10 +225,21 @@ func (s *Supervisor) PID() int { return s.pid }
 func (s *Supervisor) Died() bool { return s.pid == 0 }
 
 // Finish has the supervisor unmount everything, and waits until it is gone.
-func (s *Supervisor) Finish() {
+func (s *Supervisor) Finish() { <-s.Dismiss() }
+
+// Dismiss is Finish with the wait left to the caller.
+func (s *Supervisor) Dismiss() (gone <-chan struct{}) {
 	_ = finishEvent.Send(context.Background(), s.conn, rpc.Empty{})
 	s.conn.Close()
-	s.reap()
+	reaped, pid := make(chan struct{}), s.pid
+	s.pid = 0
+	go func() {
+		defer close(reaped)
+		if pid != 0 {
+			reap(pid)
+		}
+	}()
+	return reaped
 }
 
 func (s *Supervisor) reap() {
