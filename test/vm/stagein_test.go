@@ -28,9 +28,9 @@ func TestStageInSeesAnEditThatTheClientsAttributesHide(t *testing.T) {
 
 func TestStageInKeepsHolesAndTheServersRights(t *testing.T) {
 	overNFS(t, func(g *guest) {
-		g.sh(owner, "mkdir -m 777 $TRUTH/shared")
-		g.sh(other, "cd $TRUTH/shared; truncate -s 8M holes; echo end >>holes; echo x >closed; chmod 600 closed")
-		script := `'cd ../shared; ` + showType + `; tail -c 4 holes; test $(stat -c %b holes) -lt 100; cat closed || echo refused'`
-		g.expect(owner, stageIn("shared")+script+" 2>/dev/null", ext4Type+"\nend\nrefused")
+		g.sh(owner, "mkdir -m 777 $TRUTH/project")
+		g.sh(other, "cd $TRUTH/project; truncate -s 8M holes; echo end >>holes; echo x >closed; chmod 600 closed")
+		script := `'cd ../project; ` + showType + `; tail -c 4 holes; test $(stat -c %b holes) -lt 100; cat closed || echo refused'`
+		g.expect(owner, stageIn("project")+script+" 2>/dev/null", ext4Type+"\nend\nrefused")
 	})
 }
