@@ -183,25 +183,40 @@ func (s *Table) afterClose(c request.Caller, h *openfile.Handle) (err error) {
 		return nil
 	}
 	process := c.Thread.Process()
-	return s.paths.WithNameLock(c, n, func() error {
-		verdict := verdictWait
-		s.lock.Do(func() {
-			err = s.files.FailureLocked(n)
-			onlyHandle = len(s.files.WritersLocked(n)) == 1
-			s.saves.update(n, func(save *Save) { verdict = save.closedBy(process, onlyHandle) })
-		})
-		if err != nil {
-			return err
-		}
-		if verdict != verdictPublish && (closerHolds || isHeldBesides(process, holders, file)) {
-			return nil
-		}
-		err = s.publish(c, n)
-		if err == nil && onlyHandle {
-			s.lock.Do(func() { s.files.MarkLeftOverLocked(h) })
-		}
-		return err
+	isHeld := func() bool { return closerHolds || isHeldBesides(process, holders, file) }
+	decide := func() error { return s.decideAtClose(c, h, process, isHeld) }
+	err = s.paths.WithNameLock(c, n, decide)
+	if errors.Is(err, errPostponed) { // The other writers may only be waiting for their RELEASE.
+		s.AwaitCloses(EndPatience)
+		err = s.paths.WithNameLock(c, n, decide)
+	}
+	if errors.Is(err, errPostponed) {
+		return nil
+	}
+	return err
+}
+
+// decideAtClose publishes a save that a process has closed, if that has made the file or nobody holds
+// it any more. The caller holds the name lock.
+func (s *Table) decideAtClose(c request.Caller, h *openfile.Handle, process proc.Thread, isHeld func() bool) (err error) {
+	n, verdict := h.Node(), verdictWait
+	var onlyHandle bool
+	s.lock.Do(func() {
+		err = s.files.FailureLocked(n)
+		onlyHandle = len(s.files.WritersLocked(n)) == 1
+		s.saves.update(n, func(save *Save) { verdict = save.closedBy(process, onlyHandle) })
 	})
+	if err != nil || verdict != verdictPublish && isHeld() {
+		return err
+	}
+	if !onlyHandle {
+		return s.end(c, n, forEarlyClose)
+	}
+	err = s.publish(c, n)
+	if err == nil {
+		s.lock.Do(func() { s.files.MarkLeftOverLocked(h) })
+	}
+	return err
 }
 
 // isHeldBesides reports whether a process other than the closer may still write to a file. It looks

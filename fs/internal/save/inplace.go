@@ -17,10 +17,10 @@ func (s *Table) copyIntoPlace(c request.Caller, p publication, now origin.Attr) 
 	if err != nil {
 		return err
 	}
-	if p.forLock && !p.hasTempName { // Another mount's lock has done this with the file that both were writing.
+	if p.occasion == forLock && !p.hasTempName { // Another mount's lock has done this with the file that both were writing.
 		p.save.oldFileEmptied()
 	}
-	how := p.save.mergeWith(now, p.forLock)
+	how := p.save.mergeWith(now, p.occasion)
 	if how == mergeConflict {
 		return errOtherWriter
 	}
@@ -37,11 +37,16 @@ func (s *Table) copyIntoPlace(c request.Caller, p publication, now origin.Attr) 
 	if err != nil {
 		return err
 	}
+	// Until the temporary name is gone, a mount that shares the file can still publish it.
+	s.temps.remove(c.As, p.temp)
+	if s.leadsTo(c, p.at, p.temp.ino) {
+		s.lock.Do(func() { s.publishedLocked(p) })
+		return nil
+	}
 	s.files.MoveWriters(c, p.writers, targets, attr, func() { s.publishedLocked(p) })
 	if attr.Size != p.save.size {
 		s.files.DropPages(p.node, device.NoWait)
 	}
-	s.temps.remove(c.As, p.temp)
 	return nil
 }
 
@@ -66,9 +71,8 @@ func (s *Table) copyTo(c request.Caller, p publication, how merge) (targets []or
 		source = reader.File
 		defer source.Close()
 	}
-	create, mode, length := unix.O_CREAT, origin.Mode{Bits: p.mode}, p.save.size
+	length := p.save.size
 	if how == mergeReplace {
-		create |= unix.O_TRUNC
 		length = -1
 		s.lock.Do(func() {
 			s.saves.update(p.node, func(save *Save) {
@@ -76,6 +80,12 @@ func (s *Table) copyTo(c request.Caller, p publication, how merge) (targets []or
 				s.noteLocked(p.node, save)
 			})
 		})
+	}
+	// A mount that shares the save may give it this name at any moment, and O_TRUNC would then empty the
+	// only copy. But an object store, which cannot rename, opens a file for writing in no other way.
+	create, mode := unix.O_CREAT, origin.Mode{Bits: p.mode}
+	if how == mergeReplace && !p.mayRename {
+		create |= unix.O_TRUNC
 	}
 	for _, h := range p.writers {
 		flags := int(h.Flags())&^(unix.O_CREAT|unix.O_TRUNC) | create
@@ -86,8 +96,17 @@ func (s *Table) copyTo(c request.Caller, p publication, how merge) (targets []or
 		targets = append(targets, target)
 		create, mode = 0, origin.Mode{}
 	}
-	if err := targets[0].File.CopyFrom(c.Origin(), source, length); err != nil {
+	target := targets[0]
+	if target.Attr.Ino == p.temp.ino {
+		return targets, nil
+	}
+	if how == mergeReplace && p.mayRename {
+		if _, err := s.origin.SetAttr(c.Origin(), origin.Target{File: target.File}, origin.Change{Size: new(int64(0))}); err != nil {
+			return targets, err
+		}
+	}
+	if err := target.File.CopyFrom(c.Origin(), source, length); err != nil {
 		return targets, err
 	}
-	return targets, targets[0].File.SyncWrites(c.Origin(), false)
+	return targets, target.File.SyncWrites(c.Origin(), false)
 }

@@ -27,15 +27,22 @@ func (s *Table) PrepareOpen(r request.Request, flags uint32, lastTry bool, open 
 	return s.paths.WithNameLock(r.Caller, n, func() (err error) {
 		switch {
 		case !atomic:
-		case !truncating || s.wasTakenOver(r.Caller, n):
-			err = s.shareFile(r.Caller, n)
+		case !truncating:
+			err = s.shareFile(r.Caller, n, forName)
+		case s.wasTakenOver(r.Caller, n):
+			err = s.shareFile(r.Caller, n, forTruncation)
 		case !lastTry:
 			err = s.leaveLeftOvers(r)
 		}
 		if err != nil {
 			return err
 		}
-		return open()
+		err = open()
+		// Another mount can take the temporary file over at any moment, and the kernel will not ask again.
+		if err != nil && lastTry && s.wasTakenOver(r.Caller, n) && s.shareFile(r.Caller, n, forTruncation) == nil {
+			err = open()
+		}
+		return err
 	})
 }
 
@@ -50,7 +57,7 @@ func (s *Table) wasTakenOver(c request.Caller, n *inode.Node) bool {
 }
 
 // shareFile ends any save of a file that is about to get a writer which cannot join that save.
-func (s *Table) shareFile(c request.Caller, n *inode.Node) error {
+func (s *Table) shareFile(c request.Caller, n *inode.Node, why occasion) error {
 	var at inode.Dentry
 	var inUse bool
 	s.lock.Do(func() { at, inUse = n.Dentry(), s.isInUseLocked(n) })
@@ -59,7 +66,7 @@ func (s *Table) shareFile(c request.Caller, n *inode.Node) error {
 		return nil
 	}
 	// If that save fails, this open gets the old file.
-	if err := s.publish(c, n); errors.Is(err, syscall.EINTR) {
+	if err := s.end(c, n, why); errors.Is(err, syscall.EINTR) {
 		return err
 	}
 	return nil

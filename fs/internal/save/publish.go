@@ -23,25 +23,42 @@ var (
 	errNotSynced    = errors.New("the file cannot be opened to be synced")
 	errDiscarded    = errors.New("another call gave the save up meanwhile")
 	errNoWriter     = errors.New("it has to be copied into place, and its last writer has been closed")
+	errPostponed    = errors.New("it cannot be merged yet, and still has other writers")
 	errSharerFailed = errors.New("another mount was saving the same name, and its save failed")
+)
+
+// occasion is why a save is being ended.
+type occasion uint8
+
+const (
+	// forName is for a save that has to have its name now, or fail.
+	forName occasion = iota
+	// forLock also needs the handles to end up on the file that others are locking.
+	forLock
+	// forTruncation comes before an open that empties the file, so no bytes of it can conflict.
+	forTruncation
+	// forEarlyClose is a close while the file has other writers. They may be halfway through
+	// writing it anew, so a conflict is left for the last of them to judge.
+	forEarlyClose
 )
 
 // publication is a save as it stood when publishing began.
 type publication struct {
-	save    Save
-	node    *inode.Node
-	at      inode.Dentry
-	temp    tempFile
-	mode    uint32
-	writers []*openfile.Handle
-	forLock bool // the handles must end up on the file that others are locking
+	save     Save
+	node     *inode.Node
+	at       inode.Dentry
+	temp     tempFile
+	mode     uint32
+	writers  []*openfile.Handle
+	occasion occasion
 
+	mayRename   bool // no rename of it has failed, and no copy of it has begun
 	hasTempName bool // looked up only before a copy
 }
 
 // publish puts a node's save, if it has one, in its place, or else discards it. From then on the file
 // is written in place. The caller holds the name lock.
-func (s *Table) publish(c request.Caller, n *inode.Node) error { return s.end(c, n, false) }
+func (s *Table) publish(c request.Caller, n *inode.Node) error { return s.end(c, n, forName) }
 
 // PublishNow is publish for a call whose program hears of a failure.
 func (s *Table) PublishNow(c request.Caller, n *inode.Node) error { return s.Told(n, s.publish(c, n)) }
@@ -50,7 +67,7 @@ func (s *Table) PublishNow(c request.Caller, n *inode.Node) error { return s.Tol
 func (s *Table) BeforeLock(c request.Caller, n *inode.Node) error {
 	var err error
 	if s.pending(n) != nil {
-		err = s.paths.WithNameLock(c, n, func() error { return s.end(c, n, true) })
+		err = s.paths.WithNameLock(c, n, func() error { return s.end(c, n, forLock) })
 	}
 	s.lock.Do(func() {
 		if err == nil {
@@ -60,13 +77,13 @@ func (s *Table) BeforeLock(c request.Caller, n *inode.Node) error {
 	return s.Told(n, err)
 }
 
-func (s *Table) end(c request.Caller, n *inode.Node, forLock bool) error {
+func (s *Table) end(c request.Caller, n *inode.Node, why occasion) error {
 	var p publication
 	s.lock.Do(func() {
 		if save := s.saves.of(n); save != nil {
 			p = publication{
 				save: *save, node: n, at: n.Dentry(), temp: tempFileLocked(n, save), mode: uint32(n.Attr().Mode) & 0o777,
-				writers: s.files.OpenedWritersLocked(n), forLock: forLock,
+				writers: s.files.OpenedWritersLocked(n), occasion: why,
 			}
 			save.mayBeRenamed = true
 			c.As = save.as
@@ -83,6 +100,8 @@ func (s *Table) end(c request.Caller, n *inode.Node, forLock bool) error {
 	case err == nil:
 		s.temps.removePartial(c, p.at, &p.save)
 	case errors.Is(err, syscall.EINTR): // What a dying closer wrote is whole, so RELEASE tries again.
+	case errors.Is(err, errOtherWriter) && why == forEarlyClose:
+		return errPostponed
 	default:
 		s.discard(c, n, err, causeOf(err))
 	}
@@ -107,7 +126,7 @@ func (s *Table) place(c request.Caller, p publication) error {
 			return err
 		}
 	}
-	for mayRename := !p.save.emptied; ; mayRename = false {
+	for p.mayRename = !p.save.emptied; ; p.mayRename = false {
 		now, locked, err := s.inspect(c, p.at)
 		if err != nil {
 			return err
@@ -116,8 +135,8 @@ func (s *Table) place(c request.Caller, p publication) error {
 			s.lock.Do(func() { s.publishedLocked(p) })
 			return nil
 		}
-		isShared := now.IsRegular() && (p.forLock || locked || p.save.mergeWith(now, p.forLock) != mergeReplace)
-		if isShared || !mayRename {
+		isShared := now.IsRegular() && (locked || p.occasion == forLock || p.save.mergeWith(now, p.occasion) != mergeReplace)
+		if isShared || !p.mayRename {
 			return s.placeWithoutRename(c, p, now)
 		}
 		if done, err := s.replace(c, p, now); done {

@@ -202,9 +202,8 @@ const (
 // oldFileEmptied is the news that another writer of the temporary file has truncated the old one.
 func (s *Save) oldFileEmptied() { s.old.size = 0 }
 
-// mergeWith judges the file that has the save's name now, which is zero if there is none. forLock
-// says that the program goes on writing under a lock.
-func (s *Save) mergeWith(now origin.Attr, forLock bool) merge {
+// mergeWith judges the file that has the save's name now, which is zero if there is none.
+func (s *Save) mergeWith(now origin.Attr, why occasion) merge {
 	sameFile := s.old.exists && now.Ino == s.old.ino
 	unchanged := sameFile && now.Size == s.old.size && now.Mtime == s.old.mtime
 	olderThanSave := now.Mtime < s.created
@@ -214,8 +213,8 @@ func (s *Save) mergeWith(now origin.Attr, forLock bool) merge {
 	coversAll := s.written >= now.Size
 	leavesOldBytes := sameFile && s.written < s.old.size
 	hasGaps := s.written < s.size
-	waitsForItsTurn := forLock && s.size == 0
-	if coversAll || !leavesOldBytes && !hasGaps && (sameFile || waitsForItsTurn) {
+	waitsForItsTurn := why == forLock && s.size == 0
+	if coversAll || why == forTruncation || !leavesOldBytes && !hasGaps && (sameFile || waitsForItsTurn) {
 		return mergeOverlay
 	}
 	return mergeConflict

@@ -75,22 +75,23 @@ func TestASaveIsMergedWithAnotherWritersFileOnlyWhereThatGivesTheOriginsResult(t
 	for story, c := range map[string]struct {
 		off, end int64
 		now      origin.Attr
-		forLock  bool
+		why      occasion
 		want     merge
 	}{
-		"the old file is untouched":                   {4, 6, old, false, mergeReplace},
-		"the old file is gone":                        {4, 6, origin.Attr{}, false, mergeReplace},
-		"another save ended just before this began":   {0, 2, file(2, 8, 19), false, mergeReplace},
-		"this save covers all that the other wrote":   {0, 4, file(2, 4, 21), false, mergeOverlay},
-		"the other wrote past this save and old end":  {0, 8, file(1, 16, 21), false, mergeOverlay},
-		"old bytes may lie past the end of this save": {0, 4, file(1, 8, 21), false, mergeConflict},
-		"this save has a gap":                         {4, 8, file(1, 4, 21), false, mergeConflict},
-		"an empty save joins the holder of a lock":    {0, 0, file(2, 4, 21), true, mergeOverlay},
-		"old bytes may remain under a lock":           {0, 0, file(1, 10, 21), true, mergeConflict},
+		"the old file is untouched":                   {4, 6, old, forName, mergeReplace},
+		"the old file is gone":                        {4, 6, origin.Attr{}, forName, mergeReplace},
+		"another save ended just before this began":   {0, 2, file(2, 8, 19), forName, mergeReplace},
+		"this save covers all that the other wrote":   {0, 4, file(2, 4, 21), forName, mergeOverlay},
+		"the other wrote past this save and old end":  {0, 8, file(1, 16, 21), forName, mergeOverlay},
+		"old bytes may lie past the end of this save": {0, 4, file(1, 8, 21), forName, mergeConflict},
+		"this save has a gap":                         {4, 8, file(1, 4, 21), forName, mergeConflict},
+		"an empty save joins the holder of a lock":    {0, 0, file(2, 4, 21), forLock, mergeOverlay},
+		"the next open empties the file anyway":       {0, 4, file(1, 8, 21), forTruncation, mergeOverlay},
+		"old bytes may remain under a lock":           {0, 0, file(1, 10, 21), forLock, mergeConflict},
 	} {
 		save := newSave("temp", "note", opener, origin.Attr{Ctime: 20}, old)
 		save.wrote(c.off, c.end)
-		if got := save.mergeWith(c.now, c.forLock); got != c.want {
+		if got := save.mergeWith(c.now, c.why); got != c.want {
 			t.Errorf("when %s, the merge is %d, not %d", story, got, c.want)
 		}
 	}
