@@ -1,6 +1,7 @@
 package fs
 
 import (
+	"errors"
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -113,7 +114,7 @@ func (h *handler) openWithNameLock(r request.Request, flags uint32, lastTry bool
 		h.files.CloseLocked(open)
 		if origin.Missing(err) && !lastTry {
 			err = h.retries.RefuseLocked(r)
-		} else if origin.Missing(err) && opened.File == nil {
+		} else if origin.Missing(err) && opened.File == nil && !errors.Is(err, save.ErrNodeInUse) {
 			err = syscall.ENOENT
 		}
 	})

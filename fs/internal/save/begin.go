@@ -2,6 +2,7 @@ package save
 
 import (
 	"errors"
+	"fmt"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -58,6 +59,9 @@ func refusesTempFile(err error) bool {
 	return errors.Is(err, errForeignTemp)
 }
 
+// ErrNodeInUse refuses an open whose name has a file, but not the one that its node's other writers have.
+var ErrNodeInUse = fmt.Errorf("its node is still being written: %w", origin.ErrChanged)
+
 // BeginReplacing starts a save over the request's file. Without a save or an error, the file has to
 // be written in place.
 func (s *Table) BeginReplacing(r request.Request, at inode.Dentry, flags uint32) (temp origin.Opened, save *Save, err error) {
@@ -72,7 +76,14 @@ func (s *Table) BeginReplacing(r request.Request, at inode.Dentry, flags uint32)
 	if !old.Attr.IsRegular() {
 		return temp, nil, origin.ErrChanged
 	}
+	if s.writesAnotherFile(r.Node, old.Attr) {
+		return temp, nil, ErrNodeInUse
+	}
 	s.backups.supersede(at)
+	// An empty file needs no keeping, and a rank on another node may have emptied it to write it next.
+	if wasJustEmptied(old.Attr) {
+		return temp, nil, nil
+	}
 	obstacle := s.obstacleTo(r, at, old)
 	if obstacle == "" {
 		temp, save, obstacle, err = s.createReplacement(r, at, flags, old)
@@ -81,6 +92,13 @@ func (s *Table) BeginReplacing(r request.Request, at inode.Dentry, flags uint32)
 		s.reportInPlace(r.Node, obstacle)
 	}
 	return temp, save, err
+}
+
+// writesAnotherFile reports whether a node's earlier writers have a file that has lost its name. The
+// open cannot share their node, and has to find that out before it truncates anything.
+func (s *Table) writesAnotherFile(n *inode.Node, named origin.Attr) (other bool) {
+	s.lock.Do(func() { other = len(s.files.WritersLocked(n)) > 1 && !n.Attr().SameFile(named) })
+	return other
 }
 
 func (s *Table) reportInPlace(n *inode.Node, because string) {

@@ -96,10 +96,11 @@ func (s *Table) copyTo(c request.Caller, p publication, how merge) (targets []or
 		targets = append(targets, target)
 		create, mode = 0, origin.Mode{}
 	}
-	target := targets[0]
-	if target.Attr.Ino == p.temp.ino {
+	// This asks by name, since an origin that opens by path can give the new file with the old one's number.
+	if s.leadsTo(c, p.at, p.temp.ino) {
 		return targets, nil
 	}
+	target := targets[0]
 	if how == mergeReplace && p.mayRename {
 		if _, err := s.origin.SetAttr(c.Origin(), origin.Target{File: target.File}, origin.Change{Size: new(int64(0))}); err != nil {
 			return targets, err

@@ -15,6 +15,11 @@ func idleFor(temp origin.Attr) time.Duration { return time.Since(time.Unix(0, te
 // isLive reports whether a temporary file seems to have a writer on some node.
 func isLive(temp origin.Attr) bool { return temp.IsRegular() && idleFor(temp) < liveFor }
 
+// wasJustEmptied reports whether a file may have a writer on some node that has yet to write.
+func wasJustEmptied(file origin.Attr) bool {
+	return file.Size == 0 && time.Since(time.Unix(0, file.Mtime)) < liveFor
+}
+
 // isAbandoned reports whether a temporary file was left by a node that crashed.
 func isAbandoned(temp origin.Attr) bool { return temp.IsRegular() && idleFor(temp) > abandonedAfter }
 

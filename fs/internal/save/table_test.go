@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -19,6 +20,7 @@ import (
 	"stagefs/fs/internal/request"
 	"stagefs/fs/internal/save"
 	"stagefs/internal/origin"
+	"stagefs/internal/publish"
 )
 
 type bench struct {
@@ -136,6 +138,42 @@ func TestALockMovesASaveIntoTheFileThatOthersLock(t *testing.T) {
 	if seen, _ := io.ReadAll(others); string(seen) != "New" {
 		t.Errorf("the file that others have open has %q", seen)
 	}
+}
+
+// publishElsewhere does to model.pt's save what another mount does that shares its temporary file.
+func (b bench) publishElsewhere() {
+	b.Must(os.Rename(filepath.Join(b.Dir, publish.SaveName("model.pt")), filepath.Join(b.Dir, "model.pt")))
+}
+
+func TestALastTryToJoinASaveThatAnotherMountHasJustPublishedOpensTheFileByItsName(t *testing.T) {
+	b, h := saving(t, "old")
+	r := b.Request(h.Node())
+	overtake := sync.OnceFunc(b.publishElsewhere)
+	b.Must(b.saves.PrepareOpen(r, h.Flags(), true, func() error {
+		overtake()
+		var at inode.Dentry
+		b.Lock.Do(func() { at = h.Node().OriginDentry() })
+		_, err := b.Paths.Stat(r.Caller, at)
+		return err
+	}))
+	b.release(h)
+	b.want(map[string]string{"model.pt": "new"})
+}
+
+func TestAnOpenWhoseNodeIsWritingAReplacedFileIsRefusedBeforeItTruncates(t *testing.T) {
+	b, h := saving(t, "old")
+	b.Must(b.saves.PublishNow(request.As(nil), h.Node()))
+	b.Put("theirs", "theirs")
+	b.Must(os.Rename(filepath.Join(b.Dir, "theirs"), filepath.Join(b.Dir, "model.pt")))
+
+	r := b.Request(h.Node())
+	second := openfile.NewHandle(r, h.Flags())
+	b.Lock.Do(func() { b.Files.AddLocked(second, h.Node()) })
+	if _, _, err := b.saves.BeginReplacing(r, b.At("model.pt"), second.Flags()); !errors.Is(err, save.ErrNodeInUse) {
+		t.Errorf("the open got %v", err)
+	}
+	b.Close(second.ID())
+	b.release(h)
 }
 
 func TestASaveIsPublishedByTheNextServer(t *testing.T) {
