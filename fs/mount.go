@@ -13,6 +13,7 @@ import (
 	"stagefs/fs/internal/prefetch"
 	"stagefs/fs/internal/save"
 	"stagefs/fs/internal/settle"
+	"stagefs/internal/origin"
 	"stagefs/internal/sys/await"
 )
 
@@ -133,7 +134,7 @@ func (m *Mount) End() {
 	}
 	m.prefetcher.Stop()
 	if h.origin.Down() == nil {
-		m.settling.Finish(2 * settle.Window)
+		m.settling.Finish(2 * origin.SettleWindow)
 	} else {
 		m.settling.Finish(0)
 	}

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"stagefs/internal/sys/diskfile"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -50,12 +52,12 @@ func (d *dir) path() string {
 // its length in whole words. A directory that outgrows one block gets an index, and its blocks
 // may then be only half full.
 func (d *dir) grow(name string) int64 {
-	const dots, index = 64, blockSize
+	const dots, index = 64, diskfile.BlockSize
 	size := func() int64 {
-		if d.entries+dots <= blockSize {
-			return blockSize
+		if d.entries+dots <= diskfile.BlockSize {
+			return diskfile.BlockSize
 		}
-		return index + wholeBlocks(2*d.entries)
+		return index + diskfile.WholeBlocks(2*d.entries)
 	}
 	before := size()
 	d.entries += int64(8 + (len(name)+3)&^3)
@@ -141,7 +143,7 @@ func (t *tree) makeDirectory(at dentry) (*dir, error) {
 	if at.parent.depth == maxDepth {
 		return nil, fmt.Errorf("it lies deeper than the limit of %d directories; flatten the tree", maxDepth)
 	}
-	err := t.create(at, blockSize, 1, func(parent int) error {
+	err := t.create(at, diskfile.BlockSize, 1, func(parent int) error {
 		if err := unix.Mkdirat(parent, at.name, defaultDirectoryMode); err != nil {
 			return err
 		}

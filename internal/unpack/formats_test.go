@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"stagefs/internal/sys/diskfile"
+
 	"github.com/klauspost/compress/zstd"
 )
 
@@ -122,7 +124,7 @@ func TestHolesStayHolesAndTakeNoRoom(t *testing.T) {
 	t.Parallel()
 	for _, format := range []string{"gnu", "pax", "pax --sparse-version=0.0", "pax --sparse-version=0.1"} {
 		o := options(t, shell(t, t.TempDir(), "truncate -s 100M f; echo data >> f; truncate -s 200M f; tar -cS -H "+format+" f"))
-		o.Room = &room{limit: blockSize}
+		o.Room = &room{limit: diskfile.BlockSize}
 		must(Extract(t.Context(), o))
 		if info := must(o.Into.Stat("f")); info.Size() != 200<<20 || info.Sys().(*syscall.Stat_t).Blocks*512 > 64<<10 {
 			t.Errorf("%s gave %+v", format, info.Sys())

@@ -15,6 +15,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"stagefs/internal/sys/diskfile"
 )
 
 var errFull = errors.New("the room is full")
@@ -23,7 +25,7 @@ var errFull = errors.New("the room is full")
 type room struct{ limit, bytes, files, expected int64 }
 
 func (r *room) Take(bytes, files int64) error {
-	if bytes < 0 || bytes%blockSize != 0 {
+	if bytes < 0 || bytes%diskfile.BlockSize != 0 {
 		return fmt.Errorf("%d bytes are not whole blocks", bytes)
 	}
 	r.bytes += bytes
@@ -85,7 +87,7 @@ func unpacked(t *testing.T, archive []byte) string {
 		inodes[stat.Ino] = true
 	})
 	// The top directory's first block is the caller's, and a file of many extents needs one more.
-	if taken := o.Room.(*room); taken.bytes+2*blockSize < bytes || taken.files < int64(len(inodes)) || taken.expected > taken.bytes {
+	if taken := o.Room.(*room); taken.bytes+2*diskfile.BlockSize < bytes || taken.files < int64(len(inodes)) || taken.expected > taken.bytes {
 		t.Errorf("the tree has %d bytes and %d inodes, but its room is %+v", bytes, len(inodes), *taken)
 	}
 	return o.Into.Name()

@@ -3,14 +3,14 @@ package unpack
 import (
 	"archive/tar"
 	"bufio"
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"strconv"
 	"strings"
+
+	"stagefs/internal/sys/diskfile"
 )
 
 const (
@@ -24,17 +24,11 @@ const (
 	typeDumpDir, typeContinuation, typeVolumeLabel = 'D', 'M', 'V'
 )
 
-var (
-	zeros [blockSize]byte
-
-	errVolumes = errors.New("it is one volume of several; make one whole archive")
-)
-
-func isZero(block []byte) bool { return bytes.Equal(block, zeros[:len(block)]) }
+var errVolumes = errors.New("it is one volume of several; make one whole archive")
 
 // startsTar reports whether a file starts with a member, or with the end of an empty archive.
 func startsTar(head []byte) bool {
-	return len(head) >= tarBlock && (isTarHeader(head[:tarBlock]) || isZero(head[:tarBlock]))
+	return len(head) >= tarBlock && (isTarHeader(head[:tarBlock]) || diskfile.IsZero(head[:tarBlock]))
 }
 
 // isTarHeader goes by the checksum, since the oldest format has no mark. Some tars add signed bytes.
@@ -138,7 +132,7 @@ func extractTar(ctx context.Context, from *stream, size int64, tree *tree) error
 func estimateRest(taken, read, size int64) int64 {
 	const margin = 0.9
 	share := min(1, float64(taken)/float64(read))
-	return wholeBlocks(int64(margin * share * float64(size-read)))
+	return diskfile.WholeBlocks(int64(margin * share * float64(size-read)))
 }
 
 func (r *tarReader) add(header *tar.Header, tree *tree) error {
@@ -205,25 +199,11 @@ func (r *tarReader) passSparse(size int64, write writeFunc) error {
 		if r.stream.offset == before { // All of it lies in a hole.
 			continue
 		}
-		if err := writeNonzero(data, offset, write); err != nil {
+		if err := diskfile.WriteNonzero(data, offset, write); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-func writeNonzero(data []byte, offset int64, write writeFunc) error {
-	start, end := 0, 0
-	for block := range slices.Chunk(data, blockSize) {
-		if isZero(block) {
-			if err := write(data[start:end], offset+int64(start)); err != nil {
-				return err
-			}
-			start = end + len(block)
-		}
-		end += len(block)
-	}
-	return write(data[start:], offset+int64(start))
 }
 
 // checkRest reads what follows the end of the archive, so that a compressor's checksum is checked.
@@ -236,7 +216,7 @@ func (r *tarReader) checkRest(empty bool) error {
 		switch {
 		case n == tarBlock && isTarHeader(buffer):
 			return errors.New("members follow its end, so it is damaged or was joined with cat; make it again, or join with tar -A")
-		case empty && !isZero(buffer[:n]): // Disk images start with zeros too.
+		case empty && !diskfile.IsZero(buffer[:n]): // Disk images start with zeros too.
 			return errUnknownFormat
 		case err == io.EOF, err == io.ErrUnexpectedEOF:
 			return nil

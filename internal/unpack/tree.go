@@ -7,11 +7,12 @@ import (
 	"os"
 	"time"
 
+	"stagefs/internal/sys/diskfile"
+
 	"golang.org/x/sys/unix"
 )
 
 const (
-	blockSize = 4096
 	// inlineTarget is the longest target of a symbolic link that ext4 keeps in the inode.
 	inlineTarget = 59
 	// impossible is a size that no disk has, and sums of a few of which do not overflow.
@@ -19,8 +20,6 @@ const (
 	// keptBits leaves out setuid and setgid.
 	keptBits = 0o1777
 )
-
-func wholeBlocks(bytes int64) int64 { return (bytes + blockSize - 1) &^ (blockSize - 1) }
 
 type kind int
 
@@ -180,7 +179,7 @@ func (t *tree) remove(at dentry) error {
 
 func (t *tree) makeFile(at dentry, m member) error {
 	if m.size > chunkSize && !m.sparse {
-		if err := t.expect(wholeBlocks(min(m.size, impossible)), 1); err != nil {
+		if err := t.expect(diskfile.WholeBlocks(min(m.size, impossible)), 1); err != nil {
 			return err
 		}
 	}
@@ -205,12 +204,12 @@ func (t *tree) fill(fd int, m member) error {
 		if len(data) == 0 {
 			return nil
 		}
-		start := max(covered, offset-offset%blockSize)
-		covered = wholeBlocks(offset + int64(len(data)))
+		start := max(covered, offset-offset%diskfile.BlockSize)
+		covered = diskfile.WholeBlocks(offset + int64(len(data)))
 		if err := t.take(covered-start, 0); err != nil {
 			return err
 		}
-		return writeAt(fd, data, offset)
+		return diskfile.WriteAt(fd, data, offset)
 	})
 	if err != nil {
 		return err
@@ -221,18 +220,6 @@ func (t *tree) fill(fd int, m member) error {
 		}
 	}
 	return t.unmask(fd, m.mode)
-}
-
-func writeAt(fd int, data []byte, offset int64) error {
-	for len(data) > 0 {
-		n, err := unix.Pwrite(fd, data, offset)
-		if err != nil {
-			return err
-		}
-		data = data[n:]
-		offset += int64(n)
-	}
-	return nil
 }
 
 // unmask gives a new file the bits of its mode that the umask, or a default ACL, took away.
@@ -254,7 +241,7 @@ func (t *tree) unmask(fd int, mode uint32) error {
 func (t *tree) makeSymlink(at dentry, target string) error {
 	var bytes int64
 	if len(target) > inlineTarget {
-		bytes = blockSize
+		bytes = diskfile.BlockSize
 	}
 	return t.create(at, bytes, 1, func(parent int) error { return unix.Symlinkat(target, parent, at.name) })
 }
@@ -293,6 +280,5 @@ func (t *tree) makeHardLink(at dentry, target string) error {
 }
 
 func setTime(parent int, name string, mtime time.Time) error {
-	times := []unix.Timespec{{Nsec: unix.UTIME_OMIT}, {Sec: mtime.Unix(), Nsec: int64(mtime.Nanosecond())}}
-	return unix.UtimesNanoAt(parent, name, times, unix.AT_SYMLINK_NOFOLLOW)
+	return diskfile.SetMtime(parent, name, unix.Timespec{Sec: mtime.Unix(), Nsec: int64(mtime.Nanosecond())})
 }

@@ -15,6 +15,8 @@ import (
 	"math"
 	"slices"
 
+	"stagefs/internal/sys/diskfile"
+
 	"github.com/klauspost/compress/flate"
 	"github.com/klauspost/compress/zstd"
 	"github.com/mikelolasagasti/xz"
@@ -126,7 +128,7 @@ func checkZipFiles(files []zipFile, tree *tree) error {
 		case file.UncompressedSize64 > impossible, total > impossible:
 			return damaged(errors.New("its sizes are impossible"))
 		case zipKind(file.File) == regular:
-			total += wholeBlocks(int64(file.UncompressedSize64))
+			total += diskfile.WholeBlocks(int64(file.UncompressedSize64))
 			inodes++
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"math"
 	"time"
 
-	"stagefs/fs/internal/settle"
 	"stagefs/internal/origin"
 )
 
@@ -68,10 +67,10 @@ func (t *Table) noteAge(n *Node, changedAt Instant) {
 	if !n.Attr().IsRegular() {
 		return
 	}
-	if age := time.Since(time.Unix(0, n.Attr().Ctime)); age.Abs() <= settle.Window {
-		t.young[n] = t.Now() + settle.Window - max(0, age)
+	if age := time.Since(time.Unix(0, n.Attr().Ctime)); age.Abs() <= origin.SettleWindow {
+		t.young[n] = t.Now() + origin.SettleWindow - max(0, age)
 	} else if changedAt > 0 {
-		t.young[n] = changedAt + settle.Window
+		t.young[n] = changedAt + origin.SettleWindow
 	}
 }
 
@@ -140,7 +139,7 @@ func (t *Table) timeOfChange(n *Node, attr origin.Attr) Instant {
 	switch {
 	case n.Is(Changed):
 		return n.asOf
-	case n.Attr().SameFile(attr) && n.asOf > 0 && t.Now()-n.asOf < settle.Window:
+	case n.Attr().SameFile(attr) && n.asOf > 0 && t.Now()-n.asOf < origin.SettleWindow:
 		return t.Now()
 	}
 	return 0

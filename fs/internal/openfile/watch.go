@@ -6,7 +6,7 @@ import (
 	"stagefs/fs/internal/device"
 	"stagefs/fs/internal/inode"
 	"stagefs/fs/internal/request"
-	"stagefs/fs/internal/settle"
+	"stagefs/internal/origin"
 )
 
 // The kernel serves a mapping's pages without asking us, and a read's too while it trusts the
@@ -61,7 +61,7 @@ func (t *Table) look(f *file) {
 	t.lock.Do(func() {
 		open = f.state != closed
 		// A stat would make an NFS client write out our own data, and would only show our own change.
-		writingNow = f.state.isWritten() && n.Is(inode.Changed) && t.nodes.Now()-n.AsOf() < settle.Window
+		writingNow = f.state.isWritten() && n.Is(inode.Changed) && t.nodes.Now()-n.AsOf() < origin.SettleWindow
 	})
 	if !open || t.waiter.Stopping() {
 		return

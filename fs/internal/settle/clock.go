@@ -3,13 +3,9 @@ package settle
 import (
 	"sync"
 	"time"
+
+	"stagefs/internal/origin"
 )
-
-// Window is how long after a change another could still get the same timestamps.
-const Window = 2 * time.Second
-
-// longRest is an age that no wrong clock explains, not even one that is set to another time zone's time.
-const longRest = 15 * time.Hour
 
 // clock is what the ctimes that a mount has seen say of the origin's clock. The zero value knows nothing.
 type clock struct {
@@ -25,9 +21,6 @@ type reading struct {
 }
 
 func (r *reading) at(ours time.Time) int64 { return r.reached + int64(ours.Sub(r.by)) }
-
-// With finer times, a rewrite would have to come within one tick of the kernel's clock.
-func wholeSecond(ctime int64) bool { return ctime%int64(time.Second) == 0 }
 
 // observe notes a ctime that the origin has reported by now, and returns the reading to judge it by.
 func (c *clock) observe(ctime int64, now time.Time) reading {
@@ -45,9 +38,9 @@ func (c *clock) observe(ctime int64, now time.Time) reading {
 
 // settlesIn is how long after a time a version with that ctime could still change unnoticed.
 func (c *clock) settlesIn(ctime int64, after, now time.Time) time.Duration {
-	if !wholeSecond(ctime) || ctime < now.Add(-longRest).UnixNano() {
+	if origin.IsSurelySettled(ctime, now) {
 		return 0
 	}
 	known := c.observe(ctime, now)
-	return max(0, time.Duration(ctime+int64(Window)-known.at(after)))
+	return max(0, time.Duration(ctime+int64(origin.SettleWindow)-known.at(after)))
 }

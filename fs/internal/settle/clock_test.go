@@ -3,6 +3,8 @@ package settle
 import (
 	"testing"
 	"time"
+
+	"stagefs/internal/origin"
 )
 
 var noon = time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC)
@@ -12,10 +14,10 @@ func stamp(offset time.Duration) int64 { return noon.Add(offset).UnixNano() }
 func TestAVersionSettlesWithTimeWhateverTheOriginsClockSays(t *testing.T) {
 	for _, skew := range []time.Duration{-14 * time.Hour, -10 * time.Second, 0, time.Hour} {
 		var c clock
-		if left := c.settlesIn(stamp(skew), noon, noon); left != Window {
+		if left := c.settlesIn(stamp(skew), noon, noon); left != origin.SettleWindow {
 			t.Errorf("with a skew of %v, a version that was just seen settles in %v", skew, left)
 		}
-		if left := c.settlesIn(stamp(skew), noon.Add(Window), noon.Add(Window)); left != 0 {
+		if left := c.settlesIn(stamp(skew), noon.Add(origin.SettleWindow), noon.Add(origin.SettleWindow)); left != 0 {
 			t.Errorf("with a skew of %v, it needs another %v after the window", skew, left)
 		}
 	}
@@ -38,7 +40,7 @@ func TestALaterCtimeALongRestOrAFineTimeSettlesAVersionAtOnce(t *testing.T) {
 func TestOneCtimeInTheFutureSettlesNoOtherFile(t *testing.T) {
 	var c clock
 	c.observe(stamp(time.Hour), noon)
-	if left := c.settlesIn(stamp(-10*time.Second), noon, noon); left != Window {
+	if left := c.settlesIn(stamp(-10*time.Second), noon, noon); left != origin.SettleWindow {
 		t.Errorf("a file that may be new settles in %v", left)
 	}
 }

@@ -10,16 +10,16 @@ import (
 // Some clients, such as MooseFS's, give a file's new bytes a moment before its new times. The check
 // that follows each fetch then passes, and a copy that is fetched in parts has parts of two versions.
 
-// lookAgainLater has a version looked at once more, when a Window has passed without a fetch of it.
+// lookAgainLater has a version looked at once more, when a settle window has passed without a fetch of it.
 func (c *Checker) lookAgainLater(path string, as *origin.Identity, version cache.Version) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	key := fileVersion{path, version}
 	if timer := c.looks[key]; timer != nil {
-		timer.Reset(Window)
+		timer.Reset(origin.SettleWindow)
 		return
 	}
-	c.looks[key] = time.AfterFunc(Window, func() {
+	c.looks[key] = time.AfterFunc(origin.SettleWindow, func() {
 		c.mu.Lock()
 		delete(c.looks, key)
 		c.mu.Unlock()

@@ -63,7 +63,7 @@ func New(files Files) *Checker {
 
 // Observe notes a ctime that the origin has just reported.
 func (c *Checker) Observe(ctime int64) {
-	if wholeSecond(ctime) {
+	if origin.IsWholeSecond(ctime) {
 		c.clock.observe(ctime, time.Now())
 	}
 }

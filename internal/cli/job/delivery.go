@@ -14,12 +14,13 @@ import (
 	"stagefs/internal/cli/job/stageout"
 	"stagefs/internal/cli/report"
 	"stagefs/internal/service/control"
+	"stagefs/internal/sys/copying"
 )
 
 // copier is a [stageout.Mirror], in this process or in the step's host.
 type copier interface {
 	Flush(ctx context.Context, e stageout.Ending, patience func() time.Duration) stageout.Result
-	Progress() stageout.Progress
+	Progress() copying.Progress
 }
 
 var errInterrupted = errors.New("the copy was interrupted")
@@ -77,7 +78,7 @@ func (p *plan) flush(s *stage, from copier, signals *relay, e stageout.Ending) (
 		case <-done:
 			return result
 		case <-looks.C:
-			meter.Show(report.Progress(from.Progress()))
+			meter.Show(from.Progress())
 		case caught := <-signals.caught:
 			heard = append(heard, caught)
 			number, _ := caught.(syscall.Signal)

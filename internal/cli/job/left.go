@@ -17,6 +17,7 @@ import (
 	"stagefs/internal/cli/report"
 	"stagefs/internal/service/mounts"
 	"stagefs/internal/sys/await"
+	"stagefs/internal/sys/copying"
 	"stagefs/internal/sys/errand"
 )
 
@@ -90,9 +91,9 @@ func (p *plan) deliver(ctx context.Context, left stageout.Left, awaited func() b
 	}
 	defer turn.Close()
 	meter := p.newMeter("staging out to", left.Destination)
-	result, tried := left.Deliver(ctx, p.atomicPatterns(), func(progress stageout.Progress) {
+	result, tried := left.Deliver(ctx, p.atomicPatterns(), func(progress copying.Progress) {
 		if awaited() {
-			meter.Show(report.Progress(progress))
+			meter.Show(progress)
 		}
 	})
 	meter.End()

@@ -14,6 +14,7 @@ import (
 	"stagefs/internal/cli/job/step"
 	"stagefs/internal/cli/job/supervisor"
 	"stagefs/internal/rpc"
+	"stagefs/internal/sys/copying"
 )
 
 // The tasks of a step that have one destination share one overlay, so the host keeps its copier.
@@ -21,7 +22,7 @@ import (
 
 const (
 	flushCall = rpc.Method[flushRequest, flushReply]("flush")
-	pollCall  = rpc.Method[flushTerms, stageout.Progress]("poll")
+	pollCall  = rpc.Method[flushTerms, copying.Progress]("poll")
 )
 
 // flushTerms say when a flush gives up.
@@ -47,8 +48,8 @@ type hostedMirror struct {
 	others   bool         // set by Flush
 }
 
-func (m *hostedMirror) Progress() stageout.Progress {
-	progress, _ := m.progress.Load().(stageout.Progress)
+func (m *hostedMirror) Progress() copying.Progress {
+	progress, _ := m.progress.Load().(copying.Progress)
 	return progress
 }
 
@@ -126,7 +127,7 @@ func (g *guest) flush(request flushRequest, task rpc.Responder[flushReply]) {
 	})
 }
 
-func (g *guest) poll(terms flushTerms, task rpc.Responder[stageout.Progress]) {
+func (g *guest) poll(terms flushTerms, task rpc.Responder[copying.Progress]) {
 	if g.outputs.flushed == nil {
 		task.Refuse(errors.New("this task has asked for no flush"))
 		return

@@ -16,6 +16,7 @@ import (
 	"stagefs/internal/service/control"
 	"stagefs/internal/service/mounts"
 	"stagefs/internal/service/stagein"
+	"stagefs/internal/sys/copying"
 )
 
 // Trees are copied before the origins are mounted, because a directory that cannot be copied becomes
@@ -170,7 +171,7 @@ func (p *plan) awaitTrees(batch *trees.Batch) (err error) {
 	meter := p.newTreeMeter()
 	defer meter.End()
 	defer p.staging.progress.Store(nil)
-	return batch.WaitForAll(progressPause, func(progress report.Progress) {
+	return batch.WaitForAll(progressPause, func(progress copying.Progress) {
 		meter.Show(progress)
 		p.staging.progress.Store(&progress)
 	})

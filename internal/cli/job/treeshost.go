@@ -11,13 +11,14 @@ import (
 	"stagefs/internal/cli/job/supervisor"
 	"stagefs/internal/cli/report"
 	"stagefs/internal/rpc"
+	"stagefs/internal/sys/copying"
 )
 
 // A step's host stages the trees for all its tasks. That may take hours, so it keeps telling them that
 // it is at work. It gives up when none is waiting any more.
 
 const (
-	stagingEvent = rpc.Event[report.Progress]("staging")
+	stagingEvent = rpc.Event[copying.Progress]("staging")
 	// holdEvent comes before the admission, once for each tree. The tree then outlasts a host that is killed.
 	holdEvent = rpc.Event[treeHold]("hold")
 )
@@ -28,8 +29,8 @@ type treeHold struct{ rpc.Descriptors }
 type staging struct {
 	ctx      context.Context
 	stop     context.CancelFunc
-	progress atomic.Pointer[report.Progress] // nil while nothing is copied
-	waiting  atomic.Int32                    // tasks
+	progress atomic.Pointer[copying.Progress] // nil while nothing is copied
+	waiting  atomic.Int32                     // tasks
 	// settle is called when the stage's namespaces are final, which is before the copying.
 	settle func(s *stage)
 }
@@ -96,7 +97,7 @@ func newHostWait() *hostWait {
 	return w
 }
 
-func (w *hostWait) hear(progress report.Progress) {
+func (w *hostWait) hear(progress copying.Progress) {
 	w.deadline.Reset(step.SetUpLimit)
 	w.mu.Lock()
 	defer w.mu.Unlock()

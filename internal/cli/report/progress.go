@@ -6,6 +6,8 @@ import (
 	"os"
 	"time"
 
+	"stagefs/internal/sys/copying"
+
 	"github.com/dustin/go-humanize"
 	"github.com/vbauerster/mpb/v8"
 	"github.com/vbauerster/mpb/v8/decor"
@@ -54,9 +56,6 @@ const (
 	linePause = 30 * time.Second
 )
 
-// Progress is how far a copy has got. TotalFiles is zero if that is not known.
-type Progress struct{ Files, TotalFiles, Bytes, TotalBytes int64 }
-
 // Meter shows how a long copy goes: in a line now and then, or with a bar on a terminal.
 type Meter struct {
 	to          io.Writer
@@ -71,7 +70,7 @@ func NewMeter(to io.Writer, action, object string) *Meter {
 }
 
 // Show may be called as often as the figures change.
-func (m *Meter) Show(p Progress) {
+func (m *Meter) Show(p copying.Progress) {
 	if m.bar == nil && p.TotalFiles+p.TotalBytes > 0 && time.Now().After(m.next) {
 		m.next = time.Now().Add(linePause)
 		files := ""

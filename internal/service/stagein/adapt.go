@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"sync"
 
+	"stagefs/internal/sys/diskfile"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -60,12 +62,8 @@ func relink(link *localName, at string) error {
 		unix.Fchmod(link.dir, privateDirectory),
 		unix.Unlinkat(link.dir, link.name, 0),
 		unix.Symlinkat(target, link.dir, link.name),
-		setMtime(link.dir, link.name, link.stat.Mtim),
-		setMtime(link.dir, ".", parent.Mtim),
+		diskfile.SetMtime(link.dir, link.name, link.stat.Mtim),
+		diskfile.SetMtime(link.dir, ".", parent.Mtim),
 		unix.Fchmod(link.dir, parent.Mode&^unix.S_IFMT),
 	)
-}
-
-func setMtime(dir int, name string, mtime unix.Timespec) error {
-	return unix.UtimesNanoAt(dir, name, []unix.Timespec{{Nsec: unix.UTIME_OMIT}, mtime}, unix.AT_SYMLINK_NOFOLLOW)
 }

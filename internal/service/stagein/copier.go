@@ -12,6 +12,7 @@ import (
 	"stagefs/internal/origin"
 	"stagefs/internal/shown"
 	"stagefs/internal/sys/await"
+	"stagefs/internal/sys/diskfile"
 )
 
 const (
@@ -50,7 +51,7 @@ func (c copier) copyAll(files []*entry) error {
 			await.Closed(wait, c.crew.ctx.Done())
 		}
 		err := c.user.Act(func() error { return c.copy(e) })
-		c.from.progress.files.Add(1)
+		c.from.progress.AddFile()
 		return about(e.path, err)
 	})
 }
@@ -88,7 +89,7 @@ func (c copier) copyLink(e entry) error {
 	if err != nil {
 		return err
 	}
-	return setMtime(c.into, e.path, unix.NsecToTimespec(e.attr.Mtime))
+	return diskfile.SetMtime(c.into, e.path, unix.NsecToTimespec(e.attr.Mtime))
 }
 
 // finish gives a name its time and its mode. The copy belongs to the user and has no ACL, so it shows
@@ -103,7 +104,7 @@ func (c copier) finish(e entry) error {
 	default:
 		mode = mode&uint32(os.ModePerm) | unix.S_IRUSR
 	}
-	return cmp.Or(setMtime(c.into, e.path, unix.NsecToTimespec(e.attr.Mtime)), unix.Fchmodat(c.into, e.path, mode, 0))
+	return cmp.Or(diskfile.SetMtime(c.into, e.path, unix.NsecToTimespec(e.attr.Mtime)), unix.Fchmodat(c.into, e.path, mode, 0))
 }
 
 func (c copier) copyFile(e entry) error {

@@ -21,10 +21,6 @@ const (
 	// diskLimit is when a silent cache disk stops passing for a busy one.
 	diskLimit = time.Minute
 
-	// settleWindow is how long after a change another could still get the same time in whole seconds.
-	settleWindow = 2 * time.Second
-	// longRest is an age that no wrong clock explains, not even one that is set to another time zone's time.
-	longRest = 15 * time.Hour
 	// week is far less than any site leaves a file unread before it purges it.
 	week = 7 * 24 * time.Hour
 )

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/sys/unix"
 
+	"stagefs/internal/sys/copying"
 	"stagefs/internal/treedir"
 )
 
@@ -40,7 +41,7 @@ func (m maker) copyDirectory(ctx context.Context, top string, room *reservation)
 	}
 	m.base.release() // Unless a job uses it, the room of its changed files can go to their successors.
 
-	progress := Progress{TotalFiles: int64(len(missing))}
+	progress := copying.Progress{TotalFiles: int64(len(missing))}
 	for _, e := range missing {
 		if e.attr.IsRegular() && !e.denied {
 			progress.TotalBytes += e.attr.Size
@@ -49,7 +50,7 @@ func (m maker) copyDirectory(ctx context.Context, top string, room *reservation)
 	if err := room.Expect(total.Bytes, total.Files); err != nil {
 		return nil, err
 	}
-	m.from.progress.set(progress)
+	m.from.progress.Set(progress)
 	if err := c.copyAll(missing); err != nil {
 		return nil, err
 	}

@@ -11,13 +11,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"stagefs/internal/sys/await"
+	"stagefs/internal/sys/copying"
 	"stagefs/internal/treedir"
 )
 
 // lineage is the generations of one tree.
 type lineage struct {
 	cacheDir, key string
-	progress      *meter
+	progress      *copying.Counter
 }
 
 // finished is a whole generation that this process holds. The zero value is none.
@@ -66,7 +67,7 @@ func (l lineage) awaitMaker(ctx context.Context, g treedir.Generation, goOn func
 			lastBeat, missed = used, 0
 		}
 		note, _ := g.ReadNote()
-		l.progress.set(Progress{Bytes: note.Taken.Bytes, TotalBytes: note.Reserved.Bytes})
+		l.progress.Set(copying.Progress{Bytes: note.Taken.Bytes, TotalBytes: note.Reserved.Bytes})
 		if err := goOn(); err != nil {
 			return err
 		}

@@ -13,6 +13,7 @@ import (
 
 	"stagefs/internal/service/keeper"
 	"stagefs/internal/sys/await"
+	"stagefs/internal/sys/copying"
 	"stagefs/internal/treedir"
 	"stagefs/internal/unpack"
 )
@@ -51,7 +52,7 @@ func (m maker) make(ctx context.Context, number int) (*Tree, error) {
 		return nil, explainLocal(err)
 	}
 	tree := newTree(g, hold, made)
-	tree.Fetched = m.from.progress.bytes.Load()
+	tree.Fetched = m.from.progress.Progress().Bytes
 	tree.Warnings = append(daemon.Warnings, made.Warnings...)
 	tree.sealed = sync.OnceValue(func() error {
 		defer stopBeating()
@@ -147,7 +148,7 @@ func (m maker) unpack(ctx context.Context, top string, room *reservation) (warni
 		return nil, err
 	}
 	defer archive.file.Close()
-	m.from.progress.set(Progress{TotalBytes: archive.attr.Size})
+	m.from.progress.Set(copying.Progress{TotalBytes: archive.attr.Size})
 	warnings, err = unpack.Extract(ctx, unpack.Options{Archive: archive, Size: archive.attr.Size, Into: into, Room: room, Act: m.request.User.Act})
 	// An archive that is being written also seems damaged, so this comes first.
 	if changed := archive.confirm(); err == nil || errors.Is(changed, errChanging) {

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"stagefs/internal/sys/diskfile"
 	"stagefs/internal/treedir"
 )
 
@@ -23,12 +24,12 @@ func (e entry) room() treedir.Size {
 	room := treedir.Size{Files: 1}
 	switch a := e.attr; {
 	case a.IsDir():
-		room.Bytes = blocks(1)
+		room.Bytes = diskfile.WholeBlocks(1)
 	case e.denied, a.Kind() == unix.S_IFLNK && a.Size < inInode:
 	case a.MayBeOnTape():
-		room.Bytes = blocks(a.Blocks * 512)
+		room.Bytes = diskfile.WholeBlocks(a.Blocks * 512)
 	default:
-		room.Bytes = blocks(a.Size)
+		room.Bytes = diskfile.WholeBlocks(a.Size)
 	}
 	return room
 }
@@ -88,7 +89,7 @@ func planCopy(entries []*entry) (p copyPlan) {
 			denied = append(denied, e)
 		}
 	}
-	p.frame.Bytes += blocks(names)
+	p.frame.Bytes += diskfile.WholeBlocks(names)
 	p.warnings = slices.Concat(someOf(denied, "you may not read %s, so neither can the job"), someOf(special, "sockets and devices are left out: %s"))
 	return p
 }

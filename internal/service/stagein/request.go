@@ -10,6 +10,7 @@ import (
 
 	"stagefs/internal/origin"
 	"stagefs/internal/service/control"
+	"stagefs/internal/sys/copying"
 )
 
 // ErrNoRoom means that the tree does not fit the cache.
@@ -39,11 +40,8 @@ type Request struct {
 	User    *origin.Identity // set when root stages for someone else, who then owns the files
 	Timeout time.Duration    // for a silent origin; zero waits for ever
 	// Show, if set, is called twice a second from another goroutine, and never after Stage has returned.
-	Show func(Progress)
+	Show func(copying.Progress)
 }
-
-// Progress counts what has been read of the source. TotalFiles is zero for an archive.
-type Progress struct{ Files, TotalFiles, Bytes, TotalBytes int64 }
 
 // key is the same for requests that can use each other's trees.
 func (r Request) key() string {

@@ -156,11 +156,5 @@ func (r *reservation) settle(regularFiles int64) {
 	_ = r.report() // A tree that is charged too much is still good.
 }
 
-// blocks is the room that a file's data takes, on a disk with the usual size of block.
-func blocks(bytes int64) int64 {
-	const block = 4096
-	return (bytes + block - 1) / block * block
-}
-
 // chunk is the unit in which files are read.
 const chunk = cache.ChunkSize

@@ -13,6 +13,7 @@ import (
 
 	"stagefs/internal/origin"
 	"stagefs/internal/service/keeper"
+	"stagefs/internal/sys/copying"
 )
 
 var errChanging = errors.New("it changed while it was read. Wait until its writer has finished")
@@ -24,14 +25,14 @@ type source struct {
 	caller   origin.Caller
 	reader   *origin.Identity
 	timeout  time.Duration
-	progress *meter
+	progress *copying.Counter
 	ctx      context.Context
 
 	// through is the same directory by way of [Request.Through], or nil. Only a tree's maker opens it.
 	through func() *origin.Origin
 }
 
-func openSource(ctx context.Context, r Request, progress *meter) (*source, error) {
+func openSource(ctx context.Context, r Request, progress *copying.Counter) (*source, error) {
 	s := &source{reader: r.reader(), timeout: r.Timeout, progress: progress, ctx: ctx}
 	s.caller = origin.Caller{As: r.User, Dying: func() bool { return ctx.Err() != nil }}
 	var err error
@@ -112,7 +113,7 @@ func (f sourceFile) read(offset int64, size int) (origin.Data, error) {
 		data.Free()
 		return data, errChanging
 	}
-	f.progress.bytes.Add(int64(size))
+	f.progress.AddBytes(int64(size))
 	return data, nil
 }
 

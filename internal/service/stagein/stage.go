@@ -12,6 +12,7 @@ import (
 	"stagefs/internal/service/cachedir"
 	"stagefs/internal/service/control"
 	"stagefs/internal/sys/await"
+	"stagefs/internal/sys/copying"
 	"stagefs/internal/sys/errand"
 	"stagefs/internal/treedir"
 )
@@ -64,7 +65,7 @@ func Stage(ctx context.Context, r Request) (*Tree, error) {
 
 	// The work has a goroutine of its own, because a call on a hung disk cannot be given up.
 	var tree *Tree
-	var progress meter
+	var progress copying.Counter
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
@@ -86,7 +87,7 @@ func Stage(ctx context.Context, r Request) (*Tree, error) {
 			return nil, context.Cause(ctx)
 		case <-ticker.C:
 			if r.Show != nil {
-				r.Show(progress.read())
+				r.Show(progress.Progress())
 			}
 		}
 	}
@@ -120,7 +121,7 @@ func hangs(dir string, cause error) error {
 	return fmt.Errorf("the disk of the cache directory %s hangs: %w. Choose another with --cache-dir", dir, cause)
 }
 
-func stage(ctx context.Context, r Request, progress *meter) (*Tree, error) {
+func stage(ctx context.Context, r Request, progress *copying.Counter) (*Tree, error) {
 	from, err := openSource(ctx, r, progress)
 	if err != nil {
 		return nil, err

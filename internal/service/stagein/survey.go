@@ -62,12 +62,11 @@ func newListing(entries []*entry) *listing {
 // rewrite within the same second leaves the version as it was. The origin's clock may differ from ours, but
 // it had reached each ctime when the survey saw that.
 func (l *listing) settlesIn(version origin.Attr) time.Duration {
-	wholeSecond := version.Ctime%int64(time.Second) == 0
-	rested := version.Ctime < l.ended.Add(-longRest).UnixNano() || version.Ctime+int64(settleWindow) <= l.newest
-	if !wholeSecond || rested {
+	isFarBehindNewest := version.Ctime+int64(origin.SettleWindow) <= l.newest
+	if isFarBehindNewest || origin.IsSurelySettled(version.Ctime, l.ended) {
 		return 0
 	}
-	return time.Until(l.ended.Add(settleWindow))
+	return time.Until(l.ended.Add(origin.SettleWindow))
 }
 
 // survey looks at every name of the source. It gives up as soon as those need more room than most.

@@ -1,20 +1,14 @@
 package stagein
 
 import (
-	"bytes"
 	"errors"
-	"io"
-	"slices"
 	"sync/atomic"
+
+	"stagefs/internal/sys/diskfile"
 
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/sys/unix"
 )
-
-// holeSize is the least run of zeros that stays a hole in a sparse file.
-const holeSize = 4096
-
-var zeros [holeSize]byte
 
 // transfer is the copying of one file's data.
 type transfer struct {
@@ -60,36 +54,15 @@ func (t *transfer) copyChunk(offset int64) error {
 	if !t.sparse {
 		return t.write(data.Bytes, offset)
 	}
-	start, end := 0, 0 // of the data that has yet to be written
-	for block := range slices.Chunk(data.Bytes, holeSize) {
-		if bytes.Equal(block, zeros[:len(block)]) {
-			if err := t.write(data.Bytes[start:end], offset+int64(start)); err != nil {
-				return err
-			}
-			start = end + len(block)
-		}
-		end += len(block)
-	}
-	return t.write(data.Bytes[start:end], offset+int64(start))
+	return diskfile.WriteNonzero(data.Bytes, offset, t.write)
 }
 
 func (t *transfer) write(data []byte, offset int64) error {
-	cost := blocks(int64(len(data)))
+	cost := diskfile.WholeBlocks(int64(len(data)))
 	if unpaid := min(cost, -t.paid.Add(-cost)); unpaid > 0 {
 		if err := t.room.Take(unpaid, 0); err != nil {
 			return err
 		}
 	}
-	for len(data) > 0 {
-		n, err := unix.Pwrite(t.to, data, offset)
-		if err == nil && n == 0 {
-			err = io.ErrShortWrite
-		}
-		if err != nil {
-			return err
-		}
-		data = data[n:]
-		offset += int64(n)
-	}
-	return nil
+	return diskfile.WriteAt(t.to, data, offset)
 }

@@ -16,6 +16,7 @@ import (
 	"stagefs/internal/service/keeper"
 	"stagefs/internal/service/mounts"
 	"stagefs/internal/service/stagein"
+	"stagefs/internal/sys/copying"
 )
 
 var errLate = errors.New("the copy did not finish within the prolog's --time-limit")
@@ -64,7 +65,7 @@ func (w *treeWork) copy() {
 	for _, t := range w.wanted {
 		w.batch.Start(t, "")
 	}
-	_ = w.batch.WaitForAll(time.Second, func(report.Progress) {}) // await looks at each.
+	_ = w.batch.WaitForAll(time.Second, func(copying.Progress) {}) // await looks at each.
 }
 
 func (w *treeWork) find(values []string, limit time.Duration) {

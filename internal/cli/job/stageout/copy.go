@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"stagefs/internal/origin"
+	"stagefs/internal/sys/copying"
 )
 
 // copyAll puts all that is to be renamed into place under its temporary path.
@@ -26,7 +27,7 @@ func (r *round) copyAll() {
 			files, bytes = files+1, bytes+c.version.size
 		}
 	}
-	r.remote.meter.begin(files, bytes)
+	r.remote.meter.Set(copying.Progress{TotalFiles: files, TotalBytes: bytes})
 	for _, level := range byDepth(dirs) {
 		_ = inParallel(level, func(path string) error {
 			r.stage(r.changes[path], nil)
@@ -86,7 +87,7 @@ func (r *round) stage(c, twin *change) {
 			err = r.remote.setTime(named(c.staged), c.version.mtime, &c.result)
 		}
 	case r.linkToCopy(c, twin):
-		r.remote.meter.bytes.Add(c.version.size)
+		r.remote.meter.AddBytes(c.version.size)
 		err = r.finishFile(c, named(c.staged))
 	default:
 		err = r.copyFile(c)
@@ -98,7 +99,7 @@ func (r *round) stage(c, twin *change) {
 		err = errDirectoryGone{filepath.Dir(c.top().path)}
 	}
 	if !c.version.isDir() {
-		r.remote.meter.files.Add(1)
+		r.remote.meter.AddFile()
 	}
 	if c.way != overwrite {
 		c.close()

@@ -9,7 +9,7 @@ import (
 // amend appends what the destination lacks of a file, and passes on its mode and its time.
 func (r *round) amend(c *change) (err error) {
 	defer c.close()
-	defer r.remote.meter.files.Add(1)
+	defer r.remote.meter.AddFile()
 	c.result = c.there
 	if c.version.size > c.there.Size {
 		err = r.append(c)

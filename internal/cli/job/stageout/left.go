@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"stagefs/internal/service/cachedir"
+	"stagefs/internal/sys/copying"
 )
 
 // Left is the outputs that another job has in a cache directory.
@@ -55,7 +56,7 @@ func bootID() string {
 
 // Deliver delivers the outputs, unless their job is alive or they have gone. It replaces no newer file, and
 // removes nothing, since other jobs may have run in the destination. It calls show twice a second.
-func (l Left) Deliver(ctx context.Context, atomic []string, show func(Progress)) (result Result, tried bool) {
+func (l Left) Deliver(ctx context.Context, atomic []string, show func(copying.Progress)) (result Result, tried bool) {
 	layer := l.outputs.Take(ctx)
 	if layer == nil {
 		return Result{}, false

@@ -13,6 +13,7 @@ import (
 	"stagefs/internal/origin"
 	"stagefs/internal/service/cachedir"
 	"stagefs/internal/service/control"
+	"stagefs/internal/sys/copying"
 )
 
 const (
@@ -115,7 +116,7 @@ func (m *Mirror) Start() {
 func (m *Mirror) Signalled(at time.Time) { m.signalled.Store(at.UnixNano()) }
 
 // Progress is that of the round that is under way.
-func (m *Mirror) Progress() Progress { return m.meter.progress() }
+func (m *Mirror) Progress() copying.Progress { return m.meter.Progress() }
 
 func (m *Mirror) run(ctx context.Context) {
 	defer close(m.stopped)

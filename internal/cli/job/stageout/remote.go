@@ -16,6 +16,7 @@ import (
 
 	"stagefs/internal/origin"
 	"stagefs/internal/publish"
+	"stagefs/internal/sys/copying"
 )
 
 // copiers is how many calls a round has on the destination at once.
@@ -31,9 +32,6 @@ func inParallel[T any](items []T, work func(T) error) error {
 	return all.Wait()
 }
 
-// Progress is how far the round that is under way has got.
-type Progress struct{ Files, TotalFiles, Bytes, TotalBytes int64 }
-
 // pulse is when any round last got on.
 type pulse struct{ last atomic.Int64 }
 
@@ -43,18 +41,7 @@ func (p *pulse) stalledFor() time.Duration { return now().sub(instant(p.last.Loa
 // meter counts what a round has done. Other goroutines read it.
 type meter struct {
 	*pulse
-	files, totalFiles, bytes, totalBytes atomic.Int64
-}
-
-func (m *meter) begin(files, bytes int64) {
-	m.files.Store(0)
-	m.bytes.Store(0)
-	m.totalFiles.Store(files)
-	m.totalBytes.Store(bytes)
-}
-
-func (m *meter) progress() Progress {
-	return Progress{m.files.Load(), m.totalFiles.Load(), m.bytes.Load(), m.totalBytes.Load()}
+	copying.Counter
 }
 
 // remote makes one round's calls on the destination. They wait out an outage, until ctx ends.
@@ -122,7 +109,7 @@ func (r remote) writeAll(data []byte, write func(data []byte, done int64) (int, 
 			return err
 		}
 		done += n
-		r.meter.bytes.Add(int64(n))
+		r.meter.AddBytes(int64(n))
 	}
 	return nil
 }

@@ -14,6 +14,7 @@ import (
 	"stagefs/internal/cli/report"
 	"stagefs/internal/service/stagein"
 	"stagefs/internal/sys/await"
+	"stagefs/internal/sys/copying"
 )
 
 // stopLimit is how long a copy has to clear up once it is not wanted. The origin or the disk may hang.
@@ -51,7 +52,7 @@ type task struct {
 	tree     Tree
 	through  string
 	stop     context.CancelFunc
-	progress atomic.Pointer[stagein.Progress]
+	progress atomic.Pointer[copying.Progress]
 	done     chan struct{}
 	copy     Copy // set before done is closed
 }
@@ -71,12 +72,12 @@ func (b *Batch) Start(t Tree, through string) {
 func (b *Batch) start(t Tree, through string) {
 	ctx, stop := context.WithCancel(b.ctx)
 	work := &task{tree: t, through: through, stop: stop, done: make(chan struct{})}
-	work.progress.Store(new(stagein.Progress))
+	work.progress.Store(new(copying.Progress))
 	b.tasks[t.At] = work
 	request := stagein.Request{
 		Source: t.Source, At: t.At, Form: b.form, Through: through,
 		Cache: b.stager.Settings.Cache(), User: b.stager.User, Timeout: b.stager.Settings.Timeout,
-		Show: func(progress stagein.Progress) { work.progress.Store(&progress) },
+		Show: func(progress copying.Progress) { work.progress.Store(&progress) },
 	}
 	go func() {
 		defer close(work.done)
@@ -104,7 +105,7 @@ func (work *task) wait(ctx context.Context) Copy {
 
 // WaitForAll calls show after each pause. It returns early, with the cause, if the batch ends or an
 // archive fails. A directory's failure is left to Wait.
-func (b *Batch) WaitForAll(pause time.Duration, show func(report.Progress)) error {
+func (b *Batch) WaitForAll(pause time.Duration, show func(copying.Progress)) error {
 	archives, directories := b.sorted()
 	err := b.await(slices.Concat(archives, directories), pause, show)
 	if !errors.Is(err, stagein.ErrNoRoom) || len(directories) == 0 {
@@ -139,7 +140,7 @@ func (b *Batch) sorted() (archives, directories []*task) {
 }
 
 // await waits for the present tasks of those tasks' trees.
-func (b *Batch) await(tasks []*task, pause time.Duration, show func(report.Progress)) error {
+func (b *Batch) await(tasks []*task, pause time.Duration, show func(copying.Progress)) error {
 	ended := make(chan error, len(tasks))
 	for _, work := range tasks {
 		work := b.tasks[work.tree.At]
@@ -168,7 +169,7 @@ func (b *Batch) await(tasks []*task, pause time.Duration, show func(report.Progr
 }
 
 // progress is the sum of all the trees'. It counts files only if all of them do.
-func (b *Batch) progress() (sum report.Progress) {
+func (b *Batch) progress() (sum copying.Progress) {
 	hasArchive := false
 	for _, work := range b.tasks {
 		p := work.progress.Load()
