@@ -25,8 +25,8 @@ func TestLeftoverProcessesEndWithTheCommand(t *testing.T) {
 func TestAKilledRunLeavesNothing(t *testing.T) {
 	inBothForms(t, func(n *node.Node, form string) {
 		for _, whole := range []int{1, -1} { // run alone, then its process group
-			j := start(n, script(n, strays+"echo ready; sleep 603", n.Origin, "--scratch=8M", form)...).await("ready")
-			n.Must(unix.Kill(whole*j.pid(), unix.SIGKILL))
+			j := n.StartJob(script(n, strays+"echo ready; sleep 603", n.Origin, "--scratch=8M", form)...).Await("ready")
+			n.Must(unix.Kill(whole*j.PID(), unix.SIGKILL))
 			leftNothing(n)
 		}
 	})
@@ -35,20 +35,20 @@ func TestAKilledRunLeavesNothing(t *testing.T) {
 func TestRunCleansUpForAKilledSupervisorAndSparesTheDaemon(t *testing.T) {
 	inBothForms(t, func(n *node.Node, form string) {
 		want := sum(n.Put("shard", 2*node.MiB))
-		first := start(n, script(n, strays+"echo ready; sleep 603", n.Origin, "--scratch=8M", form)...).await("ready")
+		first := n.StartJob(script(n, strays+"echo ready; sleep 603", n.Origin, "--scratch=8M", form)...).Await("ready")
 		supervisor := process(n, "stagefs supervise")
-		second := start(n, script(n, `exec 3<"$1/shard"; echo ready; read _; sha256sum <&3`, n.Origin)...).await("ready")
+		second := n.StartJob(script(n, `exec 3<"$1/shard"; echo ready; read _; sha256sum <&3`, n.Origin)...).Await("ready")
 		n.Must(unix.Kill(supervisor, unix.SIGKILL))
-		equal(n, "first status", first.wait(), 137)
-		mentions(n, first.output.String(), "supervisor was killed")
-		equal(n, "second status", second.send("\n").await(want).wait(), 0)
+		equal(n, "first status", first.Wait(), 137)
+		mentions(n, first.Output.String(), "supervisor was killed")
+		equal(n, "second status", second.Send("\n").Await(want).Wait(), 0)
 		leftNothing(n)
 	})
 }
 
 func TestTheNextJobClearsUpAfterOneThatWasKilledWhole(t *testing.T) {
 	inBothForms(t, func(n *node.Node, form string) {
-		start(n, script(n, strays+"echo ready; sleep 603", n.Origin, "--scratch=8M", form)...).await("ready")
+		n.StartJob(script(n, strays+"echo ready; sleep 603", n.Origin, "--scratch=8M", form)...).Await("ready")
 		n.KillAll(node.Processes())
 		n.WaitForNoProcesses()
 		equal(n, "root directories before", len(n.List("/tmp")), 1)
@@ -60,14 +60,14 @@ func TestTheNextJobClearsUpAfterOneThatWasKilledWhole(t *testing.T) {
 func TestAJobOutlivesTheOneThatStartedItsDaemon(t *testing.T) {
 	onNode(t, func(n *node.Node) {
 		want := sum(n.Put("shard", 2*node.MiB))
-		first := start(n, script(n, "echo ready; read _", n.Origin)...).await("ready")
+		first := n.StartJob(script(n, "echo ready; read _", n.Origin)...).Await("ready")
 		daemon := process(n, "stagefs daemon")
-		second := start(n, script(n, `exec 3<"$1/shard"; echo ready; read _; sha256sum <&3`, n.Origin)...).await("ready")
-		equal(n, "first status", first.send("\n").wait(), 0)
+		second := n.StartJob(script(n, `exec 3<"$1/shard"; echo ready; read _; sha256sum <&3`, n.Origin)...).Await("ready")
+		equal(n, "first status", first.Send("\n").Wait(), 0)
 		if _, lives := node.Processes()[daemon]; lives {
 			n.T().Errorf("the first job's daemon outlived it")
 		}
-		equal(n, "second status", second.send("\n").await(want).wait(), 0)
+		equal(n, "second status", second.Send("\n").Await(want).Wait(), 0)
 		leftNothing(n)
 	})
 }
@@ -84,15 +84,15 @@ func TestASaveThatEndsWithTheCommandIsOnTheOriginWhenRunExits(t *testing.T) {
 func TestSIGTERMEndsAJobWhoseOriginHangs(t *testing.T) {
 	inBothForms(t, func(n *node.Node, form string) {
 		n.Put("shard", 8*node.MiB)
-		j := start(n, script(n, `cd "$STAGEFS_ROOT$1"; exec 3<shard 4>log; echo ready; read _; cat <&3 >/dev/null & cat missing`,
-			n.Origin, form, "--scratch=4M")...).await("ready")
+		j := n.StartJob(script(n, `cd "$STAGEFS_ROOT$1"; exec 3<shard 4>log; echo ready; read _; cat <&3 >/dev/null & cat missing`,
+			n.Origin, form, "--scratch=4M")...).Await("ready")
 		n.Network(node.Net{"stall": 1})
-		j.send("\n")
+		j.Send("\n")
 		process(n, "cat missing")
-		n.Must(unix.Kill(j.pid(), unix.SIGTERM))
-		n.Eventually("run exits", func() bool { _, lives := node.Processes()[j.pid()]; return !lives })
+		n.Must(unix.Kill(j.PID(), unix.SIGTERM))
+		n.Eventually("run exits", func() bool { _, lives := node.Processes()[j.PID()]; return !lives })
 		n.Network(node.Net{"stall": 0})
-		equal(n, "status", j.wait(), 143)
+		equal(n, "status", j.Wait(), 143)
 		leftNothing(n)
 	})
 }
@@ -101,14 +101,14 @@ func TestManyJobsStartAndEndAtOnce(t *testing.T) {
 	onNode(t, func(n *node.Node) {
 		n.WithoutRaceDetector()
 		want := sum(n.Put("shard", node.MiB))
-		var jobs []*job
+		var jobs []*node.Job
 		for i := range 12 {
-			jobs = append(jobs, start(n, script(n, `cp "$STAGEFS_ROOT$1/shard" "$TMPDIR"; sha256sum <"$TMPDIR/shard"`,
+			jobs = append(jobs, n.StartJob(script(n, `cp "$STAGEFS_ROOT$1/shard" "$TMPDIR"; sha256sum <"$TMPDIR/shard"`,
 				n.Origin, "--scratch=2M", "--quiet", fmt.Sprint("--no-namespace=", i%2))...))
 		}
 		for _, j := range jobs {
-			equal(n, "status", j.wait(), 0)
-			equal(n, "output", j.output.String(), want)
+			equal(n, "status", j.Wait(), 0)
+			equal(n, "output", j.Output.String(), want)
 		}
 		leftNothing(n)
 	})

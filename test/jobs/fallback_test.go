@@ -97,9 +97,9 @@ func TestAnOriginThatIsAwayAtTheStartDoesNotStopTheJob(t *testing.T) {
 	onNode(t, func(n *node.Node) {
 		want := sum(n.Put("set/shard", node.MiB))
 		n.Network(node.Net{"errno": int(unix.ENOTCONN)})
-		j := start(n, script(n, `echo ready; read _; sha256sum <"$1/set/shard"`, n.Origin+"/set")...).await("ready")
+		j := n.StartJob(script(n, `echo ready; read _; sha256sum <"$1/set/shard"`, n.Origin+"/set")...).Await("ready")
 		n.Network(node.Net{"errno": 0})
-		equal(n, "status", j.send("\n").await(want).wait(), 0)
+		equal(n, "status", j.Send("\n").Await(want).Wait(), 0)
 	})
 }
 
@@ -142,22 +142,22 @@ func TestAMountThatAnOutageDetachesComesBackUnlessItsDirectoryWasReplaced(t *tes
 	onNode(t, func(n *node.Node) {
 		n.PutBytes("set/inner/file", []byte("old\n"))
 		n.StartOrigin(node.Net{"attr_ms": 0})
-		j := start(n, script(n, fsType+`mounted() { grep -c fuse.stagefs /proc/self/mounts; }; echo ready
+		j := n.StartJob(script(n, fsType+`mounted() { grep -c fuse.stagefs /proc/self/mounts; }; echo ready
 			for round in 1 2; do
 				read _; ls "$1/set" >/dev/null 2>&1 || echo "away $round: $(mounted) mounts"
 				until test "$(mounted)" = 2; do sleep 0.05; done
 				echo "back $round: $(fstype "$1/set/inner") $(cat "$1/set/inner/file")"
 			done
-			read _; cat "$1/set/inner/file"; sleep 0.5; cat "$1/set/inner/file"`, n.Origin+"/set:ro", n.Origin+"/set/inner")...).await("ready")
+			read _; cat "$1/set/inner/file"; sleep 0.5; cat "$1/set/inner/file"`, n.Origin+"/set:ro", n.Origin+"/set/inner")...).Await("ready")
 		for _, round := range []string{"1", "2"} {
 			n.Network(node.Net{"lookup_errno": int(unix.ENOTCONN)})
-			j.send("\n").await("away " + round + ": 0 mounts")
+			j.Send("\n").Await("away " + round + ": 0 mounts")
 			n.Network(node.Net{"lookup_errno": 0})
-			j.await("back " + round + ": fuse.stagefs old")
+			j.Await("back " + round + ": fuse.stagefs old")
 		}
 		n.Must(os.Rename(n.Backing+"/set", n.Backing+"/retired"))
 		n.PutBytes("set/inner/file", []byte("new\n"))
-		equal(n, "status", j.send("\n").await("new\nnew\n").wait(), 0)
+		equal(n, "status", j.Send("\n").Await("new\nnew\n").Wait(), 0)
 		leftNothing(n)
 	})
 }

@@ -88,16 +88,16 @@ func TestASignalEndsTheWaitForWritersAndFailsTheJob(t *testing.T) {
 		}{{1, 1, "exit 0"}, {-1, 1, "exit 0"}, {1, 7, "exit 7"}} {
 			// An earlier job's ticks must not pass for this one's.
 			log := fmt.Sprint("log", i)
-			j := start(n, bashJob(n, strings.ReplaceAll(endlessWriter, "log", log)+c.exit)...)
+			j := n.StartJob(bashJob(n, strings.ReplaceAll(endlessWriter, "log", log)+c.exit)...)
 			n.Eventually("the writer has outlived the command", func() bool {
 				ticks := n.Try("cat", n.BackingPath(log)).Stdout
 				return strings.Count(ticks, "tick") > 10
 			})
-			n.Must(unix.Kill(c.whole*j.pid(), unix.SIGTERM))
-			n.Within(node.Patience/2, "run exits", func() bool { _, lives := node.Processes()[j.pid()]; return !lives })
-			equal(n, "status", j.wait(), c.status)
-			mentions(n, j.output.String(), "still writing")
-			equal(n, "advice to a script that a signal has ended", strings.Contains(j.output.String(), "`wait`"), false)
+			n.Must(unix.Kill(c.whole*j.PID(), unix.SIGTERM))
+			n.Within(node.Patience/2, "run exits", func() bool { _, lives := node.Processes()[j.PID()]; return !lives })
+			equal(n, "status", j.Wait(), c.status)
+			mentions(n, j.Output.String(), "still writing")
+			equal(n, "advice to a script that a signal has ended", strings.Contains(j.Output.String(), "`wait`"), false)
 			leftNothing(n)
 		}
 	})

@@ -2,15 +2,11 @@
 package jobs
 
 import (
-	"bytes"
 	"crypto/sha256"
 	"fmt"
-	"io"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -94,72 +90,4 @@ func process(n *node.Node, prefix string) (pid int) {
 		return found == 1
 	})
 	return pid
-}
-
-// transcript collects a program's output while it runs.
-type transcript struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (t *transcript) Write(data []byte) (int, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.text.Write(data)
-}
-
-func (t *transcript) String() string {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.text.String()
-}
-
-// job is a program in the background. A script pauses with `echo WORD; read _`.
-type job struct {
-	n      *node.Node
-	cmd    *exec.Cmd
-	input  io.Writer
-	output *transcript
-}
-
-// start starts stagefs in a process group of its own, as a shell would.
-func start(n *node.Node, args ...string) *job {
-	n.T().Helper()
-	cmd := n.Command("stagefs", args...)
-	cmd.SysProcAttr.Setpgid = true
-	j := &job{n: n, cmd: cmd, output: &transcript{}}
-	input, err := cmd.StdinPipe()
-	n.Must(err)
-	j.input, cmd.Stdout, cmd.Stderr = input, j.output, j.output
-	n.Must(cmd.Start())
-	j.showOnFailure()
-	return j
-}
-
-func (j *job) showOnFailure() {
-	j.n.T().Cleanup(func() {
-		if j.n.T().Failed() {
-			j.n.T().Logf("%q printed:\n%s", j.cmd.Args, j.output)
-		}
-	})
-}
-
-func (j *job) await(phrase string) *job {
-	j.n.T().Helper()
-	j.n.Eventually(fmt.Sprintf("the job prints %q", phrase), func() bool { return strings.Contains(j.output.String(), phrase) })
-	return j
-}
-
-func (j *job) send(text string) *job {
-	_, err := io.WriteString(j.input, text)
-	j.n.Must(err)
-	return j
-}
-
-func (j *job) pid() int { return j.cmd.Process.Pid }
-
-// wait returns the exit status, or -1 after a signal.
-func (j *job) wait() int {
-	_ = j.cmd.Wait()
-	return j.cmd.ProcessState.ExitCode()
 }

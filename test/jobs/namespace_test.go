@@ -49,10 +49,10 @@ func TestAJobInPlaceHasNoMountOutsideItsNamespace(t *testing.T) {
 	onNode(t, func(n *node.Node) {
 		n.Must(unix.Mount("", "/tmp", "", unix.MS_SHARED, "")) // as under systemd
 		n.Sh(n.Backing, "mkdir a b")
-		j := start(n, script(n, `grep -c fuse.stagefs /proc/self/mounts; echo ready; read _`, n.Origin+"/a", n.Origin+"/b", "--quiet")...).await("ready")
-		equal(n, "mounts inside", j.output.String(), "2\nready\n")
+		j := n.StartJob(script(n, `grep -c fuse.stagefs /proc/self/mounts; echo ready; read _`, n.Origin+"/a", n.Origin+"/b", "--quiet")...).Await("ready")
+		equal(n, "mounts inside", j.Output.String(), "2\nready\n")
 		equal(n, "mounts outside", strings.Count(string(n.Read("/proc/self/mountinfo")), "fuse.stagefs"), 0)
-		equal(n, "status", j.send("\n").wait(), 0)
+		equal(n, "status", j.Send("\n").Wait(), 0)
 		leftNothing(n)
 	})
 }
@@ -63,9 +63,9 @@ func TestAJobThatIsKilledWhileItHasAnOuterMountLeavesNothing(t *testing.T) {
 		n.WrapHelper(`$real "$@" || exit; test "$1" = -o || exit 0
 			touch ` + steps + `/mounted; until rm ` + steps + `/go 2>/dev/null; do sleep 0.05; done; rm ` + steps + `/mounted`)
 		for _, whole := range []int{1, -1} { // run alone, then its process group
-			j := start(n, script(n, "true", n.Origin)...)
+			j := n.StartJob(script(n, "true", n.Origin)...)
 			n.Eventually("the outer mount is made", func() bool { return n.Exists(steps + "/mounted") })
-			n.Must(unix.Kill(whole*j.pid(), unix.SIGKILL))
+			n.Must(unix.Kill(whole*j.PID(), unix.SIGKILL))
 			n.Sh(steps, "touch go")
 			leftNothing(n)
 		}

@@ -10,9 +10,10 @@ import (
 )
 
 // startWriter starts a task that works in $STAGEFS_OUT, which goes to that directory of the origin.
-func startWriter(n *node.Node, dir, text string, words ...string) *job {
+func startWriter(n *node.Node, dir, text string, words ...string) stepTask {
 	const enter = `cd "$STAGEFS_OUT"; echo "mount $(stat -c %d .) $(readlink /proc/self/ns/user) ready"; read _; `
-	return start(n, script(n, enter+text, append(words, "--stage-out="+n.Origin+"/"+dir)...)...).await("ready")
+	writer := n.StartJob(script(n, enter+text, append(words, "--stage-out="+n.Origin+"/"+dir)...)...)
+	return stepTask{writer.Await("ready"), n}
 }
 
 func TestTasksWithOneDestinationSeeEachOthersOutputsAtOnce(t *testing.T) {
@@ -39,9 +40,9 @@ func TestTasksWithOneDestinationSeeEachOthersOutputsAtOnce(t *testing.T) {
 func TestTheOutputsOfALostTaskAreDelivered(t *testing.T) {
 	onNode(t, func(n *node.Node) {
 		inStep(n, 0)
-		task := startWriter(n, "out", `echo 1 >result; echo saved; read _`).send("\n").await("saved")
-		n.Must(unix.Kill(task.pid(), unix.SIGKILL))
-		task.wait()
+		task := startWriter(n, "out", `echo 1 >result; echo saved; read _`).Send("\n").Await("saved")
+		n.Must(unix.Kill(task.PID(), unix.SIGKILL))
+		task.Wait()
 		leftNothing(n)
 		equal(n, "what arrived", n.Sh(n.Backing, "find out -type f -exec cat {} +"), "1\n")
 	})
@@ -52,7 +53,7 @@ func TestAConflictFailsOneTaskOfAStep(t *testing.T) {
 		inStep(n, 0)
 		first := startWriter(n, "out", `exec 3>table; echo ours >&3; echo opened; read _`)
 		second := startWriter(n, "out", "true")
-		first.send("\n").await("opened")
+		first.Send("\n").Await("opened")
 		n.Sh(n.Backing, "echo theirs >out/table")
 		mentions(n, first.finishes(1), `"table" was written by someone else`)
 		second.finishes(0)
@@ -66,14 +67,14 @@ func TestATaskStopsWaitingForItsOutputsAfterCtrlCOrItsHostsDeath(t *testing.T) {
 				inStep(n, 0)
 				task := startWriter(n, "out", `head -c 64M /dev/urandom >model`)
 				n.Network(node.Net{"link_mbs": 2})
-				task.send("\n").await("staging out to")
+				task.Send("\n").Await("staging out to")
 				if name == "Ctrl-C" {
-					n.Must(unix.Kill(task.pid(), unix.SIGINT))
+					n.Must(unix.Kill(task.PID(), unix.SIGINT))
 				} else {
 					n.Must(unix.Kill(process(n, "stagefs step"), unix.SIGKILL))
 				}
-				equal(n, "the status", task.wait(), 1)
-				mentions(n, task.output.String(), phrase, "kept on this node")
+				equal(n, "the status", task.Wait(), 1)
+				mentions(n, task.Output.String(), phrase, "kept on this node")
 			})
 		})
 	}

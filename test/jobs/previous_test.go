@@ -33,12 +33,12 @@ func inOrigin(n *node.Node, text string, flags ...string) []string {
 
 func TestAReplacedCheckpointGoesAfterAMinuteEvenIfTheJobFailsLater(t *testing.T) {
 	withOldModel(t, func(n *node.Node) {
-		j := start(n, inOrigin(n, "save new model.pt; echo saved; read _; exit 1")...).await("saved")
+		j := n.StartJob(inOrigin(n, "save new model.pt; echo saved; read _; exit 1")...).Await("saved")
 		saved := time.Now()
 		n.Within(time.Minute+node.Patience, "the previous file goes", func() bool { return !n.Exists(n.BackingPath(previousName)) })
 		equal(n, "it stayed for most of a minute", time.Since(saved) > 45*time.Second, true)
-		equal(n, "status", j.send("\n").wait(), 1)
-		equal(n, "the summary names it", strings.Contains(j.output.String(), previousName), false)
+		equal(n, "status", j.Send("\n").Wait(), 1)
+		equal(n, "the summary names it", strings.Contains(j.Output.String(), previousName), false)
 	})
 }
 
@@ -67,14 +67,14 @@ func TestASignalDuringASaveKeepsThePreviousFileEvenIfTheJobSucceeds(t *testing.T
 	withOldModel(t, func(n *node.Node) {
 		const handler = `trap 'exit 0' INT TERM HUP USR1 USR2 ALRM XCPU; exec 3> model.pt; printf half >&3; echo saving; read _`
 		for i, signal := range []unix.Signal{unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM, unix.SIGXCPU} {
-			j := start(n, inOrigin(n, handler)...).await("saving")
-			target := j.pid()
+			j := n.StartJob(inOrigin(n, handler)...).Await("saving")
+			target := j.PID()
 			if i%2 == 0 {
 				target = -target // The whole group, as Ctrl-C does it.
 			}
 			n.Must(unix.Kill(target, signal))
-			equal(n, "status after "+signal.String(), j.wait(), 0)
-			mentions(n, j.output.String(), "got a signal", previousName)
+			equal(n, "status after "+signal.String(), j.Wait(), 0)
+			mentions(n, j.Output.String(), "got a signal", previousName)
 			n.CheckHolds(n.BackingPath(previousName), "old")
 			n.Must(os.Rename(n.BackingPath(previousName), n.BackingPath(modelName)))
 		}
@@ -89,10 +89,10 @@ func TestAJobThatSucceedsLeavesNoPreviousFile(t *testing.T) {
 		n.CheckHolds(n.BackingPath(modelName), "three")
 
 		// A resized window and `fg` interrupt nobody.
-		j := start(n, inOrigin(n, `trap 'echo resized' WINCH; exec 3> model.pt; printf new >&3; echo saving; until read _; do :; done`)...)
-		n.Must(unix.Kill(j.await("saving").pid(), unix.SIGCONT))
-		n.Must(unix.Kill(j.pid(), unix.SIGWINCH))
-		equal(n, "status", j.await("resized").send("\n").wait(), 0)
+		j := n.StartJob(inOrigin(n, `trap 'echo resized' WINCH; exec 3> model.pt; printf new >&3; echo saving; until read _; do :; done`)...)
+		n.Must(unix.Kill(j.Await("saving").PID(), unix.SIGCONT))
+		n.Must(unix.Kill(j.PID(), unix.SIGWINCH))
+		equal(n, "status", j.Await("resized").Send("\n").Wait(), 0)
 		n.CheckLists(n.Backing, modelName)
 	})
 }
@@ -138,16 +138,16 @@ func TestAPreviousFileThatAnEarlierJobKeptGoesWithItsName(t *testing.T) {
 }
 
 func TestASaveThatWasClosedWellBeforeASignalOrAFailureKeepsNoPreviousFile(t *testing.T) {
-	for name, ending := range map[string]func(*job){
-		"signal":  func(j *job) { _ = unix.Kill(j.pid(), unix.SIGTERM) },
-		"failure": func(j *job) { j.send("\n") },
+	for name, ending := range map[string]func(*node.Job){
+		"signal":  func(j *node.Job) { _ = unix.Kill(j.PID(), unix.SIGTERM) },
+		"failure": func(j *node.Job) { j.Send("\n") },
 	} {
 		t.Run(name, func(t *testing.T) {
 			withOldModel(t, func(n *node.Node) {
-				j := start(n, inOrigin(n, "save new model.pt; sleep 2.2; echo later; read _; exit 1")...).await("later")
+				j := n.StartJob(inOrigin(n, "save new model.pt; sleep 2.2; echo later; read _; exit 1")...).Await("later")
 				ending(j)
-				equal(n, "the job failed", j.wait() != 0, true)
-				equal(n, "the summary names it", strings.Contains(j.output.String(), previousName), false)
+				equal(n, "the job failed", j.Wait() != 0, true)
+				equal(n, "the summary names it", strings.Contains(j.Output.String(), previousName), false)
 				n.CheckLists(n.Backing, modelName)
 			})
 		})
@@ -156,13 +156,13 @@ func TestASaveThatWasClosedWellBeforeASignalOrAFailureKeepsNoPreviousFile(t *tes
 
 func TestAGoodJobWhoseServerIsHeldUpAtItsEndKeepsNoPreviousFile(t *testing.T) {
 	withOldModel(t, func(n *node.Node) {
-		j := start(n, inOrigin(n, "save new model.pt; cd /; echo saved; read _", "--quiet")...).await("saved")
+		j := n.StartJob(inOrigin(n, "save new model.pt; cd /; echo saved; read _", "--quiet")...).Await("saved")
 		resume := n.Suspend(node.Running("server")...)
-		j.send("\n")
+		j.Send("\n")
 		time.Sleep(time.Second) // Nothing shows that run has tried the server.
 		resume()
-		equal(n, "status", j.wait(), 0)
-		equal(n, "it is told of one", strings.Contains(j.output.String(), previousName), false)
+		equal(n, "status", j.Wait(), 0)
+		equal(n, "it is told of one", strings.Contains(j.Output.String(), previousName), false)
 		n.CheckLists(n.Backing, modelName)
 	})
 }
@@ -170,9 +170,9 @@ func TestAGoodJobWhoseServerIsHeldUpAtItsEndKeepsNoPreviousFile(t *testing.T) {
 func TestAJobLeavesAloneThePreviousFileInADirectoryThatTookItsOwnsName(t *testing.T) {
 	onNode(t, func(n *node.Node) {
 		n.Sh(n.Backing, "mkdir run; printf old > run/model.pt")
-		j := start(n, inOrigin(n, "cd run; save new model.pt; echo saved; read _")...).await("saved")
+		j := n.StartJob(inOrigin(n, "cd run; save new model.pt; echo saved; read _")...).Await("saved")
 		n.Sh(n.Origin, "mv run run.old; mkdir run; printf theirs > run/$1", previousName)
-		equal(n, "status", j.send("\n").wait(), 0)
+		equal(n, "status", j.Send("\n").Wait(), 0)
 		n.CheckHolds(n.BackingPath("run/"+previousName), "theirs")
 	})
 }

@@ -39,11 +39,11 @@ func TestTheMountsAreTheJobsAlone(t *testing.T) {
 	onNode(t, func(n *node.Node) {
 		n.Must(unix.Mount("", "/", "", unix.MS_REC|unix.MS_SHARED, "")) // As systemd has it.
 		late := n.UserDir("automount")
-		j := start(n.As(0), script(n, fsType+`fstype "$1"; read _; cat `+late+`/file`, n.Origin)...).await("fuse.stagefs")
+		j := n.As(0).StartJob(script(n, fsType+`fstype "$1"; read _; cat `+late+`/file`, n.Origin)...).Await("fuse.stagefs")
 		equal(n, "mounts seen outside", strings.Count(string(n.Read("/proc/self/mountinfo")), "fuse.stagefs"), 0)
 		n.Must(unix.Mount("late", late, "tmpfs", 0, ""))
 		n.Must(os.WriteFile(late+"/file", []byte("mounted later"), 0o644))
-		equal(n, "status", j.send("\n").await("mounted later").wait(), 0)
+		equal(n, "status", j.Send("\n").Await("mounted later").Wait(), 0)
 	})
 }
 

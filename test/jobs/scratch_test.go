@@ -17,17 +17,17 @@ func fillDisk(n *node.Node) {
 func TestScratchIsAShortPrivateEmptyPathThatRunsProgramsAndHoldsSockets(t *testing.T) {
 	inBothForms(t, func(n *node.Node, form string) {
 		n.Need("python3")
-		j := start(n, script(n, `test -z "$(ls -A "$TMPDIR")"; test -z "$STAGEFS_ROOT"; cd "$TMPDIR"; cp /bin/true t; ./t
+		j := n.StartJob(script(n, `test -z "$(ls -A "$TMPDIR")"; test -z "$STAGEFS_ROOT"; cd "$TMPDIR"; cp /bin/true t; ./t
 			PATH=/usr/bin:$PATH python3 -c 'from multiprocessing.connection import *; l = Listener(); Client(l.address)'
-			mkdir -p a/b; touch a/b/c; chmod 0 a/b a; echo "$TMPDIR ready"; read _`, "--scratch=8M", form)...).await(" ready")
-		dir, _, _ := strings.Cut(j.output.String(), " ready")
+			mkdir -p a/b; touch a/b/c; chmod 0 a/b a; echo "$TMPDIR ready"; read _`, "--scratch=8M", form)...).Await(" ready")
+		dir, _, _ := strings.Cut(j.Output.String(), " ready")
 		if len(dir) > 40 {
 			n.T().Errorf("TMPDIR is too long for sockets: %s", dir)
 		}
 		if n.As(node.OtherUser).Try("ls", dir).Code == 0 {
 			n.T().Errorf("another user can list %s", dir)
 		}
-		equal(n, "status", j.send("\n").wait(), 0)
+		equal(n, "status", j.Send("\n").Wait(), 0)
 		leftNothing(n)
 	})
 }
@@ -35,14 +35,14 @@ func TestScratchIsAShortPrivateEmptyPathThatRunsProgramsAndHoldsSockets(t *testi
 func TestTooMuchScratchIsRefusedWithHowMuchCouldBeHad(t *testing.T) {
 	onNode(t, func(n *node.Node) {
 		n.LoopDisk(128)
-		holder := start(n, script(n, "echo ready; read _", "--scratch=64M")...).await("ready")
+		holder := n.StartJob(script(n, "echo ready; read _", "--scratch=64M")...).Await("ready")
 		for _, size := range []string{"1G", "64M"} {
 			result := n.Try("stagefs", script(n, "echo started", n.Origin, "--scratch="+size)...)
 			equal(n, "status", result.Code, 1)
 			equal(n, "output", result.Stdout, "")
 			mentions(n, result.Stderr, "--scratch", "MiB is free", "64 MiB")
 		}
-		holder.send("\n").wait()
+		holder.Send("\n").Wait()
 		n.Stagefs(script(n, "true", "--scratch=64M")...)
 		leftNothing(n)
 	})
@@ -82,18 +82,18 @@ func TestTwoJobsFillAndRefillTheirScratchOnADiskThatAnOutsiderKeepsFull(t *testi
 			head -c 31M /dev/urandom >a; sync a; rm a; echo removed; read _
 			head -c 31M /dev/urandom >b; sync b; : >b; echo truncated; read _
 			for i in $(seq 120); do head -c 250K /dev/urandom >$i; done; sync *; echo refilled; read _`
-		jobs := []*job{start(n, script(n, work, "--scratch=32M")...), start(n, script(n, work, "--scratch=32M")...)}
+		jobs := []*node.Job{n.StartJob(script(n, work, "--scratch=32M")...), n.StartJob(script(n, work, "--scratch=32M")...)}
 		for _, step := range []string{"ready", "removed", "truncated", "refilled"} {
 			for _, j := range jobs {
-				j.await(step)
+				j.Await(step)
 			}
 			fillDisk(n)
 			for _, j := range jobs {
-				j.send("\n")
+				j.Send("\n")
 			}
 		}
 		for _, j := range jobs {
-			equal(n, "status", j.wait(), 0)
+			equal(n, "status", j.Wait(), 0)
 		}
 		leftNothing(n)
 		n.Must(os.Remove(n.Disk + "/hog"))

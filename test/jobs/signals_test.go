@@ -60,19 +60,19 @@ func lines(r io.Reader) <-chan string {
 
 func eachSignalArrivesOnce(t *testing.T, wrapper []string, send func(run int, number unix.Signal)) {
 	onNode(t, func(n *node.Node) {
-		j := start(n, append(append([]string{"run", n.Origin, "--"}, wrapper...), testProgram(n, "listen"))...).await("listening")
-		n.Must(unix.Kill(j.pid(), marker))
-		j.await("<signal 40>")
+		j := n.StartJob(append(append([]string{"run", n.Origin, "--"}, wrapper...), testProgram(n, "listen"))...).Await("listening")
+		n.Must(unix.Kill(j.PID(), marker))
+		j.Await("<signal 40>")
 		signals := []unix.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGTERM}
 		for _, number := range signals {
-			send(j.pid(), number)
-			j.await(fmt.Sprintf("<%v>", number))
+			send(j.PID(), number)
+			j.Await(fmt.Sprintf("<%v>", number))
 		}
-		n.Must(unix.Kill(j.pid(), marker))
-		n.Eventually("the marker arrives", func() bool { return strings.Count(j.output.String(), "<signal 40>") == 2 })
-		equal(n, "status", j.send("quit\n").wait(), 0)
+		n.Must(unix.Kill(j.PID(), marker))
+		n.Eventually("the marker arrives", func() bool { return strings.Count(j.Output.String(), "<signal 40>") == 2 })
+		equal(n, "status", j.Send("quit\n").Wait(), 0)
 		for _, number := range signals {
-			equal(n, number.String(), strings.Count(j.output.String(), fmt.Sprintf("<%v>", number)), 1)
+			equal(n, number.String(), strings.Count(j.Output.String(), fmt.Sprintf("<%v>", number)), 1)
 		}
 		leftNothing(n)
 	})
@@ -105,36 +105,36 @@ func TestASignalToEveryProcessArrivesOnce(t *testing.T) {
 
 func TestASignalArrivesOnceAfterTheWitnessHasBeenSlow(t *testing.T) {
 	onNode(t, func(n *node.Node) {
-		j := start(n, "run", n.Origin, "--", testProgram(n, "listen")).await("listening")
+		j := n.StartJob("run", n.Origin, "--", testProgram(n, "listen")).Await("listening")
 		witness := process(n, "signal witness")
 		n.Must(unix.Kill(witness, unix.SIGSTOP))
-		n.Must(unix.Kill(j.pid(), unix.SIGHUP))
-		j.await("<hangup>")
+		n.Must(unix.Kill(j.PID(), unix.SIGHUP))
+		j.Await("<hangup>")
 		n.Must(unix.Kill(witness, unix.SIGCONT))
 
-		n.Must(unix.Kill(-j.pid(), unix.SIGUSR1))
-		j.await("<user defined signal 1>")
-		n.Must(unix.Kill(j.pid(), marker))
-		equal(n, "status", j.await("<signal 40>").send("quit\n").wait(), 0)
-		equal(n, "arrivals", strings.Count(j.output.String(), "<user defined signal 1>"), 1)
+		n.Must(unix.Kill(-j.PID(), unix.SIGUSR1))
+		j.Await("<user defined signal 1>")
+		n.Must(unix.Kill(j.PID(), marker))
+		equal(n, "status", j.Await("<signal 40>").Send("quit\n").Wait(), 0)
+		equal(n, "arrivals", strings.Count(j.Output.String(), "<user defined signal 1>"), 1)
 	})
 }
 
 func TestAJobSavesItsCheckpointAfterEveryProcessGetsSIGTERM(t *testing.T) {
 	onNode(t, func(n *node.Node) {
-		j := start(n, script(n, `trap 'echo saved >"$TMPDIR/t"; cp "$TMPDIR/t" "$1/last.pt"; exit 3' TERM
-			echo ready; while :; do sleep 0.05 || :; done`, n.Origin, "--scratch=4M")...).await("ready")
+		j := n.StartJob(script(n, `trap 'echo saved >"$TMPDIR/t"; cp "$TMPDIR/t" "$1/last.pt"; exit 3' TERM
+			echo ready; while :; do sleep 0.05 || :; done`, n.Origin, "--scratch=4M")...).Await("ready")
 		for pid := range node.Processes() {
 			_ = unix.Kill(pid, unix.SIGTERM)
 		}
-		equal(n, "status", j.wait(), 3)
+		equal(n, "status", j.Wait(), 3)
 		equal(n, "checkpoint", string(n.Read(n.Backing+"/last.pt")), "saved\n")
 		leftNothing(n)
 	})
 }
 
 // startShell starts an interactive shell on a new terminal.
-func startShell(n *node.Node) *job {
+func startShell(n *node.Node) *node.Job {
 	master := n.Open("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY)
 	n.Must(unix.IoctlSetPointerInt(int(master.Fd()), unix.TIOCSPTLCK, 0))
 	number, err := unix.IoctlGetInt(int(master.Fd()), unix.TIOCGPTN)
@@ -144,41 +144,40 @@ func startShell(n *node.Node) *job {
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = terminal, terminal, terminal
 	cmd.SysProcAttr.Setsid, cmd.SysProcAttr.Setctty = true, true
 	n.Must(cmd.Start())
-	j := &job{n: n, cmd: cmd, input: master, output: &transcript{}}
-	go func() { _, _ = io.Copy(j.output, master) }()
-	j.showOnFailure()
+	j := n.NewJob(cmd, master)
+	go func() { _, _ = io.Copy(j.Output, master) }()
 	return j
 }
 
 func TestTheTerminalInterruptsStopsAndResumesTheCommand(t *testing.T) {
 	onNode(t, func(n *node.Node) {
 		program := testProgram(n, "listen")
-		shell := startShell(n).send("stagefs run origin -- " + program + "\n").await("terminal: true")
-		shell.send("one\n").await("read ONE")
-		shell.send("\x03").await("<interrupt>")
+		shell := startShell(n).Send("stagefs run origin -- " + program + "\n").Await("terminal: true")
+		shell.Send("one\n").Await("read ONE")
+		shell.Send("\x03").Await("<interrupt>")
 		n.Must(unix.Kill(process(n, "stagefs run"), marker))
-		shell.await("<signal 40>")
-		equal(n, "interrupts", strings.Count(shell.output.String(), "<interrupt>"), 1)
+		shell.Await("<signal 40>")
+		equal(n, "interrupts", strings.Count(shell.Output.String(), "<interrupt>"), 1)
 
-		shell.send("\x1a").await("Stopped")
+		shell.Send("\x1a").Await("Stopped")
 		command := process(n, program)
 		n.Eventually("the command stops", func() bool {
 			return strings.Contains(string(n.Read(fmt.Sprint("/proc/", command, "/status"))), "T (stopped)")
 		})
-		shell.send("fg; echo status $?\ntwo\n").await("read TWO")
-		shell.send("quit\n").await("status 0").send("exit\n").wait()
+		shell.Send("fg; echo status $?\ntwo\n").Await("read TWO")
+		shell.Send("quit\n").Await("status 0").Send("exit\n").Wait()
 		leftNothing(n)
 	})
 }
 
 func TestAnInteractiveShellUnderRunHasJobControlAndGivesTheTerminalBack(t *testing.T) {
 	onNode(t, func(n *node.Node) {
-		shell := startShell(n).send("PS1=inner: stagefs run origin -- bash --norc --noediting -i; echo status $?\n")
+		shell := startShell(n).Send("PS1=inner: stagefs run origin -- bash --norc --noediting -i; echo status $?\n")
 		process(n, "stagefs supervise")
-		shell.send("echo $((6 * 7)); sleep 600\n").await("42")
+		shell.Send("echo $((6 * 7)); sleep 600\n").Await("42")
 		process(n, "sleep 600")
-		shell.send("\x1a").await("Stopped").send("kill -KILL %1; wait; disown -a; exit 4\n").await("status 4")
-		shell.send("echo $((7 * 8)); exit\n").await("56").wait()
+		shell.Send("\x1a").Await("Stopped").Send("kill -KILL %1; wait; disown -a; exit 4\n").Await("status 4")
+		shell.Send("echo $((7 * 8)); exit\n").Await("56").Wait()
 		leftNothing(n)
 	})
 }

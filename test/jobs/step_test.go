@@ -23,33 +23,39 @@ func inStep(n *node.Node, step int) {
 // introduce prints a task's mount and its user namespace, and pauses in the origin.
 const introduce = `cd "$STAGEFS_ROOT$1"; echo "mount $(stat -c %d .) $(readlink /proc/self/ns/user) ready"; read _; `
 
+// stepTask is a job that introduces itself.
+type stepTask struct {
+	*node.Job
+	n *node.Node
+}
+
 // startTask starts a task that introduces itself, and then waits for a line.
-func startTask(n *node.Node, text string, words ...string) *job {
-	return start(n, script(n, introduce+text, words...)...)
+func startTask(n *node.Node, text string, words ...string) stepTask {
+	return stepTask{n.StartJob(script(n, introduce+text, words...)...), n}
 }
 
 // place returns what a task has said of itself.
-func (j *job) place() (device, userNamespace string) {
-	_, line, _ := strings.Cut(j.await(" ready\n").output.String(), "mount ")
+func (j stepTask) place() (device, userNamespace string) {
+	_, line, _ := strings.Cut(j.Await(" ready\n").Output.String(), "mount ")
 	words := strings.Fields(line)
 	return words[0], words[1]
 }
 
-func (j *job) device() string {
+func (j stepTask) device() string {
 	device, _ := j.place()
 	return device
 }
 
-func (j *job) finishes(status int) string {
+func (j stepTask) finishes(status int) string {
 	j.n.T().Helper()
-	equal(j.n, "the exit status", j.send("\n").wait(), status)
-	return j.output.String()
+	equal(j.n, "the exit status", j.Send("\n").Wait(), status)
+	return j.Output.String()
 }
 
 func TestTasksThatStartTogetherHaveOneMountAndTheirOwnScratchAndStatus(t *testing.T) {
 	inBothForms(t, func(n *node.Node, form string) {
 		inStep(n, 0)
-		var tasks []*job
+		var tasks []stepTask
 		for rank := range 4 {
 			text := fmt.Sprintf(`test ! -e "$TMPDIR/t"; touch "$TMPDIR/t" "$STAGEFS_OUT/%d"; echo marked; read _; exit %[1]d`, rank)
 			scratch := []string{"--scratch=4M", "--scratch=4M:soft"}[rank%2]
@@ -57,7 +63,7 @@ func TestTasksThatStartTogetherHaveOneMountAndTheirOwnScratchAndStatus(t *testin
 		}
 		for _, task := range tasks {
 			equal(n, "the mount", task.device(), tasks[0].device())
-			task.send("\n").await("marked")
+			task.Send("\n").Await("marked")
 		}
 		var said string
 		for rank, task := range tasks {
@@ -77,17 +83,17 @@ func TestTasksMeetAtAPipeInTheOrigin(t *testing.T) {
 		inStep(n, 0)
 		n.Must(unix.Mkfifo(n.BackingPath("pipe"), 0o666))
 		n.Must(os.Chmod(n.BackingPath("pipe"), 0o666))
-		reader := startTask(n, "cat pipe", n.Origin, form).send("\n")
+		reader := startTask(n, "cat pipe", n.Origin, form).Send("\n")
 		startTask(n, "echo through >pipe", n.Origin, form).finishes(0)
-		equal(n, "the reader's status", reader.await("through").wait(), 0)
+		equal(n, "the reader's status", reader.Await("through").Wait(), 0)
 	})
 }
 
 func TestTheMountOutlastsTheFirstTaskHoweverThatEnds(t *testing.T) {
-	for name, end := range map[string]func(n *node.Node, first *job){
-		"it fails":         func(_ *node.Node, first *job) { first.finishes(3) },
-		"run is killed":    func(n *node.Node, first *job) { n.Must(first.cmd.Process.Kill()); first.wait() },
-		"all of it killed": func(n *node.Node, first *job) { n.KillAll(node.Family(first.pid())); first.wait() },
+	for name, end := range map[string]func(n *node.Node, first stepTask){
+		"it fails":         func(_ *node.Node, first stepTask) { first.finishes(3) },
+		"run is killed":    func(n *node.Node, first stepTask) { n.Must(first.Cmd.Process.Kill()); first.Wait() },
+		"all of it killed": func(n *node.Node, first stepTask) { n.KillAll(node.Family(first.PID())); first.Wait() },
 	} {
 		t.Run(name, func(t *testing.T) {
 			inBothForms(t, func(n *node.Node, form string) {
@@ -110,9 +116,9 @@ func TestTheCommandOfAKilledLastTaskCanStillSave(t *testing.T) {
 	onNode(t, func(n *node.Node) {
 		inStep(n, 0)
 		task := startTask(n, `trap 'trap "" TERM; sleep 0.5; echo saved >last; exit' TERM; echo trapped; sleep 600 & wait`, n.Origin)
-		task.send("\n").await("trapped")
-		n.Must(task.cmd.Process.Kill())
-		task.wait()
+		task.Send("\n").Await("trapped")
+		n.Must(task.Cmd.Process.Kill())
+		task.Wait()
 		leftNothing(n)
 		n.CheckHolds(n.BackingPath("last"), "saved\n")
 	})
@@ -134,9 +140,9 @@ func TestOtherStepsUsersAndSettingsStayApart(t *testing.T) {
 	onNode(t, func(n *node.Node) {
 		inStep(n, 0)
 		first := startTask(n, "", n.Origin)
-		otherSettings := []*job{startTask(n, "", n.Origin+":ro"), startTask(n, "", n.Origin+":ro", "--ttl=0")}
+		otherSettings := []stepTask{startTask(n, "", n.Origin+":ro"), startTask(n, "", n.Origin+":ro", "--ttl=0")}
 		inStep(n, 1)
-		strangers := []*job{startTask(n, "", n.Origin)}
+		strangers := []stepTask{startTask(n, "", n.Origin)}
 		if node.RealRoot() {
 			inStep(n, 0)
 			other := n.As(node.OtherUser)
@@ -151,7 +157,7 @@ func TestOtherStepsUsersAndSettingsStayApart(t *testing.T) {
 			equal(n, "it has the first task's user namespace", theirs == userNamespace, slices.Contains(otherSettings, task))
 		}
 		equal(n, "mounts", len(devices), 1+len(otherSettings)+len(strangers))
-		for _, task := range slices.Concat([]*job{first}, otherSettings, strangers) {
+		for _, task := range slices.Concat([]stepTask{first}, otherSettings, strangers) {
 			task.finishes(0)
 		}
 		leftNothing(n)
@@ -231,7 +237,7 @@ func TestAnothersSecondRunLeavesATaskItsWorkingDirectoryAndItsInnerMounts(t *tes
 		words := []string{n.Origin + ":static", n.Origin + "/out", n.Origin + "/a/b/image:ro"}
 		const look = `/bin/pwd; grep -c fuse.stagefs /proc/self/mounts; echo x >"$1/out/logs/x"; `
 		slow := startTask(n, "cd a/b; ("+look+") >/tmp/before; echo looked; read _; ("+look+") >/tmp/after", words...)
-		slow.send("\n").await("looked")
+		slow.Send("\n").Await("looked")
 		for range 2 {
 			startTask(n, "", words...).finishes(0)
 		}
@@ -260,9 +266,9 @@ func TestTheMountOfNestedRunsOutlastsTheTaskThatMadeIt(t *testing.T) {
 	onNode(t, func(n *node.Node) {
 		inStep(n, 0)
 		want := sum(n.Put("inner/shard", node.MiB))
-		nested := func(text string) *job {
+		nested := func(text string) stepTask {
 			outer := []string{"run", n.Origin + "/outer", "--", "stagefs", "run", n.Origin + "/inner", "--"}
-			return start(n, append(outer, "sh", "-ec", introduce+text, "sh", n.Origin+"/inner")...)
+			return stepTask{n.StartJob(append(outer, "sh", "-ec", introduce+text, "sh", n.Origin+"/inner")...), n}
 		}
 		n.PutBytes("outer/file", nil)
 		first := nested("")
@@ -318,16 +324,16 @@ func TestATaskRunsOnItsOwnMountIfTheHostIsStopped(t *testing.T) {
 func TestEveryTaskSavesAfterEveryProcessOfTheStepGetsSIGTERM(t *testing.T) {
 	inBothForms(t, func(n *node.Node, form string) {
 		inStep(n, 0)
-		var tasks []*job
+		var tasks []*node.Job
 		for rank := range 2 {
 			text := fmt.Sprintf(`trap 'echo saved >"$TMPDIR/t"; cp "$TMPDIR/t" %d.pt; exit 3' TERM; echo trapped; while :; do sleep 0.1 || :; done`, rank)
-			tasks = append(tasks, startTask(n, text, n.Origin, form, "--scratch=4M").send("\n").await("trapped"))
+			tasks = append(tasks, startTask(n, text, n.Origin, form, "--scratch=4M").Send("\n").Await("trapped"))
 		}
 		for pid := range node.Processes() {
 			_ = unix.Kill(pid, unix.SIGTERM)
 		}
 		for rank, task := range tasks {
-			equal(n, "the exit status", task.wait(), 3)
+			equal(n, "the exit status", task.Wait(), 3)
 			n.CheckHolds(n.BackingPath(fmt.Sprint(rank, ".pt")), "saved\n")
 		}
 		leftNothing(n)
@@ -385,7 +391,8 @@ func TestAPrefetchOutlastsTheTaskThatAskedAndWarnsThatTask(t *testing.T) {
 		last := startTask(n, `until stagefs status --json shard | grep -q '"cached_bytes": 4194304'; do sleep 0.1; done`, n.Origin+":ro")
 		last.place()
 		asker := startTask(n, "", n.Origin+":ro", "--prefetch", n.Origin+"/missing", "--prefetch", n.Origin+"/shard")
-		asker.await("warning: --prefetch").finishes(0)
+		asker.Await("warning: --prefetch")
+		asker.finishes(0)
 		equal(n, "warnings in the other task", strings.Count(last.finishes(0), "warning"), 0)
 	})
 }

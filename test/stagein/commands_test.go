@@ -21,12 +21,12 @@ func TestStatusEvictAndCleanKnowTreesWithNothingRunning(t *testing.T) {
 		s.is(trees()+trees(local)+trees(s.Origin+"/train/sub"), "211")
 		s.says(s.Stagefs("status").Stdout, "Tree "+s.Origin+"/train", `a \"b\"\n"`, s.Origin+"/a.tar", "last used")
 
-		running := s.start(`echo ready; read _; cat "$1/train/f"`, s.tree("train")).await("ready")
+		running := s.start(`echo ready; read _; cat "$1/train/f"`, s.tree("train")).Await("ready")
 		s.says(s.Stagefs("status", "--prometheus").Stdout, `/train",tree_number="0"} 1`+"\n", "stagefs_tree_in_use", "stagefs_daemons 0")
 		s.Stagefs("evict", local, s.Origin+"/train")
 		s.Stagefs("clean")
 		s.is(trees(), "1")
-		s.says(running.finish(), "directory")
+		s.says(running.Finish(), "directory")
 
 		s.Mount()
 		s.says(s.Stagefs("status").Stdout, "Mount ", "Tree "+s.Origin+"/train")

@@ -139,8 +139,8 @@ func TestUnderARootOnlyRootPutsATreeInsideAnOrigin(t *testing.T) {
 
 		root := site{s.As(0)}
 		root.is(root.run(readBoth, s.bothTrees(s.Origin+":ro", "--no-namespace", "--cache-dir", s.Disk+"/root")...).Stdout, bothFiles)
-		killed := root.start("echo ready; read _", s.bothTrees("--no-namespace", "--cache-dir", s.Disk+"/root")...).await("ready")
-		s.Must(killed.cmd.Process.Kill())
+		killed := root.start("echo ready; read _", s.bothTrees("--no-namespace", "--cache-dir", s.Disk+"/root")...).Await("ready")
+		s.Must(killed.Cmd.Process.Kill())
 		s.leftNothing()
 	})
 }
@@ -198,12 +198,12 @@ func TestATreeThatTheKernelDropsInAnOutageIsPutBack(t *testing.T) {
 	onSite(t, func(s site) {
 		s.putTrees()
 		j := s.start(`echo ready; read _; test ! -e "$1/data/f"; echo dropped
-			until test -e "$1/data/f" && test ! -w "$1/data/f"; do sleep 0.05; done`, s.archive("a.tar", "data")).await("ready")
+			until test -e "$1/data/f" && test ! -w "$1/data/f"; do sleep 0.05; done`, s.archive("a.tar", "data")).Await("ready")
 		s.Network(node.Net{"errno": int(unix.ENOTCONN)})
-		_, err := io.WriteString(j.input, "\n")
+		_, err := io.WriteString(j.Input, "\n")
 		s.Must(err)
-		j.await("dropped")
+		j.Await("dropped")
 		s.Network(node.Net{"errno": 0})
-		j.finish()
+		j.Finish()
 	})
 }

@@ -2,15 +2,11 @@
 package stagein
 
 import (
-	"bytes"
 	"fmt"
-	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -116,55 +112,8 @@ func (s site) leftNothing() {
 	}
 }
 
-// job is stagefs in the background. Its script pauses with `echo WORD; read _`.
-type job struct {
-	site  site
-	cmd   *exec.Cmd
-	input io.Writer
-
-	mu     sync.Mutex
-	output bytes.Buffer
-}
-
-// start begins `stagefs run` in a process group of its own, as a shell would.
-func (s site) start(text string, words ...string) *job {
+// start begins `stagefs run` in the background.
+func (s site) start(text string, words ...string) *node.Job {
 	s.T().Helper()
-	j := &job{site: s, cmd: s.Command("stagefs", s.script(text, words...)...)}
-	j.cmd.SysProcAttr.Setpgid = true
-	input, err := j.cmd.StdinPipe()
-	s.Must(err)
-	j.input, j.cmd.Stdout, j.cmd.Stderr = input, j, j
-	s.Must(j.cmd.Start())
-	s.T().Cleanup(func() {
-		if s.T().Failed() {
-			s.T().Logf("%q printed:\n%s", j.cmd.Args, j.printed())
-		}
-	})
-	return j
-}
-
-func (j *job) Write(data []byte) (int, error) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.output.Write(data)
-}
-
-func (j *job) printed() string {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.output.String()
-}
-
-func (j *job) await(phrase string) *job {
-	j.site.T().Helper()
-	j.site.Eventually(fmt.Sprintf("the job prints %q", phrase), func() bool { return strings.Contains(j.printed(), phrase) })
-	return j
-}
-
-// finish ends the script's pause, checks that the job succeeds, and returns all that it printed.
-func (j *job) finish() string {
-	j.site.T().Helper()
-	_, _ = io.WriteString(j.input, "\n")
-	j.site.Must(j.cmd.Wait())
-	return j.printed()
+	return s.StartJob(s.script(text, words...)...)
 }

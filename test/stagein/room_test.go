@@ -25,7 +25,7 @@ func TestTreesAndCachedFilesGiveWayToEachOtherAndATreeInUseDoesNot(t *testing.T)
 		}
 		s.LoopDisk(128)
 		s.Settle()
-		running := s.start(`echo ready; read _; cat "$1"/a/* | wc -c`, s.tree("a"), limit).await("ready")
+		running := s.start(`echo ready; read _; cat "$1"/a/* | wc -c`, s.tree("a"), limit).Await("ready")
 		readThroughCache := func() { s.run(`cat "$1"/c/* > /dev/null`, s.Origin+":ro", limit) }
 		readThroughCache()
 		s.run(`cd "$1"/b; `+isLocal, s.tree("b"), limit)
@@ -34,7 +34,7 @@ func TestTreesAndCachedFilesGiveWayToEachOtherAndATreeInUseDoesNot(t *testing.T)
 		s.fetchesAtMost(0, "a job after the idle tree has gone", readThroughCache)
 		s.diskHoldsAtMost(50)
 		s.Stagefs("clean")
-		s.says(running.finish(), "20971520")
+		s.says(running.Finish(), "20971520")
 	})
 }
 
@@ -84,10 +84,10 @@ func TestATreeTakesNoMoreInodesThanTheDiskCanSpare(t *testing.T) {
 		s.Dataset("data", 300, 10)
 		s.Dataset("other", 300, 10)
 		s.Settle()
-		running := s.start("echo ready; read _", s.tree("other")).await("ready")
+		running := s.start("echo ready; read _", s.tree("other")).Await("ready")
 		result := s.run(`test "$(cat "$1"/data/* | wc -c)" = 3000`, s.tree("data"))
 		s.says(result.Stderr, "does not fit", "inodes")
-		running.finish()
+		running.Finish()
 		s.showsTruth()
 	})
 }

@@ -21,22 +21,22 @@ func TestTheTasksOfAStepShareTreesThatOutlastTheirHost(t *testing.T) {
 			onSite(t, func(s site) {
 				s.putTrees()
 				s.inStep()
-				var tasks []*job
+				var tasks []*node.Job
 				for range 3 {
 					tasks = append(tasks, s.start(`readlink /proc/self/ns/mnt; echo ready; read _; `+readBoth, s.bothTrees(form)...))
 				}
 				for _, task := range tasks {
-					namespace, _, _ := strings.Cut(task.await("ready").printed(), "\n")
-					s.says(tasks[0].printed(), namespace)
+					namespace, _, _ := strings.Cut(task.Await("ready").Output.String(), "\n")
+					s.says(tasks[0].Output.String(), namespace)
 				}
-				s.omits(tasks[0].finish(), "stagefs:")
+				s.omits(tasks[0].Finish(), "stagefs:")
 				for _, pid := range append(node.Running("step"), node.Running("daemon")...) {
 					s.Must(unix.Kill(pid, unix.SIGKILL))
 				}
 				s.Eventually("the host is gone", func() bool { return len(node.Running("step")) == 0 })
 				s.Stagefs("clean")
-				s.says(tasks[1].finish(), bothFiles)
-				s.says(tasks[2].finish(), bothFiles)
+				s.says(tasks[1].Finish(), bothFiles)
+				s.says(tasks[2].Finish(), bothFiles)
 				s.leftNothing()
 			})
 		})
@@ -68,13 +68,13 @@ func TestASignalEndsASlowCopyThatHasShownItsProgress(t *testing.T) {
 				if as != "alone" {
 					s.inStep()
 				}
-				j := s.start("echo started", s.tree("train")).await("staging in " + s.Origin + "/train: ")
-				s.Must(j.cmd.Process.Signal(unix.SIGTERM))
-				if j.cmd.Wait() == nil {
+				j := s.start("echo started", s.tree("train")).Await("staging in " + s.Origin + "/train: ")
+				s.Must(j.Cmd.Process.Signal(unix.SIGTERM))
+				if j.Cmd.Wait() == nil {
 					t.Error("the job succeeded")
 				}
-				s.says(j.printed(), " of 8 files", " of 24 MiB")
-				s.omits(j.printed(), "started")
+				s.says(j.Output.String(), " of 8 files", " of 24 MiB")
+				s.omits(j.Output.String(), "started")
 				s.Network(node.Net{"link_mbs": 0})
 				s.leftNothing()
 				s.CheckLists(s.Cache + "/trees")

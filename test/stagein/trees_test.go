@@ -30,7 +30,7 @@ func (s site) generations() []string {
 }
 
 // beginSlowCopy starts a job whose copy of "data" is under way until the origin is made fast again.
-func (s site) beginSlowCopy(script string, flags ...string) *job {
+func (s site) beginSlowCopy(script string, flags ...string) *node.Job {
 	s.Network(node.Net{"link_mbs": 2})
 	before := s.Network(nil)["read_bytes"]
 	j := s.start(script, append(flags, s.tree("data"))...)
@@ -58,11 +58,11 @@ func TestAChangedTreeFetchesOnlyItsChangesAndARunningJobKeepsItsOwn(t *testing.T
 		s.StartOrigin(node.Net{"attr_ms": 60_000})
 		s.change(`mkdir -p data/a data/gone; cd data; for f in a/1 a/2 a/3 gone/4; do head -c 2M /dev/urandom > $f; done
 			echo old > edited; echo old > becomes; ln -s a/1 link`)
-		running := s.start(`cd "$1"/data; echo ready; read _; cat edited becomes; ls gone`, s.tree("data"), "--quiet").await("ready")
+		running := s.start(`cd "$1"/data; echo ready; read _; cat edited becomes; ls gone`, s.tree("data"), "--quiet").Await("ready")
 		s.change(`cd data; cp -p edited /tmp/time; echo new 1<> edited; touch -r /tmp/time edited
 			rm -r gone becomes; mkdir becomes; echo > a/added; ln -sfn a/2 link`)
 		s.fetchesAtMost(node.MiB, "the next job", func() { s.showsTruth() })
-		s.is(running.finish(), "ready\nold\nold\n4\n")
+		s.is(running.Finish(), "ready\nold\nold\n4\n")
 		s.fetchesAtMost(0, "the third job", func() { s.showsTruth() })
 	})
 }
@@ -101,7 +101,7 @@ func TestATreeSurvivesAPowerCutOnlyIfItWasFinished(t *testing.T) {
 		j := s.beginSlowCopy("true")
 		s.CutDiskPower()
 		s.KillAll(node.Processes())
-		_ = j.cmd.Wait()
+		_ = j.Cmd.Wait()
 		s.Network(node.Net{"link_mbs": 0})
 		s.RestoreDiskPower()
 		s.showsTruth()
@@ -113,12 +113,12 @@ func TestJobsThatStartTogetherCopyOnce(t *testing.T) {
 		s.Dataset("data", 8, node.MiB)
 		s.Network(node.Net{"link_mbs": 8})
 		s.fetchesAtMost(8*node.MiB, "four jobs", func() {
-			var jobs []*job
+			var jobs []*node.Job
 			for range 4 {
 				jobs = append(jobs, s.start(`cat "$1"/data/* | wc -c`, s.tree("data")))
 			}
 			for _, j := range jobs {
-				s.says(j.finish(), "8388608")
+				s.says(j.Finish(), "8388608")
 			}
 		})
 		s.leftNothing()
@@ -131,7 +131,7 @@ func TestAJobGoesOnWhenTheMakerOfItsTreeIsKilledOrSuspended(t *testing.T) {
 			onSite(t, func(s site) {
 				s.Dataset("data", 16, node.MiB)
 				maker := s.beginSlowCopy(`cat "$1"/data/* | wc -c`)
-				family := node.Family(maker.cmd.Process.Pid)
+				family := node.Family(maker.Cmd.Process.Pid)
 				for pid := range family {
 					_ = unix.Kill(pid, signal)
 				}
@@ -141,7 +141,7 @@ func TestAJobGoesOnWhenTheMakerOfItsTreeIsKilledOrSuspended(t *testing.T) {
 					_ = unix.Kill(pid, unix.SIGCONT)
 				}
 				if signal == unix.SIGSTOP {
-					s.says(maker.finish(), "16777216")
+					s.says(maker.Finish(), "16777216")
 				} else if left := s.generations(); len(left) != 1 {
 					t.Errorf("the half copy stays: %q", left)
 				}
@@ -161,7 +161,7 @@ func TestACopyOutlivesItsDaemonAndAnOutage(t *testing.T) {
 		calls := s.Network(node.Net{"errno": int(unix.ENOTCONN)})["calls"]
 		s.Eventually("the job tries again", func() bool { return s.Network(nil)["calls"] > calls+40 })
 		s.Network(node.Net{"errno": 0, "link_mbs": 0})
-		s.says(j.finish(), s.Sh(s.Backing, "cat files/* | sha1sum"))
+		s.says(j.Finish(), s.Sh(s.Backing, "cat files/* | sha1sum"))
 		s.leftNothing()
 	})
 }
@@ -172,7 +172,7 @@ func TestAFileThatIsRewrittenWhileItIsCopiedIsOfOneVersion(t *testing.T) {
 		j := s.beginSlowCopy(`sha1sum < "$1"/data/model`)
 		s.change("head -c 12M /dev/urandom > /tmp/new; dd if=/tmp/new of=data/model bs=12M conv=notrunc status=none")
 		s.Network(node.Net{"link_mbs": 0})
-		s.says(j.finish(), s.Sh(s.Backing, "sha1sum < data/model"))
+		s.says(j.Finish(), s.Sh(s.Backing, "sha1sum < data/model"))
 		s.showsTruth()
 	})
 }
@@ -183,7 +183,7 @@ func TestARewriteThatWholeSecondsHideIsNotMissed(t *testing.T) {
 		s.change("mkdir data; sleep $(date +0.%N | awk '{print 1 - $1}'); echo old > data/f")
 		j := s.start("true", s.tree("data"))
 		s.change("sleep 0.7; echo new 1<> data/f")
-		j.finish()
+		j.Finish()
 		s.is(s.run(`cat "$1"/data/f`, s.tree("data")).Stdout, "new\n")
 	})
 }
