@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"stagefs/internal/sys/diskfile"
-
 	"golang.org/x/sys/unix"
+
+	"stagefs/internal/sys/diskfile"
 )
 
 const (

@@ -11,9 +11,9 @@ import (
 	"testing"
 	"time"
 
-	"stagefs/internal/sys/diskfile"
-
 	"github.com/klauspost/compress/zstd"
+
+	"stagefs/internal/sys/diskfile"
 )
 
 // plainFiles makes what every format can hold. The text repeats from further back than Deflate reaches.

@@ -15,11 +15,11 @@ import (
 	"math"
 	"slices"
 
-	"stagefs/internal/sys/diskfile"
-
 	"github.com/klauspost/compress/flate"
 	"github.com/klauspost/compress/zstd"
 	"github.com/mikelolasagasti/xz"
+
+	"stagefs/internal/sys/diskfile"
 )
 
 // The methods that archive/zip has no names for.

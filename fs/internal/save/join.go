@@ -10,6 +10,7 @@ import (
 	"stagefs/fs/internal/inode"
 	"stagefs/fs/internal/openfile"
 	"stagefs/fs/internal/request"
+	"stagefs/internal/origin"
 )
 
 // PrepareOpen comes before a request's file is opened to be changed, and takes the node's name lock
@@ -39,10 +40,14 @@ func (s *Table) PrepareOpen(r request.Request, flags uint32, lastTry bool, open 
 		}
 		err = open()
 		// Another mount can take the temporary file over at any moment, and the kernel will not ask again.
-		if err != nil && lastTry && s.wasTakenOver(r.Caller, n) && s.shareFile(r.Caller, n, forTruncation) == nil {
-			err = open()
+		wasOvertaken := lastTry && origin.Missing(err) && s.wasTakenOver(r.Caller, n)
+		if !wasOvertaken {
+			return err
 		}
-		return err
+		if err := s.shareFile(r.Caller, n, forTruncation); err != nil {
+			return err
+		}
+		return open()
 	})
 }
 

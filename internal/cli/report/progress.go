@@ -6,12 +6,12 @@ import (
 	"os"
 	"time"
 
-	"stagefs/internal/sys/copying"
-
 	"github.com/dustin/go-humanize"
 	"github.com/vbauerster/mpb/v8"
 	"github.com/vbauerster/mpb/v8/decor"
 	"golang.org/x/term"
+
+	"stagefs/internal/sys/copying"
 )
 
 // IsTerminal tells whether a person is watching what is written to w.

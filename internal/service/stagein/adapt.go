@@ -5,9 +5,9 @@ import (
 	"path/filepath"
 	"sync"
 
-	"stagefs/internal/sys/diskfile"
-
 	"golang.org/x/sys/unix"
+
+	"stagefs/internal/sys/diskfile"
 )
 
 const writeBits = 0o222

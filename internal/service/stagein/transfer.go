@@ -4,10 +4,10 @@ import (
 	"errors"
 	"sync/atomic"
 
-	"stagefs/internal/sys/diskfile"
-
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/sys/unix"
+
+	"stagefs/internal/sys/diskfile"
 )
 
 // transfer is the copying of one file's data.
