@@ -148,6 +148,12 @@ func (b *backups) undo(at inode.Dentry) {
 	}
 }
 
+// mayExist reports whether a name has a backup, whichever job made it, or the origin cannot say.
+func (b *backups) mayExist(c request.Caller, at inode.Dentry) bool {
+	_, err := b.paths.Stat(c, backupOf(at))
+	return !errors.Is(err, syscall.ENOENT)
+}
+
 // explainsLinks reports whether a file's only other name is its backup. Another node may be about to
 // replace it, or may have crashed just before it did.
 func (b *backups) explainsLinks(c request.Caller, at inode.Dentry, file origin.Attr) bool {

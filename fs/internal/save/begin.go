@@ -81,7 +81,8 @@ func (s *Table) BeginReplacing(r request.Request, at inode.Dentry, flags uint32)
 	}
 	s.backups.supersede(at)
 	// An empty file needs no keeping, and a rank on another node may have emptied it to write it next.
-	if wasJustEmptied(old.Attr) {
+	// But a backup beside it is the last good checkpoint, and only a save can decide its fate.
+	if wasJustEmptied(old.Attr) && !s.backups.mayExist(r.Caller, at) {
 		return temp, nil, nil
 	}
 	obstacle := s.obstacleTo(r, at, old)
