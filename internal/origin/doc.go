@@ -19,4 +19,11 @@
 // A killed thread finishes its call when a hung origin is back. So the mount journals the threads that
 // are making changes (see [Origin.WatchChanges]), and the next server's changes wait for them. A
 // repeated change waits without a limit, since it may be the very same change.
+//
+// # Outages
+//
+// A call that stays silent for a second starts a probe of the root. If that stays silent too, or says that
+// the server is away, the origin is down until a probe succeeds. If the root answers while one file's call
+// fails in that way or stays silent, a part of the origin is down, such as one Lustre target. Only such files
+// are served stale.
 package origin
