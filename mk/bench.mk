@@ -1,4 +1,4 @@
-# make bench [SECTIONS='speed scale'] [JOBS='small shards'] [SCALE=0.1]; see docs/performance.md.
+# make bench [SECTIONS='speed scale'] [JOBS='small shards'] [SCALE=0.1]; see test/bench/README.md.
 
 SCALE ?= 1
 

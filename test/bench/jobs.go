@@ -61,7 +61,7 @@ func jobs(b *bench) {
 		}
 	}
 	if b.out != "" {
-		earlier, err := readBetweenMarkers(filepath.Join(b.out, performancePage), "jobs")
+		earlier, err := readBetweenMarkers(filepath.Join(b.out, regressionPage), "jobs")
 		b.Must(err)
 		b.figures = mergeJobs(titles, b.figures, earlier)
 	}

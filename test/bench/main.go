@@ -32,12 +32,12 @@ var sections = []section{
 	{"trees", trees}, {"memory", memory}, {"walks", walks}, {"share", manyNodes},
 }
 
-// page is where a section's figures go. Those that only show regressions stay out of the manual.
+// page is where a section's figures go. The manual has only those that help a user to choose.
 func (s section) page() string {
-	if slices.Contains([]string{"readers", "start", "recovery", "handover", "listing", "walks"}, s.name) {
-		return regressionPage
+	if slices.Contains([]string{"scratch", "outputs", "share", "memory"}, s.name) {
+		return performancePage
 	}
-	return performancePage
+	return regressionPage
 }
 
 func main() {
