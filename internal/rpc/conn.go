@@ -24,8 +24,8 @@ type Conn struct {
 	// Peer is the other end's process, as the kernel saw it connect, listen or make the pair.
 	Peer unix.Ucred
 
-	socket net.Conn
-	raw    syscall.RawConn // nil unless it is a Unix socket
+	socket *net.UnixConn
+	raw    syscall.RawConn
 	opened time.Time
 	heard  atomic.Int64 // how long after opened the last frame came; zero before the first
 
@@ -45,27 +45,22 @@ type Conn struct {
 	pending  map[uint64]func(header) error // each reads the reply to one call
 }
 
-// NewConn takes over a connected socket. A stream that is not a Unix socket carries no descriptors,
-// and its peer is this process.
-func NewConn(socket net.Conn) (*Conn, error) {
+// NewConn takes over a connected socket.
+func NewConn(socket *net.UnixConn) (*Conn, error) {
 	c := &Conn{socket: socket, opened: time.Now(), turn: make(chan struct{}, 1), pending: map[uint64]func(header) error{}}
-	c.Peer = unix.Ucred{Pid: int32(os.Getpid()), Uid: uint32(os.Geteuid()), Gid: uint32(os.Getegid())}
 	c.turn <- struct{}{}
 	c.ctx, c.end = context.WithCancelCause(context.Background())
-	c.decoder.socket.socket = socket
+	c.decoder.socket = socketReader{socket: socket, rights: make([]byte, unix.CmsgSpace(4*MaxDescriptors))}
 	c.decoder.input = bufio.NewReader(&c.decoder.socket)
 	c.decoder.limit = maxMessage
-	if local, ok := socket.(*net.UnixConn); ok {
-		if err := c.identifyPeer(local); err != nil {
-			return nil, errors.Join(fmt.Errorf("read the peer's credentials: %w", err), socket.Close())
-		}
-		c.decoder.socket.acceptDescriptors()
+	if err := c.identifyPeer(); err != nil {
+		return nil, errors.Join(fmt.Errorf("read the peer's credentials: %w", err), socket.Close())
 	}
 	return c, nil
 }
 
-func (c *Conn) identifyPeer(socket *net.UnixConn) (err error) {
-	c.raw, err = socket.SyscallConn()
+func (c *Conn) identifyPeer() (err error) {
+	c.raw, err = c.socket.SyscallConn()
 	if err != nil {
 		return err
 	}
@@ -89,7 +84,11 @@ func FileConn(file *os.File) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return NewConn(socket)
+	local, ok := socket.(*net.UnixConn)
+	if !ok {
+		return nil, errors.Join(errors.New("the descriptor is not a Unix socket"), socket.Close())
+	}
+	return NewConn(local)
 }
 
 // Pair makes a connection whose other end is a descriptor to pass on. Neither end greets.
@@ -139,7 +138,6 @@ func (c *Conn) read(handlers []Handler) error {
 		}
 		c.heard.Store(int64(max(1, time.Since(c.opened))))
 		switch h.kind {
-		case kindHeartbeat:
 		case kindReply, kindRefusal:
 			err = c.readReply(h)
 		default:
@@ -157,31 +155,12 @@ func (c *Conn) Done() <-chan struct{} { return c.ctx.Done() }
 // Context ends when Done is closed.
 func (c *Conn) Context() context.Context { return c.ctx }
 
-// Heard is when the last frame came, or else when the connection was made.
-func (c *Conn) Heard() time.Time { return c.opened.Add(time.Duration(c.heard.Load())) }
-
-// KeepAlive sends a heartbeat every [Heartbeat] until the connection ends.
-func (c *Conn) KeepAlive() {
-	go func() {
-		ticker := time.NewTicker(Heartbeat)
-		defer ticker.Stop()
-		for c.send(c.ctx, 0, header{kind: kindHeartbeat}, nil, nil) == nil {
-			select {
-			case <-ticker.C:
-			case <-c.Done():
-				return
-			}
-		}
-	}()
-}
+// lastHeard is when the last frame came, or else when the connection was made.
+func (c *Conn) lastHeard() time.Time { return c.opened.Add(time.Duration(c.heard.Load())) }
 
 // Drain ends the connection once all that has arrived is read. It is for a peer that has died, but
 // whose socket a stuck thread keeps open.
 func (c *Conn) Drain() {
-	if c.raw == nil {
-		_ = c.socket.Close()
-		return
-	}
 	_ = c.raw.Control(func(fd uintptr) { _ = unix.Shutdown(int(fd), unix.SHUT_RDWR) })
 }
 

@@ -114,11 +114,7 @@ func (a Address) Await(ctx context.Context) (*Conn, error) {
 
 // DialName is Dial for one socket.
 func DialName(ctx context.Context, name string, trusted ...uint32) (*Conn, error) {
-	socket, err := net.DialUnix("unix", nil, &net.UnixAddr{Net: "unix", Name: name})
-	if err != nil {
-		return nil, ErrNoAnswer
-	}
-	conn, err := NewConn(socket)
+	conn, err := connect(name)
 	if err != nil {
 		return nil, err
 	}
@@ -136,14 +132,18 @@ func DialName(ctx context.Context, name string, trusted ...uint32) (*Conn, error
 	return conn, nil
 }
 
+func connect(name string) (*Conn, error) {
+	socket, err := net.DialUnix("unix", nil, &net.UnixAddr{Net: "unix", Name: name})
+	if err != nil {
+		return nil, ErrNoAnswer
+	}
+	return NewConn(socket)
+}
+
 // HolderOf returns the process that listens at a name, if it is our own user's. It needs no answer
 // from that process, whose id is zero in another PID namespace.
 func HolderOf(name string) (pid int, found bool) {
-	socket, err := net.DialUnix("unix", nil, &net.UnixAddr{Net: "unix", Name: name})
-	if err != nil {
-		return 0, false
-	}
-	conn, err := NewConn(socket)
+	conn, err := connect(name)
 	if err != nil {
 		return 0, false
 	}
@@ -245,7 +245,7 @@ func (c *Conn) closeWhenNeedless(ctx context.Context) {
 	defer c.Close()
 	look := time.NewTicker(Silence)
 	defer look.Stop()
-	for time.Since(c.Heard()) < Silence || !proc.Killed(int(c.Peer.Pid)) {
+	for time.Since(c.lastHeard()) < Silence || !proc.Killed(int(c.Peer.Pid)) {
 		select {
 		case <-ctx.Done():
 			return

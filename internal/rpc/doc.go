@@ -23,9 +23,9 @@ import "time"
 const Protocol = 3
 
 const (
-	// Heartbeat is the longest pause between two frames of a running process that calls [Conn.KeepAlive].
+	// Heartbeat is the time in which a running process can be expected to answer.
 	Heartbeat = 500 * time.Millisecond
-	// Silence is the pause after which such a process is taken to be stopped.
+	// Silence is the pause after which a process is taken to be stopped.
 	Silence = 4 * Heartbeat
 	// SendLimit is the longest that a sender waits for a peer that does not read. It is also how long
 	// a caller has to begin, after the greeting.

@@ -8,15 +8,12 @@ import (
 	"fmt"
 	"io"
 	"net"
-
-	"golang.org/x/sys/unix"
 )
 
 type kind uint8
 
 const (
-	kindHeartbeat kind = iota // has no body
-	kindEvent
+	kindEvent kind = iota + 1
 	kindCall
 	kindReply
 	kindRefusal // a reply whose body is the text of an error
@@ -66,10 +63,8 @@ func (e *encoder) encode(h header, body any) ([]byte, error) {
 	e.buffer.Reset()
 	e.buffer.Write(fixed[:])
 	e.buffer.WriteString(h.method)
-	if h.kind != kindHeartbeat {
-		if err := e.stream.Encode(body); err != nil {
-			return nil, fmt.Errorf("encode %T: %w", body, err)
-		}
+	if err := e.stream.Encode(body); err != nil {
+		return nil, fmt.Errorf("encode %T: %w", body, err)
 	}
 	frame := e.buffer.Bytes()
 	binary.BigEndian.PutUint32(frame[atLength:], uint32(len(frame)-headerSize))
@@ -91,7 +86,7 @@ type decoder struct {
 	fds      []int // of the frame in body
 }
 
-// next reads a frame. Unless that is a heartbeat, decode must follow.
+// next reads a frame. decode must follow.
 func (d *decoder) next() (header, error) {
 	if _, err := io.ReadFull(d.input, d.fixed[:]); err != nil {
 		return header{}, err
@@ -146,7 +141,7 @@ func (d *decoder) close() {
 // socketReader receives descriptors with the bytes. The kernel ends a read with the bytes that
 // brought descriptors, so those belong to the last frame that the read began.
 type socketReader struct {
-	socket net.Conn
+	socket *net.UnixConn
 	rights []byte // nil if descriptors are not accepted
 	fds    []int
 }
@@ -155,7 +150,7 @@ func (r *socketReader) Read(data []byte) (int, error) {
 	if r.rights == nil {
 		return r.socket.Read(data)
 	}
-	n, rightsLength, _, _, err := r.socket.(*net.UnixConn).ReadMsgUnix(data, r.rights)
+	n, rightsLength, _, _, err := r.socket.ReadMsgUnix(data, r.rights)
 	if err != nil {
 		return 0, err
 	}
@@ -165,5 +160,3 @@ func (r *socketReader) Read(data []byte) (int, error) {
 	}
 	return n, nil
 }
-
-func (r *socketReader) acceptDescriptors() { r.rights = make([]byte, unix.CmsgSpace(4*MaxDescriptors)) }

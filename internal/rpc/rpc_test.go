@@ -215,19 +215,13 @@ func TestDialNamesWhatItFinds(t *testing.T) {
 	}
 }
 
-func TestRedialComesBackAndHeartbeatsAreHeard(t *testing.T) {
+func TestRedialComesBack(t *testing.T) {
 	address, listener := listen(t)
-	go listener.Serve(Service{Admit: func(*Conn) error { return nil }, Serve: func(c *Conn) {
-		c.KeepAlive()
-		c.Serve()
-	}})
+	go listener.Serve(Service{Admit: func(*Conn) error { return nil }, Serve: func(c *Conn) { c.Serve(echoing) }})
 	ctx, cancel := context.WithCancel(t.Context())
 	conversations := 0
 	Redial(ctx, address.Await, func(c *Conn) {
-		opened := c.Heard()
-		for c.Start(); !c.Heard().After(opened); {
-			time.Sleep(time.Millisecond)
-		}
+		must(echo.Call(ctx, c, "hello"))
 		if conversations++; conversations == 3 {
 			cancel()
 		}

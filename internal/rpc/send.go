@@ -61,15 +61,14 @@ func (o *outgoing) withdraw() {
 // frame that has been encoded is part of the gob stream, so it is finished in the background.
 func (c *Conn) send(ctx context.Context, limit time.Duration, h header, body any, descriptors *Descriptors) error {
 	defer runtime.KeepAlive(descriptors)
-	wait := waiter{ctx: ctx, limit: limit}
-	select {
-	case <-c.turn:
-	default:
-		if err := wait.until(c.turn); err != nil {
-			return err
-		}
+	if limit > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, limit)
+		defer cancel()
 	}
-
+	if err := waitFor(ctx, c.turn); err != nil {
+		return err
+	}
 	frame := &outgoing{}
 	frame.bytes, frame.err = c.encoder.encode(h, body)
 	if frame.err == nil && descriptors != nil && len(descriptors.fds) > 0 {
@@ -77,7 +76,7 @@ func (c *Conn) send(ctx context.Context, limit time.Duration, h header, body any
 		frame.fds = descriptors.fds
 	}
 	done := frame.err != nil
-	if !done && c.raw != nil {
+	if !done {
 		_ = c.raw.Control(func(socket uintptr) { done = frame.write(socket) })
 	}
 	if done {
@@ -90,40 +89,30 @@ func (c *Conn) send(ctx context.Context, limit time.Duration, h header, body any
 		defer close(written)
 		failure = c.endTurn(c.finish(frame))
 	}()
-	if err := wait.until(written); err != nil {
+	if err := waitFor(ctx, written); err != nil {
 		frame.withdraw()
 		return err
 	}
 	return failure
 }
 
-// waiter bounds all the waits of one send together. Most sends have none, and need no timer.
-type waiter struct {
-	ctx   context.Context
-	limit time.Duration
-	late  <-chan time.Time
-}
-
-func (w *waiter) until(event <-chan struct{}) error {
-	if w.limit > 0 && w.late == nil {
-		w.late = time.After(w.limit)
+// waitFor prefers an event that has come to a context that has ended.
+func waitFor(ctx context.Context, event <-chan struct{}) error {
+	select {
+	case <-event:
+		return nil
+	default:
 	}
 	select {
 	case <-event:
 		return nil
-	case <-w.late:
-		return os.ErrDeadlineExceeded
-	case <-w.ctx.Done():
-		return causeOf(w.ctx)
+	case <-ctx.Done():
+		return causeOf(ctx)
 	}
 }
 
 // finish writes the rest of a frame, for as long as the connection lasts.
 func (c *Conn) finish(frame *outgoing) error {
-	if c.raw == nil {
-		_, err := c.socket.Write(frame.bytes)
-		return err
-	}
 	if err := c.raw.Write(frame.write); err != nil {
 		return err
 	}

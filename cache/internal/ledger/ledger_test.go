@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
-	"net"
 	"os"
 	"path/filepath"
 	"sync"
@@ -37,8 +36,7 @@ func openLedger(dir string, limit int64) *Ledger {
 
 // join starts a session whose calls the test makes directly.
 func join(l *Ledger, mount string) *session {
-	socket, _ := net.Pipe()
-	conn, _ := rpc.NewConn(socket)
+	conn, _, _ := rpc.Pair()
 	s := newSession(l, conn)
 	s.begin(wire.Hello{Mount: mount})
 	return s

@@ -13,12 +13,10 @@ func AtMost(limit time.Duration, work func()) bool {
 
 // Closed waits until event is closed, and reports whether that happened within limit.
 func Closed(limit time.Duration, event <-chan struct{}) bool {
-	timer := time.NewTimer(limit)
-	defer timer.Stop()
 	select {
 	case <-event:
 		return true
-	case <-timer.C:
+	case <-time.After(limit):
 		return false
 	}
 }
