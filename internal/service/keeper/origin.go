@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"os"
 	"time"
 
@@ -17,13 +16,6 @@ import (
 	"stagefs/internal/service/mounts"
 	"stagefs/internal/sys/errand"
 )
-
-type originRoot struct {
-	file   *os.File
-	path   string
-	fsType int64
-	inode  uint64
-}
 
 func (k *Keeper) findOrigin() error {
 	spec := &k.options.Mount
@@ -48,8 +40,8 @@ func (k *Keeper) findOrigin() error {
 }
 
 // reachOrigin waits out a blip.
-func reachOrigin(open func(string) (originRoot, error), path string, limit time.Duration, user *origin.Identity) (originRoot, error) {
-	return errand.Run(limit, user, func() (originRoot, error) {
+func reachOrigin(open func(string) (origin.Config, error), path string, limit time.Duration, user *origin.Identity) (origin.Config, error) {
+	return errand.Run(limit, user, func() (origin.Config, error) {
 		ctx, cancel := context.WithTimeout(context.Background(), blipLimit)
 		defer cancel()
 		for pauses := rpc.NewPauses(); ; {
@@ -64,56 +56,29 @@ func reachOrigin(open func(string) (originRoot, error), path string, limit time.
 // OpenOrigin opens a directory as a mount would, for a caller that makes its own calls there. It takes the
 // path as it is, since one through /proc/PID/root would lead elsewhere if it were resolved.
 func OpenOrigin(path string, user *origin.Identity, timeout time.Duration) (*origin.Origin, error) {
-	root, err := reachOrigin(openResolved, path, cmp.Or(timeout, control.Forever), user)
+	root, err := reachOrigin(origin.OpenRoot, path, cmp.Or(timeout, control.Forever), user)
 	if err != nil {
 		return nil, cause(err)
 	}
-	defer root.file.Close()
-	fd, err := unix.FcntlInt(root.file.Fd(), unix.F_DUPFD_CLOEXEC, 0)
-	if err != nil {
-		return nil, err
-	}
-	return origin.New(origin.Config{
-		Root: fd, Path: root.path, Type: root.fsType, Inode: root.inode, Timeout: timeout, As: user, Log: slog.New(slog.DiscardHandler),
-	}), nil
+	root.Timeout = timeout
+	root.As = user
+	return origin.New(root), nil
 }
 
-func (k *Keeper) useOrigin(root originRoot) {
+func (k *Keeper) useOrigin(root origin.Config) {
 	spec := &k.options.Mount
-	k.origin = root.file
-	spec.Origin = control.Path(root.path)
-	spec.OriginType = root.fsType
-	spec.OriginInode = root.inode
+	k.origin = os.NewFile(uintptr(root.Root), root.Path)
+	spec.Origin = control.Path(root.Path)
+	spec.OriginType = root.Type
+	spec.OriginInode = root.Inode
 }
 
-func openOrigin(path string) (originRoot, error) {
+func openOrigin(path string) (origin.Config, error) {
 	path, err := resolveDir(path)
 	if err != nil {
-		return originRoot{}, err
+		return origin.Config{}, err
 	}
-	return openResolved(path)
-}
-
-func openResolved(path string) (originRoot, error) {
-	// O_PATH checks no permission of its own, but "." needs the right to search.
-	fd, err := unix.Open(path+"/.", unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return originRoot{}, err
-	}
-	var stat unix.Stat_t
-	var disk unix.Statfs_t
-	err = unix.Fstat(fd, &stat)
-	if err == nil {
-		err = unix.Fstatfs(fd, &disk)
-		if errors.Is(err, unix.EBADF) { // O_PATH, before Linux 3.12
-			err = unix.Statfs(path, &disk)
-		}
-	}
-	if err != nil {
-		_ = unix.Close(fd)
-		return originRoot{}, err
-	}
-	return originRoot{file: os.NewFile(uintptr(fd), path), path: path, fsType: int64(disk.Type), inode: stat.Ino}, nil
+	return origin.OpenRoot(path)
 }
 
 func unreachable(err error) bool {

@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"io"
-	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
@@ -116,25 +115,13 @@ func newDelivering(c Config) *delivering {
 // connect opens the destination. It refuses another kind of file system than fsType, unless that
 // is zero: the empty directory that the destination was mounted on must not get the outputs.
 func (d *delivering) connect(fsType int64) (o *origin.Origin, _ int64, err error) {
-	config, err := errand.Run(openLimit, nil, func() (origin.Config, error) {
-		fd, err := unix.Open(d.destination+"/.", unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-		if err != nil {
-			return origin.Config{}, err
-		}
-		var stat unix.Stat_t
-		var disk unix.Statfs_t
-		err = cmp.Or(unix.Fstat(fd, &stat), unix.Statfs(d.destination, &disk))
-		if err == nil && fsType != 0 && int64(disk.Type) != fsType {
-			err = unix.ENODEV
-		}
-		if err != nil {
-			_ = unix.Close(fd)
-			return origin.Config{}, err
-		}
-		return origin.Config{Root: fd, Path: d.destination, Type: int64(disk.Type), Inode: stat.Ino, Log: slog.New(slog.DiscardHandler)}, nil
-	})
+	config, err := errand.Run(openLimit, nil, func() (origin.Config, error) { return origin.OpenRoot(d.destination) })
 	if err != nil {
 		return nil, 0, err
+	}
+	if fsType != 0 && config.Type != fsType {
+		_ = unix.Close(config.Root)
+		return nil, 0, unix.ENODEV
 	}
 	o = origin.New(config)
 	if d.hidesRights {
