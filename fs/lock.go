@@ -17,6 +17,7 @@ import (
 	"stagefs/fs/internal/openfile"
 	"stagefs/fs/internal/request"
 	"stagefs/internal/origin"
+	"stagefs/internal/service/control"
 )
 
 func lockRequest(r request.Request, in *fuse.LkIn) filelock.Request {
@@ -107,7 +108,7 @@ type lockTaker struct {
 
 func (t lockTaker) AwaitCloses() {
 	t.mount.saves.AwaitCloses(notifyPatience)
-	t.mount.neighbours.Tell(Notice{Kind: LockWanted, Path: t.mount.paths.Describe(t.request.Node)})
+	t.mount.neighbours.Tell(control.Notice{Kind: control.LockWanted, Path: t.mount.paths.Describe(t.request.Node)})
 }
 
 func (t lockTaker) Pause(length time.Duration) error {

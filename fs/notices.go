@@ -8,29 +8,14 @@ import (
 	"stagefs/fs/internal/inode"
 	"stagefs/fs/internal/neighbours"
 	"stagefs/internal/origin"
-)
-
-// What the relay between the mounts of a cache knows of them; see package neighbours.
-type (
-	Notice = neighbours.Notice
-	Relay  = neighbours.Relay
-)
-
-// The kinds of notice.
-const (
-	FileChanged   = neighbours.FileChanged
-	NameChanged   = neighbours.NameChanged
-	Renamed       = neighbours.Renamed
-	AboutToRemove = neighbours.AboutToRemove
-	LockWanted    = neighbours.LockWanted
-	NoticesLost   = neighbours.NoticesLost
+	"stagefs/internal/service/control"
 )
 
 // Group is the mounts of one cache, as one of them sees it. Each sees the others' changes at once,
 // whatever its TTL.
 type Group struct {
 	Origin string // what this mount shows; empty for a scratch
-	Relay  Relay
+	Relay  neighbours.Relay
 }
 
 // shows reports whether this mount or another shows an absolute path.
@@ -40,8 +25,8 @@ func (g Group) shows(path string) bool {
 }
 
 // Deliver applies another mount's notice, which may take a moment. It reports true if that is of a file
-// which this mount does not know. It then needs no more of them until it calls [Relay.Look].
-func (m *Mount) Deliver(notice Notice) (unknown bool) {
+// which this mount does not know. It then needs no more of them until it calls [neighbours.Relay.Look].
+func (m *Mount) Deliver(notice control.Notice) (unknown bool) {
 	if m.handler.waiter.Stopping() {
 		return false
 	}
@@ -52,7 +37,7 @@ func (m *Mount) Deliver(notice Notice) (unknown bool) {
 // Distrust has the mount ask the origin again about all that it knows.
 func (m *Mount) Distrust() {
 	m.prefetcher.Forget()
-	m.handler.hear(Notice{Kind: NoticesLost, Path: m.handler.config.OriginPath})
+	m.handler.hear(control.Notice{Kind: control.NoticesLost, Path: m.handler.config.OriginPath})
 }
 
 // lookLocked is for a node that is about to stand for another file, or its first. If the neighbours had
@@ -77,20 +62,20 @@ func (h *handler) lookLocked(n *inode.Node, attr origin.Attr) {
 
 // distrust has every mount of the cache, this one too, give up what it has of the file at an absolute path.
 func (h *handler) distrust(path string) {
-	notice := Notice{Kind: FileChanged, Path: path}
+	notice := control.Notice{Kind: control.FileChanged, Path: path}
 	h.hear(notice)
 	h.neighbours.Tell(notice)
 }
 
 // hear applies a notice, if its path is in this mount.
-func (h *handler) hear(notice Notice) (unknown bool) {
+func (h *handler) hear(notice control.Notice) (unknown bool) {
 	path, inside := h.paths.Relative(notice.Path)
 	if !inside || !h.policy.Shared() {
 		return false
 	}
 	h.invalidate.NoteChange()
 	switch notice.Kind {
-	case FileChanged:
+	case control.FileChanged:
 		h.lock.Do(func() {
 			n := cmp.Or(h.nodes.NodeAt(path), h.nodes.ByFileID(inode.FileID{Dev: notice.Dev, Ino: notice.Ino}))
 			unknown = n == nil
@@ -98,19 +83,19 @@ func (h *handler) hear(notice Notice) (unknown bool) {
 				h.files.ChangedByNeighbourLocked(n)
 			}
 		})
-	case NameChanged:
+	case control.NameChanged:
 		h.lock.Do(func() { h.nameChangedElsewhereLocked(path) })
-	case Renamed:
+	case control.Renamed:
 		if newPath, inside := h.paths.Relative(notice.NewPath); inside && !h.config.isLowerLayer() {
 			h.lock.Do(func() { h.renamedElsewhereLocked(path, newPath) })
 		}
-	case AboutToRemove:
+	case control.AboutToRemove:
 		var n *inode.Node
 		h.lock.Do(func() { n = h.nodes.NodeAt(path) })
 		h.files.PinSource(h.self.WithStale(true), n)
-	case LockWanted:
+	case control.LockWanted:
 		h.saves.AwaitCloses(notifyPatience)
-	case NoticesLost:
+	case control.NoticesLost:
 		h.invalidate.Tree(path, func(*inode.Node) {})
 	}
 	return unknown

@@ -13,6 +13,7 @@ import (
 	"stagefs/fs/internal/inode"
 	"stagefs/fs/internal/request"
 	"stagefs/internal/origin"
+	"stagefs/internal/service/control"
 )
 
 func (h *handler) Unlink(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
@@ -83,7 +84,7 @@ func (h *handler) remove(r request.Request, at inode.Dentry, flags int) error {
 func (h *handler) takeName(c request.Caller, n *inode.Node, path origin.Path, work func() error) error {
 	// Those who have the file open, in any mount, must be able to go on reading it.
 	h.files.PinSource(c, n)
-	h.neighbours.Tell(Notice{Kind: AboutToRemove, Path: h.paths.Absolute(path.String())})
+	h.neighbours.Tell(control.Notice{Kind: control.AboutToRemove, Path: h.paths.Absolute(path.String())})
 	return work()
 }
 

@@ -9,6 +9,7 @@ import (
 	"stagefs/fs/internal/inode"
 	"stagefs/fs/internal/request"
 	"stagefs/internal/origin"
+	"stagefs/internal/service/control"
 )
 
 // renaming is one rename, with the nodes at its two names.
@@ -98,7 +99,7 @@ func (h *handler) rename(c request.Caller, rn renaming) error {
 	h.lock.Do(func() {
 		if !rn.exchanges() {
 			h.counts.MoveLossLocked(rn.from, rn.to)
-			notice := Notice{Kind: Renamed, Path: h.paths.Absolute(from), NewPath: h.paths.Absolute(to)}
+			notice := control.Notice{Kind: control.Renamed, Path: h.paths.Absolute(from), NewPath: h.paths.Absolute(to)}
 			h.lock.After(func() { h.neighbours.Tell(notice) })
 		}
 		h.movedLocked(rn)

@@ -13,10 +13,10 @@ import (
 	"stagefs/fs/internal/device"
 	"stagefs/fs/internal/inode"
 	"stagefs/fs/internal/metadata"
-	"stagefs/fs/internal/neighbours"
 	"stagefs/fs/internal/request"
 	"stagefs/fs/internal/save"
 	"stagefs/internal/origin"
+	"stagefs/internal/service/control"
 )
 
 // Kernel remembers which names it was told to forget.
@@ -140,8 +140,8 @@ func (NoPeers) List(request.Caller, *inode.Node, *inode.Listing) (*inode.Listing
 
 type noNeighbours struct{}
 
-func (noNeighbours) Shows(string) bool           { return false }
-func (noNeighbours) Broadcast(neighbours.Notice) {}
+func (noNeighbours) Shows(string) bool        { return false }
+func (noNeighbours) Broadcast(control.Notice) {}
 
 type noListener struct{}
 

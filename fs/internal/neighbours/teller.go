@@ -5,6 +5,7 @@ import (
 	"stagefs/fs/internal/journal"
 	"stagefs/fs/internal/kind"
 	"stagefs/fs/internal/paths"
+	"stagefs/internal/service/control"
 )
 
 // Cache is the mount's own view of the cache.
@@ -26,7 +27,7 @@ func NewTeller(lock *journal.Lock, nodes *inode.Table, paths *paths.Resolver, ca
 }
 
 // Tell gives a notice to the other mounts that show its path.
-func (t *Teller) Tell(notice Notice) {
+func (t *Teller) Tell(notice control.Notice) {
 	if t.policy.Shared() && t.relay.Shows(notice.Path) {
 		t.relay.Broadcast(notice)
 	}
@@ -50,7 +51,7 @@ func (t *Teller) TellOfFileLocked(n *inode.Node) {
 	if !ok {
 		return
 	}
-	notice := Notice{Kind: FileChanged, Path: t.paths.Absolute(path), Dev: n.Attr().Dev, Ino: n.Attr().Ino}
+	notice := control.Notice{Kind: control.FileChanged, Path: t.paths.Absolute(path), Dev: n.Attr().Dev, Ino: n.Attr().Ino}
 	t.lock.After(func() { t.Tell(notice) })
 }
 
@@ -63,6 +64,6 @@ func (t *Teller) NameChangedLocked(at inode.Dentry) {
 	}
 	t.lock.After(func() {
 		t.cache.Forget(t.paths.Absolute(path))
-		t.Tell(Notice{Kind: NameChanged, Path: t.paths.Absolute(path)})
+		t.Tell(control.Notice{Kind: control.NameChanged, Path: t.paths.Absolute(path)})
 	})
 }
