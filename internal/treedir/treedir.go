@@ -50,6 +50,15 @@ type Size struct {
 	Files int64 `json:"files"`
 }
 
+// Plus is the sum of two sizes.
+func (s Size) Plus(other Size) Size { return Size{s.Bytes + other.Bytes, s.Files + other.Files} }
+
+// Minus is their difference, which may be negative.
+func (s Size) Minus(other Size) Size { return Size{s.Bytes - other.Bytes, s.Files - other.Files} }
+
+// None reports whether neither part is above zero, as when a shortfall is covered.
+func (s Size) None() bool { return s.Bytes <= 0 && s.Files <= 0 }
+
 // Usage is the room of a generation. Each size includes the next.
 type Usage struct {
 	Reserved Size `json:"reserved"`

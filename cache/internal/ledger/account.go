@@ -61,10 +61,10 @@ func (all *accounts) userBit(a *account) uint64 {
 
 // setPromise replaces what is known of one scratch.
 func (all *accounts) setPromise(a *account, promise wire.Promise) {
-	owedTo := func(p wire.Promise) room { return room{max(0, p.Lacking), max(0, p.FileLimit-p.FilesUsed)} }
+	owedTo := func(p wire.Promise) room { return room{Bytes: max(0, p.Lacking), Files: max(0, p.FileLimit-p.FilesUsed)} }
 	old := a.promises[promise.Number]
 	all.scratchBytes -= old.Bytes
-	all.owed = all.owed.minus(owedTo(old))
+	all.owed = all.owed.Minus(owedTo(old))
 	if old.Elastic {
 		all.elastic--
 	}
@@ -72,7 +72,7 @@ func (all *accounts) setPromise(a *account, promise wire.Promise) {
 	if !promise.Ended {
 		a.promises[promise.Number] = promise
 		all.scratchBytes += promise.Bytes
-		all.owed = all.owed.plus(owedTo(promise))
+		all.owed = all.owed.Plus(owedTo(promise))
 		if promise.Elastic {
 			all.elastic++
 		}

@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"stagefs/cache/internal/store"
+	"stagefs/internal/treedir"
 )
 
 const (
@@ -34,13 +35,7 @@ type Size struct {
 func (s Size) Of(total int64) int64 { return s.Bytes + int64(float64(total)*s.Percent/100) }
 
 // room is an amount of blocks and inodes.
-type room struct{ bytes, files int64 }
-
-func (r room) plus(other room) room  { return room{r.bytes + other.bytes, r.files + other.files} }
-func (r room) minus(other room) room { return room{r.bytes - other.bytes, r.files - other.files} }
-
-// none reports whether a shortfall is covered.
-func (r room) none() bool { return r.bytes <= 0 && r.files <= 0 }
+type room = treedir.Size
 
 // space is one look at the disk.
 type space struct {
@@ -52,15 +47,15 @@ type space struct {
 }
 
 func spaceOf(fs *unix.Statfs_t, minFree Size) space {
-	s := space{total: room{int64(fs.Blocks) * fs.Frsize, int64(min(fs.Files, math.MaxInt64/2))}, block: min(fs.Bsize, 128<<10)}
-	keep := max(minFree.Of(s.total.bytes), min(s.total.bytes/leastFreeShare, leastFreeBytes))
-	s.free = room{int64(fs.Bavail)*fs.Frsize - keep, math.MaxInt64 / 4}
+	s := space{total: room{Bytes: int64(fs.Blocks) * fs.Frsize, Files: int64(min(fs.Files, math.MaxInt64/2))}, block: min(fs.Bsize, 128<<10)}
+	keep := max(minFree.Of(s.total.Bytes), min(s.total.Bytes/leastFreeShare, leastFreeBytes))
+	s.free = room{Bytes: int64(fs.Bavail)*fs.Frsize - keep, Files: math.MaxInt64 / 4}
 	headBytes, headFiles := Headroom(fs)
-	s.headroom.bytes = max(0, headBytes-keep)
-	if s.total.files > 0 && s.total.bytes > 0 {
-		keepFiles := max(int64(float64(s.total.files)*float64(keep)/float64(s.total.bytes)), leastFreeFiles)
-		s.free.files = int64(min(fs.Ffree, math.MaxInt64/2)) - keepFiles
-		s.headroom.files = max(0, headFiles-keepFiles)
+	s.headroom.Bytes = max(0, headBytes-keep)
+	if s.total.Files > 0 && s.total.Bytes > 0 {
+		keepFiles := max(int64(float64(s.total.Files)*float64(keep)/float64(s.total.Bytes)), leastFreeFiles)
+		s.free.Files = int64(min(fs.Ffree, math.MaxInt64/2)) - keepFiles
+		s.headroom.Files = max(0, headFiles-keepFiles)
 	}
 	return s
 }
@@ -106,11 +101,11 @@ func (b *budget) dataCost(bytes int64) int64 {
 
 // diskShortfall is what must be freed before want can be taken from the disk.
 func (b *budget) diskShortfall(want room, disk space) room {
-	unseen := b.reserved.plus(b.written.minus(disk.written))
-	return want.plus(unseen).minus(disk.free)
+	unseen := b.reserved.Plus(b.written.Minus(disk.written))
+	return want.Plus(unseen).Minus(disk.free)
 }
 
 // limitShortfall is what must be freed before that many bytes fit the limit.
 func (b *budget) limitShortfall(bytes int64) int64 {
-	return b.spent() + indexGrowth + b.reserved.bytes + bytes - b.limit
+	return b.spent() + indexGrowth + b.reserved.Bytes + bytes - b.limit
 }

@@ -14,7 +14,7 @@ func TestTheHeadroomAndMinFreeAreTheSameRoom(t *testing.T) {
 		wantFree int64
 	}{{Size{}, gibibyte}, {Size{Bytes: gibibyte / 2}, gibibyte}, {Size{Percent: 5}, 50 * gibibyte}} {
 		look := spaceOf(&disk, c.minFree)
-		if kept := 100*gibibyte - look.free.bytes + look.headroom.bytes; kept != c.wantFree {
+		if kept := 100*gibibyte - look.free.Bytes + look.headroom.Bytes; kept != c.wantFree {
 			t.Errorf("with --min-free %+v, %d bytes stay free; want %d", c.minFree, kept, c.wantFree)
 		}
 	}

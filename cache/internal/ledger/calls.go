@@ -26,7 +26,7 @@ func (s *session) answer(call wire.Call) {
 	case wire.OpPromise:
 		reply = s.promise(call.Promise)
 	case wire.OpMakeWay:
-		l.evictor.makeWay(func(disk space) room { return l.diskShortfallLocked(room{call.Bytes, 1}, disk) })
+		l.evictor.makeWay(func(disk space) room { return l.diskShortfallLocked(room{Bytes: call.Bytes, Files: 1}, disk) })
 	}
 	reply.Seq = call.Seq
 	l.lock()

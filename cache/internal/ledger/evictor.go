@@ -74,7 +74,7 @@ func (v *evictor) remove(leaving []*entry) (done removal) {
 		t := l.table
 		switch {
 		case gone:
-			done.freed = done.freed.plus(t.yield(e))
+			done.freed = done.freed.Plus(t.yield(e))
 			done.bytes += e.content().Bytes()
 			l.condemnLocked(e)
 			l.endHoldsLocked(e)
@@ -108,17 +108,17 @@ func (l *Ledger) endHoldsLocked(e *entry) {
 func (v *evictor) pickLocked(short room, claim evict.Claim) (victims []*entry, covered bool) {
 	l := v.ledger
 	if !v.mayEvictLocked() {
-		return nil, short.none()
+		return nil, short.None()
 	}
 	for slot := range l.table.policy.Victims(claim) {
-		if short.none() || len(victims) == pace.StepsPerLock {
+		if short.None() || len(victims) == pace.StepsPerLock {
 			break
 		}
 		e := l.table.array.at(slot)
 		victims = append(victims, e)
-		short = short.minus(l.table.yield(e))
+		short = short.Minus(l.table.yield(e))
 	}
-	return victims, short.none()
+	return victims, short.None()
 }
 
 // evict picks a tree or one batch of victims for a shortfall and removes them. With allOrNothing it takes
@@ -131,7 +131,7 @@ func (v *evictor) evict(shortLocked func() room, claim evict.Claim, allOrNothing
 	if allOrNothing && !covered && len(victims) < pace.StepsPerLock {
 		victims = nil
 	}
-	if t, found := v.treeFirstLocked(victims); found && !short.none() && v.mayEvictLocked() {
+	if t, found := v.treeFirstLocked(victims); found && !short.None() && v.mayEvictLocked() {
 		l.unlock()
 		freed, _ = v.removeTree(t)
 		v.count(freed)
@@ -150,7 +150,7 @@ func (v *evictor) evict(shortLocked func() room, claim evict.Claim, allOrNothing
 func (v *evictor) count(freed room) {
 	v.ledger.lock()
 	defer v.ledger.unlock()
-	v.ledger.evicted += freed.files
+	v.ledger.evicted += freed.Files
 }
 
 func (v *evictor) mayEvictLocked() bool { return v.ledger.fault == nil && !v.ledger.embargo.inForce() }
@@ -170,7 +170,7 @@ func (v *evictor) cover(disk space, shortLocked func(space) room) room {
 	for tried := true; tried && !l.isClosing(); {
 		var freed room
 		freed, tried = v.evict(func() room { return shortLocked(disk) }, claim, false)
-		disk.free = disk.free.plus(freed)
+		disk.free = disk.free.Plus(freed)
 	}
 	l.lock()
 	defer l.unlock()
@@ -209,7 +209,7 @@ func (v *evictor) evictIdle(ids []uint64) (tally wire.Evicted) {
 		l.unlock()
 		done := v.remove(victims)
 		v.endTurn()
-		tally.Files += done.freed.files
+		tally.Files += done.freed.Files
 		tally.Bytes += done.bytes
 		tally.InUse += done.open
 	}

@@ -81,7 +81,7 @@ func (s *session) reserve(call *wire.Call) wire.Reply {
 		if !tried {
 			break
 		}
-		disk.free = disk.free.plus(freed)
+		disk.free = disk.free.Plus(freed)
 		got = try(true)
 	}
 	return got.reply
@@ -134,11 +134,11 @@ func (s *session) attempt(call *wire.Call, disk space, diskAnswers, evicting boo
 	}
 
 	b := &l.table.budget
-	chunk := room{bytes: b.dataCost(call.Version.ChunkLength(call.Chunk))}
+	chunk := room{Bytes: b.dataCost(call.Version.ChunkLength(call.Chunk))}
 	want := chunk
 	if e == nil {
-		chunk.files = 1
-		want = room{chunk.bytes + b.fileCost(len(call.Path), call.Version), 1}
+		chunk.Files = 1
+		want = room{Bytes: chunk.Bytes + b.fileCost(len(call.Path), call.Version), Files: 1}
 	}
 	if !l.fitsLocked(want, disk, evicting) {
 		return attempt{lacking: &want}
@@ -147,7 +147,7 @@ func (s *session) attempt(call *wire.Call, disk space, diskAnswers, evicting boo
 		e = l.table.list(call.Path, store.Copy{ID: l.table.newID(), Version: call.Version})
 		e.pinned = l.accounts.pins[call.Path] > 0
 	}
-	b.reserved = b.reserved.plus(chunk)
+	b.reserved = b.reserved.Plus(chunk)
 	l.fills[fillKey{e, call.Chunk}] = &fill{owner: s, granted: time.Now(), room: chunk, done: make(chan struct{})}
 	l.holdLocked(e)
 	return s.grant(e, call)
@@ -156,10 +156,10 @@ func (s *session) attempt(call *wire.Call, disk space, diskAnswers, evicting boo
 // fitsLocked reports whether want fits beside the room that others are making or about to allocate.
 func (l *Ledger) fitsLocked(want room, disk space, evicting bool) bool {
 	if !evicting {
-		want = want.plus(l.evictor.earmarked)
+		want = want.Plus(l.evictor.earmarked)
 	}
-	disk.free.bytes -= l.embargo.unallocated()
-	return l.shortfallLocked(want, disk).none()
+	disk.free.Bytes -= l.embargo.unallocated()
+	return l.shortfallLocked(want, disk).None()
 }
 
 // resolve finds the entry that a call means. It gives nil if one has to be made, after dropping
@@ -224,12 +224,12 @@ func (s *session) finishFill(outcome wire.Outcome) {
 func (l *Ledger) endFillLocked(key fillKey, f *fill) {
 	b := &l.table.budget
 	stored := key.entry.content().Has(key.chunk)
-	b.reserved = b.reserved.minus(f.room)
+	b.reserved = b.reserved.Minus(f.room)
 	if stored || f.mayHaveWritten {
-		b.written = b.written.plus(f.room)
+		b.written = b.written.Plus(f.room)
 	}
 	if !stored && f.mayHaveWritten {
-		l.table.addWaste(key.entry, f.room.bytes)
+		l.table.addWaste(key.entry, f.room.Bytes)
 	}
 	delete(l.fills, key)
 	close(f.done)

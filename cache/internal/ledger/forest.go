@@ -29,8 +29,6 @@ type forest struct {
 	lent    map[string]room // by name: what later generations have linked, and will keep
 }
 
-func roomOf(size treedir.Size) room { return room{size.Bytes, size.Files} }
-
 func readForest(cacheDir string) (*forest, error) {
 	generations, err := treedir.List(cacheDir)
 	var trees []tree
@@ -58,20 +56,20 @@ func newForest(trees []tree) *forest {
 		f.lent[t.Name()] = room{}
 	}
 	for _, t := range trees {
-		charge := roomOf(t.note.Reserved)
+		charge := t.note.Reserved
 		if lent, hasBase := f.lent[t.note.Base]; hasBase {
-			f.lent[t.note.Base] = lent.plus(roomOf(t.note.Shared))
-			charge = charge.minus(roomOf(t.note.Shared))
+			f.lent[t.note.Base] = lent.Plus(t.note.Shared)
+			charge = charge.Minus(t.note.Shared)
 		}
-		f.charged = f.charged.plus(charge)
+		f.charged = f.charged.Plus(charge)
 		f.regular += t.note.Regular
 		if t.held && !t.whole {
-			f.owed = f.owed.plus(roomOf(t.note.Reserved).minus(roomOf(t.note.Taken)))
+			f.owed = f.owed.Plus(t.note.Reserved.Minus(t.note.Taken))
 		}
 	}
 	for _, t := range trees {
 		if !t.held {
-			f.idle = f.idle.plus(f.yield(t))
+			f.idle = f.idle.Plus(f.yield(t))
 		}
 	}
 	return f
@@ -79,11 +77,11 @@ func newForest(trees []tree) *forest {
 
 // yield is the room that removing a tree frees.
 func (f *forest) yield(t tree) room {
-	own := roomOf(t.note.Reserved).minus(f.lent[t.Name()])
+	own := t.note.Reserved.Minus(f.lent[t.Name()])
 	if _, hasBase := f.lent[t.note.Base]; hasBase {
-		own = own.minus(roomOf(t.note.Shared))
+		own = own.Minus(t.note.Shared)
 	}
-	return room{max(0, own.bytes), max(0, own.files)}
+	return room{Bytes: max(0, own.Bytes), Files: max(0, own.Files)}
 }
 
 // oldestIdle is the next tree to evict.

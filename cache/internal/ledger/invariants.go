@@ -15,7 +15,7 @@ func (l *Ledger) mustBeSoundLocked() {
 func (l *Ledger) checkLocked() error {
 	t := l.table
 	b := &t.budget
-	if min(b.unlisted, b.used-b.unlisted, b.prepaid, b.reserved.bytes, b.reserved.files, l.accounts.owed.bytes, l.accounts.owed.files) < 0 {
+	if min(b.unlisted, b.used-b.unlisted, b.prepaid, b.reserved.Bytes, b.reserved.Files, l.accounts.owed.Bytes, l.accounts.owed.Files) < 0 {
 		return fmt.Errorf("a total is negative, with %+v owed", l.accounts.owed)
 	}
 	if b.files != int64(t.ids.Len()) {
@@ -27,7 +27,7 @@ func (l *Ledger) checkLocked() error {
 	var reserved room
 	holds := map[*entry]uint16{}
 	for key, f := range l.fills {
-		reserved = reserved.plus(f.room)
+		reserved = reserved.Plus(f.room)
 		holds[key.entry]++
 	}
 	for s := range l.sessions {

@@ -126,7 +126,7 @@ func (j *janitor) noteCrowding() {
 	l.lock()
 	b := &l.table.budget
 	was := l.crowded
-	now := b.used == b.unlisted && len(l.forest.trees) == 0 && !l.diskShortfallLocked(room{store.ChunkSize, 1}, disk).none()
+	now := b.used == b.unlisted && len(l.forest.trees) == 0 && !l.diskShortfallLocked(room{Bytes: store.ChunkSize, Files: 1}, disk).None()
 	l.crowded = now
 	if b.limit < 2*store.ChunkSize { // The disk may have been full at the start.
 		l.setLimitLocked(disk)
@@ -142,9 +142,9 @@ func (j *janitor) noteCrowding() {
 func (l *Ledger) setLimitLocked(disk space) {
 	b := &l.table.budget
 	if l.options.Limit != nil {
-		b.limit = l.options.Limit.Of(disk.total.bytes)
+		b.limit = l.options.Limit.Of(disk.total.Bytes)
 	} else {
-		b.limit = max(b.limit, (disk.free.bytes+b.used+l.forest.charged.bytes-l.forest.owed.bytes)/2)
+		b.limit = max(b.limit, (disk.free.Bytes+b.used+l.forest.charged.Bytes-l.forest.owed.Bytes)/2)
 	}
 }
 

@@ -132,7 +132,7 @@ func (l *Ledger) State() wire.State {
 func (l *Ledger) stateLocked() wire.State {
 	b := &l.table.budget
 	state := wire.State{
-		Dir: l.identity, Limit: b.limit, Used: b.spent() + l.forest.charged.bytes, Reserved: b.reserved.bytes, Scratch: l.accounts.scratchBytes,
+		Dir: l.identity, Limit: b.limit, Used: b.spent() + l.forest.charged.Bytes, Reserved: b.reserved.Bytes, Scratch: l.accounts.scratchBytes,
 		Files: b.files + l.forest.regular, Fills: int64(len(l.fills)), Evictions: l.evicted,
 	}
 	select {
@@ -140,14 +140,14 @@ func (l *Ledger) stateLocked() wire.State {
 	default:
 		state.Loading = true
 	}
-	short := l.shortfallLocked(room{files: 1}, l.lastLook)
+	short := l.shortfallLocked(room{Files: 1}, l.lastLook)
 	switch {
 	case l.fault != nil:
 		state.Fault = l.fault.Error()
 	case l.crowded:
 		state.Fault = errCrowded.Error()
-	case short.none():
-		state.Free = -short.bytes
+	case short.None():
+		state.Free = -short.Bytes
 	}
 	return state
 }
@@ -174,15 +174,15 @@ func (l *Ledger) look() (space, error) {
 // scratches and growing trees were promised.
 func (l *Ledger) diskShortfallLocked(want room, disk space) room {
 	if l.accounts.elastic > 0 {
-		want = want.plus(disk.headroom)
+		want = want.Plus(disk.headroom)
 	}
-	return l.table.budget.diskShortfall(want.plus(l.accounts.owed).plus(l.forest.owed), disk)
+	return l.table.budget.diskShortfall(want.Plus(l.accounts.owed).Plus(l.forest.owed), disk)
 }
 
 // shortfallLocked is what must be freed before want fits both the disk and the limit.
 func (l *Ledger) shortfallLocked(want room, disk space) room {
 	short := l.diskShortfallLocked(want, disk)
-	short.bytes = max(short.bytes, l.table.budget.limitShortfall(want.bytes+l.forest.charged.bytes))
+	short.Bytes = max(short.Bytes, l.table.budget.limitShortfall(want.Bytes+l.forest.charged.Bytes))
 	return short
 }
 

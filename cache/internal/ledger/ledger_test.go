@@ -109,7 +109,7 @@ func (p *player) fill(s step, path string) error {
 	l.lock()
 	b := l.table.budget
 	l.unlock()
-	if b.used+b.reserved.bytes > b.limit {
+	if b.used+b.reserved.Bytes > b.limit {
 		return fmt.Errorf("room was granted past the limit: %+v", b)
 	}
 	outcome := wire.Outcome{ID: grant.ID, Chunk: call.Chunk, Stored: s.Action == "store" || s.Action == "hold"}
@@ -215,7 +215,7 @@ func TestPinsOfASuspendedMountOutlastTheEmbargo(t *testing.T) {
 	l = openLedger(dir, 64<<20)
 	defer l.Close()
 	filesAfterEvictingAll := func() int64 {
-		l.evictor.makeWay(func(space) room { return room{bytes: 1 << 40} })
+		l.evictor.makeWay(func(space) room { return room{Bytes: 1 << 40} })
 		return l.State().Files
 	}
 	if files := filesAfterEvictingAll(); files != 2 {

@@ -27,11 +27,11 @@ const (
 // it has of the blocks, and somewhat more if it is small.
 func FileLimit(bytes int64, fs *unix.Statfs_t) int64 {
 	disk := spaceOf(fs, Size{})
-	if disk.total.files == 0 {
+	if disk.total.Files == 0 {
 		return max(leastFiles, bytes/smallFile)
 	}
-	share := int64(float64(disk.total.files) * float64(bytes) / float64(max(1, disk.total.bytes)))
-	return max(leastFiles, share, min(bytes/smallFile, disk.total.files/smallShare))
+	share := int64(float64(disk.total.Files) * float64(bytes) / float64(max(1, disk.total.Bytes)))
+	return max(leastFiles, share, min(bytes/smallFile, disk.total.Files/smallShare))
 }
 
 // Headroom is what the cache leaves free while any scratch is elastic, for jobs to write into while it evicts.
@@ -66,45 +66,45 @@ func (s *session) tryPromise(asked wire.Promise) (reply wire.Reply, mustWait boo
 	l.lock()
 	reply.Promised = l.accounts.scratchBytes
 	// On a disk that is short of inodes, half of what could be freed is left for the next scratch.
-	spare := l.table.budget.files + l.forest.idle.files - l.diskShortfallLocked(room{}, disk).files
-	want := room{asked.Lacking, max(leastFiles, min(asked.FileLimit, spare/2))}
+	spare := l.table.budget.files + l.forest.idle.Files - l.diskShortfallLocked(room{}, disk).Files
+	want := room{Bytes: asked.Lacking, Files: max(leastFiles, min(asked.FileLimit, spare/2))}
 	shortLocked := func(disk space) room { return l.diskShortfallLocked(want, disk) }
 	short := shortLocked(disk)
-	mustWait = l.embargo.unallocated() > 0 || !short.none() && l.embargo.inForce()
-	if !short.none() && !mustWait {
+	mustWait = l.embargo.unallocated() > 0 || !short.None() && l.embargo.inForce()
+	if !short.None() && !mustWait {
 		short = l.afterEvictingAllLocked(short)
 	}
 	l.unlock()
 	if mustWait {
 		return wire.Reply{Failure: ErrClosed.Error()}, true
 	}
-	if short.none() {
+	if short.None() {
 		short = l.evictor.cover(disk, shortLocked)
 	}
 	switch {
-	case short.bytes > 0:
-		reply.Lacking = short.bytes
-	case short.files > 0:
+	case short.Bytes > 0:
+		reply.Lacking = short.Bytes
+	case short.Files > 0:
 		reply.Failure = "that disk has no inodes left"
 	default:
-		reply.FileLimit = want.files
+		reply.FileLimit = want.Files
 		l.lock()
 		defer l.unlock()
-		l.accounts.setPromise(s.account, wire.Promise{Number: asked.Number, Bytes: asked.Bytes, FileLimit: want.files})
-		l.embargo.allocation = &allocation{s.account, asked.Number, want.bytes, time.Now()}
+		l.accounts.setPromise(s.account, wire.Promise{Number: asked.Number, Bytes: asked.Bytes, FileLimit: want.Files})
+		l.embargo.allocation = &allocation{s.account, asked.Number, want.Bytes, time.Now()}
 	}
 	return reply, false
 }
 
 // afterEvictingAllLocked is what would be left of a shortfall if every idle entry and tree went.
 func (l *Ledger) afterEvictingAllLocked(short room) room {
-	short = short.minus(l.forest.idle)
+	short = short.Minus(l.forest.idle)
 	for e := range l.underLocked("/") {
-		if short.none() {
+		if short.None() {
 			break
 		}
 		if e.idle() {
-			short = short.minus(l.table.yield(e))
+			short = short.Minus(l.table.yield(e))
 		}
 	}
 	return short
@@ -116,7 +116,7 @@ func (l *Ledger) keepPromiseLocked(a *account, promise wire.Promise) {
 	pending := l.embargo.allocation
 	if pending != nil && pending.account == a && pending.number == promise.Number {
 		// A look at the disk from before the allocation must not be taken for room that is still free.
-		l.table.budget.written.bytes += pending.bytes
+		l.table.budget.written.Bytes += pending.bytes
 		l.embargo.allocation = nil
 		l.embargo.notify()
 	}

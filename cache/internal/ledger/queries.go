@@ -109,7 +109,7 @@ func (l *Ledger) roomForPrefetch() wire.Reply {
 	if err != nil || l.fault != nil {
 		return reply
 	}
-	bytes := l.table.budget.used + l.forest.idle.bytes - l.shortfallLocked(room{}, disk).bytes
+	bytes := l.table.budget.used + l.forest.idle.Bytes - l.shortfallLocked(room{}, disk).Bytes
 	for path := range paced(l, maps.Keys(l.accounts.pins)) {
 		if e := l.table.find(path); e != nil {
 			bytes -= e.content().Bytes()

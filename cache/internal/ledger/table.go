@@ -173,7 +173,7 @@ func (t *table) charge(e *entry) int64 {
 
 // yield is the room that evicting an entry frees. The index does not shrink.
 func (t *table) yield(e *entry) room {
-	return room{t.charge(e) - upkeepCost(e.pathLength()), 1}
+	return room{Bytes: t.charge(e) - upkeepCost(e.pathLength()), Files: 1}
 }
 
 func (t *table) adjust(e *entry, bytes int64) {

@@ -32,10 +32,10 @@ func (l *Ledger) ResizeTree(name string, usage treedir.Usage) (lacking treedir.S
 		l.awaitEmbargo()
 		short, mustWait, err = l.tryResize(name, usage)
 	}
-	if !short.none() && l.isClosing() { // It has stopped evicting.
+	if !short.None() && l.isClosing() { // It has stopped evicting.
 		err = ErrClosed
 	}
-	return treedir.Size{Bytes: max(0, short.bytes), Files: max(0, short.files)}, err
+	return room{Bytes: max(0, short.Bytes), Files: max(0, short.Files)}, err
 }
 
 func (l *Ledger) tryResize(name string, usage treedir.Usage) (short room, mustWait bool, err error) {
@@ -50,10 +50,10 @@ func (l *Ledger) tryResize(name string, usage treedir.Usage) (short room, mustWa
 	grown := t
 	grown.note.Usage = usage
 	after := before.with(grown)
-	if want := after.charged.minus(before.charged); !want.none() {
+	if want := after.charged.Minus(before.charged); !want.None() {
 		short, mustWait, err = l.makeRoomForTree(want)
 	}
-	if err != nil || !short.none() {
+	if err != nil || !short.None() {
 		return short, mustWait, err
 	}
 	if err := t.WriteNote(grown.note); err != nil {
@@ -62,8 +62,8 @@ func (l *Ledger) tryResize(name string, usage treedir.Usage) (short room, mustWa
 	l.lock()
 	defer l.unlock()
 	// A look at the disk from before these writes must not be taken for room that is still free.
-	written := roomOf(usage.Taken).minus(roomOf(t.note.Taken))
-	l.table.budget.written = l.table.budget.written.plus(room{max(0, written.bytes), max(0, written.files)})
+	written := usage.Taken.Minus(t.note.Taken)
+	l.table.budget.written = l.table.budget.written.Plus(room{Bytes: max(0, written.Bytes), Files: max(0, written.Files)})
 	l.forest = l.forest.with(grown)
 	return room{}, false, nil
 }
@@ -78,7 +78,7 @@ func (l *Ledger) makeRoomForTree(want room) (short room, mustWait bool, err erro
 	l.lock()
 	l.evictor.earmarked = want
 	short, err = shortLocked(disk), l.fault
-	mustWait = l.embargo.unallocated() > 0 || !short.none() && l.embargo.inForce()
+	mustWait = l.embargo.unallocated() > 0 || !short.None() && l.embargo.inForce()
 	if !mustWait {
 		short = l.afterEvictingAllLocked(short)
 	}
@@ -88,7 +88,7 @@ func (l *Ledger) makeRoomForTree(want room) (short room, mustWait bool, err erro
 		return room{}, false, err
 	case mustWait:
 		return want, true, ErrClosed
-	case !short.none():
+	case !short.None():
 		return short, false, nil
 	}
 	return l.evictor.cover(disk, shortLocked), false, nil
