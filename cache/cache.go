@@ -49,7 +49,9 @@ type Options struct {
 	// Resumed is set for the successor of such a process. A new ledger then waits for
 	// [Cache.Declare] before it evicts anything.
 	Resumed bool
-	Log     *slog.Logger
+	// Outranks is set if root made the mount for a job. Its scratch then takes the room of pins and of other users' caches.
+	Outranks bool
+	Log      *slog.Logger
 	// Dial returns a connection that has the handlers of a [Ledger]. It is called again whenever that ends.
 	Dial func(context.Context) (*rpc.Conn, error)
 }
@@ -69,6 +71,7 @@ type Cache struct {
 	disk     *copyfile.Disk
 	view     *view
 	counters *Counters
+	outranks bool
 
 	scratches atomic.Int64 // counts the scratches, so that a restarted process numbers them alike
 
@@ -80,7 +83,7 @@ type Cache struct {
 // Connect starts a client. It neither fails nor waits: while the ledger is out of reach, what is
 // known to be cached is served, and the rest comes from its source.
 func Connect(options Options) *Cache {
-	c := &Cache{dir: options.Dir, log: options.Log, disk: copyfile.NewDisk(options.Dir), counters: &Counters{}}
+	c := &Cache{dir: options.Dir, log: options.Log, disk: copyfile.NewDisk(options.Dir), counters: &Counters{}, outranks: options.Outranks}
 	c.view = newView(c.disk)
 	c.link = link.New(link.Options{Mount: options.ID, Dial: options.Dial, Client: c.view})
 	c.view.link = c.link

@@ -89,7 +89,8 @@ func (c *Cache) newScratch(size Size, disk *unix.Statfs_t) *Scratch {
 // answer it still tries, since the disk may have the room anyway.
 func (s *Scratch) reserve() error {
 	want := s.size + s.margin()
-	call := wire.Call{Op: wire.OpPromise, Promise: wire.Promise{Number: s.number, Bytes: s.size, Lacking: want, FileLimit: s.fileLimit}}
+	promise := wire.Promise{Number: s.number, Bytes: s.size, Lacking: want, FileLimit: s.fileLimit}
+	call := wire.Call{Op: wire.OpPromise, Promise: promise, Outranks: s.cache.outranks}
 	reply, callErr := s.cache.link.Call(call, link.Limits{Answer: reserveScratchLimit, Patience: reserveScratchPatience})
 	switch {
 	case reply.Failure != "":
@@ -174,7 +175,7 @@ func diskIsFull(err error) bool {
 
 // makeWay asks the ledger to evict for a write that found the disk full.
 func (s *Scratch) makeWay(bytes int64) {
-	_, _ = s.cache.link.Call(wire.Call{Op: wire.OpMakeWay, Bytes: bytes}, link.Limits{Answer: reserveLimit})
+	_, _ = s.cache.link.Call(wire.Call{Op: wire.OpMakeWay, Bytes: bytes, Outranks: s.cache.outranks}, link.Limits{Answer: reserveLimit})
 }
 
 // Spend runs write, which may take up to bytes more of the disk and must Add what it took.

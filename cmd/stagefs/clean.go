@@ -10,7 +10,9 @@ import (
 
 	"stagefs/internal/cli/config"
 	"stagefs/internal/service/cachedir"
+	"stagefs/internal/service/control"
 	"stagefs/internal/service/keeper"
+	"stagefs/internal/service/siblings"
 )
 
 func init() { register(newCleanCommand) }
@@ -22,7 +24,10 @@ func newCleanCommand() *cobra.Command {
 		Short: "Give the cache's disk space back",
 		Long: `Remove everything from the cache that is not open or pinned, the idle trees of --stage-in, and
 what killed jobs left behind. It works whether or not anything is mounted, and never changes your
-files on an origin. Outputs that a job could not stage out stay, unless you add --force.`,
+files on an origin. Outputs that a job could not stage out stay, unless you add --force.
+
+Root also cleans the users' caches on the same disk, each as its owner. --force reaches
+only the cache that --cache-dir names, which for root may be a user's.`,
 		Example: "  stagefs clean --cache-dir /local/cache",
 		Args:    argumentCount(0, 0),
 		RunE:    func(cmd *cobra.Command, _ []string) error { return clean(cmd, force) },
@@ -41,6 +46,14 @@ func clean(cmd *cobra.Command, force bool) error {
 	if err != nil {
 		return err
 	}
+	ofUsers := siblings.OfUsers(dir)
+	if len(ofUsers) == 1 && ofUsers[0].Dir == dir {
+		return cleanUsers(cmd, ofUsers, force)
+	}
+	return errors.Join(cleanOwn(cmd, dir, force), cleanUsers(cmd, ofUsers, false))
+}
+
+func cleanOwn(cmd *cobra.Command, dir string, force bool) error {
 	if isMissingOrEmpty(dir) {
 		_, err := fmt.Fprintf(cmd.OutOrStdout(), "There is no cache in %s.\n", dir)
 		return err
@@ -56,8 +69,12 @@ func clean(cmd *cobra.Command, force bool) error {
 	if err != nil {
 		return err
 	}
-	_, err = fmt.Fprintf(cmd.OutOrStdout(), "Removed %s from %s%s.\n", amount(tally), dir, leftInUse(tally))
+	_, err = fmt.Fprintln(cmd.OutOrStdout(), removedFrom(dir, tally))
 	return err
+}
+
+func removedFrom(dir string, tally control.Tally) string {
+	return fmt.Sprintf("Removed %s from %s%s.", amount(tally), dir, leftInUse(tally))
 }
 
 func isMissingOrEmpty(dir string) bool {

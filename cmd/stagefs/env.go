@@ -23,7 +23,7 @@ lists of Apptainer and Singularity. For a job that had no prolog STAGEFS_ROOT is
 inherited from another job.
 
 The lines are quoted for a shell. Slurm's TaskProlog takes them unquoted, which
---task-prolog gives.`,
+--task-prolog gives, with 'print' lines that tell the job what it did not get.`,
 		Example: `  eval "$(stagefs env)"
   stagefs env --task-prolog`,
 		Args: argumentCount(0, 0),

@@ -43,12 +43,15 @@ func cleanOutputs(out io.Writer, dir string, force bool) error {
 	if !force {
 		return writeKeptOutputs(out, cachedir.FindKeptOutputs(dir))
 	}
-	for _, removed := range cachedir.RemoveKeptOutputs(dir) {
-		_, err := fmt.Fprintf(out, "Removed %s, %s, that a job did not finish staging out to %q.\n",
-			report.Count(removed.Files, "file"), report.Size(removed.Bytes), removed.Destination)
-		if err != nil {
+	for _, removed := range cachedir.CleanOutputs(dir, force) {
+		if _, err := fmt.Fprintln(out, removedOutputs(removed)); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func removedOutputs(removed cachedir.KeptOutputs) string {
+	return fmt.Sprintf("Removed %s, %s, that a job did not finish staging out to %q.",
+		report.Count(removed.Files, "file"), report.Size(removed.Bytes), removed.Destination)
 }

@@ -35,7 +35,8 @@ func newStatusCommand() *cobra.Command {
 		Long: `Show each running cache with its mounts and trees. With PATH, show the cache behind that path,
 and how much of the path it holds. It answers while the origin hangs.
 
-With nothing mounted, show what is cached of each origin. PATH may also be an origin's own path.`,
+With nothing mounted, show what is cached of each origin. PATH may also be an origin's own path.
+Root also sees the size of each user's cache on the same disk.`,
 		Example: `  stagefs status
   stagefs status /mnt/data/train --json
   stagefs status --watch`,
@@ -83,13 +84,13 @@ func showStatus(cmd *cobra.Command, args []string, form statusForm) error {
 		}
 		return showContents(cmd, contents, form)
 	case form.json:
-		return report.JSON(out, statuses, control.Status{}, findKeptOutputs(cmd))
+		return report.JSON(out, statuses, control.Status{}, findKeptOutputs(cmd), describeUsers(cmd))
 	case form.prometheus && len(args) == 0:
 		return report.Prometheus(out, openUnmounted(cmd).AddTrees(statuses))
 	case form.prometheus:
 		return report.Prometheus(out, statuses)
 	}
-	return errors.Join(report.Text(out, statuses), writeKeptOutputs(out, findKeptOutputs(cmd)))
+	return errors.Join(report.Text(out, statuses), writeRest(cmd))
 }
 
 // showContents shows a cache as it is seen without a mount. A daemon that was started for the
@@ -97,9 +98,15 @@ func showStatus(cmd *cobra.Command, args []string, form statusForm) error {
 func showContents(cmd *cobra.Command, contents control.Status, form statusForm) error {
 	out := cmd.OutOrStdout()
 	if form.json {
-		return report.JSON(out, nil, contents, findKeptOutputs(cmd))
+		return report.JSON(out, nil, contents, findKeptOutputs(cmd), describeUsers(cmd))
 	}
-	return errors.Join(report.Contents(out, contents), writeKeptOutputs(out, findKeptOutputs(cmd)))
+	return errors.Join(report.Contents(out, contents), writeRest(cmd))
+}
+
+// writeRest writes what takes room on the disk beside the cache's own data.
+func writeRest(cmd *cobra.Command) error {
+	out := cmd.OutOrStdout()
+	return errors.Join(writeKeptOutputs(out, findKeptOutputs(cmd)), report.UserCaches(out, describeUsers(cmd)))
 }
 
 // statusReader returns a function that asks the servers and daemons for their status. It warns of

@@ -19,6 +19,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -58,6 +59,13 @@ func (s Size) Minus(other Size) Size { return Size{s.Bytes - other.Bytes, s.File
 
 // None reports whether neither part is above zero, as when a shortfall is covered.
 func (s Size) None() bool { return s.Bytes <= 0 && s.Files <= 0 }
+
+// Free is what the disk of a directory has left for plain users. A disk that fails has nothing left.
+func Free(dir string) Size {
+	var disk unix.Statfs_t
+	_ = unix.Statfs(dir, &disk)
+	return Size{Bytes: int64(disk.Bavail) * disk.Frsize, Files: int64(min(disk.Ffree, math.MaxInt64/4))}
+}
 
 // Usage is the room of a generation. Each size includes the next.
 type Usage struct {

@@ -61,7 +61,9 @@ func (all *accounts) userBit(a *account) uint64 {
 
 // setPromise replaces what is known of one scratch.
 func (all *accounts) setPromise(a *account, promise wire.Promise) {
-	owedTo := func(p wire.Promise) room { return room{Bytes: max(0, p.Lacking), Files: max(0, p.FileLimit-p.FilesUsed)} }
+	owedTo := func(p wire.Promise) room {
+		return room{Bytes: max(0, p.Lacking), Files: max(0, p.FileLimit-p.FilesUsed)}
+	}
 	old := a.promises[promise.Number]
 	all.scratchBytes -= old.Bytes
 	all.owed = all.owed.Minus(owedTo(old))

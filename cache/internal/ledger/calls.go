@@ -24,9 +24,9 @@ func (s *session) answer(call wire.Call) {
 	case wire.OpSave:
 		l.Save()
 	case wire.OpPromise:
-		reply = s.promise(call.Promise)
+		reply = s.promise(call.Promise, call.Outranks)
 	case wire.OpMakeWay:
-		l.evictor.makeWay(func(disk space) room { return l.diskShortfallLocked(room{Bytes: call.Bytes, Files: 1}, disk) })
+		l.evictor.makeWay(call.Outranks, func(disk space) room { return l.diskShortfallLocked(room{Bytes: call.Bytes, Files: 1}, disk) })
 	}
 	reply.Seq = call.Seq
 	l.lock()

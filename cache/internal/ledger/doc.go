@@ -29,6 +29,9 @@
 // and the ledger keeps that much of the disk free. An elastic scratch has no size either. The ledger
 // keeps one [Headroom] free for all of those, and their servers call as soon as that shrinks.
 //
+// The scratch that root makes for a user's job outranks pins, and the other users' caches on the disk; see
+// [Siblings]. Those also share the default limit.
+//
 // A staged tree is charged as a whole, for what its maker has reserved; see [Ledger.ResizeTree]. The charge is
 // in the tree's note, and jobs hold it by flock, so the ledger only reads the disk, and a new one knows all.
 //

@@ -3,6 +3,7 @@ package ledger
 import (
 	"slices"
 	"sync"
+	"time"
 
 	"stagefs/cache/internal/wire"
 	"stagefs/evict"
@@ -18,6 +19,8 @@ type evictor struct {
 	turn      sync.Mutex // one eviction at a time, so that each sees the room that the last one made
 	lingering []*entry   // doomed, but still open somewhere; guarded by turn
 	earmarked room       // what the holder of turn is making room for; guarded by Ledger.mu
+	// overruledInVain keeps a job on a full disk from having the siblings asked at every write. It is guarded by turn.
+	overruledInVain time.Time
 }
 
 func (v *evictor) wake() {
@@ -177,13 +180,23 @@ func (v *evictor) cover(disk space, shortLocked func(space) room) room {
 	return shortLocked(disk)
 }
 
-// makeWay is cover for a caller that does not have the turn.
-func (v *evictor) makeWay(shortLocked func(space) room) {
+// coverNow is cover after a new look at the disk. On a disk that fails, nothing counts as lacking.
+func (v *evictor) coverNow(shortLocked func(space) room) room {
+	disk, err := v.ledger.look()
+	if err != nil {
+		return room{}
+	}
+	return v.cover(disk, shortLocked)
+}
+
+// makeWay is coverNow or overrule for a caller that does not have the turn.
+func (v *evictor) makeWay(outranks bool, shortLocked func(space) room) {
 	v.takeTurn(room{})
 	defer v.endTurn()
-	disk, err := v.ledger.look()
-	if err == nil {
-		v.cover(disk, shortLocked)
+	if !outranks || time.Since(v.overruledInVain) < absenceLimit {
+		v.coverNow(shortLocked)
+	} else if !v.overrule(shortLocked).None() {
+		v.overruledInVain = time.Now()
 	}
 }
 

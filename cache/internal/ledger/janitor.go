@@ -36,6 +36,7 @@ func newJanitor(l *Ledger) *janitor {
 
 func (j *janitor) start() {
 	j.running.Go(func() {
+		j.ledger.hearSiblings()
 		j.upkeep.Lock()
 		if err := j.attach(); err != nil {
 			j.ledger.setFault(err)
@@ -47,6 +48,7 @@ func (j *janitor) start() {
 
 		// A save can take long on a busy disk, and making way must not wait for it.
 		j.running.Go(j.keepLimits)
+		j.running.Go(j.ledger.keepInTouch)
 		j.keepIndex()
 	})
 }
@@ -99,7 +101,7 @@ func (j *janitor) keepLimits() {
 			l.closeDeadAccounts()
 			l.reviewEmbargo()
 			l.evictor.reap()
-			l.evictor.makeWay(func(disk space) room { return l.shortfallLocked(room{}, disk) })
+			l.evictor.makeWay(false, func(disk space) room { return l.shortfallLocked(room{}, disk) })
 			j.noteCrowding()
 		} else {
 			l.evictor.takeTurn(room{})
@@ -116,7 +118,7 @@ func (j *janitor) keepLimits() {
 	}
 }
 
-// noteCrowding logs when the cache is empty and there is still no room on the disk.
+// noteCrowding renews the limit, and logs when the cache is empty and there is still no room on the disk.
 func (j *janitor) noteCrowding() {
 	l := j.ledger
 	disk, err := l.look()
@@ -128,23 +130,12 @@ func (j *janitor) noteCrowding() {
 	was := l.crowded
 	now := b.used == b.unlisted && len(l.forest.trees) == 0 && !l.diskShortfallLocked(room{Bytes: store.ChunkSize, Files: 1}, disk).None()
 	l.crowded = now
-	if b.limit < 2*store.ChunkSize { // The disk may have been full at the start.
-		l.setLimitLocked(disk)
-	}
+	l.setLimitLocked(disk)
 	l.unlock()
 	if now && !was {
 		l.options.Log.Warn("the cache disk is full, so reads go to the origin", "dir", l.options.Dir, "cause", errCrowded)
 	} else if was && !now {
 		l.options.Log.Info("caching resumes", "dir", l.options.Dir)
-	}
-}
-
-func (l *Ledger) setLimitLocked(disk space) {
-	b := &l.table.budget
-	if l.options.Limit != nil {
-		b.limit = l.options.Limit.Of(disk.total.Bytes)
-	} else {
-		b.limit = max(b.limit, (disk.free.Bytes+b.used+l.forest.charged.Bytes-l.forest.owed.Bytes)/2)
 	}
 }
 

@@ -22,11 +22,13 @@ var (
 
 // Options configure a ledger.
 type Options struct {
-	Dir     string
-	Limit   *Size // nil: half the space open to us
-	MinFree Size
-	Log     *slog.Logger
-	Claim   func() error // makes Dir and locks it against other processes
+	Dir      string
+	Limit    *Size // nil: a share of the space that is open to caches; see defaultLimit
+	Open     int64 // that space, as an earlier ledger's State gave it; 0: measure it
+	MinFree  Size
+	Log      *slog.Logger
+	Claim    func() error // makes Dir and locks it against other processes
+	Siblings Siblings     // nil: there are none
 }
 
 // Ledger is the one owner of a cache directory's space.
@@ -47,6 +49,8 @@ type Ledger struct {
 	accounts accounts
 	identity store.Identity // of the directory that the table describes
 	lastLook space
+	open     int64 // the disk's free space and all its caches, when the limit was set
+	others   share
 	fault    error // why nothing can be written just now
 	crowded  bool
 	evicted  int64
@@ -57,8 +61,11 @@ type Ledger struct {
 // Open starts a ledger, which reads its index in the background. It does not fail: while the
 // disk does, no room is granted.
 func Open(options Options) *Ledger {
+	if options.Siblings == nil {
+		options.Siblings = alone{}
+	}
 	l := &Ledger{
-		options: options, loaded: make(chan struct{}), closing: make(chan struct{}),
+		options: options, open: options.Open, loaded: make(chan struct{}), closing: make(chan struct{}),
 		table: newTable(), forest: newForest(nil), fills: fills{}, embargo: newEmbargo(), sessions: map[*session]struct{}{}, accounts: newAccounts(),
 	}
 	l.evictor = &evictor{ledger: l, work: make(chan struct{}, 1)}
@@ -79,6 +86,7 @@ func (l *Ledger) Close() {
 	l.unlock()
 	l.evictor.reap()
 	l.janitor.finish()
+	l.options.Siblings.Publish(l.ownShare().held, 0)
 }
 
 // Ready is closed once the index has been read.
@@ -132,7 +140,7 @@ func (l *Ledger) State() wire.State {
 func (l *Ledger) stateLocked() wire.State {
 	b := &l.table.budget
 	state := wire.State{
-		Dir: l.identity, Limit: b.limit, Used: b.spent() + l.forest.charged.Bytes, Reserved: b.reserved.Bytes, Scratch: l.accounts.scratchBytes,
+		Dir: l.identity, Limit: b.limit, Open: l.open, Used: b.spent() + l.forest.charged.Bytes, Reserved: b.reserved.Bytes, Scratch: l.accounts.scratchBytes,
 		Files: b.files + l.forest.regular, Fills: int64(len(l.fills)), Evictions: l.evicted,
 	}
 	select {
@@ -171,11 +179,12 @@ func (l *Ledger) look() (space, error) {
 }
 
 // diskShortfallLocked is what must be freed before want can be taken from the disk, beside what
-// scratches and growing trees were promised.
+// scratches, its siblings' too, and growing trees were promised.
 func (l *Ledger) diskShortfallLocked(want room, disk space) room {
 	if l.accounts.elastic > 0 {
 		want = want.Plus(disk.headroom)
 	}
+	want.Bytes += l.others.promised
 	return l.table.budget.diskShortfall(want.Plus(l.accounts.owed).Plus(l.forest.owed), disk)
 }
 

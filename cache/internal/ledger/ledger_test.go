@@ -215,7 +215,7 @@ func TestPinsOfASuspendedMountOutlastTheEmbargo(t *testing.T) {
 	l = openLedger(dir, 64<<20)
 	defer l.Close()
 	filesAfterEvictingAll := func() int64 {
-		l.evictor.makeWay(func(space) room { return room{Bytes: 1 << 40} })
+		l.evictor.makeWay(false, func(space) room { return room{Bytes: 1 << 40} })
 		return l.State().Files
 	}
 	if files := filesAfterEvictingAll(); files != 2 {

@@ -41,17 +41,17 @@ func Headroom(fs *unix.Statfs_t) (bytes, files int64) {
 
 // promise makes room for a scratch, whose client then allocates the ballast and reports the promise.
 // It evicts nothing unless that frees enough. It takes the lock itself.
-func (s *session) promise(asked wire.Promise) wire.Reply {
+func (s *session) promise(asked wire.Promise, outranks bool) wire.Reply {
 	l := s.ledger
-	reply, mustWait := s.tryPromise(asked)
+	reply, mustWait := s.tryPromise(asked, outranks)
 	for mustWait && !l.isClosing() {
 		l.awaitEmbargo()
-		reply, mustWait = s.tryPromise(asked)
+		reply, mustWait = s.tryPromise(asked, outranks)
 	}
 	return reply
 }
 
-func (s *session) tryPromise(asked wire.Promise) (reply wire.Reply, mustWait bool) {
+func (s *session) tryPromise(asked wire.Promise, outranks bool) (reply wire.Reply, mustWait bool) {
 	l := s.ledger
 	l.closeDeadAccounts()
 	l.evictor.takeTurn(room{})
@@ -61,24 +61,33 @@ func (s *session) tryPromise(asked wire.Promise) (reply wire.Reply, mustWait boo
 	if err != nil {
 		return wire.Reply{Failure: err.Error()}, false
 	}
-	disk.headroom = room{} // It is promised to nobody, so a scratch may have it.
 
 	l.lock()
 	reply.Promised = l.accounts.scratchBytes
+	var want room
+	shortLocked := func(disk space) room {
+		disk.headroom = room{} // It is promised to nobody, so a scratch may have it.
+		return l.diskShortfallLocked(want, disk)
+	}
 	// On a disk that is short of inodes, half of what could be freed is left for the next scratch.
-	spare := l.table.budget.files + l.forest.idle.Files - l.diskShortfallLocked(room{}, disk).Files
-	want := room{Bytes: asked.Lacking, Files: max(leastFiles, min(asked.FileLimit, spare/2))}
-	shortLocked := func(disk space) room { return l.diskShortfallLocked(want, disk) }
+	spare := l.table.budget.files + l.forest.idle.Files - shortLocked(disk).Files
+	if outranks {
+		spare += l.others.held.Files
+	}
+	want = room{Bytes: asked.Lacking, Files: max(leastFiles, min(asked.FileLimit, spare/2))}
 	short := shortLocked(disk)
 	mustWait = l.embargo.unallocated() > 0 || !short.None() && l.embargo.inForce()
 	if !short.None() && !mustWait {
-		short = l.afterEvictingAllLocked(short)
+		short = l.afterEvictingAllLocked(short, outranks)
+		l.evictor.earmarked = want
 	}
 	l.unlock()
 	if mustWait {
 		return wire.Reply{Failure: ErrClosed.Error()}, true
 	}
-	if short.None() {
+	if outranks && (short.None() || l.options.Siblings.CouldFree(short)) {
+		short = l.evictor.overrule(shortLocked)
+	} else if short.None() {
 		short = l.evictor.cover(disk, shortLocked)
 	}
 	switch {
@@ -97,13 +106,13 @@ func (s *session) tryPromise(asked wire.Promise) (reply wire.Reply, mustWait boo
 }
 
 // afterEvictingAllLocked is what would be left of a shortfall if every idle entry and tree went.
-func (l *Ledger) afterEvictingAllLocked(short room) room {
+func (l *Ledger) afterEvictingAllLocked(short room, pinsToo bool) room {
 	short = short.Minus(l.forest.idle)
 	for e := range l.underLocked("/") {
 		if short.None() {
 			break
 		}
-		if e.idle() {
+		if e.idle() || pinsToo && e.holds == 0 && !e.leaving {
 			short = short.Minus(l.table.yield(e))
 		}
 	}

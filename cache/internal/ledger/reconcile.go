@@ -41,7 +41,7 @@ func (d *loader) inspectPartial(dir *store.Dir, e *entry) {
 		d.table.unlist(e)
 		return
 	}
-	excess := st.Blocks*512 - d.table.yield(e).bytes
+	excess := st.Blocks*512 - d.table.yield(e).Bytes
 	if excess > 0 && trim(dir, &content) != nil {
 		d.table.addWaste(e, excess)
 	} else if excess > 0 {

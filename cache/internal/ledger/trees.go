@@ -80,7 +80,7 @@ func (l *Ledger) makeRoomForTree(want room) (short room, mustWait bool, err erro
 	short, err = shortLocked(disk), l.fault
 	mustWait = l.embargo.unallocated() > 0 || !short.None() && l.embargo.inForce()
 	if !mustWait {
-		short = l.afterEvictingAllLocked(short)
+		short = l.afterEvictingAllLocked(short, false)
 	}
 	l.unlock()
 	switch {

@@ -142,6 +142,8 @@ type Call struct {
 	Claim   Claim
 	Promise Promise
 	Bytes   int64
+	// Outranks lets OpPromise and OpMakeWay take the room of pins and of other users' caches.
+	Outranks bool
 }
 
 // Claim is an eviction policy's claim, which means nothing to any other ledger's policy.
@@ -232,6 +234,7 @@ type State struct {
 	Loading               bool // the index is being read, and requests wait
 	Dir                   store.Identity
 	Limit, Used, Reserved int64
+	Open                  int64 // the space of which the default limit is a share, or 0
 	Scratch               int64
 	Files                 int64
 	Fills                 int64 // chunks being fetched

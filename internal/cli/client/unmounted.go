@@ -29,11 +29,11 @@ func OpenUnmounted(given string) Unmounted {
 		if err != nil {
 			return Unmounted{}, err
 		}
-		trees := control.ReadTrees(dir)
-		if _, err := os.Lstat(dir + "/index"); err != nil && len(trees) == 0 {
+		if err := cachedir.Inspect(dir); err != nil {
 			return Unmounted{}, err
 		}
-		if err := cachedir.Inspect(dir); err != nil {
+		trees := control.ReadTrees(dir)
+		if _, err := os.Lstat(dir + "/index"); err != nil && len(trees) == 0 {
 			return Unmounted{}, err
 		}
 		origins := cachedir.Origins(dir)

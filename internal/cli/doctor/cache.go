@@ -73,7 +73,7 @@ func judgeSpace(d disk, cache control.CacheSpec) finding {
 	case open < littleSpace:
 		return finding{warning, topic, text + ", so most of a dataset would be read from the origin", makeRoom}
 	}
-	return finding{good, topic, text + ". The cache takes half of that, unless you set --cache-size", ""}
+	return finding{good, topic, text + ". The cache takes half of that, or less beside other caches, unless you set --cache-size", ""}
 }
 
 func tryPreallocation(trial *os.File) finding {

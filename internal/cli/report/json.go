@@ -11,7 +11,7 @@ import (
 // JSON writes one object, with the first cache at the top level. contents is what a cache without
 // a mount holds, and is empty if there are statuses. A daemon that is not there is null,
 // because a pid of 0 would make `kill` hit the caller's own process group.
-func JSON(w io.Writer, statuses []control.Status, contents control.Status, kept []cachedir.KeptOutputs) error {
+func JSON(w io.Writer, statuses []control.Status, contents control.Status, kept []cachedir.KeptOutputs, users []UserCache) error {
 	document := struct {
 		Daemon  *control.DaemonStatus  `json:"daemon"`
 		Cache   *control.CacheStatus   `json:"cache"`
@@ -21,7 +21,8 @@ func JSON(w io.Writer, statuses []control.Status, contents control.Status, kept 
 		Trees   []control.TreeStatus   `json:"trees,omitempty"`
 		Others  []control.Status       `json:"others,omitempty"`
 		Kept    []cachedir.KeptOutputs `json:"kept_outputs,omitempty"`
-	}{Mounts: []control.MountStatus{}, Path: contents.Path, Origins: contents.Origins, Trees: contents.Trees, Kept: kept}
+		Users   []UserCache            `json:"user_caches,omitempty"`
+	}{Mounts: []control.MountStatus{}, Path: contents.Path, Origins: contents.Origins, Trees: contents.Trees, Kept: kept, Users: users}
 	if len(statuses) > 0 {
 		first := statuses[0]
 		if first.Daemon.PID != 0 {

@@ -60,8 +60,11 @@ func FindKeptOutputs(dir string) (kept []KeptOutputs) {
 	return kept
 }
 
-// RemoveKeptOutputs removes what FindKeptOutputs lists, and returns that.
-func RemoveKeptOutputs(dir string) (removed []KeptOutputs) {
+// CleanOutputs returns what FindKeptOutputs does, or with force removes that and returns what it has removed.
+func CleanOutputs(dir string, force bool) (removed []KeptOutputs) {
+	if !force {
+		return FindKeptOutputs(dir)
+	}
 	eachWithKeptOutputs(dir, func(mountDir string) {
 		outputs := describeOutputs(mountDir)
 		if os.Remove(filepath.Join(mountDir, destinationName)) == nil {
@@ -74,18 +77,19 @@ func RemoveKeptOutputs(dir string) (removed []KeptOutputs) {
 
 // eachWithKeptOutputs holds each directory's lock during the visit. A live job's cannot be had.
 func eachWithKeptOutputs(dir string, visit func(mountDir string)) {
-	entries, _ := os.ReadDir(filepath.Join(dir, mountsName))
-	for _, entry := range entries {
-		mountDir := filepath.Join(dir, mountsName, entry.Name())
-		if !idPattern.MatchString(entry.Name()) || !holdsOutputs(mountDir) {
-			continue
+	if info, err := os.Stat(dir); err != nil || ownerOf(info) != os.Geteuid() { // Root stays out of a user's cache.
+		return
+	}
+	eachMountDir(dir, func(mountDir string) {
+		if !holdsOutputs(mountDir) {
+			return
 		}
 		lock, err := lockDirectory(mountDir)
 		if err == nil {
 			visit(mountDir)
 			_ = lock.Close()
 		}
-	}
+	})
 }
 
 func describeOutputs(mountDir string) KeptOutputs {
@@ -112,17 +116,15 @@ type LeftOutputs struct {
 
 // FindLeftOutputs takes no lock and walks no tree, since every job calls it at its start.
 func FindLeftOutputs(dir string) (left []LeftOutputs) {
-	entries, _ := os.ReadDir(filepath.Join(dir, mountsName))
-	for _, entry := range entries {
-		mountDir := filepath.Join(dir, mountsName, entry.Name())
-		if !idPattern.MatchString(entry.Name()) || !holdsOutputs(mountDir) || !isPrivate(dir) {
-			continue
+	eachMountDir(dir, func(mountDir string) {
+		if !holdsOutputs(mountDir) || !isPrivate(dir) {
+			return
 		}
 		destination, err := os.ReadFile(filepath.Join(mountDir, destinationName))
 		if err == nil && !readOutputsState(mountDir).Abandoned {
 			left = append(left, LeftOutputs{Destination: string(destination), mountDir: mountDir})
 		}
-	}
+	})
 	return left
 }
 

@@ -32,13 +32,29 @@ var idPattern = regexp.MustCompile(`^[A-Z2-7]{26,}$`)
 
 // Sweep clears up after every mount of the cache whose keeper and server are both gone: its
 // temporary files, its scratch and its directory. Notes stay while their origin is away, and
-// outputs that were not staged out stay until [RemoveKeptOutputs].
+// outputs that were not staged out stay until [CleanOutputs].
 // Root sweeps another user's cache with that user's rights. It returns a warning for each killed save
 // whose bytes it has kept, which the cache's log has too.
 func Sweep(dir string) (warnings []string) {
 	s := beginSweep(dir)
 	s.trees.Wait()
 	return s.warnings()
+}
+
+// SweepDisk is the part of [Sweep] that frees the disk. It leaves the notes, for a process that has its
+// user's groups and tickets.
+func SweepDisk(dir string) {
+	eachMountDir(dir, func(path string) { whileDead(path, func() { removeTrees(path) }) })
+}
+
+// eachMountDir visits the directories of live and dead mounts.
+func eachMountDir(dir string, visit func(path string)) {
+	entries, _ := os.ReadDir(filepath.Join(dir, mountsName))
+	for _, entry := range entries {
+		if idPattern.MatchString(entry.Name()) {
+			visit(filepath.Join(dir, mountsName, entry.Name()))
+		}
+	}
 }
 
 // BeginSweep is [Sweep] for a job that is starting. What takes long goes on in the background until
@@ -115,6 +131,14 @@ func (s *sweep) add(path string, owner *origin.Identity) {
 
 // sweepMount clears up after a mount unless it is live. It calls followed between the notes and the trees.
 func sweepMount(path string, owner *origin.Identity, followed func(kept []string)) {
+	whileDead(path, func() {
+		followed(followNotes(path, owner))
+		removeTrees(path)
+	})
+}
+
+// whileDead runs work with a mount's directory locked, unless the mount is live.
+func whileDead(path string, work func()) {
 	lock, err := lockDirectory(path)
 	if err != nil {
 		return
@@ -122,11 +146,9 @@ func sweepMount(path string, owner *origin.Identity, followed func(kept []string
 	defer lock.Close()
 	// Under an exclusive lock the ledger would take the mount for a live one, and keep its promises.
 	// A shared one still keeps other sweeps out.
-	if unix.Flock(int(lock.Fd()), unix.LOCK_SH|unix.LOCK_NB) != nil {
-		return
+	if unix.Flock(int(lock.Fd()), unix.LOCK_SH|unix.LOCK_NB) == nil {
+		work()
 	}
-	followed(followNotes(path, owner))
-	removeTrees(path)
 }
 
 func clearMount(path string) {

@@ -157,9 +157,17 @@ const (
 	CachedByOrigin rpc.Method[rpc.Empty, []PathStatus] = "cached-by-origin"
 	// Clean drops every entry that is not in use.
 	Clean rpc.Method[rpc.Empty, Tally] = "clean"
+	// GiveWay evicts for a reservation of root's.
+	GiveWay rpc.Method[GiveWayRequest, rpc.Empty] = "give-way"
 	// ResizeTree reserves room for a tree that is being made, and says what it has taken. It may be repeated.
 	ResizeTree rpc.Method[ResizeRequest, ResizeReply] = "resize-tree"
 )
+
+// GiveWayRequest says what is to be free on the cache's disk, and whether pinned files may go for that.
+type GiveWayRequest struct {
+	Free    treedir.Size
+	PinsToo bool
+}
 
 // ResizeRequest gives the totals of a generation.
 type ResizeRequest struct {

@@ -26,6 +26,8 @@ type CacheSpec struct {
 	Address rpc.Address `json:"address"`        // worked out once, while Dir could still be reached
 	Size    *Size       `json:"size,omitempty"` // nil: half the space open to us
 	MinFree Size        `json:"min_free"`
+	// OpenBytes is the space of which the default size is a share, once a daemon has measured it.
+	OpenBytes int64 `json:"open_bytes,omitempty"`
 	// Visit says that a command starts the daemon for one request. These limits then suit no mount.
 	Visit bool `json:"visit,omitempty"`
 }

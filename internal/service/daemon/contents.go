@@ -15,6 +15,7 @@ import (
 	"stagefs/internal/service/control"
 	"stagefs/internal/sys/await"
 	"stagefs/internal/sys/errand"
+	"stagefs/internal/treedir"
 )
 
 // noteOrigin adds a mount's origin to the cache's list. Run it in the background: the disk may hang.
@@ -39,6 +40,11 @@ func command[Request, Reply any](d *daemon, method rpc.Method[Request, Reply], a
 }
 
 func (d *daemon) clean(rpc.Empty) control.Tally { return tallyOf(d.ledger.Clean()) }
+
+func (d *daemon) giveWay(request control.GiveWayRequest) rpc.Empty {
+	d.ledger.GiveWay(request.Free.Minus(treedir.Free(string(d.spec.Dir))), request.PinsToo)
+	return rpc.Empty{}
+}
 
 func (d *daemon) cachedUnder(path control.Path) control.PathStatus {
 	status := control.PathStatus{Path: path}

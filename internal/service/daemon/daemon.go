@@ -12,6 +12,7 @@ import (
 	"stagefs/internal/service/cachedir"
 	"stagefs/internal/service/control"
 	"stagefs/internal/service/daemon/relay"
+	"stagefs/internal/service/siblings"
 	"stagefs/internal/sys/await"
 	"stagefs/internal/sys/logs"
 	"stagefs/internal/sys/process"
@@ -83,9 +84,10 @@ func newDaemon(spec control.CacheSpec, version string, lock *lock) *daemon {
 		spec: spec, version: version, lock: lock, logs: logs.NewBook(cachedir.LogPath(string(spec.Dir))),
 		users: process.NewUsers(), handOver: make(chan struct{}, 1),
 	}
+	log := slog.New(d.logs)
 	d.ledger = cache.OpenLedger(cache.LedgerOptions{
-		Dir: string(spec.Dir), Limit: (*cache.Size)(spec.Size), MinFree: cache.Size(spec.MinFree),
-		Log: slog.New(d.logs), Claim: lock.acquire,
+		Dir: string(spec.Dir), Limit: (*cache.Size)(spec.Size), Open: spec.OpenBytes, MinFree: cache.Size(spec.MinFree),
+		Log: log, Claim: lock.acquire, Siblings: siblings.NewDisk(string(spec.Dir), log),
 	})
 	return d
 }

@@ -7,7 +7,6 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"stagefs/cache"
 	"stagefs/internal/rpc"
 	"stagefs/internal/service/control"
 	"stagefs/internal/sys/await"
@@ -45,11 +44,8 @@ func (d *daemon) join(ctx context.Context, request control.JoinRequest) control.
 func (d *daemon) welcome(request control.JoinRequest) control.Welcome {
 	go d.noteOrigin(request.Mount)
 	inForce := d.spec
-	limit := d.ledger.State().Limit
 	// The default limit depends on the disk's free space, so a successor would work out another.
-	if inForce.Size == nil && limit >= 2*cache.ChunkSize {
-		inForce.Size = &control.Size{Bytes: limit}
-	}
+	inForce.OpenBytes = max(inForce.OpenBytes, d.ledger.State().Open)
 	answer := control.Welcome{Cache: inForce, Descriptors: rpc.Files(d.lock.lifeline)}
 	if !request.Resume {
 		answer.Warnings = d.compare(request.Cache)

@@ -29,6 +29,7 @@ func (d *daemon) serve(conn *rpc.Conn) {
 	handlers := []rpc.Handler{
 		control.Inspect.Handle(d.inspect),
 		command(d, control.Clean, d.clean),
+		command(d, control.GiveWay, d.giveWay),
 		command(d, control.Evict, d.evict),
 		command(d, control.CachedUnder, d.cachedUnder),
 		command(d, control.CachedByOrigin, d.byOrigin),

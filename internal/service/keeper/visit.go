@@ -19,17 +19,31 @@ func Clean(dir string) (tally control.Tally, err error) {
 	return tally, err
 }
 
+// GiveWay has a cache directory evict for a job's scratch, and so replaces a daemon that is suspended; see [Visit].
+func GiveWay(dir string, request control.GiveWayRequest) error {
+	return visitReplacing(dir, func(int) {}, func(ctx context.Context, daemon *rpc.Conn) error {
+		_, err := control.GiveWay.Call(ctx, daemon, request)
+		return err
+	})
+}
+
 // Visit calls talk with a connection to the daemon of a cache directory, which exists and whose path
 // is resolved. If none is running it starts one for the purpose, with room for all that is there.
 // If the daemon ends meanwhile, it calls talk again with the next.
 func Visit(dir string, talk func(context.Context, *rpc.Conn) error) error {
+	return visitReplacing(dir, nil, talk)
+}
+
+func visitReplacing(dir string, replaces func(pid int), talk func(context.Context, *rpc.Conn) error) error {
 	defer HandOver()
 	spec := control.CacheSpec{Dir: control.Path(dir), Address: control.CacheAddress(dir), Size: &control.Size{Percent: 100}, Visit: true}
 	finding, cancel := context.WithTimeout(context.Background(), attachLimit)
 	defer cancel()
 	talking, cancel := context.WithTimeout(context.Background(), visitLimit)
 	defer cancel()
-	for s := newSearch(spec); ; s.pauses.Wait(finding) {
+	s := newSearch(spec)
+	s.replaces = replaces
+	for ; ; s.pauses.Wait(finding) {
 		conn, err := s.next(finding)
 		if errors.As(err, new(rpc.Silent)) {
 			return fmt.Errorf("%w. Resume its job, or kill that process and try again", err)

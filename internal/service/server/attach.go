@@ -81,7 +81,9 @@ func (m *mount) attach(request control.AttachRequest, held map[string]int) error
 	m.notes = newNotes(m.dir, m.log)
 	// Dialling waits for a daemon to appear, since the keeper starts one whenever there is none.
 	spec := m.host.cache
-	m.cache = cache.Connect(cache.Options{Dir: string(spec.Dir), ID: m.spec.ID, Resumed: request.Resume, Log: m.log, Dial: spec.Address.Await})
+	m.cache = cache.Connect(cache.Options{
+		Dir: string(spec.Dir), ID: m.spec.ID, Resumed: request.Resume, Outranks: m.spec.User != nil, Log: m.log, Dial: spec.Address.Await,
+	})
 
 	if err := m.start(fds[:control.FileWithheld], held, request.Resume); err != nil {
 		m.log.Error("cannot serve the mount", "cause", err)

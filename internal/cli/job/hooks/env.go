@@ -11,6 +11,7 @@ import (
 
 	"stagefs/internal/cli/job/environ"
 	"stagefs/internal/cli/job/layout"
+	"stagefs/internal/cli/report"
 )
 
 const (
@@ -32,10 +33,16 @@ func Env(job Job, taskProlog bool, inherited environ.Environ) (lines, warnings [
 	}
 	// srun and sbatch carry variables here from other nodes and jobs, whose prologs made other things.
 	clean := withoutRoots(withoutOtherJobs(inherited.Here(), job), func(string) bool { return true })
-	view, warnings := job.onThisNode(clean.Get).view()
+	view, missing, warnings := job.onThisNode(clean.Get).view()
+	// Slurm drops a TaskProlog's standard error. Of a node's tasks, only the first tells the job.
+	if isFirstTask := strings.Trim(clean.Get("SLURM_LOCALID"), "0") == ""; taskProlog && isFirstTask {
+		for _, warning := range missing {
+			lines = append(lines, printLine(warning))
+		}
+	}
 	view.Dir = layout.FindWorkingDir(clean.Get)
 	variables, more := view.Variables(clean.Get)
-	warnings = append(warnings, more...)
+	warnings = slices.Concat(missing, warnings, more)
 	if runtimes := view.RuntimesToWrap(clean.Get); len(runtimes) > 0 {
 		variables = append(variables, layout.WithWrappers(view.Root, runtimes, clean.Get("PATH")))
 	}
@@ -65,22 +72,33 @@ func Env(job Job, taskProlog bool, inherited environ.Environ) (lines, warnings [
 	return lines, warnings
 }
 
+// printLine has Slurm write a warning to the task's standard output. Slurm would take what follows a
+// line break, or the end of its buffer, for another command.
+func printLine(warning string) string {
+	line := "print stagefs: warning: " + report.PrintableMessage(warning)
+	return line[:min(len(line), taskPrologLimit)]
+}
+
 var shellName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 
-// view leaves out what this user cannot reach: one missing bind stops every container.
-func (j Job) view() (view layout.View, warnings []string) {
+// view leaves out what this user cannot reach: one missing bind stops every container. missing has the
+// warnings about what the job may fail without, and the rest are about speed.
+func (j Job) view() (view layout.View, missing, warnings []string) {
 	root, err := j.root()
 	if err != nil {
-		return view, []string{err.Error()}
+		return view, nil, []string{err.Error()}
 	}
 	made, err := readManifest(root)
 	if errors.Is(err, fs.ErrNotExist) {
-		return view, nil
+		return view, nil, nil
 	}
 	if err != nil {
-		return view, []string{fmt.Sprint("cannot read what the prolog made: ", err)}
+		return view, nil, []string{fmt.Sprint("cannot read what the prolog made: ", err)}
 	}
-	warnings = made.Lost
+	missing = made.Lost
+	if made.NoScratch != "" {
+		missing = append(missing, made.NoScratch)
+	}
 	if len(made.Origins)+len(made.Trees) > 0 {
 		view.Root = root
 	}
@@ -97,7 +115,7 @@ func (j Job) view() (view layout.View, warnings []string) {
 	}
 	if made.Scratch {
 		if err := reachMount(root + layout.ScratchName); err != nil {
-			warnings = append(warnings, fmt.Sprint("the job's scratch is gone: ", err))
+			missing = append(missing, fmt.Sprint("the job's scratch is gone: ", err))
 		} else {
 			view.Scratch = root + layout.ScratchName
 		}
@@ -122,7 +140,7 @@ func (j Job) view() (view layout.View, warnings []string) {
 			warnings = append(warnings, fmt.Sprintf("the copy of %q is not mounted in this job's mount namespace", tree.Source))
 		}
 	}
-	return view, warnings
+	return view, missing, warnings
 }
 
 // WithoutOtherJobs takes out of the variables what Env set for another job, or on another node.

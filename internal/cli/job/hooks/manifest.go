@@ -25,6 +25,8 @@ type manifest struct {
 	Scratch bool           `json:"scratch,omitempty"`
 	Trees   []layout.Tree  `json:"trees,omitempty"`
 	Lost    []string       `json:"lost,omitempty"` // why archives could not be staged in, for the job to hear
+	// NoScratch tells the job why it lacks the scratch that the settings ask for.
+	NoScratch string `json:"no_scratch,omitempty"`
 	// Mounts has the settings of each mount that was tried.
 	Mounts    []control.MountSpec `json:"mounts,omitempty"`
 	SlurmNode string              `json:"slurm_node,omitempty"`

@@ -57,12 +57,16 @@ func Prolog(ctx context.Context, job Job, origins []config.Origin, stageIn []str
 	if hasScratch {
 		made.record(settings.ScratchMount(root + layout.ScratchName))
 	}
+	if hasScratch && !made.Scratch { // The job hears this if the hook's time runs out.
+		made.NoScratch = noScratch + "the prolog did not finish"
+		_ = made.write(root)
+	}
 	// One hung origin must not use up the time of the scratch and the trees.
 	var local sync.WaitGroup
 	var scratchWarnings []string
 	local.Go(func() {
 		if hasScratch {
-			made.Scratch, scratchWarnings = p.provideScratch(ctx)
+			scratchWarnings = p.provideScratch(ctx, &made)
 		}
 		trees.copy()
 	})
@@ -183,13 +187,18 @@ func (p prolog) provideOrigin(ctx context.Context, origin config.Origin) []strin
 	return []string{fmt.Sprintf("%q is read uncached: %v", origin.Path, err)}
 }
 
-func (p prolog) provideScratch(ctx context.Context) (ok bool, warnings []string) {
+const noScratch = "the job gets no scratch, and keeps its usual TMPDIR: "
+
+// provideScratch changes only the scratch's fields of the manifest.
+func (p prolog) provideScratch(ctx context.Context, made *manifest) []string {
 	warnings, err := p.mountScratch(ctx)
+	made.Scratch, made.NoScratch = err == nil, ""
 	if err != nil {
 		_ = layout.Prune(p.root + layout.ScratchName)
-		return false, []string{fmt.Sprint("the job gets no scratch, and keeps its usual TMPDIR: ", err)}
+		made.NoScratch = fmt.Sprint(noScratch, err)
+		return []string{made.NoScratch}
 	}
-	return true, warnings
+	return warnings
 }
 
 // mount leaves a live mount at path under the root directory, or none at all.
