@@ -56,6 +56,29 @@ func TestEveryWayOfReadingGivesTheRightBytesColdAndWarm(t *testing.T) {
 	})
 }
 
+// From Linux 6.5, sendfile ends at the size that the kernel has, and asks for no attributes first.
+func TestSendfileGivesAllOfAFileWhoseNewSizeOnlyItsOpenFinds(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		n.Need("busybox")
+		changes := map[string]struct{ script, want string }{
+			"longer":   {"echo newer >$1", "newer\n"},
+			"shorter":  {"echo n >$1", "n\n"},
+			"replaced": {"echo replaced >next; mv next $1", "replaced\n"},
+		}
+		for name := range changes {
+			n.PutBytes(name, []byte("old\n"))
+		}
+		n.Mount("--ttl=1h")
+		for name, change := range changes {
+			n.Stat(n.Path(name))
+			n.Sh(n.Backing, change.script, name)
+			if got := n.Exec("busybox", "cat", n.Path(name)).Stdout; got != change.want {
+				t.Errorf("%s: got %q, want %q", name, got, change.want)
+			}
+		}
+	})
+}
+
 func TestProgramsRunFromTheMount(t *testing.T) {
 	eachReadPath(t, func(t *testing.T, n *node.Node, flags ...string) {
 		n.Sh(n.Backing, `cp /bin/echo echo; cp /bin/echo large; truncate -s 5M large

@@ -60,11 +60,13 @@ func (t *Table) OpenReader(r request.Request, flags uint32, validate Validate) (
 		if t.readersWait(n) {
 			return false
 		}
+		formerSize := n.Attr().Size
 		err = t.admit(r, found)
 		if err != nil {
 			return true
 		}
 		t.addReader(r, h, found.Opened)
+		t.showGrowthAtOpen(h.file, formerSize)
 		found.File = nil
 		removed = n.Is(inode.Removed)
 		mustChoose = t.beginChoosing(h.file)

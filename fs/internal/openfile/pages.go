@@ -83,6 +83,15 @@ func (t *Table) ShowSizeLocked(n *inode.Node) {
 	}
 }
 
+// showGrowthAtOpen is for an open that may have found its file longer than the lookup did. A read would ask for
+// the attributes first, but from Linux 6.5 sendfile and splice do not, and would end at the former size.
+func (t *Table) showGrowthAtOpen(f *file, formerSize int64) {
+	if size := f.shownAttr().Size; size > formerSize {
+		f.pages.shownSize = min(f.pages.shownSize, formerSize)
+		t.showSize(f, size)
+	}
+}
+
 func (t *Table) showSize(f *file, size int64) {
 	if f.state.isSnapshot() || !t.policy.Shared() {
 		return
