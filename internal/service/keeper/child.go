@@ -33,7 +33,7 @@ type child struct {
 	exited  chan struct{}
 	failure error // why it gave up; set before exited is closed
 
-	socket *rpc.Conn     // to a server; see [control.Connect]
+	socket *rpc.Conn     // see [control.Connect] and [control.GaveUp]
 	dead   chan struct{} // closed when a server's lifeline ends
 }
 
@@ -64,17 +64,30 @@ func runningChild(command string, spec control.CacheSpec) (*child, error) {
 	}
 	c := &child{command: command, cache: spec.Address, exited: make(chan struct{})}
 	program := process.Command{Name: command, Argument: string(argument)}
-	start := c.startDaemon
 	if command == ServerCommand {
-		start = c.startServer
 		program.Env = process.JobVariables()
 	}
-	err = start(program, spec)
+	c.process, c.socket, err = program.Connect()
 	if err != nil {
 		return nil, fmt.Errorf("cannot start the %s: %w", command, err)
 	}
+	c.watch(spec)
 	children.started = append(children.started, c)
 	return c, nil
+}
+
+// watch looks out for the child's end. A daemon that cannot start first says why on its socket.
+func (c *child) watch(spec control.CacheSpec) {
+	if c.command == ServerCommand {
+		c.dead = make(chan struct{})
+		go c.watchLifeline()
+		go c.reap(spec)
+		return
+	}
+	go func() {
+		c.socket.Serve(control.GaveUp.Handle(func(reason string) { c.failure = errors.New(reason) }))
+		c.reap(spec)
+	}()
 }
 
 // Started reports whether a process is a server or a daemon that this process started.

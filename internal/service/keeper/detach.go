@@ -88,15 +88,9 @@ func startKeeper(o Options) (keeper *os.Process, report *rpc.Conn, err error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	report, theirs, err := rpc.Pair()
-	if err != nil {
-		return nil, nil, fmt.Errorf("cannot start the keeper: %w", err)
-	}
-	defer theirs.Close()
 	variables := append(process.JobVariables(), "PATH="+os.Getenv("PATH")) // PATH is for fusermount3.
-	keeper, err = process.Command{Name: Command, Argument: string(argument), Env: variables, Parent: theirs}.Start()
+	keeper, report, err = process.Command{Name: Command, Argument: string(argument), Env: variables}.Connect()
 	if err != nil {
-		report.Close()
 		return nil, nil, fmt.Errorf("cannot start the keeper: %w", err)
 	}
 	return keeper, report, nil

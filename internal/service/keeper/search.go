@@ -12,28 +12,7 @@ import (
 	"stagefs/internal/rpc"
 	"stagefs/internal/service/control"
 	"stagefs/internal/sys/proc"
-	"stagefs/internal/sys/process"
 )
-
-// startDaemon gives the daemon a socket, on which it says why it cannot start.
-func (c *child) startDaemon(command process.Command, spec control.CacheSpec) error {
-	report, theirs, err := rpc.Pair()
-	if err != nil {
-		return err
-	}
-	defer theirs.Close()
-	command.Parent = theirs
-	c.process, err = command.Start()
-	if err != nil {
-		report.Close()
-		return err
-	}
-	go func() {
-		report.Serve(control.GaveUp.Handle(func(reason string) { c.failure = errors.New(reason) }))
-		c.reap(spec)
-	}()
-	return nil
-}
 
 // OtherDaemonError means that a daemon of another release has the cache directory. A soft scratch
 // can be had beside it, and no other mount.

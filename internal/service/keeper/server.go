@@ -9,25 +9,7 @@ import (
 
 	"stagefs/internal/rpc"
 	"stagefs/internal/service/control"
-	"stagefs/internal/sys/process"
 )
-
-func (c *child) startServer(command process.Command, spec control.CacheSpec) (err error) {
-	c.socket, command.Parent, err = rpc.Pair()
-	if err != nil {
-		return err
-	}
-	defer command.Parent.Close()
-	c.process, err = command.Start()
-	if err != nil {
-		c.socket.Close()
-		return err
-	}
-	c.dead = make(chan struct{})
-	go c.watchLifeline()
-	go c.reap(spec)
-	return nil
-}
 
 // watchLifeline closes c.dead at the end of the lifeline, which comes with a server's first message.
 func (c *child) watchLifeline() {

@@ -62,6 +62,21 @@ func (c Command) Start() (*os.Process, error) {
 	return s.start(c)
 }
 
+// Connect is Start with one end of a new connection as the Parent. It returns the other end.
+func (c Command) Connect() (started *os.Process, conn *rpc.Conn, err error) {
+	conn, c.Parent, err = rpc.Pair()
+	if err != nil {
+		return nil, nil, err
+	}
+	defer c.Parent.Close()
+	started, err = c.Start()
+	if err != nil {
+		conn.Close()
+		return nil, nil, err
+	}
+	return started, conn, nil
+}
+
 var starting sync.Mutex // one descriptor is in the starter's socket at a time
 
 func (s *starter) start(c Command) (*os.Process, error) {

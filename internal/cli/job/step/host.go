@@ -32,26 +32,12 @@ func IsHost(pid int) bool { return proc.NameOf(pid) == hostName }
 
 // StartHost starts a host, and returns the connection to it.
 func StartHost() (*rpc.Conn, error) {
-	conn, theirs, err := rpc.Pair()
-	if err != nil {
-		return nil, err
-	}
-	defer theirs.Close()
-	starter, err := startStage(firstStage, theirs)
-	if err != nil {
-		conn.Close()
-		return nil, err
-	}
-	await.AtMost(greetingLimit, func() { _, _ = starter.Wait() })
-	return conn, nil
-}
-
-func startStage(stage string, task *os.File) (*os.Process, error) {
-	started, err := process.Command{Name: HostCommand, Argument: stage, Env: os.Environ(), Parent: task}.Start()
+	starter, conn, err := process.Command{Name: HostCommand, Argument: firstStage, Env: os.Environ()}.Connect()
 	if err != nil {
 		return nil, fmt.Errorf("start the step's host: %w", err)
 	}
-	return started, nil
+	await.AtMost(greetingLimit, func() { _, _ = starter.Wait() })
+	return conn, nil
 }
 
 // BecomeHost calls serve in the host's process, with the connection to the task that started it.
@@ -62,7 +48,7 @@ func BecomeHost(argument string, serve func(task *rpc.Conn) error) error {
 	task := process.EnterBackground()
 	proc.SetName(hostName)
 	if argument == firstStage {
-		_, err := startStage(secondStage, task)
+		_, err := process.Command{Name: HostCommand, Argument: secondStage, Env: os.Environ(), Parent: task}.Start()
 		return err
 	}
 	conn, err := rpc.FileConn(task)
