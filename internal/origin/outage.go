@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"stagefs/internal/sys/await"
 	"stagefs/internal/sys/descriptor"
 )
 
@@ -34,14 +35,7 @@ func (o *Origin) Down() error {
 // Outages counts the outages so far.
 func (o *Origin) Outages() int64 { return o.outages.Load() }
 
-func (o *Origin) isClosed() bool {
-	select {
-	case <-o.closed:
-		return true
-	default:
-		return false
-	}
-}
+func (o *Origin) isClosed() bool { return await.Happened(o.closed) }
 
 // fail starts an outage, unless there is one.
 func (o *Origin) fail(cause error) {

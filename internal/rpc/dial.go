@@ -12,6 +12,7 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 
+	"stagefs/internal/sys/await"
 	"stagefs/internal/sys/proc"
 )
 
@@ -214,10 +215,7 @@ func NewPauses() *Pauses {
 
 // Wait makes the next pause, and reports false if ctx has ended.
 func (p *Pauses) Wait(ctx context.Context) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(p.NextBackOff()):
-	}
+	await.Closed(p.NextBackOff(), ctx.Done())
 	return ctx.Err() == nil
 }
 

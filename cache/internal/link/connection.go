@@ -7,6 +7,7 @@ import (
 
 	"stagefs/cache/internal/wire"
 	"stagefs/internal/rpc"
+	"stagefs/internal/sys/await"
 )
 
 // connection is one session with one ledger. Link.mu guards its state.
@@ -22,19 +23,10 @@ type connection struct {
 func (l *Link) keepConnected(ctx context.Context) {
 	defer close(l.stopped)
 	rpc.Redial(ctx, l.options.Dial, l.converse, func(error) {
-		if !isClosed(l.ready) { // There is no ledger, so the first calls need not wait for one.
+		if !await.Happened(l.ready) { // There is no ledger, so the first calls need not wait for one.
 			l.setSession(nil, time.Now())
 		}
 	})
-}
-
-func isClosed(event <-chan struct{}) bool {
-	select {
-	case <-event:
-		return true
-	default:
-		return false
-	}
 }
 
 // converse reads one connection to its end.
@@ -54,10 +46,10 @@ func (l *Link) converse(conn *rpc.Conn) {
 		case !frame.State.Loading:
 			declared = l.declare(c, &frame)
 			sending.Go(func() { l.sendRequests(c) })
-		case !isClosed(l.ready):
+		case !await.Happened(l.ready):
 			l.setSession(nil, start.Add(loadingWait))
 		}
-		if !begun && isClosed(declared) {
+		if !begun && await.Happened(declared) {
 			begun = true
 			l.setSession(c, time.Time{})
 		}

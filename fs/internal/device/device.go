@@ -182,8 +182,8 @@ func (d *Device) Stop(patience time.Duration) {
 }
 
 func signalEveryThread() {
-	for _, thread := range proc.Threads() {
-		_ = unix.Tgkill(os.Getpid(), int(thread), unix.SIGURG)
+	for _, thread := range proc.OwnThreads() {
+		_ = unix.Tgkill(os.Getpid(), thread, unix.SIGURG)
 	}
 }
 

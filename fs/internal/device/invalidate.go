@@ -34,10 +34,8 @@ func (w Wait) run(invalidate func()) {
 // Attr makes the kernel ask again for a node's attributes. It never has to wait.
 func (k *Kernel) Attr(node uint64) { _ = k.device.send(inodeNotification(node, -1)) }
 
-// Pages drops a node's attributes and pages. The kernel first writes those that are dirty.
-func (k *Kernel) Pages(node uint64, wait Wait) { k.PagesFrom(node, 0, wait) }
-
-// PagesFrom is Pages for a caller that needs only the part from an offset on to go.
+// PagesFrom drops a node's attributes, and its pages from an offset on at least. The kernel first
+// writes those that are dirty.
 func (k *Kernel) PagesFrom(node uint64, off int64, wait Wait) {
 	wait.run(func() { k.dropPages(node, off) })
 }

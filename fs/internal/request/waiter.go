@@ -7,6 +7,7 @@ import (
 
 	"stagefs/fs/internal/journal"
 	"stagefs/internal/origin"
+	"stagefs/internal/sys/await"
 )
 
 var (
@@ -49,11 +50,4 @@ func (w Waiter) GiveUp(c Caller) func() error {
 }
 
 // Stopping reports whether the mount is ending.
-func (w Waiter) Stopping() bool {
-	select {
-	case <-w.stopping:
-		return true
-	default:
-		return false
-	}
-}
+func (w Waiter) Stopping() bool { return await.Happened(w.stopping) }

@@ -59,12 +59,3 @@ func (k *Keeper) prepareCache() error {
 	}
 	return nil
 }
-
-func (k *Keeper) isSweeping() bool {
-	select {
-	case <-k.swept:
-		return false
-	default:
-		return true
-	}
-}

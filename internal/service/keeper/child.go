@@ -108,10 +108,8 @@ func (c *child) reap(spec control.CacheSpec) {
 
 // isDead is also true of a child that cannot be reaped, because a thread of it is stuck.
 func (c *child) isDead() bool {
-	select {
-	case <-c.exited:
+	if await.Happened(c.exited) {
 		return true
-	default:
 	}
 	state := proc.StateOf(c.process.Pid)
 	return state == proc.Lingering || state == proc.Zombie

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"stagefs/internal/rpc"
+	"stagefs/internal/sys/await"
 )
 
 // meetDaemon joins the cache's daemon and starts keepDaemon. If no daemon answers, the mount goes
@@ -51,7 +52,7 @@ func (k *Keeper) attachFirst() (*rpc.Conn, error) {
 	if err := k.meetDaemon(); err != nil {
 		return nil, err
 	}
-	sweeping := k.isSweeping()
+	sweeping := !await.Happened(k.swept)
 	conn, err := k.attachPatiently()
 	if sweeping && errors.As(err, new(ScratchError)) { // A dead job's scratch may have the room.
 		<-k.swept

@@ -3,7 +3,8 @@ package share
 import (
 	"bytes"
 	"context"
-	"time"
+
+	"stagefs/internal/sys/await"
 
 	"github.com/cenkalti/backoff/v5"
 )
@@ -52,10 +53,8 @@ func (m *Member) joinOthers(ctx context.Context, g *gossip, key []byte) (newKey 
 		}
 		delete(seeds, m.spec.Rank)
 		g.callOn(seeds)
-		select {
-		case <-ctx.Done():
+		if await.Closed(pauses.NextBackOff(), ctx.Done()) {
 			return nil
-		case <-time.After(pauses.NextBackOff()):
 		}
 		if m.roster.census().present == m.spec.Size {
 			return nil

@@ -12,6 +12,7 @@ import (
 
 	"stagefs/fs"
 	"stagefs/internal/service/control"
+	"stagefs/internal/sys/await"
 )
 
 var errNotShared = errors.New("that origin is not shared")
@@ -126,8 +127,5 @@ func (m *Member) linger() {
 
 func (m *Member) close() {
 	m.stop()
-	select {
-	case <-m.stopped:
-	case <-time.After(closeLimit):
-	}
+	await.Closed(closeLimit, m.stopped)
 }

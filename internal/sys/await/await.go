@@ -21,6 +21,16 @@ func Closed(limit time.Duration, event <-chan struct{}) bool {
 	}
 }
 
+// Happened reports whether event is closed, and does not wait.
+func Happened(event <-chan struct{}) bool {
+	select {
+	case <-event:
+		return true
+	default:
+		return false
+	}
+}
+
 // Until polls holds until it is true, or limit has passed.
 func Until(limit time.Duration, holds func() bool) {
 	for end := time.Now().Add(limit); !holds() && time.Now().Before(end); {

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"stagefs/internal/sys/await"
 	"stagefs/internal/sys/descriptor"
 )
 
@@ -57,10 +58,7 @@ func (f *File) Handler(level slog.Level) slog.Handler {
 // Close writes what is waiting, but gives up on a disk that hangs.
 func (f *File) Close() {
 	f.once.Do(func() { close(f.closing) })
-	select {
-	case <-f.closed:
-	case <-time.After(closeWait):
-	}
+	await.Closed(closeWait, f.closed)
 }
 
 // lineWriter takes one whole line with each Write, as slog gives them.

@@ -25,7 +25,7 @@ func content(path string) string {
 	return string(text)
 }
 
-func await(t *testing.T, path, want string) {
+func eventually(t *testing.T, path, want string) {
 	t.Helper()
 	for deadline := time.Now().Add(10 * time.Second); !strings.Contains(content(path), want); time.Sleep(time.Millisecond) {
 		if time.Now().After(deadline) {
@@ -103,7 +103,7 @@ func TestTheLogNeverTakesMoreThanTwoBoundedFiles(t *testing.T) {
 	_, log := open(t, path)
 	for i := range 100 {
 		log.Debug(fmt.Sprint("line-", i), "padding", strings.Repeat("x", 2*maxFileBytes))
-		await(t, path, fmt.Sprint("line-", i))
+		eventually(t, path, fmt.Sprint("line-", i))
 	}
 	entries, err := os.ReadDir(dir)
 	must(t, err)
@@ -129,7 +129,7 @@ func TestLinesWaitForARemovedDirectoryWithoutMakingIt(t *testing.T) {
 	path := filepath.Join(dir, "log")
 	f, log := open(t, path)
 	log.Info("before")
-	await(t, path, "before")
+	eventually(t, path, "before")
 	must(t, os.RemoveAll(dir))
 	log.Warn("wiped")
 	for range 10_000 {
@@ -141,8 +141,8 @@ func TestLinesWaitForARemovedDirectoryWithoutMakingIt(t *testing.T) {
 	}
 	f.mu.Unlock()
 	must(t, os.Mkdir(dir, 0o700)) // This fails if the log has made it.
-	await(t, path, "wiped")
-	await(t, path, "log lines were lost")
+	eventually(t, path, "wiped")
+	eventually(t, path, "log lines were lost")
 }
 
 func TestASymbolicLinkInTheLogsPlaceIsNotFollowed(t *testing.T) {

@@ -3,7 +3,6 @@ package proc
 import (
 	"maps"
 	"os"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -88,7 +87,7 @@ func (c *Container) search(id uint32) Thread {
 	maps.DeleteFunc(c.threads, func(_ uint32, t translation) bool { return time.Since(t.checked) > time.Minute })
 	members := c.members()
 	for i := len(members) - 1; i >= 0; i-- {
-		threads := numbersIn("/proc/" + strconv.Itoa(members[i]) + "/task")
+		threads := ThreadsOf(members[i])
 		for j := len(threads) - 1; j >= 0; j-- {
 			if thread := Thread(threads[j]); innerID(thread) == id {
 				return thread

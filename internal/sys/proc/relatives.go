@@ -48,6 +48,32 @@ func Arguments(pid int) []string {
 
 func parentIn(status string) int { return int(number(field(status, "PPid"), 10)) }
 
+// NameOf is the name that ps shows for a process. It is empty if there is none.
+func NameOf(pid int) string { return strings.TrimSuffix(Thread(pid).read("comm"), "\n") }
+
+// ancestors lists those of this process, from its parent up.
+func ancestors() (all []int) {
+	for pid := os.Getppid(); pid > 0; pid = parentIn(Thread(pid).read("status")) {
+		all = append(all, pid)
+	}
+	return all
+}
+
+// HasAncestor tells whether this process descends from the one with that id and name.
+func HasAncestor(pid int, name string) bool {
+	return slices.Contains(ancestors(), pid) && NameOf(pid) == name
+}
+
+// NearestAncestor returns the closest ancestor of this process that has one of those names, or zero.
+func NearestAncestor(names ...string) int {
+	for _, pid := range ancestors() {
+		if slices.Contains(names, NameOf(pid)) {
+			return pid
+		}
+	}
+	return 0
+}
+
 // Tree lists the children of each process.
 type Tree map[int][]int
 
@@ -110,7 +136,7 @@ var kernelListsChildren = sync.OnceValue(func() bool {
 
 func listedChildren(pid int) (children []int) {
 	process := Thread(pid)
-	for _, task := range numbersIn(process.file("task")) {
+	for _, task := range ThreadsOf(pid) {
 		for child := range strings.FieldsSeq(process.read("task/" + strconv.Itoa(task) + "/children")) {
 			children = append(children, int(number(child, 10)))
 		}

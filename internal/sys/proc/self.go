@@ -18,13 +18,20 @@ func SetName(name string) { _ = os.WriteFile("/proc/self/comm", []byte(name), 0)
 // OwnDescriptors lists the open descriptors of this process.
 func OwnDescriptors() []int { return numbersIn("/proc/self/fd") }
 
-// Threads lists the threads of this process.
-func Threads() (all []Thread) {
-	for _, id := range numbersIn("/proc/self/task") {
-		all = append(all, Thread(id))
-	}
-	return all
+// InheritedDescriptors lists those from first on that were left open for this process. It relies on all
+// that Go opens being close-on-exec.
+func InheritedDescriptors(first int) []int {
+	return slices.DeleteFunc(OwnDescriptors(), func(fd int) bool {
+		flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0)
+		return fd < first || err != nil || flags&unix.FD_CLOEXEC != 0
+	})
 }
+
+// OwnThreads lists the ids of this process's threads.
+func OwnThreads() []int { return numbersIn("/proc/self/task") }
+
+// ThreadsOf lists the ids of a process's threads.
+func ThreadsOf(pid int) []int { return numbersIn(Thread(pid).file("task")) }
 
 // numbersIn lists the entries of a directory whose names are numbers.
 func numbersIn(path string) (numbers []int) {

@@ -1,7 +1,6 @@
 package proc
 
 import (
-	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -21,7 +20,7 @@ func Killed(pid int) bool {
 // one wants to run now, or if the process cannot be seen. Nothing else tells a frozen process from
 // one that is short of processor time, under both versions of cgroups.
 func Switches(pid int) (switches uint64, asleep bool) {
-	for _, id := range numbersIn("/proc/" + strconv.Itoa(pid) + "/task") {
+	for _, id := range ThreadsOf(pid) {
 		status := Thread(id).read("status")
 		if strings.HasPrefix(field(status, "State"), "R") {
 			return 0, false

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -12,9 +11,8 @@ import (
 
 // Others lists the processes that /proc shows, except this one.
 func Others() (all []Thread) {
-	entries, _ := os.ReadDir("/proc")
-	for _, entry := range entries {
-		if pid, err := strconv.Atoi(entry.Name()); err == nil && pid != os.Getpid() {
+	for _, pid := range numbersIn("/proc") {
+		if pid != os.Getpid() {
 			all = append(all, Thread(pid))
 		}
 	}

@@ -20,18 +20,10 @@ func EnterBackground() *os.File {
 	proc.SetName("stagefs")
 	debug.SetMaxThreads(maxThreads)
 	unix.CloseOnExec(parentFD)
-	for _, fd := range proc.OwnDescriptors() {
-		if fd > parentFD && isInherited(fd) {
-			_ = unix.Close(fd)
-		}
+	for _, fd := range proc.InheritedDescriptors(parentFD + 1) {
+		_ = unix.Close(fd)
 	}
 	return os.NewFile(parentFD, "descriptor from the parent")
-}
-
-// isInherited relies on all that Go opens being close-on-exec.
-func isInherited(fd int) bool {
-	flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0)
-	return err == nil && flags&unix.FD_CLOEXEC == 0
 }
 
 // BeginService readies a server or a daemon, and returns the signals that ask it to hand over.

@@ -2,7 +2,6 @@ package step
 
 import (
 	"os"
-	"strconv"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -50,10 +49,7 @@ func (c *Cores) Add(task unix.CPUSet) {
 
 func familyThreads() (threads []int) {
 	for _, process := range proc.Family([]proc.Thread{proc.Thread(os.Getpid())}) {
-		entries, _ := os.ReadDir("/proc/" + strconv.Itoa(int(process)) + "/task")
-		for _, entry := range entries {
-			threads = append(threads, number(entry.Name()))
-		}
+		threads = append(threads, proc.ThreadsOf(int(process))...)
 	}
 	return threads
 }

@@ -10,8 +10,7 @@ type borrowRequest struct {
 // Borrow shows a part of another process's stagefs mount on point. It is for a supervisor with
 // a mount namespace of its own, and ends with that.
 func (s *Supervisor) Borrow(source, point string, readOnly bool) error {
-	_, err := call(s, borrowCall, borrowRequest{Source: source, Point: point, ReadOnly: readOnly})
-	return err
+	return tell(s, borrowCall, borrowRequest{Source: source, Point: point, ReadOnly: readOnly})
 }
 
 func (s *server) borrow(r borrowRequest) error {

@@ -122,8 +122,7 @@ func (i Isolation) Attributes() *syscall.SysProcAttr {
 
 // Adopt names one more root directory for the supervisor to remove should this process die.
 func (s *Supervisor) Adopt(root string) error {
-	_, err := call(s, adoptCall, root)
-	return err
+	return tell(s, adoptCall, root)
 }
 
 // Mount is mounts.Mount in the supervisor's namespaces.
@@ -148,26 +147,22 @@ func (s *Supervisor) Mount(point string, options mounts.Options) (mounts.Connect
 
 // Bind is mounts.Bind in the supervisor's mount namespace, which must be its own.
 func (s *Supervisor) Bind(source, point string) error {
-	_, err := call(s, bindCall, bindRequest{Source: source, Point: point})
-	return err
+	return tell(s, bindCall, bindRequest{Source: source, Point: point})
 }
 
 // Move takes a mount that was bound at source to point. From then on it is as one made by Mount.
 func (s *Supervisor) Move(source, point string) error {
-	_, err := call(s, moveCall, bindRequest{Source: source, Point: point})
-	return err
+	return tell(s, moveCall, bindRequest{Source: source, Point: point})
 }
 
 // Unmount takes back a Mount or a Bind.
 func (s *Supervisor) Unmount(point string) error {
-	_, err := call(s, unmountCall, point)
-	return err
+	return tell(s, unmountCall, point)
 }
 
 // KeepUp readies the mounts for other supervisors' commands. It takes the place of Launch.
 func (s *Supervisor) KeepUp() error {
-	_, err := call(s, keepUpCall, rpc.Empty{})
-	return err
+	return tell(s, keepUpCall, rpc.Empty{})
 }
 
 // Hold has the supervisor keep the writing end of a pipe open for as long as it lives.
@@ -270,4 +265,10 @@ func call[Request, Reply any](s *Supervisor, method rpc.Method[Request, Reply], 
 		return reply, fmt.Errorf("the job's supervisor has not answered the request %q in %v: %w", string(method), callLimit, err)
 	}
 	return reply, err
+}
+
+// tell is call for a request without a result.
+func tell[Request any](s *Supervisor, method rpc.Method[Request, rpc.Empty], request Request) error {
+	_, err := call(s, method, request)
+	return err
 }

@@ -24,8 +24,7 @@ type copiesRequest struct {
 // CoverWithCopies puts a read-only copy that the user owns over each file, in the supervisor's own
 // mount namespace. The copies live in memory, and end with that. workplace is an empty directory.
 func (s *Supervisor) CoverWithCopies(workplace string, files []File) error {
-	_, err := call(s, copiesCall, copiesRequest{Workplace: workplace, Files: files})
-	return err
+	return tell(s, copiesCall, copiesRequest{Workplace: workplace, Files: files})
 }
 
 func (s *server) coverWithCopies(r copiesRequest) error {

@@ -13,15 +13,9 @@ type Descriptors []int
 // TakeDescriptors marks the inherited descriptors close-on-exec and returns them. A helper
 // that got one could hold the caller's pipe open long after the job.
 func TakeDescriptors() Descriptors {
-	var taken Descriptors
-	for _, fd := range proc.OwnDescriptors() {
-		if fd <= unix.Stderr {
-			continue
-		}
-		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && flags&unix.FD_CLOEXEC == 0 {
-			unix.CloseOnExec(fd)
-			taken = append(taken, fd)
-		}
+	taken := proc.InheritedDescriptors(unix.Stderr + 1)
+	for _, fd := range taken {
+		unix.CloseOnExec(fd)
 	}
 	return taken
 }

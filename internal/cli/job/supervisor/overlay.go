@@ -16,8 +16,7 @@ type overlayRequest struct {
 // Overlay is mounts.Overlay in the supervisor's mount namespace, which must be its own. The lower
 // layer must be served already.
 func (s *Supervisor) Overlay(point string, layers mounts.Layers) error {
-	_, err := call(s, overlayCall, overlayRequest{Point: point, Layers: layers})
-	return err
+	return tell(s, overlayCall, overlayRequest{Point: point, Layers: layers})
 }
 
 func (s *server) mountOverlay(r overlayRequest) error {

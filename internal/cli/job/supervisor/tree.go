@@ -20,14 +20,12 @@ type treeRequest struct {
 // BindTree shows a directory read-only on point, in the supervisor's own mount namespace. The paths
 // to keep lie below point, and go on showing what they show now.
 func (s *Supervisor) BindTree(source, point string, keep []string) error {
-	_, err := call(s, treeCall, treeRequest{Source: source, Point: point, Keep: keep})
-	return err
+	return tell(s, treeCall, treeRequest{Source: source, Point: point, Keep: keep})
 }
 
 // TryBind tells whether BindTree is allowed.
 func (s *Supervisor) TryBind() error {
-	_, err := call(s, tryBindCall, rpc.Empty{})
-	return err
+	return tell(s, tryBindCall, rpc.Empty{})
 }
 
 func (s *server) tryBind(rpc.Empty) error { return mounts.TryBind() }
