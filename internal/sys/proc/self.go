@@ -1,6 +1,7 @@
 package proc
 
 import (
+	"fmt"
 	"os"
 	"slices"
 	"strconv"
@@ -81,4 +82,11 @@ func UnixSockets(prefix string) ([]string, error) {
 	}
 	slices.Sort(names)
 	return slices.Compact(names), nil // Accepted connections repeat their listener's name.
+}
+
+// KernelHoldsLock tells whether this kernel itself keeps a lock that we took through file. It keeps
+// none for a FUSE file system that passes locks on to its server. Before Linux 4.1 it does not say.
+func KernelHoldsLock(file *os.File) bool {
+	info, _ := os.ReadFile(fmt.Sprint("/proc/self/fdinfo/", file.Fd()))
+	return strings.Contains(string(info), "\nlock:")
 }
