@@ -38,17 +38,18 @@ MOUNT_TESTS := ./test/writes ./test/faults ./test/jobs ./test/reads ./test/...
 GO_TEST = go test -vet=off -count=1 -timeout 14m
 
 # Without the packages, the tests that need them are skipped. Vetting is part of `make lint`.
+# The race detector would sleep for a second at the end of each package's unit tests.
 # In mount tests the race detector is in stagefs, not in the test that drives it. They spend much of
 # their time waiting, so 15 run at once even on two cores.
 test: need-go
 	-@test/need.sh $(TEST_NEEDS)
-	$(WITH_CGO) $(GO_TEST) $(RACE) $(TESTFLAGS) $(UNIT_TESTS)
+	$(WITH_CGO) GORACE=atexit_sleep_ms=0 $(GO_TEST) $(RACE) $(TESTFLAGS) $(UNIT_TESTS)
 	$(WITH_CGO) go run $(RACE) ./test/withprograms env CGO_ENABLED=$(CGO_ENABLED) $(GO_TEST) -p 3 -parallel 5 $(TESTFLAGS) $(MOUNT_TESTS)
 
+# golangci-lint's govet has all the checks of `go vet`.
 lint: need-go
 	@command -v golangci-lint >/dev/null || { echo 'make lint needs golangci-lint 2 on PATH:' \
 		'go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@latest' >&2; exit 1; }
-	go vet -tags '$(TAGS)' ./...
 	golangci-lint run --build-tags '$(TAGS)' ./...
 
 clean:
