@@ -17,8 +17,8 @@ type outage struct {
 	start time.Time
 }
 
-// probe asks the root's server twice. No client answers statfs from its cache, but Lustre's does not
-// wait for a server either. A forced stat does, though sshfs may answer that one itself.
+// probe asks the root's server twice. BeeGFS answers statfs from a cache for 10 s, and Lustre's does not
+// wait for a server. A forced stat does, though sshfs may answer that one itself.
 type probe struct {
 	done  chan struct{}
 	start time.Time

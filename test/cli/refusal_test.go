@@ -93,6 +93,14 @@ func TestAMountPointThatTheUserMayNotWriteIsNamed(t *testing.T) {
 	})
 }
 
+func TestAMountPointOnAFileSystemThatTheHelperForbidsHasAFix(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		n.WrapHelper(`echo "fusermount3: mounting over filesystem type 0x19830326 is forbidden" >&2; exit 1`)
+		expect(n.As(node.User), 1, args("mount", n.Origin, n.Mnt), "forbidden", "on a local disk")
+		expectNothingLeft(n)
+	})
+}
+
 func TestMountGivesUpOnAHungOrigin(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		n.Network(node.Net{"stall": 1})

@@ -4,6 +4,8 @@ import (
 	"os"
 	"strings"
 	"testing"
+
+	"stagefs/test/node"
 )
 
 func TestAutoGivesAContainerWhatItWouldHaveHadAndNothingMore(t *testing.T) {
@@ -33,5 +35,14 @@ func TestAutoGivesAContainerWhatItWouldHaveHadAndNothingMore(t *testing.T) {
 		}
 		named := s.run(`cd /; apptainer exec -C --no-home`+launch, "--auto", s.Origin+"/train:ro", form)
 		s.is(named.Stdout, "data\ndata\n")
+	})
+}
+
+func TestAutoSkipsAHungMountThatStillAnswersStatfs(t *testing.T) {
+	onSite(t, func(s site) {
+		s.HideMachinesNetworkMounts()
+		s.Network(node.Net{"lazy_statfs": 1, "stall": 1})
+		s.says(s.run("true", "--auto").Stderr, "--auto skips", s.Origin)
+		s.Network(node.Net{"stall": 0})
 	})
 }

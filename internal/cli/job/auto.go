@@ -1,6 +1,7 @@
 package job
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"slices"
@@ -57,8 +58,9 @@ func (p *plan) checkNetworkMount(point string, table mounts.Table) error {
 	return errand.Do(lookLimit, nil, func() error { return unix.Statfs(point+"/.", new(unix.Statfs_t)) })
 }
 
+// hangs also looks up a name that no client can have cached, since BeeGFS and Lustre may answer statfs by themselves.
 func hangs(point string) bool {
-	return errors.Is(errand.StatFS(lookLimit, "stat", point+"/."), errand.ErrLate)
+	return errors.Is(errand.StatFS(lookLimit, "stat", point+"/.", point+"/stagefs-"+rand.Text()), errand.ErrLate)
 }
 
 // wentUnused picks the mounts that nobody named, and that the summary has nothing to say about.

@@ -45,6 +45,9 @@ func mountWithHelper(point string, o Options) (int, error) {
 		if denied != nil {
 			return -1, noDevice(denied)
 		}
+		if strings.Contains(err.Error(), "mounting over filesystem type") { // BeeGFS, for one, is not on its list.
+			return -1, fmt.Errorf("%w. Choose a mount point on a local disk, or use `stagefs run`", err)
+		}
 		return -1, err
 	}
 	device, err := rpc.ReceiveDescriptor(pair[0])

@@ -43,11 +43,11 @@ func Do(limit time.Duration, as *origin.Identity, work func() error) error {
 	return err
 }
 
-// StatFS asks for statfs of a path, which no client answers from memory. It runs stat, the program,
+// StatFS asks for statfs of paths, which most clients pass to their server. It runs stat, the program,
 // because a thread that is stuck on a hung mount would keep this process from exiting and its output
 // open. Without that program it reports nothing.
-func StatFS(limit time.Duration, stat, path string) error {
-	probe := exec.Command(stat, "-f", "--", path)
+func StatFS(limit time.Duration, stat string, paths ...string) error {
+	probe := exec.Command(stat, append([]string{"-f", "--"}, paths...)...)
 	probe.Dir = "/"
 	if probe.Start() != nil {
 		return nil
