@@ -32,15 +32,19 @@ func main() {
 	root, err := fs.NewLoopbackRoot(os.Args[1])
 	must(err)
 	attrTTL := time.Duration(link.current().AttrMs) * time.Millisecond
+	name := "slowstore"
+	if link.current().SSHFS != 0 {
+		name = "sshfs"
+	}
 	opts := &fs.Options{
 		AttrTimeout: &attrTTL, EntryTimeout: &attrTTL, NullPermissions: true,
 		MountOptions: fuse.MountOptions{
-			Name: "slowstore", AllowOther: os.Geteuid() == 0, DirectMount: true, EnableLocks: link.current().NoLocks == 0,
+			Name: name, AllowOther: os.Geteuid() == 0, DirectMount: true, EnableLocks: link.current().NoLocks == 0,
 			Options: []string{"default_permissions"}, MaxWrite: 1 << 20, MaxBackground: 256,
 			DisabledCapabilities: fuse.CAP_PASSTHROUGH, DisableSplice: true,
 		},
 	}
-	server, err := fuse.NewServer(&lustre{store: &store{fs.NewNodeFS(root, opts), link}}, os.Args[2], &opts.MountOptions)
+	server, err := fuse.NewServer(&lustre{store: &store{RawFileSystem: fs.NewNodeFS(root, opts), link: link}}, os.Args[2], &opts.MountOptions)
 	must(err)
 	go server.Serve()
 	must(server.WaitMount())
