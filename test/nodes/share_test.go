@@ -37,6 +37,23 @@ func TestNodesFetchAModelOnceAndLeaveNothing(t *testing.T) {
 	})
 }
 
+// No later ctime shows that the file has come to rest, so what is fetched at once has to be read twice.
+func TestNodesShareTheNewestFileOfAnOriginWithWholeSeconds(t *testing.T) {
+	atFullSpeed(t, func(n *node.Node) {
+		const size = 24 * MiB
+		n.Put("model", size)
+		n.Network(node.Net{"coarse": 1})
+		tasks := startAll(node.Sharing{Node: n, ID: "job", Size: 3})
+		fetched := n.Fetched(func() {
+			check("cksum model", tasks...)
+			for _, task := range tasks {
+				task.end()
+			}
+		})
+		atMost(n, "bytes from the origin", fetched, 2*size)
+	})
+}
+
 func TestNodesAskAboutEachSmallFileOnce(t *testing.T) {
 	for _, mode := range []string{":ro", ":static"} {
 		t.Run(mode, func(t *testing.T) {

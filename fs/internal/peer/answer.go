@@ -169,6 +169,8 @@ func (a *Answerer) data(q Question, dest []byte) error {
 	if inode.VersionOf(found.attr) != q.Version {
 		return ErrRefused
 	}
+	// After a refusal every node would read the origin, and then read it again to make sure.
+	a.settling.AwaitConfirmed(a.peers.paths.Absolute(q.Path), q.Version)
 	return a.read(found, q.Path, source, dest, q.Offset)
 }
 

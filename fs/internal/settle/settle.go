@@ -17,6 +17,7 @@ import (
 	"stagefs/cache"
 	"stagefs/fs/internal/served"
 	"stagefs/internal/origin"
+	"stagefs/internal/sys/await"
 )
 
 // workers is how many files are read again at once.
@@ -83,6 +84,12 @@ func (c *Checker) Confirmed(path string, version cache.Version) bool {
 	defer c.mu.Unlock()
 	f := c.pending[fileVersion{path, version}]
 	return f == nil || c.settledAt(version, f.first)
+}
+
+// AwaitConfirmed waits until a version is confirmed, but for little more than a settle window.
+func (c *Checker) AwaitConfirmed(path string, version cache.Version) {
+	const rereading = origin.SettleWindow / 4
+	await.Until(origin.SettleWindow+rereading, func() bool { return c.Confirmed(path, version) })
 }
 
 // Fetched notes bytes that a read which began at start has given.
