@@ -111,6 +111,24 @@ func (o *Origin) StatAsAtOpen(c Caller, t Target) (Attr, error) {
 	return o.StatAtServer(c, t)
 }
 
+// LagsBehindData reports whether the origin's client may go on giving a version's attributes after it
+// has begun to give the next one's bytes. MooseFS and sshfs do, and both have whole seconds.
+func (o *Origin) LagsBehindData(ctime int64) bool {
+	return o.config.Type == unix.FUSE_SUPER_MAGIC && IsWholeSecond(ctime)
+}
+
+// attrAtOpen gives the attributes of a file that has just been opened. A client that lags has learnt
+// the present ones from the open, but the kernel keeps what it was told before unless it is made to ask.
+func (o *Origin) attrAtOpen(fd, flags int) (Attr, error) {
+	attr, err := o.attrOf(fd)
+	isReader := flags&unix.O_ACCMODE == unix.O_RDONLY
+	if err != nil || !isReader || !attr.IsRegular() || !o.LagsBehindData(attr.Ctime) {
+		return attr, err
+	}
+	_, _ = statx(fd, true) // Before Linux 4.11 there is no way to ask.
+	return o.attrOf(fd)
+}
+
 // StatAtServer is Stat past the client's cache of attributes.
 func (o *Origin) StatAtServer(c Caller, t Target) (Attr, error) {
 	return ask(o, c, reads, t, func(fd int) (Attr, error) {

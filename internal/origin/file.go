@@ -106,7 +106,7 @@ func (o *Origin) Open(c Caller, t Target, flags int, mode Mode) (Opened, error) 
 			}
 			fd := descriptor.New(n)
 			defer fd.Release()
-			attr, err := o.attrOf(n)
+			attr, err := o.attrAtOpen(n, flags)
 			if err != nil {
 				return Opened{}, err
 			}

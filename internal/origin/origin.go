@@ -42,6 +42,7 @@ type Origin struct {
 	Waits Stopwatch
 
 	config       Config
+	sshfs        bool
 	closed       chan struct{}
 	remount      atomic.Uint32 // counts the times that the root was opened anew
 	outage       atomic.Pointer[outage]
@@ -63,6 +64,7 @@ type Origin struct {
 func New(config Config) *Origin {
 	return &Origin{
 		devices: []uint32{deviceOf(config.Root)},
+		sshfs:   isOnSSHFS(config),
 		config:  config, closed: make(chan struct{}), watch: func(uint32, bool) {},
 		partial: partialOutage{stuck: map[fileKey]int{}},
 		root:    descriptor.New(config.Root), slots: make(chan struct{}, workers),

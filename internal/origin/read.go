@@ -40,6 +40,9 @@ func (f *File) Read(c Caller, off int64, size int, check Check) (Data, error) {
 		for n := 1; n > 0 && got < size && err == nil; got += max(n, 0) {
 			n, err = unix.Pread(fd, buf[got:], off+int64(got))
 		}
+		if check != Unchecked {
+			f.dropIfDisconnected(err)
+		}
 		if err == nil && check != Unchecked {
 			data.After, err = statx(fd, check == AtServer || got < size)
 			if errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EPERM) { // Before Linux 4.11, or under seccomp.

@@ -56,8 +56,7 @@ func mountedAnew(path string, fd int) bool {
 	var top *mountinfo.Info
 	above, _ := mountinfo.GetMounts(mountinfo.ParentsFilter(path))
 	for _, m := range above {
-		inside := m.Mountpoint == "/" || strings.HasPrefix(path+"/", m.Mountpoint+"/")
-		if inside && (top == nil || len(m.Mountpoint) >= len(top.Mountpoint)) {
+		if holds(m, path) && (top == nil || len(m.Mountpoint) >= len(top.Mountpoint)) {
 			top = m
 		}
 	}
@@ -66,4 +65,9 @@ func mountedAnew(path string, fd int) bool {
 	}
 	info, _ := os.ReadFile("/proc/self/fdinfo/" + strconv.Itoa(fd))
 	return !strings.Contains(string(info), fmt.Sprintf("mnt_id:\t%d\n", top.ID))
+}
+
+// holds reports whether a path is at or below a mount's point.
+func holds(m *mountinfo.Info, path string) bool {
+	return m.Mountpoint == "/" || strings.HasPrefix(path+"/", m.Mountpoint+"/")
 }

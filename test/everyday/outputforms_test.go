@@ -173,6 +173,14 @@ func TestAnOverlayThatAnOutageDetachesComesBack(t *testing.T) {
 	})
 }
 
+func TestALinkIsStagedOutToSSHFS(t *testing.T) {
+	onNode(t, func(n *node.Node) {
+		n.StartOrigin(node.Net{"sshfs": 1})
+		n.Stagefs(withResults(n, `cd "$1/results"; echo weights >step-3; ln -s step-3 latest`)...)
+		n.CheckHolds(n.BackingPath("results/latest"), "weights\n")
+	})
+}
+
 func TestALeftoverThatWritesInTheDestinationIsWaitedFor(t *testing.T) {
 	onNode(t, func(n *node.Node) {
 		n.Stagefs(withResults(n, `mkfifo /tmp/pipe; (sleep 0.3; cat) </tmp/pipe >"$1/results/late" & echo all >/tmp/pipe`)...)

@@ -54,7 +54,7 @@ func (c Copies) Distrust(path string) {
 // LookAgain implements [settle.Files].
 func (c Copies) LookAgain(absolute string, as *origin.Identity, version cache.Version) {
 	path, _ := c.Paths.Relative(absolute)
-	now, err := c.Origin.StatAsAtOpen(request.As(as).WithStale(true).Origin(), origin.Target{Path: origin.At(path)})
+	now, err := c.presentAttr(request.As(as).WithStale(true).Origin(), origin.Target{Path: origin.At(path)}, version)
 	if err != nil || now.Ino != version.Inode || inode.VersionOf(now) == version {
 		return
 	}
@@ -71,6 +71,18 @@ func (c Copies) LookAgain(absolute string, as *origin.Identity, version cache.Ve
 	if suspect {
 		c.Cache.Forget(absolute)
 	}
+}
+
+// presentAttr opens the file if nothing less makes the origin's client ask its server.
+func (c Copies) presentAttr(who origin.Caller, file origin.Target, known cache.Version) (origin.Attr, error) {
+	if !c.Origin.LagsBehindData(known.Ctime) {
+		return c.Origin.StatAsAtOpen(who, file)
+	}
+	opened, err := c.Origin.Open(who, file, unix.O_RDONLY, origin.Mode{})
+	if err == nil {
+		opened.File.Close()
+	}
+	return opened.Attr, err
 }
 
 var errNotTouched = errors.New("the file has changed, or may be on tape")

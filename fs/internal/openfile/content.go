@@ -34,10 +34,28 @@ func (t *Table) closeContent(f *file) {
 // CacheableLocked reports whether the file at an absolute path has rested for long enough. One that
 // has a copy must have, whatever an origin's clock that runs ahead makes it look like.
 func (t *Table) CacheableLocked(n *inode.Node, path string) bool {
+	if t.cachesOnlyWhileOpen() && !n.Is(inode.Open) {
+		return false
+	}
 	if t.nodes.SettlesIn(n) > 0 && t.cache.Has(path, n.Version()) {
 		t.nodes.MarkSettled(n)
 	}
 	return t.nodes.Settled(n)
+}
+
+// cachesOnlyWhileOpen reports whether a copy is of no use to a later open. At a TTL of zero that
+// has to give the file's present bytes, and on sshfs no attribute shows that a copy still has those.
+func (t *Table) cachesOnlyWhileOpen() bool { return t.origin.IsSSHFS() && t.nodes.TTL() == 0 }
+
+// dropUnprovable is for a node's first handle, which must not get what was cached before it.
+func (t *Table) dropUnprovable(n *inode.Node) {
+	if !t.cachesOnlyWhileOpen() {
+		return
+	}
+	t.markPagesStale(n)
+	if path, ok := t.paths.AbsoluteOfLocked(n); ok {
+		t.lock.After(func() { t.cache.Forget(path) })
+	}
 }
 
 // HasCopyLocked reports whether all of a node's version is cached, and that user has been let open it.
@@ -59,7 +77,12 @@ func (t *Table) IsFillingLocked(n *inode.Node) bool {
 func (t *Table) loadCopy(n *inode.Node) {
 	var path string
 	var ok bool
-	t.lock.Do(func() { path, ok = t.paths.AbsoluteOfLocked(n) })
+	t.lock.Do(func() {
+		path, ok = t.paths.AbsoluteOfLocked(n)
+		if !n.Is(inode.Open) {
+			t.dropUnprovable(n)
+		}
+	})
 	if ok && t.policy.CachesData() {
 		t.cache.Load(path)
 	}

@@ -155,7 +155,8 @@ func (t *Table) addReader(r request.Request, h *Handle, opened origin.Opened) {
 	t.offerSource(n, opened)
 	content := t.contentOf(h.file)
 	if content != nil || n.Attr().Size == 0 {
-		t.listener.OpenedLocked(r.Caller, n, opened.File != nil, content == nil || content.Complete())
+		needsNoPrefetch := content == nil || content.Complete() || t.cachesOnlyWhileOpen()
+		t.listener.OpenedLocked(r.Caller, n, opened.File != nil, needsNoPrefetch)
 	}
 }
 
@@ -248,6 +249,9 @@ func (t *Table) AttachLocked(h *Handle, opened origin.Opened, asOf inode.Instant
 	if asOf >= n.AsOf() && !n.Attr().SameVersion(opened.Attr) {
 		t.nodes.SetVersion(n, opened.Attr, asOf)
 		t.invalidate.AttrLocked(n)
+	}
+	if h.file.handles == 1 {
+		t.dropUnprovable(n)
 	}
 	if h.Writes() {
 		opened.File.SetLocator(t.paths.Locator(n))

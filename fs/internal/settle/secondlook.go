@@ -27,7 +27,8 @@ func (c *Checker) lookAgainLater(path string, as *origin.Identity, version cache
 	})
 }
 
-// cancelLooks is for the end of a mount. The next one finds the new times, so it never uses such a copy.
+// cancelLooks is for the end of a mount. The next one gets the new times when it opens the file, so it
+// never uses such a copy.
 func (c *Checker) cancelLooks() {
 	c.mu.Lock()
 	defer c.mu.Unlock()

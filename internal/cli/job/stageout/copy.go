@@ -83,7 +83,7 @@ func (r *round) stage(c, twin *change) {
 		err = r.makeDirectory(c)
 	case c.version.isLink():
 		c.result, err = r.remote.Origin.Symlink(r.remote.Caller, origin.At(c.staged), c.link)
-		if err == nil {
+		if err == nil && !r.remote.Origin.IsSSHFS() { // There the time would go to the link's target.
 			err = r.remote.setTime(named(c.staged), c.version.mtime, &c.result)
 		}
 	case r.linkToCopy(c, twin):
