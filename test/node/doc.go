@@ -12,7 +12,7 @@
 //		})
 //	}
 //
-// [Run] starts the test binary again for that one test, in new mount, PID, UTS and network
+// [Run] starts the test binary again for that one test, in new mount, PID, UTS, IPC and network
 // namespaces with an empty /run. Whatever the test mounts or starts ends with it, so it need
 // not clean up. Code before Run executes twice, outside and inside. Tests run in parallel.
 // A data race or a panic in any stagefs process fails the test, and a failure shows the logs.

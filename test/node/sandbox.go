@@ -36,7 +36,7 @@ func RealRoot() bool {
 
 func namespaces() *syscall.SysProcAttr {
 	attributes := &syscall.SysProcAttr{
-		Cloneflags: unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET | unix.CLONE_NEWUTS,
+		Cloneflags: unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET | unix.CLONE_NEWUTS | unix.CLONE_NEWIPC,
 		Pdeathsig:  unix.SIGKILL,
 		// The kernel may divide the cores among sessions. With one each, a busy test starves no other.
 		Setsid: true,
