@@ -68,9 +68,7 @@ func (c *Cache) Scratch(ballast int, size Size, resume bool) (*Scratch, error) {
 		err = s.reserve()
 	}
 	if err != nil {
-		s.Close()
-		return nil, fmt.Errorf("cannot reserve %s of scratch in %s: %w. Ask for less with --scratch, or choose another disk with --cache-dir",
-			humanize.IBytes(uint64(s.size)), c.dir, err)
+		return nil, s.refuse(err)
 	}
 	s.mu.Lock()
 	s.lacking = max(0, s.targetLocked()-s.held)
@@ -78,6 +76,34 @@ func (c *Cache) Scratch(ballast int, size Size, resume bool) (*Scratch, error) {
 	s.mu.Unlock()
 	c.link.Sync()
 	return s, nil
+}
+
+// SoftScratch is [Cache.Scratch] for a job that writes to the disk directly. A ballast would be in
+// that job's way, so there is none. The ledger keeps the cache and other scratches out of the
+// unused room instead, which the caller tells it of through [Scratch.SetUsage].
+func (c *Cache) SoftScratch(size Size, resume bool) (*Scratch, error) {
+	var disk unix.Statfs_t
+	err := unix.Statfs(c.dir, &disk)
+	s := c.newScratch(size, &disk)
+	if resume {
+		return s, nil
+	}
+	if err == nil {
+		err = s.reserve()
+	}
+	if err != nil {
+		return nil, s.refuse(err)
+	}
+	s.SetUsage(0, 0)
+	c.link.Sync()
+	return s, nil
+}
+
+// refuse closes a scratch that cannot be had, and says what to do.
+func (s *Scratch) refuse(cause error) error {
+	s.Close()
+	return fmt.Errorf("cannot reserve %s of scratch in %s: %w. Ask for less with --scratch, or choose another disk with --cache-dir",
+		humanize.IBytes(uint64(s.size)), s.cache.dir, cause)
 }
 
 func (c *Cache) newScratch(size Size, disk *unix.Statfs_t) *Scratch {
@@ -117,6 +143,19 @@ func (s *Scratch) reportLocked() {
 		Number: s.number, Bytes: s.size, Lacking: s.lacking, FileLimit: s.fileLimit, FilesUsed: s.files,
 		Elastic: s.elastic, Ended: s.closed,
 	})
+}
+
+// SetUsage records what the files of a soft scratch take, which may be more than was promised.
+func (s *Scratch) SetUsage(bytes, files int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return
+	}
+	s.used = bytes
+	s.files = min(files, s.fileLimit)
+	s.lacking = s.targetLocked()
+	s.reportLocked()
 }
 
 // Size is what was promised.

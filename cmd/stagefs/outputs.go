@@ -3,31 +3,10 @@ package main
 import (
 	"fmt"
 	"io"
-	"time"
 
-	"github.com/spf13/cobra"
-
-	"stagefs/internal/cli/config"
 	"stagefs/internal/cli/report"
 	"stagefs/internal/service/cachedir"
-	"stagefs/internal/sys/errand"
 )
-
-// keptLimit bounds the look for kept outputs, since status must answer while the cache's disk hangs.
-const keptLimit = 2 * time.Second
-
-// findKeptOutputs looks in the cache directory of the command's settings. status PATH is about
-// one path, and shows none.
-func findKeptOutputs(cmd *cobra.Command) []cachedir.KeptOutputs {
-	if cmd.Flags().NArg() > 0 {
-		return nil
-	}
-	settings, _ := config.LoadWithin(cmd.Flags(), time.Second) // status has reported any problem.
-	kept, _ := errand.Run(keptLimit, nil, func() ([]cachedir.KeptOutputs, error) {
-		return cachedir.FindKeptOutputs(settings.CacheDir), nil
-	})
-	return kept
-}
 
 func writeKeptOutputs(out io.Writer, all []cachedir.KeptOutputs) error {
 	for _, kept := range all {

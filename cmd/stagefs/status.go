@@ -13,7 +13,9 @@ import (
 	"stagefs/internal/cli/config"
 	"stagefs/internal/cli/report"
 	"stagefs/internal/rpc"
+	"stagefs/internal/service/cachedir"
 	"stagefs/internal/service/control"
+	"stagefs/internal/service/siblings"
 	"stagefs/internal/sys/errand"
 )
 
@@ -61,7 +63,7 @@ func showStatus(cmd *cobra.Command, args []string, form statusForm) error {
 		if err != nil {
 			return err
 		}
-		return showContents(cmd, contents, form)
+		return show(cmd, nil, contents, form)
 	}
 	read, err := statusReader(cmd, args, form)
 	if err != nil {
@@ -82,31 +84,53 @@ func showStatus(cmd *cobra.Command, args []string, form statusForm) error {
 		if err != nil {
 			warn(cmd, err.Error())
 		}
-		return showContents(cmd, contents, form)
-	case form.json:
-		return report.JSON(out, statuses, control.Status{}, findKeptOutputs(cmd), describeUsers(cmd))
+		return show(cmd, nil, contents, form)
 	case form.prometheus && len(args) == 0:
 		return report.Prometheus(out, openUnmounted(cmd).AddTrees(statuses))
 	case form.prometheus:
 		return report.Prometheus(out, statuses)
 	}
-	return errors.Join(report.Text(out, statuses), writeRest(cmd))
+	return show(cmd, statuses, control.Status{}, form)
 }
 
-// showContents shows a cache as it is seen without a mount. A daemon that was started for the
-// look has ended, so it is left out.
-func showContents(cmd *cobra.Command, contents control.Status, form statusForm) error {
+// show writes the running caches, or else the contents of one that has no mount. A daemon that was
+// started for the look has ended, so it is left out.
+func show(cmd *cobra.Command, running []control.Status, contents control.Status, form statusForm) error {
 	out := cmd.OutOrStdout()
-	if form.json {
-		return report.JSON(out, nil, contents, findKeptOutputs(cmd), describeUsers(cmd))
+	rest := findRest(cmd)
+	users := describeUsers(cmd, rest.ofUsers)
+	var err error
+	switch {
+	case form.json:
+		return report.JSON(out, running, contents, rest.kept, users)
+	case len(running) > 0:
+		err = report.Text(out, running)
+	default:
+		err = report.Contents(out, contents)
 	}
-	return errors.Join(report.Contents(out, contents), writeRest(cmd))
+	return errors.Join(err, writeKeptOutputs(out, rest.kept), report.UserCaches(out, users))
 }
 
-// writeRest writes what takes room on the disk beside the cache's own data.
-func writeRest(cmd *cobra.Command) error {
-	out := cmd.OutOrStdout()
-	return errors.Join(writeKeptOutputs(out, findKeptOutputs(cmd)), report.UserCaches(out, describeUsers(cmd)))
+// restOfDisk is what takes room beside the cache's own data.
+type restOfDisk struct {
+	kept    []cachedir.KeptOutputs
+	ofUsers []siblings.Cache // only root finds any
+}
+
+// findRest gives up on a disk that hangs. status PATH is about one path, and finds nothing.
+func findRest(cmd *cobra.Command) restOfDisk {
+	if cmd.Flags().NArg() > 0 {
+		return restOfDisk{}
+	}
+	settings, _ := config.LoadWithin(cmd.Flags(), time.Second) // statusReader has reported any problem.
+	rest, _ := errand.Run(2*time.Second, nil, func() (restOfDisk, error) {
+		dir, err := cachedir.Locate(settings.CacheDir)
+		if err != nil {
+			return restOfDisk{}, err
+		}
+		return restOfDisk{cachedir.FindKeptOutputs(dir), siblings.OfUsers(dir)}, nil
+	})
+	return rest
 }
 
 // statusReader returns a function that asks the servers and daemons for their status. It warns of

@@ -8,12 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"stagefs/internal/cli/config"
 	"stagefs/internal/cli/report"
-	"stagefs/internal/service/cachedir"
 	"stagefs/internal/service/control"
 	"stagefs/internal/service/siblings"
-	"stagefs/internal/sys/errand"
 )
 
 const (
@@ -57,19 +54,7 @@ func askUsers(caches []siblings.Cache, limit time.Duration, request siblings.Req
 	return answers
 }
 
-// describeUsers finds nothing unless root runs it. status PATH is about one path, and shows none.
-func describeUsers(cmd *cobra.Command) (described []report.UserCache) {
-	if cmd.Flags().NArg() > 0 {
-		return nil
-	}
-	settings, _ := config.LoadWithin(cmd.Flags(), time.Second) // status has reported any problem.
-	caches, _ := errand.Run(keptLimit, nil, func() ([]siblings.Cache, error) {
-		dir, err := cachedir.Locate(settings.CacheDir)
-		if err != nil {
-			return nil, err
-		}
-		return siblings.OfUsers(dir), nil
-	})
+func describeUsers(cmd *cobra.Command, caches []siblings.Cache) (described []report.UserCache) {
 	for _, a := range askUsers(caches, describeLimit, siblings.Request{Task: siblings.Describe}) {
 		if a.err != nil {
 			warn(cmd, a.err.Error())

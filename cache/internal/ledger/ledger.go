@@ -10,6 +10,7 @@ import (
 
 	"stagefs/cache/internal/store"
 	"stagefs/cache/internal/wire"
+	"stagefs/internal/sys/await"
 	"stagefs/internal/sys/pace"
 )
 
@@ -92,14 +93,7 @@ func (l *Ledger) Close() {
 // Ready is closed once the index has been read.
 func (l *Ledger) Ready() <-chan struct{} { return l.loaded }
 
-func (l *Ledger) isClosing() bool {
-	select {
-	case <-l.closing:
-		return true
-	default:
-		return false
-	}
-}
+func (l *Ledger) isClosing() bool { return await.Happened(l.closing) }
 
 func (l *Ledger) lock() { l.mu.Lock() }
 
@@ -141,12 +135,7 @@ func (l *Ledger) stateLocked() wire.State {
 	b := &l.table.budget
 	state := wire.State{
 		Dir: l.identity, Limit: b.limit, Open: l.open, Used: b.spent() + l.forest.charged.Bytes, Reserved: b.reserved.Bytes, Scratch: l.accounts.scratchBytes,
-		Files: b.files + l.forest.regular, Fills: int64(len(l.fills)), Evictions: l.evicted,
-	}
-	select {
-	case <-l.loaded:
-	default:
-		state.Loading = true
+		Files: b.files + l.forest.regular, Fills: int64(len(l.fills)), Evictions: l.evicted, Loading: !await.Happened(l.loaded),
 	}
 	short := l.shortfallLocked(room{Files: 1}, l.lastLook)
 	switch {

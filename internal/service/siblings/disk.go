@@ -100,12 +100,7 @@ func (d *Disk) askUntil(isEnough func() bool, caches []Cache, request Request) b
 
 func (d *Disk) isLate(c Cache) bool {
 	answered, found := d.givenUp[c.Dir]
-	select {
-	case <-answered:
-		return false
-	default:
-		return found
-	}
+	return found && !await.Happened(answered)
 }
 
 // awaitAnswer gives up once the disk's free space has not grown for limit.
