@@ -39,6 +39,7 @@ func newMount(config Config) *Mount {
 		m.records.Commit()
 	})
 	h.nodes = inode.NewTable(config.TTL, m.records, h.lock.Pace)
+	h.nodes.Trust(config.Trusted)
 	if config.isLowerLayer() {
 		h.nodes.KeepNames()
 	}
@@ -121,9 +122,9 @@ func (m *Mount) assembleReadAhead() {
 		metadata: h.metadata, files: h.files, peers: m.peers,
 	}
 	m.prefetcher = prefetch.New(prefetch.Options{
-		Tree: tree, Cache: config.Cache, Root: config.OriginPath, TTL: config.TTL, User: config.User, Log: config.Log,
+		Tree: tree, Cache: config.Cache, Root: config.OriginPath, TTL: h.nodes.TTLAt, User: config.User, Log: config.Log,
 	})
-	h.observer = &observer{prefetcher: m.prefetcher, enabled: h.policy.CachesData(), hasTTL: config.TTL > 0}
+	h.observer = &observer{prefetcher: m.prefetcher, enabled: h.policy.CachesData(), nodes: h.nodes}
 }
 
 // fileEvents passes on what happens to open files; see [openfile.Listener].

@@ -60,6 +60,8 @@ type Config struct {
 	LocalLocks    bool
 	NoPassthrough bool
 
+	// Trusted are directories, relative to the origin, that have a TTL although the mount has none.
+	Trusted []string
 	// Mask, if set, makes a read-only mount the lower layer of an overlay; see [control.MountSpec].
 	Mask string
 	// KeepPrevious keeps the file that a save replaces until the job's outcome is known.

@@ -37,13 +37,15 @@ func (h *handler) replyTo(c request.Caller, at inode.Dentry, out *fuse.EntryOut)
 
 // replyMissing makes the reply a negative dentry, and reports whether the kernel may keep one.
 func (h *handler) replyMissing(at inode.Dentry, asOf inode.Instant, out *fuse.EntryOut) (may bool) {
-	may = h.config.TTL > 0
-	if may && h.policy.OriginLocks { // Taking a lock will have to undo it.
-		h.lock.Do(func() { may = h.nodes.Negative.Add(at.Key()) })
-	}
-	if may {
-		out.SetEntryTimeout(h.nodes.Remaining(asOf))
-	}
+	h.lock.Do(func() {
+		may = h.nodes.TTLOf(at.Parent) > 0
+		if may && h.policy.OriginLocks { // Taking a lock will have to undo it.
+			may = h.nodes.Negative.Add(at.Key())
+		}
+		if may {
+			out.SetEntryTimeout(h.nodes.Remaining(asOf))
+		}
+	})
 	return may
 }
 

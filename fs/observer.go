@@ -10,7 +10,7 @@ import (
 type observer struct {
 	prefetcher *prefetch.Prefetcher
 	enabled    bool // the mount caches data
-	hasTTL     bool
+	nodes      *inode.Table
 }
 
 func (o *observer) useLocked(c request.Caller, at inode.Dentry, missed bool) (use prefetch.Use, ok bool) {
@@ -23,7 +23,7 @@ func (o *observer) useLocked(c request.Caller, at inode.Dentry, missed bool) (us
 
 // lookedUpLocked is for a lookup that has found a node, or with nil none.
 func (o *observer) lookedUpLocked(c request.Caller, at inode.Dentry, n *inode.Node, missed bool) {
-	if !o.hasTTL {
+	if o.nodes.TTLOf(at.Parent) == 0 {
 		return
 	}
 	if use, ok := o.useLocked(c, at, missed); ok {
@@ -41,7 +41,7 @@ func (o *observer) listed(c request.Caller, path string, listing *inode.Listing)
 // openedLocked is for a reader's open, which may have had to ask the origin.
 func (o *observer) openedLocked(c request.Caller, n *inode.Node, askedOrigin, filled bool) {
 	// At a TTL of zero every open asks the origin, and no prefetch can change that.
-	missed := askedOrigin && o.hasTTL || !filled
+	missed := askedOrigin && o.nodes.TTLOf(n) > 0 || !filled
 	if use, ok := o.useLocked(c, n.Dentry(), missed); ok {
 		o.prefetcher.Opened(use, n.Attr().Size)
 	}

@@ -30,7 +30,7 @@ func (h *handler) mayBeQuick(in *fuse.InHeader) bool {
 
 // QuickLookup answers for a name that is fresh in the table, or known to be missing.
 func (h *handler) QuickLookup(in *fuse.InHeader, name string, out *fuse.EntryOut) (done bool) {
-	if h.config.TTL == 0 || !h.mayBeQuick(in) {
+	if h.nodes.LongestTTL() == 0 || !h.mayBeQuick(in) {
 		return false
 	}
 	at := inode.Dentry{Name: name}
@@ -54,7 +54,7 @@ func (h *handler) QuickLookup(in *fuse.InHeader, name string, out *fuse.EntryOut
 
 // QuickOpen opens a file whose whole copy is trusted.
 func (h *handler) QuickOpen(in *fuse.OpenIn, out *fuse.OpenOut) (done bool) {
-	if h.config.TTL == 0 || changesFile(in.Flags) || !h.mayBeQuick(&in.InHeader) {
+	if h.nodes.LongestTTL() == 0 || changesFile(in.Flags) || !h.mayBeQuick(&in.InHeader) {
 		return false
 	}
 	var reply openfile.Reply

@@ -16,10 +16,11 @@ type Instant = time.Duration
 // Clock measures the TTL. It needs no lock.
 type Clock struct {
 	ttl     time.Duration
+	trusted []string // see [Table.Trust]
 	started time.Time
 }
 
-// TTL is how long metadata is trusted.
+// TTL is how long metadata is trusted, outside the trusted directories.
 func (c Clock) TTL() time.Duration { return c.ttl }
 
 // RidesOutOutages reports whether names, listings and closed files are served while the origin is down.
@@ -33,16 +34,18 @@ func (c Clock) Now() Instant { return time.Since(c.started) }
 // than the mount. Call it before the clock is used.
 func (c *Clock) Backdate(by time.Duration) { c.started = c.started.Add(-by) }
 
-// Remaining is how much longer something learnt at asOf may be trusted.
-func (c Clock) Remaining(asOf Instant) time.Duration {
-	if c.ttl == Forever {
+// Remaining is how much longer, at most, something learnt at asOf may be trusted.
+func (c Clock) Remaining(asOf Instant) time.Duration { return c.remaining(c.LongestTTL(), asOf) }
+
+func (c Clock) remaining(ttl time.Duration, asOf Instant) time.Duration {
+	if ttl == Forever {
 		return 100 * 365 * 24 * time.Hour
 	}
-	return max(0, c.ttl-(c.Now()-asOf))
+	return max(0, ttl-(c.Now()-asOf))
 }
 
 // Fresh reports whether a node's attributes may be served without asking the origin.
-func (t *Table) Fresh(n *Node) bool { return !n.Is(Expired|Changed) && t.Remaining(n.asOf) > 0 }
+func (t *Table) Fresh(n *Node) bool { return !n.Is(Expired|Changed) && t.RemainingFor(n, n.asOf) > 0 }
 
 // Settled reports whether a file has rested for long enough to be cached.
 func (t *Table) Settled(n *Node) bool { return !n.Is(Changed) && t.SettlesIn(n) == 0 }

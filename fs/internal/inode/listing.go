@@ -166,7 +166,7 @@ func (t *Table) Listing(dir *Node, uid uint32) (l *Listing, fresh bool) {
 	if l == nil || l.reader != permitFor(uid) {
 		return nil, false
 	}
-	return l, !l.expired && t.namesFresh(l.asOf)
+	return l, !l.expired && t.namesFresh(dir, l.asOf)
 }
 
 // SetListing keeps what a user's call that began at start has listed, unless the names have changed since.

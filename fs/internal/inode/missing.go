@@ -23,7 +23,7 @@ func (t *Table) NoteMissing(at Dentry, start Instant) {
 
 // KnownMissing reports whether a user's lookup of a name can be answered with "not found", and as of when.
 func (t *Table) KnownMissing(at Dentry, uid uint32) (asOf Instant, missing bool) {
-	if asOf, noted := at.Parent.directory().missing[at.Name]; noted && t.namesFresh(asOf) {
+	if asOf, noted := at.Parent.directory().missing[at.Name]; noted && t.namesFresh(at.Parent, asOf) {
 		return asOf, true
 	}
 	listing, fresh := t.Listing(at.Parent, uid)
@@ -33,7 +33,9 @@ func (t *Table) KnownMissing(at Dentry, uid uint32) (asOf Instant, missing bool)
 	return listing.asOf, true
 }
 
-func (t *Table) namesFresh(asOf Instant) bool { return asOf >= t.namesFrom && t.Remaining(asOf) > 0 }
+func (t *Table) namesFresh(dir *Node, asOf Instant) bool {
+	return asOf >= t.namesFrom && t.RemainingFor(dir, asOf) > 0
+}
 
 // rulesOut reports whether a lookup of a name is sure to fail in the directory that was listed.
 // An origin may have names that it does not list (.snapshot, .zfs, ~snapshot, @GMT-…), and may ignore

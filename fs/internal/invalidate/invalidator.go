@@ -60,7 +60,7 @@ func (inv *Invalidator) NodeLocked(n *inode.Node) {
 func (inv *Invalidator) Missing(at inode.Dentry) {
 	inv.lock.Do(func() {
 		inv.nodes.MarkNamesChanged(at.Parent)
-		if inv.nodes.TTL() > 0 {
+		if inv.nodes.LongestTTL() > 0 {
 			inv.NameLocked(at, device.NoWait)
 		}
 	})

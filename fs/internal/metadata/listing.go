@@ -37,7 +37,7 @@ func (s *Store) list(c request.Caller, dir *inode.Node, open *origin.File) (*ino
 	if open != nil {
 		defer open.Close()
 	}
-	if s.nodes.TTL() > 0 {
+	if s.hasTTL(dir) {
 		_, fetched := s.BeginFetch(c, inode.Dentry{Parent: dir})
 		defer fetched()
 	}
@@ -82,8 +82,13 @@ func (s *Store) fetch(c request.Caller, dir *inode.Node, open *origin.File, offs
 	var dev uint32
 	s.lock.Do(func() { dev = dir.Attr().Dev })
 	listing.Dev = dev
-	listing.Partial = s.nodes.TTL() > 0 && s.origin.MayAutomount(c.Origin(), open, dev)
+	listing.Partial = s.hasTTL(dir) && s.origin.MayAutomount(c.Origin(), open, dev)
 	return listing, nil
+}
+
+func (s *Store) hasTTL(dir *inode.Node) (has bool) {
+	s.lock.Do(func() { has = s.nodes.TTLOf(dir) > 0 })
+	return has
 }
 
 // SyncDirectory is fsync on a directory.

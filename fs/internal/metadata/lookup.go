@@ -19,6 +19,7 @@ type lookupTry struct {
 	known  *inode.Node // what the table had before
 	saving bool        // that has a pending save, so the origin's name is still the old file's
 	usable bool        // it may be served while the origin is down
+	hasTTL bool        // the answer may serve later lookups
 	start  inode.Instant
 
 	attr  origin.Attr
@@ -56,6 +57,7 @@ func (s *Store) LookupQuicklyLocked(c request.Caller, at inode.Dentry, resultLoc
 
 func (s *Store) answerFromTableLocked(c request.Caller, try *lookupTry, resultLocked Result) (done bool, err error) {
 	n, dir := try.at.Child(), try.at.Parent
+	try.hasTTL = s.nodes.TTLOf(dir) > 0
 	if n == nil {
 		// The right to list a directory does not include the right to search it.
 		try.start, done = s.nodes.KnownMissing(try.at, c.UID)
@@ -68,7 +70,8 @@ func (s *Store) answerFromTableLocked(c request.Caller, try *lookupTry, resultLo
 	try.known = n
 	try.saving = n.HasTempName()
 	try.usable = n.UsableWhenStale() && s.nodes.RidesOutOutages()
-	if !s.nodes.Fresh(n) {
+	// A file may be fresh because it has a hard link in a trusted directory.
+	if !s.nodes.Fresh(n) || !try.hasTTL && !n.IsDir() {
 		return false, nil
 	}
 	s.nodes.Attach(n, try.at)
@@ -77,7 +80,7 @@ func (s *Store) answerFromTableLocked(c request.Caller, try *lookupTry, resultLo
 }
 
 func (s *Store) answerFromOrigin(c request.Caller, try *lookupTry, resultLocked Result) (done bool, err error) {
-	if s.nodes.TTL() > 0 {
+	if try.hasTTL {
 		waited, fetched := s.BeginFetch(c, try.at)
 		defer fetched()
 		if waited {
@@ -138,7 +141,7 @@ func (s *Store) applyLocked(try *lookupTry, resultLocked Result) (done bool, err
 		return false, nil
 	case try.err != nil:
 		s.nodes.Unlink(try.at)
-		if s.nodes.TTL() > 0 && errors.Is(try.err, syscall.ENOENT) {
+		if try.hasTTL && errors.Is(try.err, syscall.ENOENT) {
 			s.nodes.NoteMissing(try.at, try.start)
 		}
 		resultLocked(nil, true)

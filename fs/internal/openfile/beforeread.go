@@ -64,7 +64,7 @@ func (t *Table) AttrLocked(n *inode.Node) (attr origin.Attr, timeout time.Durati
 	if !t.nodes.Fresh(n) || f.pendingEdit() != nil {
 		return attr, 0
 	}
-	return attr, t.nodes.Remaining(n.AsOf())
+	return attr, t.nodes.RemainingFor(n, n.AsOf())
 }
 
 // HasContentLocked reports whether a handle's file is read from a copy.

@@ -38,7 +38,7 @@ func (t *Table) reply(h *Handle) Reply {
 	}
 	// Any close ends its process's record locks, even those that are taken later, and only FLUSH tells
 	// of it. A mount with a TTL does without for its readers, whose opens and closes have to be quick.
-	mayLockLater := t.nodes.TTL() == 0 && t.policy.OriginLocks
+	mayLockLater := t.nodes.TTLOf(n) == 0 && t.policy.OriginLocks
 	reply.NoFlush = len(f.writers) == 0 && !t.locks.AnyLocked(n.ID()) && !mayLockLater
 	return reply
 }

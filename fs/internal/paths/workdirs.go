@@ -85,24 +85,24 @@ func (p *Resolver) Enter(c request.Caller, dir *inode.Node) {
 	_ = p.WithNode(c, dir, func(path origin.Path) error {
 		file, err := p.origin.HoldDirectory(c.WithStale(true).Origin(), path)
 		if err == nil {
-			p.lock.Do(func() { p.workDirs.add(&workDir{dir, file, p.nameTrustedUntil()}) })
+			p.lock.Do(func() { p.workDirs.add(&workDir{dir, file, p.nameTrustedUntil(dir)}) })
 		}
 		return err
 	})
 }
 
 // nameTrustedUntil is when the kernel will have to ask again for a directory's name that it gets now.
-func (p *Resolver) nameTrustedUntil() inode.Instant {
+func (p *Resolver) nameTrustedUntil(dir *inode.Node) inode.Instant {
 	const walkTime = DirectoryTTL / 2 // from passing the name to asking for the next
 	now := p.nodes.Now()
-	return now + max(DirectoryTTL, p.nodes.Remaining(now)) + walkTime
+	return now + max(DirectoryTTL, p.nodes.RemainingFor(dir, now)) + walkTime
 }
 
 // LookedUpLocked notes that the kernel is being told that a name leads to n, or with nil nowhere.
 func (p *Resolver) LookedUpLocked(at inode.Dentry, n *inode.Node) {
 	for _, held := range p.workDirs.held {
 		if held.node == n {
-			held.nameTrusted = p.nameTrustedUntil()
+			held.nameTrusted = p.nameTrustedUntil(n)
 		} else if held.node.Dentry() == at {
 			held.nameTrusted = 0
 		}

@@ -25,7 +25,7 @@ const (
 // directories is the source that works in the directories that programs work in. It asks for their
 // listings, and for the attributes and the small files that the programs have not got to yet.
 type directories struct {
-	ttl time.Duration
+	ttl func(path string) time.Duration
 
 	mu        sync.Mutex
 	byPath    map[string]*directory
@@ -80,7 +80,7 @@ func (q *nameQueue) miss(name string) {
 
 func (q *nameQueue) want() { q.phase = max(q.phase, wanted) }
 
-func newDirectories(ttl time.Duration) *directories {
+func newDirectories(ttl func(path string) time.Duration) *directories {
 	return &directories{ttl: ttl, byPath: map[string]*directory{}, credit: newFileCredit()}
 }
 
@@ -129,7 +129,8 @@ func (all *directories) getLocked(path string, as *origin.Identity) *directory {
 
 // hasExpired reports whether what was fetched ahead is stale, so that a program needs the same again.
 func (all *directories) hasExpired(d *directory) bool {
-	return all.ttl > 0 && !d.busy && time.Since(d.since) > max(all.ttl, leastReplanAfter)
+	ttl := all.ttl(d.path)
+	return ttl > 0 && !d.busy && time.Since(d.since) > max(ttl, leastReplanAfter)
 }
 
 func (all *directories) markBusyLocked(d *directory) {
@@ -158,7 +159,7 @@ func (all *directories) listed(path string, as *origin.Identity, subdirs []strin
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	all.getLocked(path, as).listedByProgram = true
-	if all.ttl == 0 || !all.credit.hasProvedUseful() || len(subdirs) > fewSubdirectories {
+	if all.ttl(path) == 0 || !all.credit.hasProvedUseful() || len(subdirs) > fewSubdirectories {
 		return
 	}
 	for _, subdir := range subdirs {

@@ -157,7 +157,7 @@ func longNames(count int, kind uint32) *inode.Listing {
 }
 
 func TestWhatIsKeptOfDirectoriesStaysWithinItsBounds(t *testing.T) {
-	all, listing := newDirectories(time.Hour), longNames(10_000, syscall.S_IFREG)
+	all, listing := newDirectories(everywhere(time.Hour)), longNames(10_000, syscall.S_IFREG)
 	for i := range 30 {
 		for range missesBeforeListing {
 			all.opened(Use{Path: fmt.Sprint("wide", i, "/file"), Missed: true}, 10, false)

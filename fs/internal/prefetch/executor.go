@@ -15,8 +15,7 @@ type executor struct {
 	tree  Tree
 	cache Cache
 	root  string
-	// alwaysAsks is set at a TTL of zero, where every open asks the origin whatever is cached.
-	alwaysAsks bool
+	ttl   func(path string) time.Duration
 
 	mu   sync.Mutex
 	kept map[string]func() (File, error) // the files that stay open for more of their chunks
@@ -74,8 +73,9 @@ func (e *executor) needOf(h hint) need {
 	state, err := e.tree.Inspect(h.caller, h.path)
 	// A program has got to the file first, or has read it and found no room for it.
 	taken := state.Busy || state.WasRead && !cached
+	alwaysAsks := e.ttl(h.path) == 0 // Every open then goes to the origin, whatever is cached.
 	switch {
-	case err != nil || state.Ready || cached && e.alwaysAsks:
+	case err != nil || state.Ready || cached && alwaysAsks:
 		return needsNothing
 	case taken && h.keepOpen: // The program has yet to get to the later chunks.
 		return needsData

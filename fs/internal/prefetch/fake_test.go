@@ -42,8 +42,12 @@ func newFake() *fake {
 	}
 }
 
+func everywhere(ttl time.Duration) func(string) time.Duration {
+	return func(string) time.Duration { return ttl }
+}
+
 func (f *fake) start(t *testing.T, ttl time.Duration) *Prefetcher {
-	p := New(Options{Tree: f, Cache: f, Root: root, TTL: ttl, Log: slog.New(slog.DiscardHandler)})
+	p := New(Options{Tree: f, Cache: f, Root: root, TTL: everywhere(ttl), Log: slog.New(slog.DiscardHandler)})
 	t.Cleanup(p.Stop)
 	return p
 }

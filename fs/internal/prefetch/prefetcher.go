@@ -19,7 +19,7 @@ type Options struct {
 	Tree  Tree
 	Cache Cache
 	Root  string // the absolute path of the origin
-	TTL   time.Duration
+	TTL   func(path string) time.Duration
 	User  *origin.Identity // whom plans and replays act as; nil for the server's own user
 	Log   *slog.Logger
 }
@@ -56,7 +56,7 @@ type Use struct {
 func New(options Options) *Prefetcher {
 	e := &executor{
 		tree: options.Tree, cache: options.Cache, root: options.Root,
-		alwaysAsks: options.TTL == 0, kept: map[string]func() (File, error){},
+		ttl: options.TTL, kept: map[string]func() (File, error){},
 	}
 	p := &Prefetcher{
 		options: options, executor: e, queue: &queue{execute: e.execute},
@@ -64,7 +64,7 @@ func New(options Options) *Prefetcher {
 	}
 	p.running, p.stop = context.WithCancel(context.Background())
 	p.queue.add(p.running, p.directories)
-	if p.keepsMetadata() {
+	if p.keepsMetadata(".") {
 		p.queue.add(p.running, p.walk)
 	}
 	return p
@@ -79,11 +79,11 @@ func (p *Prefetcher) Forget() {
 	p.walk.forget()
 }
 
-func (p *Prefetcher) keepsMetadata() bool { return p.options.TTL > 0 }
+func (p *Prefetcher) keepsMetadata(path string) bool { return p.options.TTL(path) > 0 }
 
 // LookedUp notes a lookup, and whether it found the name.
 func (p *Prefetcher) LookedUp(use Use, found bool) {
-	if !p.keepsMetadata() {
+	if !p.keepsMetadata(use.Path) {
 		return
 	}
 	p.record(trace.Event{Kind: trace.Lookup, Path: use.Path}, 0)
@@ -139,7 +139,7 @@ func (p *Prefetcher) record(event trace.Event, bytes int64) {
 // start if that differs enough. Call it before the first request.
 func (p *Prefetcher) StartTrace(file string, write bool) {
 	p.recorder = trace.NewRecorder()
-	p.replay = newReplay(p.options.User, p.keepsMetadata())
+	p.replay = newReplay(p.options.User, p.keepsMetadata)
 	p.traceWritten = make(chan struct{})
 	var starting context.Context
 	starting, p.endStart = context.WithTimeout(p.running, startDuration)

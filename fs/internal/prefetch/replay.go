@@ -15,7 +15,7 @@ const replayCredit = 32 << 20
 // replay is the source that asks for what an earlier start of the job did, in the same order.
 type replay struct {
 	caller       origin.Caller
-	withMetadata bool
+	withMetadata func(path string) bool
 
 	mu      sync.Mutex
 	entries []trace.Entry         // those that have not been asked for yet
@@ -23,7 +23,7 @@ type replay struct {
 	credit  int64
 }
 
-func newReplay(as *origin.Identity, withMetadata bool) *replay {
+func newReplay(as *origin.Identity, withMetadata func(path string) bool) *replay {
 	return &replay{caller: backgroundCaller(as), withMetadata: withMetadata, credit: replayCredit}
 }
 
@@ -55,7 +55,7 @@ func (r *replay) next() (hint, supply) {
 	for ; len(r.entries) > 0; r.entries = r.entries[1:] {
 		entry := r.entries[0]
 		cost, isAhead := r.unused[entry.Event]
-		worthFetching := r.withMetadata || entry.Kind == trace.Read
+		worthFetching := r.withMetadata(entry.Path) || entry.Kind == trace.Read
 		if !isAhead || !worthFetching {
 			continue
 		}

@@ -31,7 +31,9 @@ func (s *Table) BeginLocked(h *openfile.Handle, save *Save) {
 // BeginCreating starts the save of a file that the kernel believes is new. Without a save or an error,
 // the file has to be written in place.
 func (s *Table) BeginCreating(r request.Request, at inode.Dentry, flags uint32, mode origin.Mode) (origin.Opened, *Save, error) {
-	if kernelJustAsked := s.nodes.TTL() == 0 && !r.Repeat; !kernelJustAsked {
+	var kernelJustAsked bool
+	s.lock.Do(func() { kernelJustAsked = s.nodes.TTLOf(at.Parent) == 0 && !r.Repeat })
+	if !kernelJustAsked {
 		_, err := s.paths.Stat(r.Caller, at)
 		if err == nil { // The kernel will look again, and open it.
 			s.invalidate.Missing(at)

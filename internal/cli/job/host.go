@@ -128,7 +128,7 @@ func (h *host) admit(a application, warn func(string)) admission {
 	// This may be a task's second run, which must see what that task has written since its first.
 	if h.roll.SomeHaveLeft() {
 		s.eachMount(func(_ int, m mount) {
-			if m.spec.TTL == 0 {
+			if m.spec.TTL == 0 && len(m.spec.Trusted) == 0 {
 				return // It asks the origin each time anyway.
 			}
 			if err := m.keeper.Distrust(); err != nil {

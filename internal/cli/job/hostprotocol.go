@@ -38,6 +38,7 @@ type commonPlan struct {
 	Wanted, Files []config.Origin
 	Trees         []trees.Tree
 	Automatic     []string
+	Environments  []string `json:"-"` // Those of the first task hold for all.
 	Share         *control.ShareSpec
 	Lender        lender
 	Setuid        string
@@ -49,7 +50,7 @@ type commonPlan struct {
 func (p *plan) common(isolation supervisor.Isolation) commonPlan {
 	c := commonPlan{
 		Settings: p.Settings, ZeroTTL: p.Settings.TTL != nil && *p.Settings.TTL == 0,
-		Names: p.names, Wanted: p.wanted, Files: p.files, Trees: p.trees, Automatic: p.automatic,
+		Names: p.names, Wanted: p.wanted, Files: p.files, Trees: p.trees, Automatic: p.automatic, Environments: p.environments,
 		Share: p.share, Lender: p.lender, Setuid: p.setuid, Isolation: isolation,
 	}
 	if p.outputs.staged() || p.destinationIsReadOnly() {
@@ -92,7 +93,7 @@ func (o order) plan() *plan {
 	p := newPlan(Request{Settings: c.Settings, Command: o.Command, Stderr: io.Discard})
 	p.names, p.wanted, p.files, p.automatic = c.Names, c.Wanted, c.Files, c.Automatic
 	p.share, p.lender, p.setuid, p.writesTrace = c.Share, c.Lender, c.Setuid, o.WritesTrace
-	p.outputs, p.trees = c.Outputs, c.Trees
+	p.outputs, p.trees, p.environments = c.Outputs, c.Trees, c.Environments
 	return p
 }
 

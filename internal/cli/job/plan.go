@@ -32,9 +32,10 @@ type plan struct {
 	files  []config.Origin   // likewise, those that are single files
 	trees  []trees.Tree      // the outer ones first
 
-	staging   *staging
-	automatic []string           // the paths in wanted that --auto found
-	share     *control.ShareSpec // nil unless the read-only origins are shared between nodes
+	staging      *staging
+	automatic    []string           // the paths in wanted that --auto found
+	environments []string           // the prefixes that the command runs from, if --auto is to trust them
+	share        *control.ShareSpec // nil unless the read-only origins are shared between nodes
 
 	outputs          outputs
 	destinationNames []string        // as it was typed, with its symbolic links
@@ -96,6 +97,7 @@ func makePlan(request Request) (*plan, error) {
 	}
 	if p.Auto {
 		p.addNetworkMounts(table)
+		p.findEnvironments()
 	}
 	p.Settings.ReadOnly = false // Each origin has it by now, and it is not meant for the destination.
 	if err := p.findDestination(table); err != nil {

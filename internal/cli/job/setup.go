@@ -289,6 +289,7 @@ func (p *plan) linkUnmountedNames(s *stage) {
 // originSpec describes the mount of one of the job's origins on point, with its trace and its sharing.
 func (p *plan) originSpec(origin config.Origin, point string) control.MountSpec {
 	spec := p.Settings.Mount(origin, point)
+	spec.Trusted = p.trustedIn(origin.Path)
 	if spec.ReadOnly {
 		spec.Share = p.share
 	}

@@ -71,6 +71,9 @@ type MountSpec struct {
 	// KeepPrevious keeps the file that a save replaces until the job's outcome is known.
 	KeepPrevious bool `json:"keep_previous,omitempty"`
 
+	// Trusted are directories, relative to Origin, whose metadata is trusted for a minute although TTL is zero.
+	Trusted []Path `json:"trusted,omitempty"`
+
 	// Mask, if set, makes a read-only mount the lower layer of an overlay. It is a directory on the
 	// local disk. A path is missing from the mount once a file of its [MaskName] is there.
 	Mask Path `json:"mask,omitempty"`

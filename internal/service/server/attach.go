@@ -119,6 +119,9 @@ func (m *mount) start(fds []int, held map[string]int, resume bool) (err error) {
 	for _, pattern := range spec.Atomic {
 		config.Atomic = append(config.Atomic, string(pattern))
 	}
+	for _, dir := range spec.Trusted {
+		config.Trusted = append(config.Trusted, string(dir))
+	}
 	if spec.Container != 0 {
 		config.FindCaller = proc.NewContainer(spec.Container).Find
 	}
