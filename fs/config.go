@@ -15,6 +15,7 @@ import (
 	"stagefs/fs/internal/rights"
 	"stagefs/fs/internal/save"
 	"stagefs/internal/origin"
+	"stagefs/internal/service/control"
 )
 
 // Forever is the TTL that never runs out.
@@ -67,9 +68,12 @@ type Config struct {
 	// KeepPrevious keeps the file that a save replaces until the job's outcome is known.
 	KeepPrevious bool
 	// TraceFile, if any, has what an earlier start of the job read, which is fetched ahead.
-	// With WriteTrace, this start is recorded there.
+	// With WriteTrace, this start is recorded there, without the files that have a name in Input.
 	TraceFile  string
 	WriteTrace bool
+	Input      []string
+	// Tally, if set, asks for [Mount.Usage].
+	Tally *control.TallySpec
 	// Peers, if any, are asked before the origin. They go with ReadOnly.
 	Peers Peers
 	// FindCaller turns the thread id in a request into the one that this process's /proc shows,

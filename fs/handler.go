@@ -56,6 +56,8 @@ type handler struct {
 	observer   *observer
 	counts     *counts.Counts
 
+	afterChange func(in *fuse.InHeader, start time.Time) // nil unless the mount keeps a tally
+
 	lastStatfs atomic.Pointer[fuse.StatfsOut] // for an outage
 	stopping   chan struct{}
 }
@@ -91,6 +93,9 @@ func (h *handler) serveChange(in *fuse.InHeader, work func(r request.Request) er
 		return fuse.EROFS
 	}
 	h.counts.Changes.Add(1)
+	if h.afterChange != nil {
+		defer h.afterChange(in, time.Now())
+	}
 	return h.serve(in, work)
 }
 

@@ -13,6 +13,7 @@ import (
 	"stagefs/fs/internal/prefetch"
 	"stagefs/fs/internal/save"
 	"stagefs/fs/internal/settle"
+	"stagefs/fs/internal/usage"
 	"stagefs/internal/origin"
 	"stagefs/internal/sys/await"
 )
@@ -25,6 +26,7 @@ type Mount struct {
 	prefetcher *prefetch.Prefetcher
 	peers      *peer.Client
 	answerer   *peer.Answerer
+	tallied    *tallied // nil unless [Config.Tally] is set
 
 	stop sync.Once
 }
@@ -51,8 +53,11 @@ func Start(config Config) (*Mount, error) {
 	if h.hidesRights() && h.policy.Shared() {
 		h.origin.ReadGroupEntries()
 	}
+	if m.tallied != nil {
+		await.AtMost(roundTripPatience, m.tallied.measureOrigin)
+	}
 	if config.TraceFile != "" && !h.counts.Inherited() {
-		m.prefetcher.StartTrace(config.TraceFile, config.WriteTrace)
+		m.prefetcher.StartTrace(config.TraceFile, config.WriteTrace, config.Input)
 	}
 	h.device.Serve()
 	go m.reclaim()
@@ -72,6 +77,10 @@ func (m *Mount) connect() (err error) {
 	var served device.FileSystem = h
 	if h.config.isLowerLayer() {
 		served = lowerLayer{h}
+	} else if spec := h.config.Tally; spec != nil {
+		m.tallied = &tallied{handler: h, tally: usage.New(*spec), began: time.Now()}
+		h.afterChange = m.tallied.changed
+		served = m.tallied
 	}
 	h.device, err = device.Open(h.config.Device, h.config.Requests, served, h.config.options(h.policy))
 	if err != nil {

@@ -8,6 +8,8 @@ const (
 	briefly = time.Second
 	// rootPatience is how long the start of a mount waits for the root's attributes.
 	rootPatience = briefly / 20
+	// roundTripPatience is how long it waits for the measure of a round trip, which otherwise goes on beside the job.
+	roundTripPatience = briefly / 100
 	// notifyPatience is how long a lock waits for closes, which may be all that keeps it from being free.
 	notifyPatience = briefly / 5
 	// tidyEvery is the pause between two rounds of housekeeping.

@@ -3,8 +3,10 @@ package main
 import (
 	"errors"
 	"fmt"
+	"os"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"stagefs/internal/cli/config"
 	"stagefs/internal/cli/job"
@@ -27,7 +29,8 @@ func newRunCommand() *cobra.Command {
 Apptainer and Singularity containers that it starts see both. When it ends, so do the
 processes it left, the mounts and the scratch. Processes that are still writing get 30 s.
 
-An ORIGIN may also be one file, such as a SIF image, with :ro.
+An ORIGIN may also be one file, such as a SIF image, with :ro. If you do not know which
+directories to name, run the command once with --auto: its summary prints a faster line.
 
 With --stage-in, DIR is copied to the local disk before the command starts, or ARCHIVE (tar or zip)
 is unpacked there. The command sees that copy at DIR, read-only, with no FUSE in between. Later jobs
@@ -50,9 +53,9 @@ The exit status is the command's: 128+N if signal N killed it, 127 if it was not
 126 if it could not be run. If the command was never tried, it is 1 or 2. It is also 1 if the
 command succeeded but data was lost: a write or a save failed unseen, a process that was still
 writing had to be ended, or some outputs could not be staged out.`,
-		Example: `  stagefs run /lustre/datasets:ro -- python train.py
+		Example: `  stagefs run --auto -- python train.py
   stagefs run /lustre/datasets:ro --scratch 80G -- apptainer exec train.sif python train.py
-  stagefs run ~/envs/torch:static /lustre/datasets:static -- ~/envs/torch/bin/python train.py
+  stagefs run ~/envs/torch:static /lustre/datasets:static --scratch auto -- ~/envs/torch/bin/python train.py
   stagefs run --auto --stage-out /lustre/me/run7 -- python train.py --out /lustre/me/run7
   stagefs run --stage-in /lustre/data/images.tar=/lustre/data/images --stage-in ~/envs/torch -- python train.py
   srun stagefs run /lustre/datasets:ro -- python train.py`,
@@ -87,12 +90,29 @@ func runJob(cmd *cobra.Command, args []string, request job.Request) error {
 	request.Origins = args[:dash]
 	request.Command = args[dash:]
 	request.Settings = settings
+	request.Flags = typedFlags(cmd.Flags())
 	request.Stderr = cmd.ErrOrStderr()
 	status, err := job.Run(request)
 	if status != 0 {
 		return exitError{status, err}
 	}
 	return err
+}
+
+// typedFlags gives the command line's flags as words, without its origins.
+func typedFlags(flags *pflag.FlagSet) (words []string) {
+	_ = flags.ParseAll(os.Args[1:], func(flag *pflag.Flag, value string) error {
+		switch name := "--" + flag.Name; flag.NoOptDefVal {
+		case "":
+			words = append(words, name, value)
+		case value:
+			words = append(words, name)
+		default:
+			words = append(words, name+"="+value)
+		}
+		return nil
+	})
+	return words
 }
 
 func newSuperviseCommand() *cobra.Command {

@@ -143,6 +143,7 @@ func statusReader(cmd *cobra.Command, args []string, form statusForm) (func() ([
 		}, nil
 	}
 	settings, err := config.LoadWithin(cmd.Flags(), time.Second)
+	warn(cmd, settings.Warnings...)
 	if errors.Is(err, errand.ErrLate) { // The home directory may be on the very server that hangs.
 		warn(cmd, err.Error())
 	} else if err != nil {

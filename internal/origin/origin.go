@@ -40,6 +40,7 @@ type Config struct {
 // Origin is one directory tree on network storage.
 type Origin struct {
 	Waits Stopwatch
+	Speed Speedometer
 
 	config       Config
 	sshfs        bool

@@ -34,12 +34,14 @@ func (f *File) Read(c Caller, off int64, size int, check Check) (Data, error) {
 	return ask(f.origin, c, reads, Target{File: f}, func(fd int) (data Data, err error) {
 		buf, free := buffers.Borrow(size) // Not the caller's, because an abandoned call may touch it at any later time.
 		got := 0
+		measured := f.origin.Speed.begin(size)
 		if check != Unchecked {
 			request(fd, off, int64(size), alone)
 		}
 		for n := 1; n > 0 && got < size && err == nil; got += max(n, 0) {
 			n, err = unix.Pread(fd, buf[got:], off+int64(got))
 		}
+		measured(got)
 		if check != Unchecked {
 			f.dropIfDisconnected(err)
 		}

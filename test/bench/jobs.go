@@ -146,8 +146,8 @@ func (b *bench) walkJob() job {
 }
 
 // bindPythonEnv shows the environment on the origin. It is read-only there, so no clean-up can harm it.
-func (b *bench) bindPythonEnv() (unbind func()) {
-	at := b.BackingPath("env")
+func (b *bench) bindPythonEnv(name string) (unbind func()) {
+	at := b.BackingPath(name)
 	b.Must(os.Mkdir(at, 0o755))
 	b.Exec("mount", "--bind", "-o", "ro", b.pythonEnv, at)
 	return func() { b.Must(unix.Unmount(at, unix.MNT_DETACH)) }
@@ -155,7 +155,7 @@ func (b *bench) bindPythonEnv() (unbind func()) {
 
 func (b *bench) measureJob(j job) map[way]cost {
 	if j.imports {
-		defer b.bindPythonEnv()()
+		defer b.bindPythonEnv("env")()
 	} else {
 		j.put()
 	}

@@ -27,13 +27,16 @@ type section struct {
 }
 
 var sections = []section{
-	{"jobs", jobs}, {"speed", speed}, {"ttl", defaultTTL}, {"bypass", bypass}, {"readers", readers}, {"epochs", epochs},
+	{"training", training}, {"jobs", jobs}, {"speed", speed}, {"ttl", defaultTTL}, {"bypass", bypass}, {"readers", readers}, {"epochs", epochs},
 	{"scratch", scratch}, {"outputs", outputs}, {"start", start}, {"recovery", recovery}, {"handover", handover}, {"listing", listing}, {"scale", scale},
 	{"trees", trees}, {"memory", memory}, {"walks", walks}, {"share", manyNodes},
 }
 
 // page is where a section's figures go. The manual has only those that help a user to choose.
 func (s section) page() string {
+	if s.name == "training" {
+		return readmePage
+	}
 	if slices.Contains([]string{"scratch", "outputs", "share", "memory"}, s.name) {
 		return performancePage
 	}
@@ -126,10 +129,12 @@ func runSection(s section, b *bench) results {
 	}
 	page := filepath.Join(b.out, s.page())
 	b.Must(replaceBetweenMarkers(page, s.name, b.figures.String()))
-	b.Must(replaceBetweenMarkers(page, hardwareMarker, b.conditions()))
+	if s.page() != readmePage {
+		b.Must(replaceBetweenMarkers(page, hardwareMarker, b.conditions()))
+	}
 	if b.chart != "" {
 		b.Must(os.WriteFile(filepath.Join(b.out, chartFile), []byte(b.chart), 0o644))
-		b.Must(replaceBetweenMarkers(filepath.Join(b.out, "README.md"), "headline", b.headline))
+		b.Must(replaceBetweenMarkers(filepath.Join(b.out, readmePage), "headline", b.headline))
 	}
 	return b.results
 }

@@ -12,6 +12,7 @@ import (
 const (
 	performancePage = "docs/performance.md"
 	regressionPage  = "test/bench/README.md"
+	readmePage      = "README.md"
 	hardwareMarker  = "hardware"
 	chartFile       = "docs/performance.svg"
 )

@@ -22,7 +22,7 @@ func manyNodes(b *bench) {
 	b.Put("model", size)
 	what, small := "reading small files", "cat small/*/* >/dev/null"
 	if b.pythonEnv != "" {
-		defer b.bindPythonEnv()()
+		defer b.bindPythonEnv("env")()
 		what, small = "`import torch`", "env/bin/python -B -c 'import torch'"
 	} else {
 		b.putSmallDirs(b.sized(10))

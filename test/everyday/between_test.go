@@ -107,7 +107,7 @@ func TestTheSummaryNamesTheNetworkDirectoriesThatLinksLedTo(t *testing.T) {
 			"snapshot/dir": "../extra", "snapshot/local": "/etc/passwd",
 		})
 		summary := summaryOf(n, n.Origin+"/snapshot", "cat a b dir/* local >/dev/null")
-		expectPhrases(n, summary, fmt.Sprintf("Add these origins: %s/extra:ro '%s/my blobs:ro'", n.Origin, n.Origin))
+		expectPhrases(n, summary, fmt.Sprintf("Add these origins: %s/extra '%s/my blobs'", n.Origin, n.Origin))
 		if local := summaryOf(n, n.Origin+"/snapshot", "cat local >/dev/null"); strings.Contains(summary+local, "/etc") || strings.Contains(local, "led out") {
 			t.Errorf("a local directory is advised:\n%s%s", summary, local)
 		}

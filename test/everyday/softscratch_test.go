@@ -76,3 +76,17 @@ func TestAnUnknownKindOfScratchIsRefused(t *testing.T) {
 		mentions(n, result.Stderr, "200G:soft")
 	})
 }
+
+func TestScratchWithoutASizeTakesTheCachesRoomAndHasSlurmsNameToo(t *testing.T) {
+	withEach(t, bothForms, func(n *node.Node, form string) {
+		n.Dataset("large", 24, 4*node.MiB)
+		n.LoopDisk(128)
+		n.Settle()
+		flags := []string{n.Origin + ":ro", "--cache-size=100%", form}
+		n.Stagefs(script(n, `cat "$STAGEFS_ROOT$1"/large/* >/dev/null`, flags...)...)
+		const work = `test "$SLURM_TMPDIR" = "$TMPDIR"; for i in $(seq 40); do head -c 2M /dev/zero >"$TMPDIR/$i"; sleep 0.05; done`
+		mentions(n, n.Stagefs(script(n, work, append(flags, "--scratch=auto")...)...).Stderr, "scratch: peak 80 MiB\n")
+		mentions(n, n.Try("stagefs", script(n, "true", "--scratch=auto:hard")...).Stderr, "needs a size")
+		leftNothing(n)
+	})
+}

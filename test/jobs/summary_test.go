@@ -18,7 +18,7 @@ func TestTheSummaryGivesWhatWasReadAndQuietGivesNothing(t *testing.T) {
 		mentions(n, n.Stagefs(script(n, read, n.Origin)...).Stderr, "(0% already cached", "8.0 MiB fetched")
 		warm := n.Stagefs(script(n, read, n.Origin)...).Stderr
 		mentions(n, warm, "stagefs: "+n.Origin+": 1 file opened, 8.0 MiB read (100% already cached; ", ", 0 B fetched, ", "s spent waiting")
-		equal(n, "lines of the warm summary", strings.Count(warm, "\n"), 1)
+		equal(n, "lines of the warm summary", strings.Count(warm, "\n"), 2)
 		equal(n, "quiet summary", n.Stagefs(script(n, read, n.Origin, "--quiet", "--scratch=1M")...).Stderr, "")
 	})
 }
@@ -39,14 +39,13 @@ func TestTheSummarySaysWhatToChange(t *testing.T) {
 			{"true", "--ttl=0s", []string{"served no reads"}},
 			{`head -c1 "$1/shard"`, "--no-namespace", []string{"served no reads", "$STAGEFS_ROOT"}},
 			{`cat "$1/shard" >/dev/null`, "--cache-size=8M", []string{"--cache-size"}},
-			{looks, "--ttl=0s", []string{"found nothing new", ":ro"}},
-			{`touch "$1/new"; ` + looks, "--ttl=0s", []string{"found nothing new", "longer --ttl"}},
+			{looks, "--ttl=0s", []string{"this line is faster", n.Origin + ":static --"}},
 			{`sh -c 'exec >"$0"; echo half; kill -KILL $$' "$1/model.pt" || :`, "--ttl=0s", []string{"1 failed save discarded", "model.pt", "--atomic"}},
 			{`head -c 3M /dev/zero >"$TMPDIR/t"; rm "$TMPDIR/t"`, "--scratch=8M", []string{"scratch: peak 3.0 MiB of 8.0 MiB"}},
 		} {
 			mentions(n, n.Stagefs(script(n, c.work, n.Origin, c.flag)...).Stderr, c.phrases...)
 		}
-		equal(n, "hints with :ro", strings.Count(n.Stagefs(script(n, looks, n.Origin+":ro")...).Stderr, "found nothing new"), 0)
+		equal(n, "hints with :ro", strings.Count(n.Stagefs(script(n, looks, n.Origin+":ro")...).Stderr, "faster"), 0)
 	})
 }
 

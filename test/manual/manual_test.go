@@ -66,6 +66,7 @@ func TestTheReadmesCommandsWorkAsWrittenForAPlainUser(t *testing.T) {
 		n.Must(unix.Mount(n.Origin, origin, "", unix.MS_BIND, ""))
 		n.Must(os.Chown("/mnt/lustre", node.User, node.User))
 		user.Sh(home, "mkdir -p envs/torch; echo images >label; tar -cf /mnt/lustre/images.tar label")
+		user.Sh("/mnt/lustre", "mkdir -p envs/torch/bin; ln -s /usr/bin/python3 envs/torch/bin/python")
 		n.Dataset("train", 3, node.MiB)
 		n.Settle()
 		n.Must(os.WriteFile(filepath.Join(home, "train.py"), []byte(trainer), 0o644))

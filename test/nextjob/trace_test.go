@@ -1,6 +1,7 @@
 package nextjob
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -17,11 +18,14 @@ const scatteredFiles = 40
 // in turn. Nothing but a trace can tell which will be next.
 func scatteredStart(n *node.Node) (script string) {
 	names := tree(n, scatteredFiles, 4)
-	script = "cksum"
+	var list string
 	for i := range scatteredFiles {
-		script += " " + names[(i*17)%scatteredFiles*4+i%4]
+		list += names[(i*17)%scatteredFiles*4+i%4] + "\n"
 	}
-	return script
+	// A trace leaves out the files that the command line names.
+	path := filepath.Join(n.UserDir("lists"), "start")
+	n.Must(os.WriteFile(path, []byte(list), 0o644))
+	return "xargs cksum <" + path
 }
 
 func traces() []string {
@@ -118,4 +122,28 @@ func TestOnlyRankZeroWritesATraceAndOnlyWhereItIsTold(t *testing.T) {
 			t.Errorf("--trace-dir holds %q", names)
 		}
 	})
+}
+
+func TestATaskDoesNotFetchTheInputOfTheTaskBefore(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		read string
+		size int
+	}{
+		"named":    {"cksum input/sample_%d", 3 * node.MiB},
+		"streamed": {"task=%d; cksum input/sample_$task", 8 * node.MiB},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onNode(t, func(n *node.Node) {
+				n.Put("input/sample_1", c.size)
+				n.Put("input/sample_2", c.size)
+				start := scatteredStart(n)
+				task := func(number int) string { return fmt.Sprintf(c.read, number) + "; " + start }
+				runJob(n, ":ro", task(1))
+				theTrace(n)
+				moveToANewNode(n)
+				runJob(n, ":ro", task(2)).atMost(n, "read_bytes", c.size*3/2)
+			})
+		})
+	}
 }

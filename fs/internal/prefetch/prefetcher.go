@@ -136,8 +136,8 @@ func (p *Prefetcher) record(event trace.Event, bytes int64) {
 }
 
 // StartTrace replays the job's last start from a file. With write, it replaces the file with this
-// start if that differs enough. Call it before the first request.
-func (p *Prefetcher) StartTrace(file string, write bool) {
+// start if that differs enough, but for the files that have a name in input. Call it before the first request.
+func (p *Prefetcher) StartTrace(file string, write bool, input []string) {
 	p.recorder = trace.NewRecorder()
 	p.replay = newReplay(p.options.User, p.keepsMetadata)
 	p.traceWritten = make(chan struct{})
@@ -154,7 +154,7 @@ func (p *Prefetcher) StartTrace(file string, write bool) {
 		<-starting.Done()
 		recorded := p.recorder.Stop()
 		if write {
-			p.writeTrace(file, recorded, old)
+			p.writeTrace(file, trace.WithoutInput(recorded, input), old)
 		}
 	}()
 }

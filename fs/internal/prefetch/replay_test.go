@@ -12,7 +12,7 @@ import (
 // runJob runs a job with a trace, after the replay has done what it can.
 func runJob(t *testing.T, f *fake, file string, ttl time.Duration, job func(p *Prefetcher)) {
 	p := f.start(t, ttl)
-	p.StartTrace(file, true)
+	p.StartTrace(file, true, nil)
 	synctest.Wait()
 	job(p)
 	p.EndTrace()()
@@ -49,10 +49,11 @@ func TestAReplayGoesOnOnlyAsTheJobFollowsIt(t *testing.T) {
 		const size, allowed = 100 * cache.ChunkSize, replayCredit / cache.ChunkSize
 		f, file := newFake(), filepath.Join(t.TempDir(), "job.trace")
 		path := f.addFiles("lib", 1, size)[0]
-		runJob(t, f, file, 0, func(p *Prefetcher) { p.Read(path, size, 0, size) })
+		// A trace leaves out a file that is read from its start.
+		runJob(t, f, file, 0, func(p *Prefetcher) { p.Read(path, size, cache.ChunkSize, size-cache.ChunkSize) })
 		runJob(t, f, file, 0, func(p *Prefetcher) {
 			f.expect(t, map[string]int{"fill": allowed})
-			p.Read(path, size, 0, 5*cache.ChunkSize)
+			p.Read(path, size, cache.ChunkSize, 5*cache.ChunkSize)
 			synctest.Wait()
 			f.expect(t, map[string]int{"fill": allowed + 10, "close": 0})
 		})

@@ -13,15 +13,34 @@ import (
 
 	"github.com/pelletier/go-toml/v2"
 
+	"stagefs/internal/origin"
+	"stagefs/internal/service/mounts"
 	"stagefs/internal/sys/errand"
 )
 
 const (
-	maxFile   = 1 << 20
-	fileLimit = 10 * time.Second // home directories are on network storage too
+	maxFile = 1 << 20
+	// fileLimit leaves a home directory on network storage time to be mounted.
+	fileLimit = 5 * time.Second
 )
 
-// readFile adds a config file's settings to values. A missing file has none.
+// isPresent reports whether there is a config file. It fails if the storage hangs or is away.
+func isPresent(path string, limit time.Duration) (bool, error) {
+	if table, _ := mounts.Read(); table.Holder(path).Remote() && errand.Hangs(limit, path) {
+		return false, fmt.Errorf("%w in %v", errand.ErrLate, limit)
+	}
+	return errand.Run(limit, nil, func() (bool, error) {
+		// After su or setpriv, HOME may be someone else's, so a file that we cannot see counts as missing.
+		_, err := os.Stat(path)
+		if origin.Unreachable(err) || errors.Is(err, syscall.EIO) || errors.Is(err, syscall.ESTALE) {
+			return false, errors.Unwrap(err)
+		}
+		missing := errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.ENOTDIR)
+		return !missing, nil
+	})
+}
+
+// readFile adds a config file's settings to values.
 func readFile(path string, limit time.Duration, values layers) error {
 	text, err := errand.Run(limit, nil, func() ([]byte, error) { return readText(path) })
 	if err != nil {
@@ -52,12 +71,6 @@ func readFile(path string, limit time.Duration, values layers) error {
 }
 
 func readText(path string) ([]byte, error) {
-	// After su or setpriv, HOME may be someone else's, so a file that we cannot see counts as missing.
-	_, err := os.Stat(path)
-	missing := errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.ENOTDIR)
-	if missing {
-		return nil, nil
-	}
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, errors.Unwrap(err)

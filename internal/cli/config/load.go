@@ -92,7 +92,7 @@ func AddFlags(flags *pflag.FlagSet, groups Group) {
 // error it still returns all that was right, and defaults for the rest.
 func Load(flags *pflag.FlagSet) (Settings, error) { return LoadWithin(flags, fileLimit) }
 
-// LoadWithin is Load that waits at most limit for a config file, and then gives errand.ErrLate.
+// LoadWithin is Load that waits at most limit for a config file. One that is there, and cannot be read in that time, gives errand.ErrLate.
 func LoadWithin(flags *pflag.FlagSet, limit time.Duration) (Settings, error) {
 	files := []string{"/etc/stagefs.toml"}
 	if dir, err := os.UserConfigDir(); err == nil {
@@ -105,10 +105,17 @@ func LoadWithin(flags *pflag.FlagSet, limit time.Duration) (Settings, error) {
 func load(flags *pflag.FlagSet, files []string, limit time.Duration) (Settings, error) {
 	var problems []error
 	values := layers{}
-	for _, file := range files {
-		problems = append(problems, readFile(file, limit, values))
-	}
 	settings := Defaults()
+	for _, file := range files {
+		present, err := isPresent(file, limit)
+		if err != nil { // Most users have no such file, and their jobs may need nothing from that storage.
+			settings.Warnings = append(settings.Warnings, fmt.Sprintf("cannot look for the config file %s: %v. Any settings in it are ignored", quote(file), err))
+			settings.HomeIsAway = true
+		}
+		if present {
+			problems = append(problems, readFile(file, limit, values))
+		}
+	}
 	flags.VisitAll(func(flag *pflag.Flag) {
 		s, ours := flag.Value.(*flagValue)
 		if !ours {

@@ -28,7 +28,7 @@ type Settings struct {
 	LogFile       string // absolute, or empty
 	LogLevel      slog.Level
 
-	Scratch     *control.Size // nil: none
+	Scratch     *control.Size // nil: none; zero: as much as the job takes
 	SoftScratch bool          // it is a plain directory, whose size is not enforced
 	Origins     []string      // each is ORIGIN[:ro|:static]
 	StageIn     []string      // each is DIR or ARCHIVE=DIR
@@ -36,6 +36,10 @@ type Settings struct {
 	Quiet       bool
 	TraceDir    string // absolute; empty: no traces
 	Share       Share
+
+	// HomeIsAway says that a config file could not be looked for. Nothing else should wait for the home directory then.
+	// It does not keep the tasks of a step apart.
+	HomeIsAway bool `json:"-"`
 
 	Warnings []string // about values that are valid, but probably slips
 }
@@ -103,6 +107,7 @@ func jobID() string { return cmp.Or(os.Getenv("SLURM_JOB_ID"), os.Getenv("PBS_JO
 func (s Settings) ScratchMount(point string) control.MountSpec {
 	return control.MountSpec{
 		Point: control.Path(point), Scratch: s.Scratch, SoftScratch: s.SoftScratch, AllowOther: s.AllowOther,
+		Elastic: s.Scratch != nil && *s.Scratch == control.Size{},
 		LogFile: control.Path(s.LogFile), LogLevel: s.LogLevel, Job: jobID(),
 	}
 }
@@ -111,7 +116,7 @@ func (s Settings) ScratchMount(point string) control.MountSpec {
 // straight to its directory, which is the upper layer of the overlay.
 func (s Settings) OutputsMount(point string) control.MountSpec {
 	return control.MountSpec{
-		Point: control.Path(point), Scratch: &control.Size{}, SoftScratch: true, Elastic: true,
+		Point: control.Path(point), Scratch: &control.Size{}, SoftScratch: true, Elastic: true, Outputs: true,
 		LogFile: control.Path(s.LogFile), LogLevel: s.LogLevel, Job: jobID(),
 	}
 }

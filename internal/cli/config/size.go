@@ -81,11 +81,18 @@ func parseScratch(text string) (*control.Size, error) {
 	return &size, nil
 }
 
-// applyScratch reads SIZE, SIZE:hard or SIZE:soft.
+// applyScratch reads SIZE, SIZE:hard, SIZE:soft or auto.
 func applyScratch(s *Settings, words []string) error {
 	text, kind, hasKind := strings.Cut(words[0], ":")
 	if hasKind && fold(kind) != "soft" && fold(kind) != "hard" {
 		return errors.New("a size may end in :soft or :hard, as in 200G:soft")
+	}
+	if fold(text) == "auto" {
+		if fold(kind) == "hard" {
+			return errors.New("a hard scratch needs a size, as in 200G. Leave out :hard for one that needs none")
+		}
+		s.Scratch, s.SoftScratch = &control.Size{}, true
+		return nil
 	}
 	size, err := parseScratch(text)
 	if err != nil {

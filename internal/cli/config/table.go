@@ -74,7 +74,7 @@ var table = []setting{
 		one(ParsePath, func(s *Settings, v string) { s.LogFile = v })},
 	{"log-level", Mounting, kindText, "info", "log from `LEVEL` up: debug, info, warn or error",
 		one(parseLevel, func(s *Settings, v slog.Level) { s.LogLevel = v })},
-	{"scratch", Scratch, kindText, "", "reserve `SIZE` of local disk as TMPDIR; SIZE:soft is faster, and is not enforced (default none)",
+	{"scratch", Scratch, kindText, "", "reserve `SIZE` of local disk as TMPDIR; SIZE:soft is faster, and is not enforced; auto is soft, and needs no size (default none)",
 		applyScratch},
 	{"origins", Origins, kindList, "", "cache these `ORIGINS` when the command line names none",
 		func(s *Settings, words []string) error {

@@ -63,9 +63,13 @@ func hangs(point string) bool {
 	return errors.Is(errand.StatFS(lookLimit, "stat", point+"/.", point+"/stagefs-"+rand.Text()), errand.ErrLate)
 }
 
+// fewRequests is more than a search of PATH or a look at the mount table makes of a mount.
+const fewRequests = 100
+
 // wentUnused picks the mounts that nobody named, and that the summary has nothing to say about.
 func (p *plan) wentUnused(o report.Outcome) bool {
 	idle := o.Opens == 0 && o.HitBytes+o.MissBytes == 0 && o.Changes == 0 && o.Outages == 0
+	idle = idle && (o.Usage == nil || o.Usage.Serial.Requests < fewRequests)
 	origin := string(o.Spec.Origin)
 	unnamed := slices.Contains(p.automatic, origin) || p.outputs.holds(origin) && p.names[origin] == ""
 	unnamed = unnamed || slices.ContainsFunc(p.trees, func(t trees.Tree) bool { return t.Source == origin })

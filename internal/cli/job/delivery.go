@@ -25,20 +25,27 @@ type copier interface {
 
 var errInterrupted = errors.New("the copy was interrupted")
 
-// finishOutputs ends any stage-out, and reports whether everything has arrived. It tells of what has
-// not at once, because a hung origin may hold up the rest of the job's end.
-func (p *plan) finishOutputs(s *stage, signals *relay, e stageout.Ending) (summary []string, complete bool) {
+// delivery is how a job's outputs have fared.
+type delivery struct {
+	complete bool              // everything has arrived
+	staged   *report.StagedOut // nil unless they were staged, and this task has the figures
+	summary  []string
+}
+
+// finishOutputs ends any stage-out. It tells of what has not arrived at once,
+// because a hung origin may hold up the rest of the job's end.
+func (p *plan) finishOutputs(s *stage, signals *relay, e stageout.Ending) delivery {
 	o := p.outputs
 	if o.Destination.Path == "" {
-		return nil, true
+		return delivery{complete: true}
 	}
 	if !o.staged() {
 		if p.step != nil && !isFirstTask() {
-			return nil, true // One task says it for all.
+			return delivery{complete: true} // One task says it for all.
 		}
-		return []string{report.Unstaged(o.Destination.Path, o.Unstaged)}, true
+		return delivery{complete: true, summary: []string{report.Unstaged(o.Destination.Path, o.Unstaged)}}
 	}
-	staged := report.StagedOut{Local: o.Local, Destination: o.Destination.Path, NoOverlay: o.NoOverlay}
+	staged := report.StagedOut{Local: o.Local, Destination: o.Destination.Path, NoOverlay: o.NoOverlay, RoundTrip: o.RoundTrip}
 	last := true
 	if s.host == nil {
 		staged.Result = p.flush(s, s.mirror, signals, e)
@@ -48,10 +55,10 @@ func (p *plan) finishOutputs(s *stage, signals *relay, e stageout.Ending) (summa
 		last = !hosted.others
 	}
 	p.warn(staged.Warnings()...)
-	if last {
-		summary = []string{staged.Summary()}
+	if !last {
+		return delivery{complete: staged.Complete()}
 	}
-	return summary, staged.Complete()
+	return delivery{complete: staged.Complete(), staged: &staged, summary: []string{staged.Summary()}}
 }
 
 // flush copies the rest, once the job's processes have ended. SIGTERM does not stop that, since a

@@ -15,6 +15,7 @@ import (
 	"stagefs/internal/cli/job/layout"
 	"stagefs/internal/cli/job/stageout"
 	"stagefs/internal/cli/report"
+	"stagefs/internal/service/control"
 	"stagefs/internal/service/mounts"
 	"stagefs/internal/sys/await"
 	"stagefs/internal/sys/copying"
@@ -91,7 +92,7 @@ func (p *plan) deliver(ctx context.Context, left stageout.Left, awaited func() b
 	}
 	defer turn.Close()
 	meter := p.newMeter("staging out to", left.Destination)
-	result, tried := left.Deliver(ctx, p.atomicPatterns(), func(progress copying.Progress) {
+	result, tried := left.Deliver(ctx, control.Strings(p.Settings.Atomic), func(progress copying.Progress) {
 		if awaited() {
 			meter.Show(progress)
 		}

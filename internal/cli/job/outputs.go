@@ -10,12 +10,15 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"stagefs/internal/cli/config"
+	"stagefs/internal/cli/gain"
 	"stagefs/internal/cli/job/layout"
 	"stagefs/internal/cli/job/stageout"
 	"stagefs/internal/cli/job/step"
 	"stagefs/internal/service/cachedir"
+	"stagefs/internal/service/control"
 	"stagefs/internal/service/mounts"
 	"stagefs/internal/sys/errand"
 )
@@ -32,6 +35,7 @@ type outputs struct {
 	NoOverlay   string               // why not the first form
 	Unstaged    string               // why not the second either
 	Local       string               // the local directory, once a stage has made one
+	RoundTrip   time.Duration        // to the destination's server, for the verdict
 }
 
 func (o outputs) staged() bool { return o.Destination.Path != "" && o.Unstaged == "" }
@@ -109,6 +113,9 @@ func (p *plan) prepareDestination() error {
 		return p.refuseDestination(err)
 	}
 	p.outputs.Destination = destination
+	if !p.Settings.Quiet {
+		p.outputs.RoundTrip = gain.RoundTrip(dir)
+	}
 	if destination.CannotRename {
 		p.outputs.forgoStaging("its file system cannot rename files")
 	}
@@ -165,7 +172,7 @@ func (p *plan) addMirror(s *stage) (err error) {
 		return err
 	}
 	o.Local = local.Files
-	s.mirror, err = stageout.Open(stageout.Config{Destination: o.Destination, Local: local, Seen: o.seen(), Atomic: p.atomicPatterns()})
+	s.mirror, err = stageout.Open(stageout.Config{Destination: o.Destination, Local: local, Seen: o.seen(), Atomic: control.Strings(p.Settings.Atomic)})
 	if err != nil {
 		local.Close()
 		return err
@@ -186,13 +193,6 @@ func (p *plan) addOverlay(s *stage, local *cachedir.Outputs) error {
 		return err
 	}
 	return s.supervisor.Overlay(dir, mounts.Layers{Lower: lower, Upper: local.Files, Work: local.Work})
-}
-
-func (p *plan) atomicPatterns() (patterns []string) {
-	for _, pattern := range p.Settings.Atomic {
-		patterns = append(patterns, string(pattern))
-	}
-	return patterns
 }
 
 func (s *stage) closeMirror() {

@@ -59,7 +59,7 @@ type plan struct {
 func newPlan(request Request) *plan {
 	p := &plan{Request: request, names: map[string]string{}, staging: newStaging()}
 	p.possibleSetuid = sync.OnceValue(p.findPossibleSetuid)
-	p.launchers = sync.OnceValue(findLaunchers)
+	p.launchers = sync.OnceValue(p.findLaunchers)
 	return p
 }
 
@@ -71,7 +71,7 @@ func makePlan(request Request) (*plan, error) {
 	p.step = step.Identify(os.Getenv)
 	p.writesTrace = isFirstTask()
 	if os.Geteuid() != 0 {
-		p.setuid = setuidRuntime(p.Command)
+		p.setuid = setuidRuntime(p.Command, p.searchPath())
 	}
 	if p.Settings.Scratch != nil || p.Settings.NoNamespace || p.StageOut != "" {
 		go p.launchers() // It searches while the mounts are made.

@@ -29,12 +29,14 @@ type Request struct {
 	StageOut string // empty for none
 	Command  []string
 	Settings config.Settings
+	Flags    []string  // all of them as words, for a faster command line
 	Stderr   io.Writer // for warnings and the summary
 }
 
 // Run runs the command and returns its exit status. With an error and a status of zero, the
 // command was never tried.
 func Run(request Request) (status int, err error) {
+	began := time.Now()
 	inherited := supervisor.TakeDescriptors()
 	witness := supervisor.StartWitness()
 	defer witness.Stop()
@@ -67,6 +69,7 @@ func Run(request Request) (status int, err error) {
 		s.mirror.Start()
 	}
 	signals.waitFor(func() { status, err = s.supervisor.Launch(command) })
+	launched := time.Now()
 	s.dismissMounter()
 	started := err == nil
 	if started {
@@ -77,11 +80,11 @@ func Run(request Request) (status int, err error) {
 	}
 	stopPrefetch()
 	ending := stageout.Ending{At: cmp.Or(s.ending.At, time.Now()), Status: status, CutShort: started && err != nil}
-	stagedOut, complete := p.finishOutputs(s, signals, ending)
-	if !complete && status == 0 {
+	delivered := p.finishOutputs(s, signals, ending)
+	if !delivered.complete && status == 0 {
 		status = 1
 	}
-	var result verdict
+	var result aftermath
 	signals.waitFor(func() {
 		result = p.end(s)
 		<-swept
@@ -90,7 +93,9 @@ func Run(request Request) (status int, err error) {
 		status = 1
 	}
 	if started {
-		p.summarize(result, stagedOut)
+		lasted := ending.At.Sub(launched)
+		p.summarize(result, delivered.summary)
+		p.conclude(s, result, course{outputs: delivered.staged, lasted: lasted, overhead: time.Since(began) - lasted})
 	}
 	if started && err != nil && !errors.Is(err, supervisor.ErrGone) {
 		p.warn(err.Error())
@@ -100,16 +105,17 @@ func Run(request Request) (status int, err error) {
 	return status, err
 }
 
-// verdict is how a job's mounts have fared.
-type verdict struct {
+// aftermath is how a job's mounts have fared.
+type aftermath struct {
 	ended    []report.Outcome
 	ongoing  []report.Outcome // other tasks still use these, and the last will give their figures
 	notes    []string         // for the summary
 	lostData bool
+	last     bool // this task was the last to leave the step's host
 }
 
 // end takes the stage down, once the job's processes have ended.
-func (p *plan) end(s *stage) (v verdict) {
+func (p *plan) end(s *stage) (v aftermath) {
 	v.ended = s.tearDown()
 	if s.host == nil {
 		v.notes = p.describeCaches(s)
@@ -124,7 +130,7 @@ func (p *plan) end(s *stage) (v verdict) {
 	return v
 }
 
-func (p *plan) leaveHost(s *stage, v *verdict) {
+func (p *plan) leaveHost(s *stage, v *aftermath) {
 	s.notices.Wait()
 	f, err := s.host.leave(s.ending)
 	v.ended = received(f.Scratch)
@@ -140,6 +146,7 @@ func (p *plan) leaveHost(s *stage, v *verdict) {
 	case !f.Last:
 		v.ongoing = received(f.Origins)
 	default:
+		v.last = true
 		v.ended = append(received(f.Origins), v.ended...)
 		if f.Tasks > 1 && len(f.Origins) > 0 {
 			v.notes = []string{fmt.Sprintf("the origins' figures are those of %d tasks on this node", f.Tasks)}
@@ -150,7 +157,7 @@ func (p *plan) leaveHost(s *stage, v *verdict) {
 
 // summarize prints the summary. --quiet leaves it out, but like any other warning, one about
 // files that may be damaged is still printed.
-func (p *plan) summarize(v verdict, stagedOut []string) {
+func (p *plan) summarize(v aftermath, stagedOut []string) {
 	p.warn(report.ShareTrouble(v.ended)...)
 	if p.Settings.Quiet {
 		p.warn(report.Damage(slices.Concat(v.ended, v.ongoing))...)
@@ -158,6 +165,20 @@ func (p *plan) summarize(v verdict, stagedOut []string) {
 	}
 	for _, line := range slices.Concat(report.Summary(v.ended), report.Damage(v.ongoing), stagedOut, v.notes) {
 		fmt.Fprintln(p.Stderr, "stagefs:", line)
+	}
+}
+
+// conclude ends the summary with the verdict, and with a faster line. Of a node's tasks, the last has the figures.
+func (p *plan) conclude(s *stage, v aftermath, c course) {
+	if p.Settings.Quiet || s.host != nil && !v.last {
+		return
+	}
+	c.origins = slices.DeleteFunc(v.ended, func(o report.Outcome) bool { return o.Spec.Scratch != nil })
+	for _, line := range p.judge(s, c) {
+		fmt.Fprintln(p.Stderr, "stagefs:", line)
+	}
+	if sentence, line := p.adviseFaster(s, c); line != "" {
+		fmt.Fprintf(p.Stderr, "stagefs: %s\n  %s\n", sentence, line)
 	}
 }
 
@@ -169,7 +190,7 @@ func (p *plan) describeCaches(s *stage) (lines []string) {
 			own--
 		}
 		if c.Tree != nil {
-			lines = append(lines, c.Tree.Summary())
+			lines = append(lines, c.Tree.Summary()...)
 		}
 		if c.Borrowed {
 			lines = append(lines, fmt.Sprintf("%q was served by the mount that the cluster made for this job", c.Origin))

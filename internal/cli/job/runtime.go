@@ -46,7 +46,7 @@ func (c runtimeCall) throughCache(root string, args []string, env environ.Enviro
 	if err != nil {
 		return env
 	}
-	program := realProgram(args[0])
+	program := realProgram(args[0], os.Getenv("PATH"))
 	cache := cacheView{root: root, table: table, setuid: hasSetuidStarter(program)}
 	var targets []string
 	redirect := func(list string) string {

@@ -24,7 +24,7 @@ func (p *plan) findPossibleSetuid() string {
 	if p.setuid != "" || os.Geteuid() == 0 {
 		return p.setuid
 	}
-	return setuidRuntime(layout.ContainerRuntimes)
+	return setuidRuntime(layout.ContainerRuntimes, p.searchPath())
 }
 
 // admitSetuidRuntime lets root into the mounts of a stage with no namespace, since such a runtime
@@ -38,7 +38,7 @@ func (p *plan) admitSetuidRuntime() {
 
 // setuidRuntime returns "apptainer" or "singularity" if the command line names that container
 // runtime, and it is installed setuid. `sh -c` scripts are looked into.
-func setuidRuntime(command []string) string {
+func setuidRuntime(command []string, path string) string {
 	words := commandWords(command)
 	if strings.HasSuffix(command[0], ".sif") {
 		words = append(words, "run-singularity") // The interpreter that an image names.
@@ -47,7 +47,7 @@ func setuidRuntime(command []string) string {
 		if !slices.Contains([]string{"singularity", "apptainer", "run-singularity"}, filepath.Base(word)) {
 			continue
 		}
-		if program := realProgram(word); program != "" && hasSetuidStarter(program) {
+		if program := realProgram(word, path); program != "" && hasSetuidStarter(program) {
 			return filepath.Base(program)
 		}
 	}
@@ -55,10 +55,10 @@ func setuidRuntime(command []string) string {
 }
 
 // realProgram follows a name to its file, or returns "". Apptainer also installs itself as singularity.
-func realProgram(name string) string {
+func realProgram(name, path string) string {
 	program, err := name, error(nil)
 	if !strings.Contains(name, "/") {
-		program, err = layout.FindWrapped(name, os.Getenv("PATH"))
+		program, err = layout.FindWrapped(name, path)
 	}
 	if err == nil {
 		program, err = filepath.EvalSymlinks(program)

@@ -112,7 +112,7 @@ func (p *plan) attempt(isolation supervisor.Isolation, inherited supervisor.Desc
 	s := &stage{isolation: isolation, given: supervisor.Namespaces{User: p.userNamespace}, cache: p.Settings.Cache()}
 	sshFiles := func() []supervisor.File { return nil }
 	if isolation == supervisor.UserNamespace {
-		sshFiles = findSSHFiles()
+		sshFiles = findSSHFiles(!p.Settings.HomeIsAway)
 	}
 	if err := p.startSupervisor(s, inherited); err != nil {
 		if s.root != nil {
@@ -290,12 +290,14 @@ func (p *plan) linkUnmountedNames(s *stage) {
 func (p *plan) originSpec(origin config.Origin, point string) control.MountSpec {
 	spec := p.Settings.Mount(origin, point)
 	spec.Trusted = p.trustedIn(origin.Path)
+	spec.Tally = p.tallyOf(origin.Path)
 	if spec.ReadOnly {
 		spec.Share = p.share
 	}
-	if p.Settings.TraceDir != "" {
+	if p.Settings.TraceDir != "" && !p.isInAbsentHome(p.Settings.TraceDir) {
 		spec.TraceFile = p.traceFile(spec.Origin)
 		spec.WriteTrace = p.writesTrace
+		spec.Input = namedInput(p.Command)
 	}
 	return spec
 }

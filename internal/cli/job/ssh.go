@@ -22,12 +22,14 @@ import (
 var siteSSHConfigs = []string{"/etc/ssh/ssh_config", "/usr/etc/ssh/ssh_config", "/usr/local/etc/ssh_config"}
 
 // findSSHFiles starts the search, which may go over the network, and returns a wait for its result.
-func findSSHFiles() (wait func() []supervisor.File) {
+func findSSHFiles(inHomeToo bool) (wait func() []supervisor.File) {
 	var files []supervisor.File
 	done := inBackground(func() {
 		files, _ = errand.Run(sshLimit, nil, func() ([]supervisor.File, error) { return readSiteSSHFiles(), nil })
-		own, _ := errand.Run(sshLimit, nil, func() ([]supervisor.File, error) { return readUserSSHFiles(), nil })
-		files = append(files, own...)
+		if inHomeToo {
+			own, _ := errand.Run(sshLimit, nil, func() ([]supervisor.File, error) { return readUserSSHFiles(), nil })
+			files = append(files, own...)
+		}
 	})
 	return func() []supervisor.File {
 		<-done

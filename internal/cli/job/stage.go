@@ -131,7 +131,7 @@ func (s *stage) dropMountsAfter(count int) {
 }
 
 // isLayer picks the two mounts of --stage-out, which are neither an origin nor a scratch to the user.
-func isLayer(o report.Outcome) bool { return o.Spec.Elastic || o.Spec.Mask != "" }
+func isLayer(o report.Outcome) bool { return o.Spec.Outputs || o.Spec.Mask != "" }
 
 func (s *stage) noteUncached(origin string, cause error) {
 	if other, ok := errors.AsType[keeper.OtherDaemonError](cause); ok {

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"stagefs/internal/service/control"
 )
 
@@ -43,6 +45,25 @@ func commandShape(command []string) (shape []string) {
 		expectValue = strings.HasPrefix(word, "--") && word != "--" && !hasValue
 	}
 	return shape
+}
+
+// maxInputNames keeps the description of a mount small, whatever the command line holds.
+const maxInputNames = 256
+
+// namedInput is the names of the files that a command line may name, also inside a script for `sh -c`.
+// Scripts and images are left out, because they are what every task runs.
+func namedInput(command []string) (names []control.Path) {
+	isSeparator := func(r rune) bool { return strings.ContainsRune(" \t\n=,;:<>|&()'\"", r) }
+	for _, argument := range command[1:] {
+		for _, word := range append(strings.FieldsFunc(argument, isSeparator), argument) {
+			name := control.Path(filepath.Base(word))
+			fits := len(name) <= unix.NAME_MAX && len(names) < maxInputNames
+			if fits && !script.MatchString(word) && !slices.Contains(names, name) {
+				names = append(names, name)
+			}
+		}
+	}
+	return names
 }
 
 // isFirstTask picks the one task of a job that writes traces. Every launcher has to agree, because

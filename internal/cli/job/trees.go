@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"stagefs/internal/cli/config"
+	"stagefs/internal/cli/gain"
 	"stagefs/internal/cli/job/layout"
 	"stagefs/internal/cli/job/supervisor"
 	"stagefs/internal/cli/job/trees"
@@ -193,6 +194,11 @@ func (p *plan) showTrees(s *stage) error {
 			made := s.batch.Wait(t)
 			source = made.Dir
 			shown.StagedIn = made.Describe(t)
+			if !p.Settings.Quiet {
+				shown.IsArchive = t.IsArchive()
+				shown.RoundTrip = gain.RoundTrip(t.Source)
+				shown.Uncompiled = gain.Uncompiled(made.Dir)
+			}
 		}
 		point, err := p.showTree(s, t, source)
 		if err != nil {

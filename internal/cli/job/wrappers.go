@@ -3,7 +3,6 @@ package job
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -25,10 +24,10 @@ var launchers = [][]string{{"sbatch", "salloc", "srun"}, {"qsub"}, {"bsub"}}
 
 // findLaunchers lists those on PATH. Programs look there to learn which scheduler a cluster has,
 // so one that is missing must not get a wrapper.
-func findLaunchers() (found []string) {
+func (p *plan) findLaunchers() (found []string) {
 	for _, family := range launchers {
 		for _, name := range family {
-			if _, err := exec.LookPath(name); err != nil {
+			if _, err := layout.FindWrapped(name, p.searchPath()); err != nil {
 				break
 			}
 			found = append(found, name)
@@ -46,7 +45,7 @@ func (p *plan) wrapperNames(s *stage, view layout.View) (names []string) {
 	if s.isolation == supervisor.Shared && os.Getenv("SLURM_JOB_NUM_NODES") == "1" {
 		names = slices.DeleteFunc(names, func(name string) bool { return name == "srun" })
 	}
-	return append(names, view.RuntimesToWrap(os.Getenv)...)
+	return append(names, view.RuntimesToWrap(os.Getenv, p.searchPath())...)
 }
 
 // addWrappers makes the links, and returns the PATH that has them.

@@ -35,23 +35,26 @@ func PrintableMessage(text string) string {
 	return strconv.Quote(text)
 }
 
-// ShellWord quotes a path for pasting into a shell. Bytes that would break the line or drive the
-// terminal are written as $'\ooo', as ls does.
+// ShellWord quotes text for pasting into any POSIX shell. Bytes that would break the line or drive
+// the terminal are left for printf to make, since dash does not know $'\ooo'.
 func ShellWord(path control.Path) string {
 	text := string(path)
 	if IsPlain(text) {
 		return layout.Quote(text)
 	}
-	var escaped strings.Builder
-	for _, b := range []byte(text) {
-		literal := b >= ' ' && b <= '~' && !strings.ContainsRune(`'\!`, rune(b))
-		if literal {
-			escaped.WriteByte(b)
+	body := strings.TrimRight(text, "\n")
+	var format strings.Builder
+	for i, b := range []byte(body) {
+		special := strings.ContainsRune(`'\!%`, rune(b)) || i == 0 && b == '-'
+		if b >= ' ' && b <= '~' && !special {
+			format.WriteByte(b)
 		} else {
-			fmt.Fprintf(&escaped, `\%03o`, b)
+			fmt.Fprintf(&format, `\%03o`, b)
 		}
 	}
-	return "$'" + escaped.String() + "'"
+	// A command's output loses its last newlines. The third character of IFS is one.
+	newlines := strings.Repeat("${IFS#??}", len(text)-len(body))
+	return `"$(printf '` + format.String() + `')` + newlines + `"`
 }
 
 func unprintable(r rune) bool { return !strconv.IsPrint(r) }

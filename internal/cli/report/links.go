@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"stagefs/internal/cli/config"
 	"stagefs/internal/service/control"
 	"stagefs/internal/service/mounts"
 	"stagefs/internal/sys/errand"
@@ -16,6 +17,7 @@ import (
 const linkLookLimit = time.Second
 
 // linkAdvice names the directories that symbolic links led to, as arguments for `run`.
+// They stay writable, since nothing has seen whether the job writes there.
 func (o Outcome) linkAdvice() []string {
 	dirs, _ := errand.Run(linkLookLimit, nil, func() ([]control.Path, error) { return directoriesWorthCaching(o.LinkTargets), nil })
 	if len(dirs) == 0 {
@@ -23,7 +25,7 @@ func (o Outcome) linkAdvice() []string {
 	}
 	var arguments []string
 	for _, dir := range dirs {
-		arguments = append(arguments, ShellWord(dir+":ro"))
+		arguments = append(arguments, ShellWord(control.Path(config.Origin{Path: string(dir)}.String())))
 	}
 	return []string{Count(o.EscapingLinks, "symbolic link") + " led out of the cache. Add these origins: " + strings.Join(arguments, " ")}
 }

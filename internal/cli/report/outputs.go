@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"stagefs/internal/cli/job/stageout"
 	"stagefs/internal/service/cachedir"
@@ -18,8 +19,9 @@ const maxNamedOutputs = 20
 type StagedOut struct {
 	stageout.Result
 	Local, Destination string
-	NoOverlay          string // why the job had to write in Local by that name, if it had to
-	Earlier            bool   // the outputs are those that an earlier job left
+	NoOverlay          string        // why the job had to write in Local by that name, if it had to
+	Earlier            bool          // the outputs are those that an earlier job left
+	RoundTrip          time.Duration // to the destination's server
 }
 
 // Complete tells whether all that the job wrote is in the destination, under the job's own names.

@@ -124,7 +124,7 @@ func (s series) mount(m control.MountStatus) {
 	s.add("mount_fetched_bytes_total", "Bytes read from the origin.", m.FetchedBytes)
 	s.add("mount_written_bytes_total", "Bytes written to the origin.", m.WrittenBytes)
 	s.add("mount_changes_total", "Calls that changed the origin.", m.Changes)
-	s.add("mount_rechecks_total", "Origin calls that found nothing new; a longer TTL saves them.", m.Rechecks)
+	s.add("mount_rechecks_total", "Checks of attributes that found nothing new. The origin's client may answer one from memory.", m.Rechecks)
 	s.add("mount_escaping_links_total", "Symbolic links read that lead out of every origin.", m.EscapingLinks)
 	s.add("mount_takeovers_total", "Times that a new server took the mount over.", m.Takeovers)
 	s.add("mount_discarded_saves_total", "Atomic saves that failed, and kept the old file.", m.SavesDiscarded)

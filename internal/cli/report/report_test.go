@@ -55,7 +55,7 @@ func TestTextShowsSpaceHitRateAndTrouble(t *testing.T) {
 	err := Text(&out, busyNode())
 	expect(t, out.String(), err, "2.0 GiB of 8.0 GiB (25%), 1 file,", "hit rate 75%", "1,200 opens", "process 42",
 		"down (not connected)", ": quota", "--scratch", "5.0 MiB in 2 files", `"disk\nfull"`, "not running",
-		"process 43, not answering", "stale 7 answers", "lost 2 writes", ": no space", "mv /data/.a.previous $'/data/a")
+		"process 43, not answering", "stale 7 answers", "lost 2 writes", ": no space", "mv /data/.a.previous \"$(printf '/data/a")
 }
 
 func TestTextSaysWhenNothingIsMounted(t *testing.T) {

@@ -9,13 +9,8 @@ import (
 	"stagefs/internal/service/control"
 )
 
-const (
-	// From this many needless checks of the origin, and this much waiting, a hint is worth its line.
-	manyRechecks    = 200
-	longWaitSeconds = 0.5
-	// A mount that nothing uses still asks about its own root.
-	idleRechecks = 5
-)
+// idleRechecks allows for a mount that nothing uses, which still asks about its own root.
+const idleRechecks = 5
 
 // Ending is how a job's command ended.
 type Ending struct {
@@ -77,7 +72,7 @@ func (o Outcome) traffic() string {
 		parts = append(parts, Count(o.Opens, "file")+" opened")
 	}
 	if read > 0 {
-		parts = append(parts, fmt.Sprintf("%s read (%s already cached; rereads from memory not counted)", Size(read), percent(o.HitBytes, read)))
+		parts = append(parts, fmt.Sprintf("%s read (%s already cached; rereads from memory not counted)", Size(read), percent(o.cachedBefore(), read)))
 	}
 	if read+o.FetchedBytes > 0 {
 		parts = append(parts, Size(o.FetchedBytes)+" fetched")
@@ -88,6 +83,16 @@ func (o Outcome) traffic() string {
 		parts = append(parts, Count(o.Changes, "change"))
 	}
 	return strings.Join(append(parts, waited(o.MountStatus)), ", ")
+}
+
+// cachedBefore is how much of what was read an earlier job had left in the cache. What this one
+// has prefetched, or has read twice, is a hit too, so hits alone would be too many.
+func (o Outcome) cachedBefore() int64 {
+	brought := o.FetchedBytes
+	if o.Share != nil {
+		brought += o.Share.ReceivedBytes
+	}
+	return max(0, min(o.HitBytes, o.HitBytes+o.MissBytes-brought))
 }
 
 func waited(m control.MountStatus) string {
@@ -107,32 +112,28 @@ func (o Outcome) advice() (lines []string) {
 		lines = append(lines, Count(o.StaleAnswers, "stale answer")+" came from the cache while the origin was down. "+
 			"The job may have missed changes that other nodes made then")
 	}
-	if o.Rechecks >= manyRechecks && o.WaitedSeconds >= longWaitSeconds && o.Spec.TTL != control.Forever {
-		lines = append(lines, Count(o.Rechecks, "check")+" of names and attributes found nothing new. "+o.recheckFix())
+	if o.Usage != nil && len(o.Usage.Uncompiled) > 0 {
+		lines = append(lines, bytecodeAdvice(string(o.Spec.Origin), o.Usage.Uncompiled...))
 	}
 	return lines
-}
-
-// recheckFix says how to avoid revalidations that find nothing new.
-func (o Outcome) recheckFix() string {
-	switch {
-	case o.Spec.ReadOnly:
-		return "If these files do not change during the job, name the origin with :static to save them. Otherwise set a longer --ttl"
-	case o.Changes == 0:
-		return "Nothing was written: add :ro to the origin, or set --ttl, to save them"
-	default:
-		return "A longer --ttl would save them, if no other node changes these files meanwhile"
-	}
 }
 
 func (o Outcome) scratchLines() []string {
 	if o.Scratch == nil {
 		return []string{fmt.Sprint("scratch: no figures: ", o.Err)}
 	}
-	lines := []string{fmt.Sprintf("scratch: peak %s of %s", Size(o.Scratch.PeakBytes), Size(o.Scratch.LimitBytes))}
+	lines := []string{"scratch: peak " + partOfScratch(o.Scratch.PeakBytes, o.Scratch)}
 	if o.Scratch.Refusals > 0 {
 		lines = append(lines, fmt.Sprintf(`scratch: %s got "No space left on device" at the limit of %s. Ask for more with --scratch`,
 			Count(o.Scratch.Refusals, "call"), Size(o.Scratch.LimitBytes)))
 	}
 	return lines
+}
+
+// partOfScratch leaves out the limit of a scratch that has no size.
+func partOfScratch(bytes int64, scratch *control.ScratchStatus) string {
+	if scratch.LimitBytes == 0 {
+		return Size(bytes)
+	}
+	return Size(bytes) + " of " + Size(scratch.LimitBytes)
 }

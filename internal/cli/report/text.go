@@ -90,7 +90,7 @@ func (p *page) mount(m control.MountStatus) {
 	}
 	if s := m.Scratch; s != nil {
 		p.heading("Scratch", point)
-		p.row("used", Size(s.UsedBytes)+" of "+Size(s.LimitBytes), "peak "+Size(s.PeakBytes))
+		p.row("used", partOfScratch(s.UsedBytes, s), "peak "+Size(s.PeakBytes))
 		p.note("refused", s.Refusals, Count(s.Refusals, "call")+" at the limit; ask for more with --scratch")
 		p.server(m)
 		p.lostWrites(m)

@@ -10,25 +10,35 @@ import (
 // StagedIn is how a job came by one tree.
 type StagedIn struct {
 	Source, At            string
+	IsArchive             bool
 	Lent                  bool // by a prolog or an outer run, which has the figures
 	Files, Bytes, Fetched int64
-	Took                  time.Duration
+	Took, RoundTrip       time.Duration
+	Uncompiled            string // its directory of Python packages, if they have no bytecode
 }
 
-// Summary is the tree's line.
-func (s StagedIn) Summary() string {
+// Summary is the tree's line, and any advice.
+func (s StagedIn) Summary() []string {
 	name := printable(s.Source)
 	if s.At != s.Source {
 		name += " at " + printable(s.At)
 	}
 	if s.Lent {
-		return name + ": staged in for this job already"
+		return []string{name + ": staged in for this job already"}
 	}
 	cost := "checked"
 	if s.Fetched > 0 {
 		cost = Size(s.Fetched) + " fetched"
 	}
-	return fmt.Sprintf("%s: staged in, %s (%s), %s in %.1f s", name, Count(s.Files, "file"), Size(s.Bytes), cost, s.Took.Seconds())
+	lines := []string{fmt.Sprintf("%s: staged in, %s (%s), %s in %.1f s", name, Count(s.Files, "file"), Size(s.Bytes), cost, s.Took.Seconds())}
+	switch {
+	case s.Uncompiled == "":
+	case s.IsArchive:
+		lines = append(lines, name+": "+noBytecode+" Before you make the archive, run in its top directory: "+compileCommand(".", control.Path(s.Uncompiled)))
+	default:
+		lines = append(lines, name+": "+bytecodeAdvice(s.Source, control.Path(s.Uncompiled)))
+	}
+	return lines
 }
 
 func (p *page) trees(all []control.TreeStatus) {

@@ -5,6 +5,7 @@
 //	index, data/  the cache itself; see package cache/internal/store
 //	trees/        staged trees; see package treedir
 //	origins       the origins that the cache has been used for
+//	rates         how fast their file systems were read
 //	stagefs.log   the default log
 //	mounts/ID/    one for each live mount: notes of pending saves, and any scratch
 //

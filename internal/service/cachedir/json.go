@@ -2,6 +2,7 @@ package cachedir
 
 import (
 	"encoding/json"
+	"errors"
 	"io"
 	"os"
 
@@ -18,4 +19,14 @@ func readJSON(path string, value any) error {
 	}
 	defer file.Close()
 	return json.NewDecoder(io.LimitReader(file, maxJSONBytes)).Decode(value)
+}
+
+// writeJSON is for a file whose loss does no harm, since a reader may find it half written.
+func writeJSON[T any](path string, value T) error {
+	const flags = os.O_WRONLY | os.O_CREATE | os.O_TRUNC | unix.O_NOFOLLOW | unix.O_NONBLOCK
+	file, err := os.OpenFile(path, flags, 0o600)
+	if err != nil {
+		return err
+	}
+	return errors.Join(json.NewEncoder(file).Encode(value), file.Close())
 }

@@ -1,13 +1,8 @@
 package cachedir
 
 import (
-	"encoding/json"
-	"errors"
-	"os"
 	"path/filepath"
 	"slices"
-
-	"golang.org/x/sys/unix"
 
 	"stagefs/internal/service/control"
 )
@@ -33,10 +28,5 @@ func NoteOrigin(dir string, origin control.Path) error {
 		return nil
 	}
 	origins = append(origins[max(0, len(origins)+1-maxOrigins):], origin)
-	const flags = os.O_WRONLY | os.O_CREATE | os.O_TRUNC | unix.O_NOFOLLOW | unix.O_NONBLOCK
-	file, err := os.OpenFile(filepath.Join(dir, originsName), flags, 0o600)
-	if err != nil {
-		return err
-	}
-	return errors.Join(json.NewEncoder(file).Encode(origins), file.Close())
+	return writeJSON(filepath.Join(dir, originsName), origins)
 }

@@ -63,3 +63,11 @@ func Lists(paths []Path) iter.Seq[PathList] {
 func (l PathList) All() iter.Seq[string] {
 	return strings.FieldsFuncSeq(string(l), func(r rune) bool { return r == 0 })
 }
+
+// Strings gives paths as plain text.
+func Strings(paths []Path) (texts []string) {
+	for _, path := range paths {
+		texts = append(texts, string(path))
+	}
+	return texts
+}

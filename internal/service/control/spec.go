@@ -79,9 +79,13 @@ type MountSpec struct {
 	Mask Path `json:"mask,omitempty"`
 
 	// TraceFile, if set, has what an earlier start of the job read. With WriteTrace, this start
-	// is recorded there.
-	TraceFile  Path `json:"trace_file,omitempty"`
-	WriteTrace bool `json:"write_trace,omitempty"`
+	// is recorded there, without the files that have a name in Input.
+	TraceFile  Path   `json:"trace_file,omitempty"`
+	WriteTrace bool   `json:"write_trace,omitempty"`
+	Input      []Path `json:"input,omitempty"`
+
+	// Tally, if set, has the mount keep track of how it is used.
+	Tally *TallySpec `json:"tally,omitempty"`
 
 	// Share, if set, makes a read-only origin one cache with those of the job's other nodes.
 	Share *ShareSpec `json:"share,omitempty"`
@@ -92,6 +96,8 @@ type MountSpec struct {
 	SoftScratch bool `json:"soft_scratch,omitempty"`
 	// Elastic says that a soft scratch has no size. The cache gives way to it as it grows.
 	Elastic bool `json:"elastic,omitempty"`
+	// Outputs says that an elastic scratch is the local layer of --stage-out, and no scratch to the user.
+	Outputs bool `json:"outputs,omitempty"`
 
 	LogFile  Path       `json:"log_file,omitempty"` // absolute; empty: stagefs.log in the cache directory
 	LogLevel slog.Level `json:"log_level"`

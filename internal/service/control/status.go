@@ -66,7 +66,7 @@ type MountStatus struct {
 	WrittenBytes int64 `json:"written_bytes"`
 
 	Changes       int64 `json:"changes"`        // calls that changed the origin
-	Rechecks      int64 `json:"rechecks"`       // origin calls that found nothing new; a longer TTL saves them
+	Rechecks      int64 `json:"rechecks"`       // checks of attributes that found nothing new
 	EscapingLinks int64 `json:"escaping_links"` // symbolic links read that lead out of every origin
 	Outages       int64 `json:"outages"`
 	Takeovers     int64 `json:"takeovers"`
@@ -85,6 +85,8 @@ type MountStatus struct {
 
 	Scratch *ScratchStatus `json:"scratch,omitempty"`
 	Share   *ShareStatus   `json:"share,omitempty"`
+	// Usage is only in the last figures of a mount that was asked for it, and that had one server throughout.
+	Usage *Usage `json:"-"`
 }
 
 // KeptFile is a file that a save replaced, and that stays because the save may have been cut short.

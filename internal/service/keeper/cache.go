@@ -49,7 +49,7 @@ func (k *Keeper) prepareCache() error {
 	switch {
 	case err == nil:
 		spec.ID = k.mountDir.ID
-	case spec.Elastic: // Nobody has asked for a scratch, so the advice below would mislead.
+	case spec.Outputs: // Nobody has asked for a scratch, so the advice below would mislead.
 		return err
 	case spec.Scratch != nil:
 		return ScratchError{fmt.Errorf("cannot reserve scratch: %w. Choose another disk with --cache-dir, or leave out --scratch", err)}

@@ -114,13 +114,8 @@ func (m *mount) start(fds []int, held map[string]int, resume bool) (err error) {
 		User: spec.User, AllowOther: spec.AllowOther, OneUser: spec.OneUser, OwnIDs: spec.OwnIDs,
 		ReadOnly: spec.ReadOnly, Mask: string(spec.Mask), TTL: spec.TTL, Timeout: spec.Timeout,
 		LocalLocks: spec.LocalLocks, NoPassthrough: spec.NoPassthrough, KeepPrevious: spec.KeepPrevious,
-		TraceFile: string(spec.TraceFile), WriteTrace: spec.WriteTrace, Peers: m.joinPeers(),
-	}
-	for _, pattern := range spec.Atomic {
-		config.Atomic = append(config.Atomic, string(pattern))
-	}
-	for _, dir := range spec.Trusted {
-		config.Trusted = append(config.Trusted, string(dir))
+		TraceFile: string(spec.TraceFile), WriteTrace: spec.WriteTrace, Input: control.Strings(spec.Input),
+		Tally: spec.Tally, Atomic: control.Strings(spec.Atomic), Trusted: control.Strings(spec.Trusted), Peers: m.joinPeers(),
 	}
 	if spec.Container != 0 {
 		config.FindCaller = proc.NewContainer(spec.Container).Find
@@ -149,6 +144,9 @@ func (m *mount) newGroup(resume bool) fs.Group {
 func (m *mount) reserveScratch(resume bool) (*cache.Scratch, error) {
 	if m.spec.Elastic {
 		m.elastic = newElasticScratch(m, resume)
+		if !m.spec.Outputs { // The summary gives its peak.
+			m.soft = &softScratch{path: string(m.spec.Origin), promise: m.elastic.room.Scratch}
+		}
 		return m.elastic.room.Scratch, nil
 	}
 	if m.spec.SoftScratch {

@@ -8,13 +8,14 @@ import (
 
 // elasticScratch keeps room on the disk for a directory that the job writes to directly, and that has no size.
 //
-// The cache gives way first. Then the job's hard scratches lend the unused room in their ballasts, since a
+// The cache gives way first. To outputs, the job's hard scratches then lend the unused room in their ballasts, since a
 // script may have sized those for all that it writes. They lend no more than the directory takes and the
 // headroom, or anyone who filled the disk could have their room. Only that needs a walk of the directory.
 type elasticScratch struct {
 	path string
 	room *cache.Elastic
-	host *host
+	// lenders lists the scratches that may lend.
+	lenders func() []*cache.Scratch
 
 	loan     int64
 	nextWalk time.Time
@@ -22,7 +23,11 @@ type elasticScratch struct {
 }
 
 func newElasticScratch(m *mount, resume bool) *elasticScratch {
-	e := &elasticScratch{path: string(m.spec.Origin), room: m.cache.Elastic(), host: m.host, resumed: resume}
+	e := &elasticScratch{path: string(m.spec.Origin), room: m.cache.Elastic(), resumed: resume}
+	e.lenders = func() []*cache.Scratch { return nil }
+	if m.spec.Outputs {
+		e.lenders = m.host.hardScratches
+	}
 	if !resume { // The job's first writes need the headroom too.
 		e.room.MakeWay()
 	}
@@ -42,7 +47,7 @@ func (e *elasticScratch) watch(ended <-chan struct{}) {
 }
 
 func (e *elasticScratch) borrow(disk cache.DiskRoom) {
-	lenders := e.host.hardScratches()
+	lenders := e.lenders()
 	if len(lenders) == 0 {
 		return
 	}

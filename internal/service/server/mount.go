@@ -29,8 +29,8 @@ type mount struct {
 	closeLog func()
 	cache    *cache.Cache
 	scratch  *cache.Scratch
-	soft     *softScratch    // nil unless the scratch is soft, and has a size
-	elastic  *elasticScratch // nil unless it has none
+	soft     *softScratch    // nil unless the scratch is soft
+	elastic  *elasticScratch // nil unless it has no size
 	relay    *relay.Member
 	shared   *share.Origin // nil unless the origin is shared between nodes
 	fs       *fs.Mount
@@ -96,6 +96,7 @@ func (m *mount) end() {
 		}
 		m.fs.End()
 		last := m.status()
+		last.Usage = m.fs.Usage()
 		m.host.remove(m)
 		if m.relay.Alone() { // A scheduler may kill the daemon as soon as the job has heard of the end.
 			await.AtMost(saveLimit, m.cache.Save)
@@ -133,7 +134,7 @@ func (m *mount) NoteSave(key string, note fs.SaveNote) {
 func (m *mount) ForgetSave(key string) { m.notes.set(key, nil) }
 
 func (m *mount) report() control.Report {
-	return control.Report{ID: m.spec.ID, Made: m.spec.Made, Unlisted: m.spec.Elastic, Mount: m.status()}
+	return control.Report{ID: m.spec.ID, Made: m.spec.Made, Unlisted: m.spec.Outputs, Mount: m.status()}
 }
 
 func (m *mount) status() control.MountStatus {

@@ -47,7 +47,15 @@ func Do(limit time.Duration, as *origin.Identity, work func() error) error {
 // because a thread that is stuck on a hung mount would keep this process from exiting and its output
 // open. Without that program it reports nothing.
 func StatFS(limit time.Duration, stat string, paths ...string) error {
-	probe := exec.Command(stat, append([]string{"-f", "--"}, paths...)...)
+	return runProbe(limit, exec.Command(stat, append([]string{"-f", "--"}, paths...)...))
+}
+
+// Hangs reports whether a look at a path takes longer than limit. It runs stat, as [StatFS] does.
+func Hangs(limit time.Duration, path string) bool {
+	return errors.Is(runProbe(limit, exec.Command("/usr/bin/stat", "-L", "--", path)), ErrLate)
+}
+
+func runProbe(limit time.Duration, probe *exec.Cmd) error {
 	probe.Dir = "/"
 	if probe.Start() != nil {
 		return nil

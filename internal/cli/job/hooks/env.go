@@ -43,7 +43,7 @@ func Env(job Job, taskProlog bool, inherited environ.Environ) (lines, warnings [
 	view.Dir = layout.FindWorkingDir(clean.Get)
 	variables, more := view.Variables(clean.Get)
 	warnings = slices.Concat(missing, warnings, more)
-	if runtimes := view.RuntimesToWrap(clean.Get); len(runtimes) > 0 {
+	if runtimes := view.RuntimesToWrap(clean.Get, clean.Get("PATH")); len(runtimes) > 0 {
 		variables = append(variables, layout.WithWrappers(view.Root, runtimes, clean.Get("PATH")))
 	}
 	isOurs := func(name string) bool {

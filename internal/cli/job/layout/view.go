@@ -39,8 +39,11 @@ const RootVariable = "STAGEFS_ROOT"
 // OutputsVariables name the directory for results. The last two are for containers started with --cleanenv.
 var OutputsVariables = []string{"STAGEFS_OUT", "APPTAINERENV_STAGEFS_OUT", "SINGULARITYENV_STAGEFS_OUT"}
 
-// The last two are for containers started with --cleanenv.
-var scratchVariables = []string{"TMPDIR", "APPTAINERENV_TMPDIR", "SINGULARITYENV_TMPDIR"}
+// Many sites' guides use SLURM_TMPDIR. Those with a prefix are for containers started with --cleanenv.
+var scratchVariables = []string{
+	"TMPDIR", "APPTAINERENV_TMPDIR", "SINGULARITYENV_TMPDIR",
+	"SLURM_TMPDIR", "APPTAINERENV_SLURM_TMPDIR", "SINGULARITYENV_SLURM_TMPDIR",
+}
 
 // JobVariables are those that a View may set, other than STAGEFS_ROOT.
 var JobVariables = append([]string{"APPTAINER_BINDPATH", "SINGULARITY_BINDPATH", "APPTAINER_MOUNT", "SINGULARITY_MOUNT"},

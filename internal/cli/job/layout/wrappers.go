@@ -59,12 +59,12 @@ func FindWrapped(name, path string) (string, error) {
 }
 
 // RuntimesToWrap lists the installed runtimes, if the view's binds depend on how each is called.
-func (v View) RuntimesToWrap(getenv func(string) string) (names []string) {
+func (v View) RuntimesToWrap(getenv func(string) string, path string) (names []string) {
 	if v.Root == "" || !v.Partial && len(v.workingDirAbove(getenv("HOME"))) == 0 {
 		return nil
 	}
 	for _, name := range ContainerRuntimes {
-		if _, err := FindWrapped(name, getenv("PATH")); err == nil {
+		if _, err := FindWrapped(name, path); err == nil {
 			names = append(names, name)
 		}
 	}
