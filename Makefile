@@ -46,10 +46,10 @@ test: need-go
 	$(WITH_CGO) GORACE=atexit_sleep_ms=0 $(GO_TEST) $(RACE) $(TESTFLAGS) $(UNIT_TESTS)
 	$(WITH_CGO) go run $(RACE) ./test/withprograms env CGO_ENABLED=$(CGO_ENABLED) $(GO_TEST) -p 3 -parallel 5 $(TESTFLAGS) $(MOUNT_TESTS)
 
-# golangci-lint's govet has all the checks of `go vet`.
 lint: need-go
 	@command -v golangci-lint >/dev/null || { echo 'make lint needs golangci-lint 2 on PATH:' \
 		'go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@latest' >&2; exit 1; }
+	go vet -tags '$(TAGS)' ./...
 	golangci-lint run --build-tags '$(TAGS)' ./...
 
 clean:
