@@ -7,6 +7,8 @@ import (
 
 	"stagefs/internal/cli/config"
 	"stagefs/internal/cli/doctor"
+	"stagefs/internal/cli/report"
+	"stagefs/internal/service/control"
 )
 
 func init() {
@@ -17,11 +19,11 @@ func init() {
 func newDoctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor [ORIGIN...]",
-		Short: "Show what works on this node, and the fix for what does not",
-		Long: `Doctor tries what stagefs needs: FUSE, user namespaces, stage-in, passthrough, takeover, the
-cache disk, /tmp, and each ORIGIN's latency and locks. With no ORIGIN it lists the network mounts.
-It ends with a 'run' command that suits the node. Run it on a compute node, as the user who
-will run jobs. Its trials leave your cache and your mounts alone.
+		Short: "Show the command to run on this node, and what works here",
+		Long: `Doctor begins with a 'run' command that suits this node. For that it tries FUSE, user namespaces,
+stage-in, passthrough, takeover, the cache disk, /tmp, and each ORIGIN's latency and locks. With no
+ORIGIN it lists the network mounts. Run it on a compute node, as the user who will run jobs: only
+root is shown the fixes that take root. Its trials leave your cache and your mounts alone.
 
 Each finding starts with ok, note (an extra is missing), warn (something works badly, or
 only in another way) or FAIL (nothing can be cached like this). A FAIL makes it exit with 1.`,
@@ -40,7 +42,13 @@ only in another way) or FAIL (nothing can be cached like this). A FAIL makes it 
 				}
 				origins = append(origins, origin)
 			}
-			failures, err := doctor.Examine(cmd.OutOrStdout(), settings.Cache(), origins)
+			var limits []string
+			for _, name := range []string{"cache-size", "min-free"} {
+				if flag := cmd.Flags().Lookup(name); flag.Changed {
+					limits = append(limits, "--"+name, report.ShellWord(control.Path(flag.Value.String())))
+				}
+			}
+			failures, err := doctor.Examine(cmd.OutOrStdout(), settings.Cache(), origins, limits)
 			if err == nil && failures > 0 {
 				err = errors.New("caching would not work like this: see the lines that start with FAIL")
 			}

@@ -24,16 +24,16 @@ var longPath = regexp.MustCompile(`/\S{40}`)
 // says checks the exit code, and that each pattern matches a finding with its fix on the same line.
 func says(n *node.Node, result node.Result, code int, patterns ...string) string {
 	n.T().Helper()
-	for line := range strings.Lines(result.Stdout) {
+	_, findings, _ := strings.Cut(result.Stdout, ".\n\n")
+	for line := range strings.Lines(findings) {
 		if len(line) > 81 && !longPath.MatchString(line) {
 			n.T().Errorf("wider than 80 columns: %q", line)
 		}
 	}
-	findings, _, _ := strings.Cut(result.Stdout, "\nTo use the cache")
 	text := regexp.MustCompile(` +`).ReplaceAllString(strings.ReplaceAll(findings, "\n  ", " "), " ")
 	for line := range strings.Lines(text) {
-		if !regexp.MustCompile(`^(ok .*|(note|warn|FAIL) .* Fix: .*)\.\n`).MatchString(line) || strings.Contains(line, "\x1b") {
-			n.T().Errorf("not a finding with a fix: %q", line)
+		if !regexp.MustCompile(`^((ok|note|warn) .*|FAIL .* Fix: .*)\.\n`).MatchString(line) || strings.Contains(line, "\x1b") {
+			n.T().Errorf("not a finding, or a failure without a fix: %q", line)
 		}
 	}
 	for _, pattern := range patterns {
@@ -49,6 +49,18 @@ func says(n *node.Node, result node.Result, code int, patterns ...string) string
 
 func doctor(n *node.Node, args ...string) node.Result {
 	return n.Try("stagefs", append([]string{"doctor"}, args...)...)
+}
+
+func firstLine(result node.Result) string {
+	line, _, _ := strings.Cut(result.Stdout, "\n")
+	return line
+}
+
+func checkLineHas(n *node.Node, result node.Result, words string) {
+	n.T().Helper()
+	if line := firstLine(result); !strings.HasPrefix(line, "stagefs run --auto --scratch auto ") || !strings.Contains(line, words) {
+		n.T().Errorf("the first line is %q, and should be a command with %q", line, words)
+	}
 }
 
 // cover puts a file over one of the machine's, for this sandbox alone.
@@ -104,7 +116,13 @@ func TestAClosedFUSEDeviceIsAFailureWithItsFix(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		user := n.As(node.User)
 		n.Must(os.Chmod("/run/fuse", 0o600)) // The sandbox's own copy of the device.
-		says(n, doctor(user), 1, "FAIL /dev/fuse.*chmod 666", "warn fusermount3", "ok stage-in", "FAIL takeover", "ok cache disk")
+		result := doctor(user)
+		says(n, result, 1, "FAIL /dev/fuse.*chmod 666", "warn fusermount3", "ok stage-in", "FAIL takeover", "ok cache disk")
+		n.PutBytes("data/f", []byte("copied"))
+		line := strings.NewReplacer("DATASET", `"$1"`, "COMMAND", `cat "$1/f"`).Replace(firstLine(result))
+		if got := user.Sh("/", line, n.Origin+"/data"); !strings.HasPrefix(got, "copied") || len(n.List(n.Cache+"/trees")) != 1 {
+			t.Errorf("%s gave %q, or made no copy", line, got)
+		}
 		n.Must(unix.Mount("/dev/null", "/dev/fuse", "", unix.MS_BIND, ""))
 		says(n, doctor(user), 1, "FAIL /dev/fuse.*modprobe")
 	})
@@ -115,7 +133,11 @@ func TestAHelperThatIsNotSetuidCostsOnlyMount(t *testing.T) {
 		n.Need("fusermount3")
 		user := n.As(node.User)
 		cover(n, "/usr/bin/fusermount3", string(n.Read("/usr/bin/fusermount3")), 0o755)
-		says(n, doctor(user), 0, "warn fusermount3.*setuid", "ok user namespaces", "ok overlay", "ok takeover")
+		cover(n, "/etc/fuse.conf", "", 0o644)
+		text := says(n, doctor(user), 0, "warn fusermount3.*setuid", "note user_allow_other", "ok user namespaces", "ok overlay", "ok takeover")
+		if advice := regexp.MustCompile(`admin|install|/etc/|(?m)^\w+ (fusermount3|user_allow_other|passthrough).*Fix:`).FindString(text); advice != "" {
+			t.Errorf("a user for whom run works is told %q", advice)
+		}
 	})
 }
 
@@ -136,7 +158,9 @@ func TestWithoutUserNamespacesItNamesTheOtherWay(t *testing.T) {
 		n.Must(unix.Mount("/", root, "", unix.MS_BIND|unix.MS_REC, ""))
 		command := n.As(node.User).Command("stagefs", "doctor")
 		command.SysProcAttr.Chroot = root
-		says(n, n.Finish(command), 0, "warn user namespaces.*STAGEFS_ROOT", "ok fusermount3", "ok takeover")
+		result := n.Finish(command)
+		says(n, result, 0, "warn user namespaces.*STAGEFS_ROOT", "ok fusermount3", "ok takeover")
+		checkLineHas(n, result, " --no-namespace ")
 	})
 }
 
@@ -155,7 +179,9 @@ func TestMemoryInPlaceOfADiskIsPointedOut(t *testing.T) {
 		n.Must(unix.Mount("tmp", "/tmp", "tmpfs", 0, ""))
 		says(n, doctor(n, "--cache-dir=/tmp/cache"), 1, "FAIL cache disk.*tmpfs.*--cache-size", "warn /tmp.*--scratch")
 		n.Must(unix.Mount("ram", n.Disk, "ramfs", 0, ""))
-		says(n, doctor(n, "--cache-size=1M"), 0, "warn cache disk.*memory", "warn preallocation")
+		result := doctor(n, "--cache-size=1M")
+		says(n, result, 0, "warn cache disk.*memory", "warn preallocation")
+		checkLineHas(n, result, " --cache-size 1M ")
 	})
 }
 
@@ -163,7 +189,9 @@ func TestASmallDiskIsWarnedOfAndALargerOneSuggested(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		n.LoopDisk(32)
 		n.Neighbour().LoopDisk(2048)
-		says(n, doctor(n), 0, "warn cache space.*inodes", "note other disks.*--cache-dir /")
+		result := doctor(n)
+		text := says(n, result, 0, "warn cache space.*inodes", "note other disks.*--cache-dir /")
+		checkLineHas(n, result, regexp.MustCompile(`--cache-dir /[^,]*`).FindString(text))
 		says(n, doctor(n, "--min-free=1G"), 0, "warn cache space.*cannot grow")
 		n.Must(unix.Mount("", n.Disk, "", unix.MS_REMOUNT|unix.MS_RDONLY, ""))
 		says(n, doctor(n), 1, "FAIL cache disk.*read-only")
@@ -223,11 +251,11 @@ func TestTheCommandThatItPrintsCachesTheNetworkMountsThatItLists(t *testing.T) {
 		n.Must(os.Unsetenv("STAGEFS_CACHE_DIR"))
 		says(n, doctor(user, "--cache-dir", n.Cache), 0, "ok network mount "+n.Origin+` \(fuse.slowstore\)`)
 		for _, origins := range [][]string{nil, {n.Origin + "/it's:ro"}} {
-			_, command, _ := strings.Cut(doctor(user, append(origins, "--cache-dir", n.Cache)...).Stdout, "on this node:")
+			command := firstLine(doctor(user, append(origins, "--cache-dir", n.Cache)...))
 			job := func() { user.Sh("/", strings.Replace(command, "COMMAND", `cksum "$1"`, 1), n.Origin+"/it's/shard") }
 			job()
 			if fetched := n.Fetched(job); fetched != 0 || !n.Exists(n.Cache) {
-				t.Errorf("the second run of%sfetched %d bytes", command, fetched)
+				t.Errorf("the second run of %s fetched %d bytes", command, fetched)
 			}
 		}
 	})

@@ -15,14 +15,14 @@ import (
 )
 
 func probeCache(r Request) ([]finding, error) {
-	const topic = "cache disk"
+	const topic = cacheTopic
 	table, err := mounts.Read()
 	if err != nil {
 		return nil, err
 	}
 	dir, err := checkCacheDir(r, table)
 	if refusal, ok := errors.AsType[cachedir.Refusal](err); ok {
-		return []finding{{failure, topic, refusal.Cause.Error(), strings.ToLower(refusal.Fix)}}, nil
+		return []finding{found(failure, topic, refusal.Cause.Error()).fix(strings.ToLower(refusal.Fix))}, nil
 	}
 	if err != nil {
 		return nil, err
@@ -30,13 +30,13 @@ func probeCache(r Request) ([]finding, error) {
 	place := nearestDirectory(dir)
 	trial, err := namelessFile(place)
 	if err != nil {
-		return []finding{{failure, topic, fmt.Sprintf("cannot write in %s (%v), so nothing can be cached", place, err), anotherDisk}}, nil
+		return []finding{found(failure, topic, fmt.Sprintf("cannot write in %s (%v), so nothing can be cached", place, err)).fix(anotherDisk)}, nil
 	}
 	defer trial.Close()
 	d, err := diskOf(table, place)
-	kind := finding{good, topic, fmt.Sprintf("%s is local (%v)", dir, d), ""}
+	kind := found(good, topic, fmt.Sprintf("%s is local (%v)", dir, d))
 	if d.InMemory() {
-		kind = finding{warning, topic, fmt.Sprintf("%s is a %s, so cached data takes the job's memory", dir, d.Type), anotherDisk}
+		kind = found(warning, topic, fmt.Sprintf("%s is a %s, so cached data takes the job's memory", dir, d.Type)).fix(anotherDisk)
 	}
 	return []finding{kind, judgeSpace(d, r.Cache), tryPreallocation(trial)}, err
 }
@@ -63,24 +63,24 @@ func judgeSpace(d disk, cache control.CacheSpec) finding {
 	text := fmt.Sprintf("%s of %s is free, and %s beyond --min-free", report.Size(d.free), report.Size(d.size), report.Size(open))
 	switch {
 	case open <= 0:
-		return finding{warning, topic, text + ", so the cache cannot grow", makeRoom}
+		return found(warning, topic, text+", so the cache cannot grow").fix(makeRoom)
 	case d.stats.Files > 0 && d.stats.Ffree < fewInodes:
-		return finding{warning, topic, fmt.Sprintf("%s, but only %d inodes are, and each cached file takes one", text, d.stats.Ffree), anotherDisk}
+		return found(warning, topic, fmt.Sprintf("%s, but only %d inodes are, and each cached file takes one", text, d.stats.Ffree)).fix(anotherDisk)
 	case cache.Size != nil && d.bytes(*cache.Size) > open:
-		return finding{note, topic, text + ", so the cache may not reach its --cache-size of " + report.Size(d.bytes(*cache.Size)), makeRoom}
+		return found(note, topic, text+", so the cache may not reach its --cache-size of "+report.Size(d.bytes(*cache.Size)))
 	case cache.Size != nil:
-		return finding{good, topic, text + ", enough for a --cache-size of " + report.Size(d.bytes(*cache.Size)), ""}
+		return found(good, topic, text+", enough for a --cache-size of "+report.Size(d.bytes(*cache.Size)))
 	case open < littleSpace:
-		return finding{warning, topic, text + ", so most of a dataset would be read from the origin", makeRoom}
+		return found(warning, topic, text+", so most of a dataset would be read from the origin").fix(makeRoom)
 	}
-	return finding{good, topic, text + ". The cache takes half of that, or less beside other caches, unless you set --cache-size", ""}
+	return found(good, topic, text+". The cache takes half of that, or less beside other caches, unless you set --cache-size")
 }
 
 func tryPreallocation(trial *os.File) finding {
 	const topic = "preallocation"
 	if err := unix.Fallocate(int(trial.Fd()), 0, 0, 1<<20); err != nil {
-		return finding{warning, topic, fmt.Sprintf("fallocate failed (%v), so --scratch is refused, and other programs can take the space that the cache has reserved", err),
-			"choose an ext4 or XFS disk with free space with --cache-dir"}
+		return found(warning, topic, fmt.Sprintf("fallocate failed (%v), so --scratch is refused, and other programs can take the space that the cache has reserved", err)).
+			fix("choose an ext4 or XFS disk with free space with --cache-dir")
 	}
-	return finding{good, topic, "fallocate works, so other programs cannot take the space reserved for the cache and for --scratch", ""}
+	return found(good, topic, "fallocate works, so other programs cannot take the space reserved for the cache and for --scratch")
 }

@@ -26,11 +26,11 @@ const (
 func examineDisks(r Request) []finding {
 	cache, err := runProbe("cache", r, probeLimit, syscall.SysProcAttr{})
 	if err != nil {
-		cache = []finding{{failure, "cache disk", fmt.Sprintf("cannot look at %s: %v", r.Cache.Dir, err), anotherDisk}}
+		cache = []finding{found(failure, cacheTopic, fmt.Sprintf("cannot look at %s: %v", r.Cache.Dir, err)).fix(anotherDisk)}
 	}
 	others, err := runProbe("disks", r, probeLimit, syscall.SysProcAttr{})
 	if err != nil {
-		others = []finding{{warning, "other disks", fmt.Sprint("cannot look at them: ", err), "an admin checks `dmesg` for a failing disk"}}
+		others = []finding{found(warning, "other disks", fmt.Sprint("cannot look at them: ", err)).rootsFix("check `dmesg` for a failing disk")}
 	}
 	return slices.Concat(cache, others, examineTmp())
 }
@@ -85,16 +85,17 @@ func probeDisks(r Request) ([]finding, error) {
 		return unfit, nil
 	}
 	best := cacheDisk(table, string(r.Cache.Dir))
-	found := finding{good, topic, "no local disk that you can write to would hold the cache better", ""}
+	verdict := found(good, topic, "no local disk that you can write to would hold the cache better")
 	candidates, err := findCandidates(table)
 	for _, c := range candidates {
 		if c.disk.beats(best) {
 			best = c.disk
-			found = finding{note, topic, fmt.Sprintf("%s (%v) has %s free, and would hold the cache better", c.dir, c.disk, report.Size(c.disk.free)),
-				fmt.Sprintf("pass --cache-dir %s, or set cache-dir in ~/.config/stagefs.toml", c.cacheDir())}
+			verdict = found(note, topic, fmt.Sprintf("%s (%v) has %s free, and would hold the cache better", c.dir, c.disk, report.Size(c.disk.free))).
+				fix(fmt.Sprintf("pass --cache-dir %s, or set cache-dir in ~/.config/stagefs.toml", c.cacheDir()))
+			verdict.CacheDir = control.Path(c.cacheDir())
 		}
 	}
-	return []finding{found}, err
+	return []finding{verdict}, err
 }
 
 // cacheDisk is the local disk that holds the cache directory. It is empty if the directory is on none.
@@ -131,19 +132,19 @@ func examineTmp() []finding {
 	}
 	var findings []finding
 	for _, dir := range slices.Compact([]string{"/tmp", filepath.Clean(os.TempDir())}) {
-		topic := tmpTopic
+		topic := dir
 		if dir != "/tmp" {
 			topic = "TMPDIR"
 		}
-		const fix = "give jobs a TMPDIR on local disk with `stagefs run --scratch SIZE`"
+		const fix = "give jobs a TMPDIR on local disk with `stagefs run --scratch auto`"
 		resolved, err := table.Resolve(dir)
 		switch holder := table.Holder(resolved); {
 		case err != nil:
-			findings = append(findings, finding{warning, topic, err.Error(), fix})
+			findings = append(findings, found(warning, topic, err.Error()).fix(fix))
 		case holder.InMemory():
-			findings = append(findings, finding{warning, topic, fmt.Sprintf("%s is a %s, so temporary files take the job's memory", dir, holder.Type), fix})
+			findings = append(findings, found(warning, topic, fmt.Sprintf("%s is a %s, so temporary files take the job's memory", dir, holder.Type)).fix(fix))
 		default:
-			findings = append(findings, finding{good, topic, fmt.Sprintf("%s is on %s, so temporary files take no memory", dir, holder.Type), ""})
+			findings = append(findings, found(good, topic, fmt.Sprintf("%s is on %s, so temporary files take no memory", dir, holder.Type)))
 		}
 	}
 	return findings

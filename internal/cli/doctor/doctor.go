@@ -3,6 +3,7 @@ package doctor
 import (
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -35,18 +36,40 @@ type finding struct {
 	Level   level
 	Topic   string
 	Meaning string
-	Fix     string
+	Fix     string // what this user can do; for a failure, it may be what to ask of an admin
+	// CacheDir is a better place for the cache, which the suggested command then uses.
+	CacheDir control.Path
+}
+
+// found makes a finding that needs no fix.
+func found(l level, topic, meaning string) finding {
+	return finding{Level: l, Topic: topic, Meaning: meaning}
+}
+
+func (f finding) fix(text string) finding {
+	f.Fix = text
+	return f
+}
+
+// rootsFix gives a fix that no other user could apply, and that `run` does without.
+func (f finding) rootsFix(text string) finding {
+	if os.Geteuid() != 0 {
+		return f
+	}
+	return f.fix(text)
 }
 
 // The topics that the suggested command line depends on.
 const (
 	namespacesTopic = "user namespaces"
-	tmpTopic        = "/tmp"
+	cacheTopic      = "cache disk"
+	stageInTopic    = "stage-in"
+	takeoverTopic   = "takeover" // fails if a job can mount in no way
 )
 
-// Examine writes the findings about this node and the origins, and then a command line that suits
-// them. It returns how many findings stop stagefs from caching.
-func Examine(w io.Writer, cache control.CacheSpec, origins []config.Origin) (failures int, err error) {
+// Examine writes a command line that suits this node and the origins, and then the findings. limits
+// are flags that the line is to repeat. It returns how many findings stop stagefs from caching.
+func Examine(w io.Writer, cache control.CacheSpec, origins []config.Origin, limits []string) (failures int, err error) {
 	dir, err := mounts.Abs(string(cache.Dir))
 	if err != nil {
 		return 0, err
@@ -61,21 +84,15 @@ func Examine(w io.Writer, cache control.CacheSpec, origins []config.Origin) (fai
 		}
 		r.Origins = append(r.Origins, control.Path(origins[i].Path))
 	}
-	var all []finding
-	for _, step := range []func(Request) []finding{examineFUSE, examineOverlay, examineTakeover, examineDisks, examineOrigins} {
-		for _, f := range step(r) {
-			all = append(all, f)
-			if f.Level == failure {
-				failures++
-			}
-			if _, err := io.WriteString(w, f.String()); err != nil {
-				return failures, err
-			}
+	all := slices.Concat(examineFUSE(r), examineOverlay(r), examineTakeover(r), examineDisks(r), examineOrigins(r))
+	page := suggestRun(r, origins, limits, all)
+	for _, f := range all {
+		page += f.String()
+		if f.Level == failure {
+			failures++
 		}
 	}
-	if failures == 0 {
-		_, err = io.WriteString(w, suggestRun(r, origins, all))
-	}
+	_, err = io.WriteString(w, page)
 	return failures, err
 }
 

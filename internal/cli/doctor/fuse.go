@@ -36,7 +36,7 @@ func examineFUSE(r Request) []finding {
 	if privateErr == nil {
 		return append(findings, private...)
 	}
-	return append(findings, finding{note, "passthrough", "not tried, because nothing could be mounted", "see the lines above"})
+	return append(findings, found(note, "passthrough", "not tried, because nothing could be mounted"))
 }
 
 func probeInNamespace(name string, r Request) ([]finding, error) {
@@ -57,7 +57,7 @@ func examineDevice() finding {
 		// Until it is mounted, the real device refuses to be read.
 		_, err = unix.Read(device, make([]byte, 1<<16))
 		if errors.Is(err, unix.EPERM) {
-			return finding{good, path, "you may open it, so FUSE is available", ""}
+			return found(good, path, "you may open it, so FUSE is available")
 		}
 		err = errors.New("it is not the FUSE device")
 	}
@@ -65,7 +65,7 @@ func examineDevice() finding {
 	if errors.Is(err, fs.ErrPermission) {
 		fix = "an admin runs `chmod 666 /dev/fuse`, as distributions ship it, or mounts for you with `stagefs prolog`"
 	}
-	return finding{failure, path, fmt.Sprintf("cannot use it (%v). You cannot mount, and `stagefs run` runs its command uncached", err), fix}
+	return found(failure, path, fmt.Sprintf("cannot use it (%v). You cannot mount, and `stagefs run` runs its command uncached", err)).fix(fix)
 }
 
 func judgeHelper(trial error) finding {
@@ -74,55 +74,55 @@ func judgeHelper(trial error) finding {
 	helper, missing := mounts.Helper()
 	switch {
 	case trial == nil && os.Geteuid() == 0 && missing != nil:
-		return finding{note, topic, "not installed. Root mounts without it, but users cannot use `stagefs mount`", "install the fuse3 package"}
+		return found(note, topic, "not installed. Root mounts without it, but users cannot use `stagefs mount`").rootsFix("install the fuse3 package")
 	case trial == nil && os.Geteuid() == 0:
-		return finding{good, topic, "a trial mount worked. Root needs no helper, and users have " + helper, ""}
+		return found(good, topic, "a trial mount worked. Root needs no helper, and users have "+helper)
 	case trial == nil:
-		return finding{good, topic, "a trial mount worked, so you can use `stagefs mount`", ""}
+		return found(good, topic, "a trial mount worked, so you can use `stagefs mount`")
 	case missing != nil:
-		return finding{warning, topic, "not installed, so " + lost, "an admin installs the fuse3 package"}
+		return found(warning, topic, "not installed, so "+lost).rootsFix("install the fuse3 package")
 	}
-	fix := "an admin checks /dev/fuse, and that no container or security policy forbids mounting"
+	cause, fix := trial.Error(), "check /dev/fuse, and that no container or security policy forbids mounting"
 	if info, err := os.Stat(helper); err == nil && info.Mode()&fs.ModeSetuid == 0 {
-		fix = "an admin makes " + helper + " setuid root, as the fuse3 package does"
+		cause, fix = helper+" is not setuid root", "reinstall the fuse3 package"
 	}
-	return finding{warning, topic, fmt.Sprintf("a trial mount failed (%v), so %s", trial, lost), fix}
+	return found(warning, topic, fmt.Sprintf("a trial mount failed (%s), so %s", cause, lost)).rootsFix(fix)
 }
 
 func judgeNamespaces(trial error, haveDevice bool) finding {
 	const topic = namespacesTopic
 	switch {
 	case trial == nil && os.Geteuid() == 0:
-		return finding{good, topic, "`stagefs run` caches paths in place for root. Run doctor as a user to see what users get", ""}
+		return found(good, topic, "`stagefs run` caches paths in place for root. Run doctor as a user to see what users get")
 	case trial == nil:
-		return finding{good, topic, "a trial mount in one worked, so `stagefs run` caches paths in place", ""}
+		return found(good, topic, "a trial mount in one worked, so `stagefs run` caches paths in place")
 	case !haveDevice:
-		return finding{note, topic, "no mount can be tried in one without /dev/fuse", "see /dev/fuse above"}
+		return found(note, topic, "no mount can be tried in one without /dev/fuse")
 	}
-	fix := "ask an admin to allow user namespaces with FUSE mounts (Linux 4.18 has them)"
+	cause := trial.Error()
 	for _, knob := range []struct {
-		name    string
-		off, on int
+		name string
+		off  int
 	}{
-		{"kernel.apparmor_restrict_unprivileged_userns", 1, 0},
-		{"kernel.unprivileged_userns_clone", 0, 1},
-		{"user.max_user_namespaces", 0, 15000},
+		{"kernel.apparmor_restrict_unprivileged_userns", 1},
+		{"kernel.unprivileged_userns_clone", 0},
+		{"user.max_user_namespaces", 0},
 	} {
 		if proc.SysctlIs(knob.name, knob.off) {
-			fix = fmt.Sprintf("ask an admin for `sysctl %s=%d`", knob.name, knob.on)
+			cause = fmt.Sprintf("%s is %d", knob.name, knob.off)
 		}
 	}
-	return finding{warning, topic, fmt.Sprintf("a trial failed (%v), so `stagefs run` mounts under $STAGEFS_ROOT, not in place", trial),
-		"read your data from $STAGEFS_ROOT/PATH, or " + fix}
+	return found(warning, topic, fmt.Sprintf("a trial failed (%s), so `stagefs run` mounts under $STAGEFS_ROOT, not in place", cause)).
+		fix("read your data from $STAGEFS_ROOT/PATH")
 }
 
 func examineAllowOther() finding {
 	const topic = "user_allow_other"
 	if UsersMayAllowOther() {
-		return finding{good, topic, "set, so users can pass --allow-other, which setuid Singularity needs", ""}
+		return found(good, topic, "set, so users can pass --allow-other, which setuid Singularity needs")
 	}
-	return finding{note, topic, "not set, so users cannot pass --allow-other. Only setuid Singularity or Apptainer needs that",
-		"an admin adds the line user_allow_other to /etc/fuse.conf"}
+	return found(note, topic, "not set, so users cannot pass --allow-other. Only setuid Singularity or Apptainer needs that").
+		rootsFix("add the line user_allow_other to /etc/fuse.conf")
 }
 
 // UsersMayAllowOther tells whether fusermount3 lets a plain user make a mount that root can enter.
@@ -186,24 +186,22 @@ func tryPassthrough(server *fuse.Server, r Request) finding {
 	const topic, instead = "passthrough", ". Warm reads use the page cache, which is slower mainly for mapped files"
 	kernel := server.KernelSettings()
 	if kernel.Flags64()&fuse.CAP_PASSTHROUGH == 0 {
-		return finding{note, topic, fmt.Sprintf("the kernel (FUSE %d.%d) does not offer it%s", kernel.Major, kernel.Minor, instead),
-			"it takes Linux 6.9 with CONFIG_FUSE_PASSTHROUGH, and a :static mount made by root"}
+		return found(note, topic, fmt.Sprintf("the kernel (FUSE %d.%d) does not offer it, as Linux 6.9 can for root's :static mounts%s", kernel.Major, kernel.Minor, instead))
 	}
 	place := nearestDirectory(string(r.Cache.Dir))
 	backing, err := namelessFile(place)
 	if err != nil {
-		return finding{note, topic, fmt.Sprintf("the kernel offers it, but no file could be made in %s to try it: %v", place, err),
-			"see the cache disk below"}
+		return found(note, topic, fmt.Sprintf("the kernel offers it, but no file could be made in %s to try it: %v", place, err))
 	}
 	defer backing.Close()
 	_, errno := server.RegisterBackingFd(&fuse.BackingMap{Fd: int32(backing.Fd())})
 	switch errno {
 	case 0:
-		return finding{good, topic, "it works, so root's :static mounts read large cached files at the local disk's speed", ""}
+		return found(good, topic, "it works, so root's :static mounts read large cached files at the local disk's speed")
 	case unix.EPERM:
-		return finding{note, topic, "the kernel offers it to root only" + instead, "have an admin mount :static origins for jobs with `stagefs prolog`"}
+		return found(note, topic, "the kernel offers it to root only"+instead)
 	default:
-		return finding{note, topic, fmt.Sprintf("the kernel refuses it for files in %s (%v)%s", place, errno, instead),
-			"choose a plain file system, not an overlay, with --cache-dir"}
+		return found(note, topic, fmt.Sprintf("the kernel refuses it for files in %s (%v)%s", place, errno, instead)).
+			rootsFix("choose a plain file system, not an overlay, with --cache-dir")
 	}
 }

@@ -25,6 +25,9 @@ import (
 // An origin with a shorter round trip than this answers about as fast as the cache's own disk.
 const nearby = 100 * time.Microsecond
 
+// staleAfterLock are the clients that keep their pages when a lock is granted.
+var staleAfterLock = []string{"fuse.glusterfs", "fuse.ceph-fuse"}
+
 // examineOrigins probes all at once, so that several hung origins cost one wait.
 func examineOrigins(r Request) []finding {
 	if len(r.Origins) == 0 {
@@ -42,26 +45,25 @@ func examineOrigins(r Request) []finding {
 // listNetworkMounts reads only the mount table, so it triggers no automount and waits for no server.
 func listNetworkMounts() (findings []finding) {
 	table, _ := mounts.Read() // The cache's finding has reported a failure.
-	found := table.Network()
-	for _, m := range found {
-		findings = append(findings, finding{good, "network mount", fmt.Sprintf("%s (%s)", m.Point, m.Type), ""})
+	for _, m := range table.Network() {
+		findings = append(findings, found(good, "network mount", fmt.Sprintf("%s (%s)", m.Point, m.Type)))
 	}
-	meaning := "none was named, so no latency or locks were tried"
-	if len(found) == 0 {
+	meaning := "none was named. `stagefs doctor ORIGIN` tries one's latency and locks"
+	if len(findings) == 0 {
 		meaning = "none was named, and this node has no network storage mounted just now"
 	}
-	return append(findings, finding{note, "origin", meaning, "run `stagefs doctor ORIGIN...`"})
+	return append(findings, found(note, "origin", meaning))
 }
 
 func examineOrigin(origin control.Path) []finding {
 	findings, err := runProbe("origin", Request{Origins: []control.Path{origin}}, probeLimit, syscall.SysProcAttr{})
 	switch {
 	case errors.Is(err, errand.ErrLate):
-		return []finding{{failure, "origin", fmt.Sprintf("%s gave %v, so it cannot be mounted now", origin, err),
-			"ask an admin about its server. For jobs, --timeout turns such a hang into an error"}}
+		return []finding{found(failure, "origin", fmt.Sprintf("%s gave %v, so it cannot be mounted now", origin, err)).
+			fix("ask an admin about its server. For jobs, --timeout turns such a hang into an error")}
 	case err != nil:
-		return []finding{{failure, "origin", fmt.Sprint(err, ", so it cannot be mounted"),
-			"check the path, that its file system is mounted, and that you may read it"}}
+		return []finding{found(failure, "origin", fmt.Sprint(err, ", so it cannot be mounted")).
+			fix("check the path, that its file system is mounted, and that you may read it")}
 	}
 	return findings
 }
@@ -105,9 +107,9 @@ func measureLatency(origin, kind string) (finding, error) {
 	trip := trips[len(trips)/2]
 	text := fmt.Sprintf("a lookup in %s (%s) takes %.2f ms", origin, kind, trip.Seconds()*1000)
 	if trip < nearby {
-		return finding{good, "origin latency", text + ", so a cache helps only if its bandwidth is short", ""}, nil
+		return found(good, "origin latency", text+", so a cache helps only if its bandwidth is short"), nil
 	}
-	return finding{good, "origin latency", text + ". A writable mount pays that at every open; ORIGIN:ro or ORIGIN:static saves it", ""}, nil
+	return found(good, "origin latency", text+". A writable mount pays that at every open; ORIGIN:ro or ORIGIN:static saves it"), nil
 }
 
 func tryLocks(origin string, holder mounts.Info) finding {
@@ -117,7 +119,7 @@ func tryLocks(origin string, holder mounts.Info) finding {
 		file = anyFile(origin)
 	}
 	if file == nil {
-		return finding{note, topic, "not tried: no file could be made or found there", "name a directory that holds a file, or that you can write to"}
+		return found(note, topic, "not tried: that takes a directory that holds a file, or that you can write to")
 	}
 	defer file.Close()
 	// The locks are shared, in case the file is someone's. Being refused by another lock shows that they work.
@@ -130,20 +132,25 @@ func tryLocks(origin string, holder mounts.Info) finding {
 	} {
 		heldByAnother := errors.Is(try.err, unix.EAGAIN) || errors.Is(try.err, unix.EACCES)
 		if try.err != nil && !heldByAnother {
-			return finding{warning, topic, fmt.Sprintf("%s failed (%v), so HDF5, SQLite and Hugging Face datasets may fail there", try.name, try.err),
-				"pass --locks local, which locks within this node, or ask an admin to mount the origin with locks"}
+			return found(warning, topic, fmt.Sprintf("%s failed (%v), so HDF5, SQLite and Hugging Face datasets may fail there", try.name, try.err)).
+				fix("pass --locks local, which locks within this node")
 		}
 	}
 	const oneWriter = "let only one node write each file"
+	if slices.Contains(staleAfterLock, holder.Type) {
+		return found(warning, topic, "a lock keeps other nodes out, but "+holder.Type+" may still give old data after it, "+
+			"so updates under a lock can be lost, with or without stagefs").fix(oneWriter)
+	}
 	isFUSE := strings.HasPrefix(holder.Type, "fuse")
 	if holder.Type == "fuse.sshfs" || isFUSE && proc.KernelHoldsLock(file) {
-		return finding{warning, topic, holder.Type + " grants locks on this node alone, so a lock does not keep other nodes out", oneWriter}
+		return found(warning, topic, holder.Type+" grants locks on this node alone, so a lock does not keep other nodes out").fix(oneWriter)
 	}
 	if option := localLockOption(holder); option != "" {
-		return finding{warning, topic, "it is mounted with " + option + ", so a lock does not keep other nodes out",
-			oneWriter + ", or ask an admin to mount the origin with cluster-wide locks"}
+		return found(warning, topic, "it is mounted with "+option+", so a lock does not keep other nodes out").
+			fix(oneWriter)
 	}
-	return finding{good, topic, "flock and fcntl work, so stagefs takes a job's locks on the origin", ""}
+	return found(good, topic, "flock and fcntl work, so stagefs takes a job's locks on the origin. "+
+		"One node cannot try whether its client gives other nodes' writes after a lock")
 }
 
 // anyFile opens a regular file near the top of the origin, if there is one.

@@ -11,10 +11,10 @@ import (
 func examineOverlay(r Request) []finding {
 	const topic = "overlay"
 	if _, err := probeInNamespace("overlay", r); err != nil {
-		return []finding{{note, topic, fmt.Sprintf("a trial failed (%v), so --stage-out stages only $STAGEFS_OUT, and only for an empty directory", err),
-			"it takes Linux 5.11, user namespaces, and a --cache-dir on a disk such as ext4 or XFS"}}
+		return []finding{found(note, topic, fmt.Sprintf("a trial failed (%v), so --stage-out stages only $STAGEFS_OUT, and only for an empty directory. "+
+			"An overlay takes Linux 5.11, user namespaces, and a cache on a disk such as ext4 or XFS", err))}
 	}
-	return []finding{{good, topic, "a trial worked, so --stage-out stages a directory at its own path", ""}}
+	return []finding{found(good, topic, "a trial worked, so --stage-out stages a directory at its own path")}
 }
 
 func probeOverlay(r Request) ([]finding, error) {

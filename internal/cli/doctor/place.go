@@ -13,6 +13,7 @@ import (
 
 	"stagefs/internal/cli/job/layout"
 	"stagefs/internal/cli/report"
+	"stagefs/internal/service/control"
 	"stagefs/internal/service/mounts"
 	"stagefs/internal/sys/errand"
 	"stagefs/internal/sys/proc"
@@ -45,10 +46,10 @@ func judgePlace(cacheDir string) []finding {
 	switch holder := table.Holder(dir); {
 	case isPrivate(holder):
 		meaning := fmt.Sprintf("%s is private to this job, so the cache in %s ends with it", holder.Point, dir)
-		return []finding{{warning, topic, meaning, betterPlace(table, "ask the admins for a directory on a local disk that outlives jobs")}}
+		return []finding{withBetterPlace(table, found(warning, topic, meaning), "ask the admins for a directory on a local disk that outlives jobs")}
 	case holder.InMemory():
 		meaning := fmt.Sprintf("%s is in memory (%s on %s), and not on a disk", dir, holder.Type, holder.Point)
-		return []finding{{warning, topic, meaning, betterPlace(table, "set --cache-size to the part of the job's memory that the cache may take")}}
+		return []finding{withBetterPlace(table, found(warning, topic, meaning), "set --cache-size to the part of the job's memory that the cache may take")}
 	}
 	return nil
 }
@@ -71,8 +72,8 @@ func isPrivate(m mounts.Info) bool {
 	})
 }
 
-// betterPlace names the roomiest lasting directory on a local disk, or says that there is none.
-func betterPlace(table mounts.Table, otherwise string) string {
+// withBetterPlace has the fix name the roomiest lasting directory on a local disk, or says that there is none.
+func withBetterPlace(table mounts.Table, f finding, otherwise string) finding {
 	var best candidate
 	candidates, _ := findCandidates(table)
 	for _, c := range candidates {
@@ -81,9 +82,10 @@ func betterPlace(table mounts.Table, otherwise string) string {
 		}
 	}
 	if best.dir == "" {
-		return "this node has no local disk that you can keep a cache on, so " + otherwise
+		return f.fix("this node has no local disk that you can keep a cache on, so " + otherwise)
 	}
-	return fmt.Sprintf("pass --cache-dir %s, where %s is free", layout.Quote(best.cacheDir()), report.Size(best.disk.free))
+	f.CacheDir = control.Path(best.cacheDir())
+	return f.fix(fmt.Sprintf("pass --cache-dir %s, where %s is free", layout.Quote(best.cacheDir()), report.Size(best.disk.free)))
 }
 
 // candidate is a directory on a local disk in which this user could keep a cache from job to job.

@@ -27,8 +27,8 @@ var sample = bytes.Repeat([]byte("stagefs\n"), 1024)
 func examineTakeover(r Request) []finding {
 	findings, err := runProbe("takeover", r, takeoverLimit+probeLimit, syscall.SysProcAttr{})
 	if err != nil {
-		return []finding{{failure, "takeover", fmt.Sprint("a trial job failed, and so would caching for yours: ", err),
-			"see to the warnings above; if there are none, report this as a bug"}}
+		return []finding{found(failure, takeoverTopic, fmt.Sprint("a trial job failed, and so would caching for yours: ", err)).
+			fix("ask an admin for /dev/fuse, with user namespaces or fusermount3. If the lines above show those working, report this as a bug")}
 	}
 	return findings
 }
@@ -88,6 +88,6 @@ func probeKill(r Request) ([]finding, error) {
 	if err != nil || !bytes.Equal(got, sample) {
 		return nil, errors.Join(errors.New("an open file did not survive a kill of the server"), err)
 	}
-	return []finding{{good, "takeover", fmt.Sprintf("a trial job's server was killed and replaced in %v with no failed read, so your jobs survive that too",
-		time.Since(began).Round(time.Millisecond)), ""}}, nil
+	return []finding{found(good, takeoverTopic, fmt.Sprintf("a trial job's server was killed and replaced in %v with no failed read, so your jobs survive that too",
+		time.Since(began).Round(time.Millisecond)))}, nil
 }
