@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -157,7 +158,19 @@ func furnish() error {
 		unix.Mknod("/run/fuse", unix.S_IFCHR, int(unix.Mkdev(10, 229))),
 		unix.Chmod("/run/fuse", 0o666),
 		unix.Mount("/run/fuse", "/dev/fuse", "", unix.MS_BIND, ""),
+		hideUsersCaches(),
 	)
+}
+
+// hideUsersCaches covers the machine's own caches, which a test that cleans as root would reach.
+func hideUsersCaches() (err error) {
+	paths, _ := filepath.Glob("/var/tmp/stagefs-*")
+	for _, path := range paths {
+		if _, notUID := strconv.Atoi(strings.TrimPrefix(path, "/var/tmp/stagefs-")); notUID == nil {
+			err = errors.Join(err, unix.Mount("hidden", path, "tmpfs", 0, "mode=700"))
+		}
+	}
+	return err
 }
 
 func raiseLoopback() error {
