@@ -1,12 +1,12 @@
 .PHONY: test-vm test-resume-mutants bench-vm soak soak-vm fuzz
 
-# Debian's own kernel and NFS server, under QEMU. TESTFLAGS=-test.run=Locks picks tests.
+# Debian's own kernels and their NFS servers, under QEMU. TESTFLAGS=-test.run=Locks picks tests, and KERNELS='5.10 6.12' kernels.
 test-vm: need-go
 	test/vm/run $(TESTFLAGS)
 
 # What SQLite and HDF5 cost over NFS, with and without stagefs. OTHER_STAGEFS=PATH adds another build.
 bench-vm: need-go
-	test/vm/run '-test.run=^$$' -test.bench=. -test.benchtime=1x $(TESTFLAGS)
+	KERNELS='$(or $(KERNELS),6.1)' test/vm/run '-test.run=^$$' -test.bench=. -test.benchtime=1x $(TESTFLAGS)
 
 # Shows that test/resume fails when stage-out publishes in a wrong order.
 test-resume-mutants: need-go
@@ -20,7 +20,7 @@ soak: need-go
 
 # The soak in the QEMU guest, where a long series cannot harm the machine: make soak-vm KILLS=200
 soak-vm: need-go
-	SUITE=soak test/vm/run -seed=$(SEED) -kills=$(KILLS) $(TESTFLAGS)
+	KERNELS='$(or $(KERNELS),6.1)' SUITE=soak test/vm/run -seed=$(SEED) -kills=$(KILLS) $(TESTFLAGS)
 
 FUZZTIME ?= 10s
 fuzz: need-go

@@ -37,6 +37,7 @@ type guest struct {
 	testing.TB
 	truth, origin, mount, cache string
 	nfs, source, options        string
+	mounter                     uint32 // whose mount and cache they are
 }
 
 func overNFS(t *testing.T, test func(g *guest)) {
@@ -46,7 +47,7 @@ func overNFS(t *testing.T, test func(g *guest)) {
 			local := "/local/" + name
 			g := &guest{
 				TB: t, truth: "/export/" + name, origin: local + "/nfs/" + name, mount: local + "/mnt", cache: local + "/cache",
-				nfs: local + "/nfs", source: version.source, options: "hard,timeo=20,vers=" + version.number,
+				nfs: local + "/nfs", source: version.source, options: "hard,timeo=20,vers=" + version.number, mounter: owner,
 			}
 			g.sh(root, "mkdir -m 777 $TRUTH $TRUTH/data; mkdir -m 1777 %s; mkdir %s $MOUNT; chown owner $MOUNT", local, g.nfs)
 			g.mountNFS()
@@ -63,14 +64,14 @@ func (g *guest) cleanUp() {
 	if g.Failed() {
 		g.diagnose()
 	}
-	g.sh(owner, "stagefs unmount $MOUNT")
+	g.sh(g.mounter, "stagefs unmount $MOUNT")
 	g.eventually("NFS can be unmounted", func() bool { return syscall.Unmount(g.nfs, 0) == nil })
 }
 
 // diagnose shows the log, and where in the kernel the threads of stagefs are waiting.
 func (g *guest) diagnose() {
 	log, _ := os.ReadFile(g.cache + "/stagefs.log")
-	status, _ := g.try(owner, "stagefs status")
+	status, _ := g.try(g.mounter, "stagefs status")
 	waits := map[string]int{}
 	threads, _ := filepath.Glob("/proc/[0-9]*/task/*")
 	for _, thread := range threads {
@@ -153,7 +154,7 @@ func (g *guest) startJob(flags ...string) *load.Job {
 func (g *guest) status() (status control.Status) {
 	g.Helper()
 	g.eventually("status lists a mount", func() bool {
-		output, err := g.command(owner, "stagefs", "status", "--json").Output()
+		output, err := g.command(g.mounter, "stagefs", "status", "--json").Output()
 		return err == nil && json.Unmarshal(output, &status) == nil && len(status.Mounts) > 0
 	})
 	return status

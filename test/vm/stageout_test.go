@@ -33,9 +33,15 @@ func TestStageOutResumesAppendsRenamesAndRemoves(t *testing.T) {
 	const second = `'` + showType + `; step=$(($(cat model.pt) + 1)); echo $step >model.pt; echo second >>log; mv draft final
 		mkdir tmp step-2; echo $step >tmp/shard; mv cur old; mv tmp cur; rm -r old
 		echo $step >step-2/shard; ln -sfn step-2 latest; rm -r step-1; umask 027; echo x >new'`
-	for name, form := range map[string]struct{ flags, firstType, secondType string }{
-		"overlay":    {"--quiet", overlayType, overlayType},
-		"no overlay": {"--quiet --no-namespace", ext4Type, nfsType},
+	type form struct{ flags, firstType, secondType string }
+	// Without an overlay, an empty destination is staged in a local directory, and one with files is written directly.
+	withNamespace := form{"--quiet", ext4Type, nfsType}
+	if (&guest{TB: t}).offersOverlay() {
+		withNamespace = form{"--quiet", overlayType, overlayType}
+	}
+	for name, form := range map[string]form{
+		"namespace":    withNamespace,
+		"no namespace": {"--quiet --no-namespace", ext4Type, nfsType},
 	} {
 		t.Run(name, func(t *testing.T) {
 			overNFS(t, func(g *guest) {
@@ -50,7 +56,7 @@ func TestStageOutResumesAppendsRenamesAndRemoves(t *testing.T) {
 }
 
 func TestStageOutKeepsTheCheckpointOfAKilledWriterAndAnotherNodesFile(t *testing.T) {
-	for name, flags := range map[string]string{"overlay": "", "no overlay": "--no-namespace"} {
+	for name, flags := range map[string]string{"namespace": "", "no namespace": "--no-namespace"} {
 		t.Run(name, func(t *testing.T) {
 			overNFS(t, func(g *guest) {
 				g.expectFailure(stageOut(flags)+`'echo ours >table; echo theirs >$TRUTH/out/table'`, "table")
