@@ -32,6 +32,14 @@ func TestAutoTrustsThePackagesOfTheCommandsEnvironmentUnlessATTLIsSet(t *testing
 				if got := opens("--", python); got > 100 {
 					t.Errorf("five workers opened 40 files %d times on the origin", got)
 				}
+				if got := opens("--", "env", "A=1", python); got > 100 {
+					t.Errorf("started through env, they opened them %d times", got)
+				}
+				script := n.UserDir("bin") + "/train"
+				n.Must(os.WriteFile(script, []byte("#! "+python+" -e\nexec sh \"$@\"\n"), 0o755))
+				if got := opens("--", script); got > 100 {
+					t.Errorf("started through a script, they opened them %d times", got)
+				}
 				if got := opens("--ttl=0", "--", python); got < 200 {
 					t.Errorf("with --ttl=0 they were opened only %d times", got)
 				}

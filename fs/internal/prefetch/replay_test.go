@@ -49,11 +49,16 @@ func TestAReplayGoesOnOnlyAsTheJobFollowsIt(t *testing.T) {
 		const size, allowed = 100 * cache.ChunkSize, replayCredit / cache.ChunkSize
 		f, file := newFake(), filepath.Join(t.TempDir(), "job.trace")
 		path := f.addFiles("lib", 1, size)[0]
-		// A trace leaves out a file that is read from its start.
-		runJob(t, f, file, 0, func(p *Prefetcher) { p.Read(path, size, cache.ChunkSize, size-cache.ChunkSize) })
+		// A trace leaves out a file that is read in order.
+		readScattered := func(p *Prefetcher, chunks int64) {
+			for i := range chunks {
+				p.Read(path, size, i*37%100*cache.ChunkSize, cache.ChunkSize)
+			}
+		}
+		runJob(t, f, file, 0, func(p *Prefetcher) { readScattered(p, 100) })
 		runJob(t, f, file, 0, func(p *Prefetcher) {
 			f.expect(t, map[string]int{"fill": allowed})
-			p.Read(path, size, cache.ChunkSize, 5*cache.ChunkSize)
+			readScattered(p, 5)
 			synctest.Wait()
 			f.expect(t, map[string]int{"fill": allowed + 10, "close": 0})
 		})

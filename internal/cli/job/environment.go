@@ -1,6 +1,9 @@
 package job
 
 import (
+	"bufio"
+	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -19,16 +22,33 @@ var environmentMarkers = []string{"conda-meta", "pyvenv.cfg"}
 var installedDirs = []string{"bin", "etc", "include", "lib", "lib64", "libexec", "share"}
 
 // findEnvironments notes the environments that the command runs from, whose metadata --auto trusts.
-// A script may start one that is active, and a virtual one has its interpreter from another.
+// A script may start one that is active or that the command line names, and a virtual one has its interpreter from another.
 func (p *plan) findEnvironments() {
 	if len(p.automatic) == 0 || p.Settings.TTL != nil || p.Settings.ReadOnly {
 		return
 	}
 	p.environments, _ = errand.Run(lookLimit, nil, func() ([]string, error) {
 		program, _ := exec.LookPath(p.Command[0])
-		interpreter, _ := filepath.EvalSymlinks(program)
-		return environmentsAmong(prefixOf(program), prefixOf(interpreter), os.Getenv("VIRTUAL_ENV"), os.Getenv("CONDA_PREFIX")), nil
+		linked, _ := filepath.EvalSymlinks(program)
+		prefixes := []string{os.Getenv("VIRTUAL_ENV"), os.Getenv("CONDA_PREFIX")}
+		for _, word := range slices.Concat([]string{program, linked, interpreterOf(program)}, commandWords(p.Command)) {
+			prefixes = append(prefixes, prefixOf(word))
+		}
+		return environmentsAmong(prefixes...), nil
 	})
+}
+
+// interpreterOf is the program that a script's first line names, if it is a script.
+func interpreterOf(program string) string {
+	file, err := os.Open(program)
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	const longestLine = 256 // that the kernel reads
+	var interpreter string
+	_, _ = fmt.Fscanf(bufio.NewReader(io.LimitReader(file, longestLine)), "#!%s", &interpreter)
+	return interpreter
 }
 
 // prefixOf is the directory whose bin has that program, if there is one.

@@ -18,6 +18,7 @@ import (
 	"stagefs/internal/service/control"
 	"stagefs/internal/service/mounts"
 	"stagefs/internal/sys/errand"
+	"stagefs/internal/treedir"
 )
 
 // A read-only origin is worth making static from this many checks that found nothing new, and this much waiting.
@@ -102,8 +103,7 @@ func (p *plan) fixedPaths(origin string) (paths []string) {
 }
 
 func (p *plan) fitsLocally(bytes int64) bool {
-	var disk unix.Statfs_t
-	return unix.Statfs(p.Settings.CacheDir, &disk) == nil && 2*bytes < int64(disk.Bavail)*int64(disk.Frsize)
+	return 2*bytes < treedir.Free(p.Settings.CacheDir).Bytes
 }
 
 func (f faster) sentence() string {
