@@ -118,7 +118,7 @@ func (o *Origin) LagsBehindData(ctime int64) bool {
 }
 
 // attrAtOpen gives the attributes of a file that has just been opened. A client that lags has learnt
-// the present ones from the open, but the kernel keeps what it was told before unless it is made to ask.
+// its server's from the open, but the kernel keeps what it was told before unless it is made to ask.
 func (o *Origin) attrAtOpen(fd, flags int) (Attr, error) {
 	attr, err := o.attrOf(fd)
 	isReader := flags&unix.O_ACCMODE == unix.O_RDONLY

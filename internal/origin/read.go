@@ -42,9 +42,6 @@ func (f *File) Read(c Caller, off int64, size int, check Check) (Data, error) {
 			n, err = unix.Pread(fd, buf[got:], off+int64(got))
 		}
 		measured(got)
-		if check != Unchecked {
-			f.dropIfDisconnected(err)
-		}
 		if err == nil && check != Unchecked {
 			data.After, err = statx(fd, check == AtServer || got < size)
 			if errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EPERM) { // Before Linux 4.11, or under seccomp.
@@ -53,6 +50,13 @@ func (f *File) Read(c Caller, off int64, size int, check Check) (Data, error) {
 			// These bytes are about to be in the mount's pages too, and the job needs its memory.
 			_ = unix.Fadvise(fd, off, int64(got), unix.FADV_DONTNEED)
 		}
+		endedEarly := got < size && off+int64(got) < data.After.Size
+		if endedEarly && f.origin.sshfs { // That is how a read ends if the connection breaks under it.
+			err = unix.EIO
+		}
+		if f.mayHaveDied(err, check) {
+			f.cell.Drop() // The next try opens the file again.
+		}
 		if err != nil {
 			free()
 			return Data{}, err
@@ -60,6 +64,20 @@ func (f *File) Read(c Caller, off int64, size int, check Check) (Data, error) {
 		data.Bytes, data.Free = buf[:got], free
 		return data, nil
 	})
+}
+
+// mayHaveDied reports whether a read's error may outlast the outage, on this descriptor alone. GlusterFS
+// opens a file at its first read, and repeats that open's ENOTCONN until the descriptor is closed. sshfs
+// gives EIO once it has reconnected. Its inode numbers do not show that the path has another file by then,
+// so there only a read that checks the version can take a new descriptor.
+func (f *File) mayHaveDied(err error, check Check) bool {
+	if err == nil || f.writable() || f.origin.config.Type != unix.FUSE_SUPER_MAGIC {
+		return false
+	}
+	if f.origin.sshfs {
+		return errors.Is(err, unix.EIO) && check != Unchecked
+	}
+	return errors.Is(err, unix.ENOTCONN)
 }
 
 // request has the origin's client fetch all of a range at once, and nothing beyond it: its own

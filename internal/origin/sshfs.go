@@ -1,7 +1,6 @@
 package origin
 
 import (
-	"errors"
 	"slices"
 
 	"github.com/moby/sys/mountinfo"
@@ -30,15 +29,4 @@ func isOnSSHFS(config Config) bool {
 		}
 		return device == uint32(unix.Mkdev(uint32(m.Major), uint32(m.Minor)))
 	})
-}
-
-// dropIfDisconnected has the next try of a failed read open the file again. The path may have
-// another file by then, so this is only for a read whose version is checked.
-func (f *File) dropIfDisconnected(err error) {
-	if !f.origin.sshfs || f.writable() || !errors.Is(err, unix.EIO) {
-		return
-	}
-	if fd := f.cell.Take(); fd != nil {
-		letGo(fd)
-	}
 }

@@ -38,20 +38,25 @@ func TestOnSSHFSEachOpenGivesARewriteThatNoAttributeShows(t *testing.T) {
 	})
 }
 
-func TestOnSSHFSAReadOnlyMountKeepsItsCopiesAndReadsOnAfterAReconnect(t *testing.T) {
-	node.Run(t, func(n *node.Node) {
-		n.StartOrigin(node.Net{"sshfs": 1})
-		want := putDated(n, "shard", 3*MiB, 1)
-		mountAtOnce(n, "--read-only")
-		file := n.Open(n.Path("shard"), os.O_RDONLY)
-		n.Network(node.Net{"session": 1})
-		got, err := io.ReadAll(file)
-		if err != nil || string(got) != string(want) {
-			t.Errorf("after a reconnect, the open file gave %d bytes that are not the origin's (%v)", len(got), err)
-		}
-		n.Must(file.Close())
-		n.Warm("shard")
-	})
+func TestAFileIsReadAndCachedAlthoughItsDescriptorDiedWithAConnection(t *testing.T) {
+	t.Parallel()
+	for client, settings := range map[string]node.Net{"GlusterFS": {"skew_s": -60}, "sshfs": {"sshfs": 1}} {
+		t.Run(client, func(t *testing.T) {
+			node.Run(t, func(n *node.Node) {
+				n.StartOrigin(settings)
+				want := putDated(n, "shard", 3*MiB, 1)
+				mountAtOnce(n, "--read-only", "--timeout=20s")
+				file := n.Open(n.Path("shard"), os.O_RDONLY)
+				n.Network(node.Net{"session": 1})
+				got, err := io.ReadAll(file)
+				if err != nil || string(got) != string(want) {
+					t.Errorf("the open file gave %d bytes that are not the origin's (%v)", len(got), err)
+				}
+				n.Must(file.Close())
+				n.Warm("shard")
+			})
+		})
+	}
 }
 
 // The copy could as well have parts of both versions, had the edit come while it was fetched.
@@ -65,6 +70,28 @@ func TestTheNextJobGetsAnEditThatTheKernelsAttributesStillHide(t *testing.T) {
 		n.Stat(n.Origin + "/weights")
 		putDated(n, "weights", 3*MiB, 2)
 		mountAtOnce(n, "--read-only", "--ttl=forever")
+		n.Check("weights")
+	})
+}
+
+// On MooseFS the new times come a moment after the new bytes, which may be after the next job's start.
+func TestAJobLeavesNoCopyWithPartsOfTwoVersions(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		n.Network(node.Net{"coarse": 1, "file_times": 1})
+		n.Put("weights", 3*MiB)
+		mountAtOnce(n, "--read-only")
+		file := n.Open(n.Path("weights"), os.O_RDONLY)
+		_, err := file.ReadAt(make([]byte, 1), 0)
+		n.Must(err)
+		n.Put("weights", 3*MiB)
+		_, err = file.ReadAt(make([]byte, 1), 3*MiB-1)
+		n.Must(err)
+		n.Must(file.Close())
+		n.Network(node.Net{"file_times": 2})
+		n.Stop()
+
+		n.Network(node.Net{"file_times": 1})
+		mountAtOnce(n, "--read-only")
 		n.Check("weights")
 	})
 }

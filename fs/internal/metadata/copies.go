@@ -73,6 +73,12 @@ func (c Copies) LookAgain(absolute string, as *origin.Identity, version cache.Ve
 	}
 }
 
+// ShowsEditsLate implements [settle.Files]. A MooseFS client sends its server a file's new times up
+// to a second after its bytes. The server of sshfs has them at once.
+func (c Copies) ShowsEditsLate(version cache.Version) bool {
+	return c.Origin.LagsBehindData(version.Ctime) && !c.Origin.IsSSHFS()
+}
+
 // presentAttr opens the file if nothing less makes the origin's client ask its server.
 func (c Copies) presentAttr(who origin.Caller, file origin.Target, known cache.Version) (origin.Attr, error) {
 	if !c.Origin.LagsBehindData(known.Ctime) {

@@ -34,7 +34,7 @@ func (t *Table) closeContent(f *file) {
 // CacheableLocked reports whether the file at an absolute path has rested for long enough. One that
 // has a copy must have, whatever an origin's clock that runs ahead makes it look like.
 func (t *Table) CacheableLocked(n *inode.Node, path string) bool {
-	if t.cachesOnlyWhileOpen() && !n.Is(inode.Open) {
+	if t.cachesOnlyWhileOpen(n) && !n.Is(inode.Open) {
 		return false
 	}
 	if t.nodes.SettlesIn(n) > 0 && t.cache.Has(path, n.Version()) {
@@ -45,11 +45,13 @@ func (t *Table) CacheableLocked(n *inode.Node, path string) bool {
 
 // cachesOnlyWhileOpen reports whether a copy is of no use to a later open. At a TTL of zero that
 // has to give the file's present bytes, and on sshfs no attribute shows that a copy still has those.
-func (t *Table) cachesOnlyWhileOpen() bool { return t.origin.IsSSHFS() && t.nodes.TTL() == 0 }
+func (t *Table) cachesOnlyWhileOpen(n *inode.Node) bool {
+	return t.origin.IsSSHFS() && t.nodes.TTLOf(n) == 0
+}
 
 // dropUnprovable is for a node's first handle, which must not get what was cached before it.
 func (t *Table) dropUnprovable(n *inode.Node) {
-	if !t.cachesOnlyWhileOpen() {
+	if !t.cachesOnlyWhileOpen(n) {
 		return
 	}
 	t.markPagesStale(n)

@@ -155,7 +155,7 @@ func (t *Table) addReader(r request.Request, h *Handle, opened origin.Opened) {
 	t.offerSource(n, opened)
 	content := t.contentOf(h.file)
 	if content != nil || n.Attr().Size == 0 {
-		needsNoPrefetch := content == nil || content.Complete() || t.cachesOnlyWhileOpen()
+		needsNoPrefetch := content == nil || content.Complete() || t.cachesOnlyWhileOpen(n)
 		t.listener.OpenedLocked(r.Caller, n, opened.File != nil, needsNoPrefetch)
 	}
 }

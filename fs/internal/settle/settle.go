@@ -31,6 +31,8 @@ type Files interface {
 	Distrust(path string)
 	// LookAgain gives up a version, and its copy, if the file has been edited.
 	LookAgain(path string, as *origin.Identity, version cache.Version)
+	// ShowsEditsLate reports whether even a new open may find that version for a moment after an edit.
+	ShowsEditsLate(version cache.Version) bool
 }
 
 // Checker is one mount's knowledge of the origin's clock, and the fetches that wait to be confirmed.
@@ -40,6 +42,7 @@ type Checker struct {
 
 	mu      sync.Mutex
 	looks   map[fileVersion]*time.Timer
+	looking int // how many looks have left that map, and are running
 	pending map[fileVersion]*fetches
 	running chan struct{} // closed when nothing is pending any more; nil before that
 }
@@ -174,7 +177,8 @@ func (c *Checker) confirm(key fileVersion, f *fetches) {
 
 // Finish waits that long at most for every fetch to be confirmed, and distrusts the rest.
 func (c *Checker) Finish(limit time.Duration) {
-	c.cancelLooks()
+	deadline := time.Now().Add(limit)
+	c.finishLooks(limit)
 	c.mu.Lock()
 	running := c.running
 	c.mu.Unlock()
@@ -183,7 +187,7 @@ func (c *Checker) Finish(limit time.Duration) {
 	}
 	select {
 	case <-running:
-	case <-time.After(limit):
+	case <-time.After(time.Until(deadline)):
 	}
 	var paths []string
 	c.mu.Lock()

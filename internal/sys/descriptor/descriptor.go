@@ -123,6 +123,16 @@ func (c *Cell) Pin() {
 	c.unlistLocked()
 }
 
+// Drop empties the cell, unless it is pinned.
+func (c *Cell) Drop() {
+	idle.Lock()
+	defer idle.Unlock()
+	if c.pinned || c.fd == nil {
+		return
+	}
+	go c.emptyLocked().Release()
+}
+
 // Take empties the cell and gives its hold, if any, to the caller.
 func (c *Cell) Take() *FD {
 	idle.Lock()
