@@ -30,11 +30,8 @@ SlurmdPidFile=/run/slurm/%%n.pid
 SlurmdSpoolDir=/run/slurm/spool-%%n
 SlurmctldLogFile=/run/slurm/slurmctld.log
 SlurmdLogFile=/run/slurm/%%n.log
-ProctrackType=proctrack/linuxproc
-TaskPlugin=task/none
 MpiDefault=none
 SelectType=select/cons_tres
-SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,bf_interval=1
 MailProg=/bin/true
@@ -42,16 +39,30 @@ KillWait=10
 Prolog=%[1]s/prolog
 Epilog=%[1]s/epilog
 TaskProlog=%[1]s/task-prolog
-PrologFlags=Alloc
 %[2]sPartitionName=all Nodes=ALL Default=YES State=UP
 `
+
+// tracking is how Slurm finds and confines a job's processes.
+type tracking struct {
+	slurmConf, cgroupConf string
+	// pause comes before each question to Slurm, which would otherwise keep an emulated processor busy.
+	pause time.Duration
+}
+
+// byParents leaves the machine's cgroups alone.
+var byParents = tracking{slurmConf: `ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+SelectTypeParameters=CR_CPU
+PrologFlags=Alloc
+`}
 
 // cluster is several slurmd on one machine. Each has a mount namespace, and in it its own
 // host name, /run/stagefs, /tmp and local disk; the origin is common to all.
 type cluster struct {
 	*node.Node
-	size    int
-	slurmds []int
+	tracking tracking
+	size     int
+	slurmds  []int
 }
 
 // onCluster runs body with the shipped hooks installed and settings as /etc/stagefs.toml, in
@@ -64,6 +75,11 @@ func onCluster(t *testing.T, settings string, body func(c *cluster)) {
 // onClusterOf is onCluster with another number of nodes than two.
 func onClusterOf(t *testing.T, size int, settings string, body func(c *cluster)) {
 	t.Helper()
+	onTrackedCluster(t, byParents, size, settings, body)
+}
+
+func onTrackedCluster(t *testing.T, how tracking, size int, settings string, body func(c *cluster)) {
+	t.Helper()
 	node.RunFor(t, 5*time.Minute, func(n *node.Node) {
 		n.Need("slurmctld", "slurmd", "sbatch", "munged", "mungekey", "ip")
 		n.OwnEtc()
@@ -71,7 +87,7 @@ func onClusterOf(t *testing.T, size int, settings string, body func(c *cluster))
 		n.Must(os.Unsetenv("STAGEFS_CACHE_DIR"))
 		settings = strings.ReplaceAll(settings, "ORIGIN", n.Origin) + fmt.Sprintf("\ncache-dir = '%s/$UID'\n", n.Disk)
 		n.Must(os.WriteFile("/etc/stagefs.toml", []byte(settings), 0o644))
-		c := &cluster{Node: n, size: size}
+		c := &cluster{Node: n, tracking: how, size: size}
 		t.Cleanup(c.showLogs)
 		c.boot()
 		body(c)
@@ -92,9 +108,13 @@ func (c *cluster) boot() {
 	var nodes strings.Builder
 	for i := 1; i <= c.size; i++ {
 		names = append(names, fmt.Sprint("n", i))
-		fmt.Fprintf(&nodes, "NodeName=n%d NodeHostname=head NodeAddr=127.0.0.1 Port=%d CPUs=4\n", i, 17000+i)
+		fmt.Fprintf(&nodes, "NodeName=n%d NodeHostname=head NodeAddr=127.0.0.1 Port=%d CPUs=4 RealMemory=2048\n", i, 17000+i)
 	}
-	c.Must(os.WriteFile("/etc/slurm/slurm.conf", fmt.Appendf(nil, slurmConf, "/run/slurm/hooks", nodes.String()), 0o644))
+	conf := fmt.Sprintf(slurmConf, "/run/slurm/hooks", nodes.String()) + c.tracking.slurmConf
+	c.Must(os.WriteFile("/etc/slurm/slurm.conf", []byte(conf), 0o644))
+	if c.tracking.cgroupConf != "" {
+		c.Must(os.WriteFile("/etc/slurm/cgroup.conf", []byte(c.tracking.cgroupConf), 0o644))
+	}
 	c.service("munged", "--foreground", "--socket=/run/munge/socket", "--key-file=/run/munge/key", "--seed-file=/run/munge/seed")
 	c.Eventually("munged listens", func() bool { _, err := os.Stat("/run/munge/socket"); return err == nil })
 	c.service("slurmctld", "-D")
@@ -115,6 +135,7 @@ func (c *cluster) service(name string, args ...string) (pid int) {
 }
 
 func (c *cluster) idle() bool {
+	time.Sleep(c.tracking.pause)
 	return c.Try("sinfo", "--noheader", "--Node", "--format=%T").Stdout == strings.Repeat("idle\n", c.size)
 }
 
@@ -187,13 +208,14 @@ func (b *batch) resume() *batch {
 	return b
 }
 
-var unfinished = regexp.MustCompile(`PENDING|CONFIGURING|RUNNING|COMPLETING`)
+var unfinished = regexp.MustCompile(`PENDING|CONFIGURING|RUNNING|SUSPENDED|COMPLETING`)
 
 // ends waits for the job and its epilog, checks its last state, and returns its output.
 func (b *batch) ends(want string) string {
 	b.T().Helper()
 	var state string
 	b.Within(time.Minute, "job "+b.id+" ends", func() bool {
+		time.Sleep(b.tracking.pause)
 		// A heterogeneous job has a line for each component.
 		states := strings.Fields(b.Exec("squeue", "--noheader", "--states=all", "--format=%T", "--jobs="+b.id).Stdout)
 		state = strings.Join(slices.Compact(states), " ")
