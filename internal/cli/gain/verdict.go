@@ -9,7 +9,7 @@ import (
 
 const (
 	// requestCost is what FUSE adds to each request, outside the server.
-	requestCost = 40 * time.Microsecond
+	requestCost = 60 * time.Microsecond
 	// localRate is at what rate cached bytes reach a program.
 	localRate = 2 << 30
 
@@ -38,16 +38,16 @@ func servingTime(w control.Work) time.Duration {
 
 // AddTree counts a staged tree. Nothing sees what the job reads of it, so it counts as read once.
 func (b *Balance) AddTree(files, bytes int64, link Link) {
-	const lookUpOpenAndRead = 3
-	pass := link.Time(files*lookUpOpenAndRead, bytes)
+	const tripsToRead = 3 // lookup, open and read
+	pass := link.Time(files*tripsToRead, bytes)
 	b.bare += pass
 	b.pass += pass
 }
 
 // AddOutputs counts what was staged out.
 func (b *Balance) AddOutputs(files, bytes int64, link Link) {
-	const lookUpCreateAndWrite = 3
-	b.bare += link.Time(files*lookUpCreateAndWrite, bytes)
+	const tripsToWrite = 4 // lookup, create, write and close
+	b.bare += link.Time(files*tripsToWrite, bytes)
 }
 
 // AddOverhead counts time that run has taken before the command or after it.
