@@ -52,7 +52,7 @@ func TestTheDestinationIsAnOverlayWithAnyScratchForAUserAndForRoot(t *testing.T)
 			n.CheckLists(n.BackingPath("results"), "renamed", "sub")
 			n.CheckHolds(n.BackingPath("results/sub/copy"), fmt.Sprintf("old\n%d\n", uid))
 			mentions(n, result.Stderr, "staged out 2 files")
-			equal(n, "the lines of "+result.Stderr, strings.Count(result.Stderr, "\n"), 1+strings.Count(scratch, "8M"))
+			equal(n, "the lines of "+result.Stderr, strings.Count(result.Stderr, "\n"), 2+strings.Count(scratch, "8M"))
 		}
 		leftNothing(n)
 	})

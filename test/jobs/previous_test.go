@@ -55,6 +55,7 @@ func TestAJobThatFailsAfterASaveKeepsThePreviousFileAndSaysHowToRestoreIt(t *tes
 				mentions(n, summary, "the job failed")
 
 				_, command, _ := strings.Cut(summary, "before it: ")
+				command, _, _ = strings.Cut(command, "\n")
 				n.Sh("/", command)
 				n.CheckHolds(n.BackingPath(name), "old")
 				n.CheckLists(n.Backing, name)
