@@ -85,7 +85,7 @@ func TestAHardScratchThatWasSizedForTheOutputsGivesThemItsRoom(t *testing.T) {
 	onNode(t, func(n *node.Node) {
 		n.WithoutRaceDetector()
 		n.LoopDisk(128)
-		const steps = `head -c 100M /dev/zero >$TMPDIR/all; rm $TMPDIR/all
+		const steps = `fallocate -l 100M $TMPDIR/all; rm $TMPDIR/all
 			grow model 10; echo ready; read _; grow model 10; grow $TMPDIR/rest 4`
 		j := start(n, inOverlay(n, steps, "--scratch=100MiB", "--min-free=0")...).await("ready")
 		j.kill("server")

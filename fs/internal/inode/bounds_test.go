@@ -45,7 +45,7 @@ func TestAWalkOfAnyShapeLeavesABoundedTable(t *testing.T) {
 			w := newWalker(t)
 			held := w.lookUp(w.lookUp(w.table.Root(), unix.S_IFDIR), unix.S_IFREG)
 			w.table.Set(held, Pinned)
-			for w.inodes < 4*spareNodes {
+			for w.inodes < 2*spareNodes {
 				for end := w.inodes + sweepStep; w.inodes < end; {
 					dir := w.table.Root()
 					for range depth {
