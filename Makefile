@@ -40,11 +40,11 @@ GO_TEST = go test -vet=off -count=1 -timeout 14m
 # Without the packages, the tests that need them are skipped. Vetting is part of `make lint`.
 # The race detector would sleep for a second at the end of each package's unit tests.
 # In mount tests the race detector is in stagefs, not in the test that drives it. They spend much of
-# their time waiting, so 15 run at once even on two cores.
+# their time waiting, so 20 run at once even on two cores.
 test: need-go
 	-@test/need.sh $(TEST_NEEDS)
 	$(WITH_CGO) GORACE=atexit_sleep_ms=0 $(GO_TEST) $(RACE) $(TESTFLAGS) $(UNIT_TESTS)
-	$(WITH_CGO) go run $(RACE) ./test/withprograms env CGO_ENABLED=$(CGO_ENABLED) $(GO_TEST) -p 3 -parallel 5 $(TESTFLAGS) $(MOUNT_TESTS)
+	$(WITH_CGO) go run $(RACE) ./test/withprograms env CGO_ENABLED=$(CGO_ENABLED) $(GO_TEST) -p 4 -parallel 5 $(TESTFLAGS) $(MOUNT_TESTS)
 
 lint: need-go
 	@command -v golangci-lint >/dev/null || { echo 'make lint needs golangci-lint 2 on PATH:' \

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -23,7 +24,8 @@ func putInMemory(n *node.Node, dir string, count int) (names []string) {
 }
 
 func TestALongWalkMakesTheMountForgetOnlyWhatNothingUses(t *testing.T) {
-	node.Run(t, func(n *node.Node) {
+	// It takes half a minute of processor time, which it may have to share with twenty other tests.
+	node.RunFor(t, 10*time.Minute, func(n *node.Node) {
 		const moreThanAMountKeeps = 300_000
 		n.StopOrigin()
 		n.Must(unix.Mount("origin", n.Origin, "tmpfs", 0, "nr_inodes=0"))
