@@ -2,6 +2,7 @@ package fs
 
 import (
 	"iter"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -38,8 +39,9 @@ func (m *Mount) userMayRead(absolute string) (may bool) {
 	return may || h.origin.Access(c.Origin(), origin.Target{Path: origin.At(path)}, unix.R_OK) == nil
 }
 
-// Evict forgets the data and metadata at and below a path in the mount, and ends its pins there.
-func (m *Mount) Evict(path string) cache.Evicted {
+// Evict forgets the data and metadata at and below some paths in the mount, and ends its pins there.
+// It waits for closes and asks the daemon once for all of them, because a list may have thousands.
+func (m *Mount) Evict(paths []string) cache.Evicted {
 	h := m.handler
 	if !h.policy.CachesData() {
 		return cache.Evicted{}
@@ -47,11 +49,14 @@ func (m *Mount) Evict(path string) cache.Evicted {
 	m.Settle(briefly)
 	m.prefetcher.Forget()
 	h.invalidate.NoteChange()
-	h.invalidate.Tree(path, func(n *inode.Node) { h.nodes.Clear(n, inode.Pinned) })
 	var files []string
-	for found := range m.Copies(path) {
-		h.config.Cache.Unpin(found.Path)
-		files = append(files, found.Path)
+	for _, path := range paths {
+		h.invalidate.Tree(path, func(n *inode.Node) { h.nodes.Clear(n, inode.Pinned) })
+		for found := range m.Copies(path) {
+			h.config.Cache.Unpin(found.Path)
+			files = append(files, found.Path)
+		}
 	}
-	return h.config.Cache.Evict(files)
+	slices.Sort(files)
+	return h.config.Cache.Evict(slices.Compact(files))
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"stagefs/internal/rpc"
@@ -95,10 +96,9 @@ func (m *mount) evict(ctx context.Context, paths control.PathList) (sum control.
 		if err := checkPath(path); err != nil {
 			return sum, err
 		}
-		evicted := m.fs.Evict(path)
-		sum.Add(control.Tally{Files: evicted.Files, Bytes: evicted.Bytes, Skipped: evicted.InUse})
 	}
-	return sum, nil
+	evicted := m.fs.Evict(slices.Collect(paths.All()))
+	return control.Tally{Files: evicted.Files, Bytes: evicted.Bytes, Skipped: evicted.InUse}, nil
 }
 
 func (m *mount) distrust(ctx context.Context, _ rpc.Empty) (rpc.Empty, error) {
