@@ -66,6 +66,8 @@ func (m *mount) serve() {
 	defer m.stopListening()
 	select {
 	case <-m.fs.Unmounted():
+		// The address goes by the device number, which the kernel may give to another mount while this one is still ending.
+		m.stopListening()
 		m.end()
 	case <-m.ended:
 	}
