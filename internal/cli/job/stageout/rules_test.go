@@ -58,13 +58,17 @@ func (s *scene) write(path string, open bool) {
 	s.open[path] = open
 }
 
+func (s *scene) scan() {
+	s.clock = s.clock.add(scanEvery)
+	diff := difference{snapshot: &snapshot{taken: s.clock, entries: s.files}, changed: slices.Collect(maps.Keys(s.files)), gone: s.gone}
+	s.update(diff, func(string) (delivery, bool) { return delivery{}, false })
+}
+
 // await scans until a round is due, and returns how long that took and what the round has. It calls each before each scan.
 func (s *scene) await(each func()) (time.Duration, []string) {
 	for began := s.clock; ; {
 		each()
-		s.clock = s.clock.add(scanEvery)
-		diff := difference{snapshot: &snapshot{taken: s.clock, entries: s.files}, changed: slices.Collect(maps.Keys(s.files)), gone: s.gone}
-		s.update(diff, func(string) (delivery, bool) { return delivery{}, false })
+		s.scan()
 		if paths, removals := s.next(false); len(paths)+len(removals) > 0 {
 			return s.clock.sub(began), slices.Sorted(slices.Values(slices.Concat(paths, removals)))
 		}
@@ -95,6 +99,28 @@ func TestARoundWaitsForTheEndOfASaveButNotForEver(t *testing.T) {
 		took, got := s.await(func() { c.each(s) })
 		if took < c.after || took > c.after+3*scanEvery || !slices.Equal(got, c.want) {
 			t.Errorf("with %s, a round has %q after %v, and should have %q after %v", name, got, took, c.want, c.after)
+		}
+	}
+}
+
+func TestTheMarkOfDeliveryStaysBetweenWhatHasArrivedAndWhatHasNot(t *testing.T) {
+	for _, pauses := range []bool{false, true} {
+		s := newScene()
+		s.clock -= s.clock % instant(logEvery)
+		s.scan()
+		s.write("first", false)
+		s.scan()
+		first := s.files["first"]
+		s.arrived("first", first)
+		clear(s.files)
+		if pauses {
+			s.scan()
+			s.marks()
+		}
+		s.write("second", false)
+		s.scan()
+		if mark, _ := s.marks(); mark <= first.ctime || mark > s.files["second"].ctime {
+			t.Errorf("with a pause %v, the mark is %v after the file that has arrived", pauses, mark.sub(first.ctime))
 		}
 	}
 }

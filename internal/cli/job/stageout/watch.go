@@ -42,6 +42,7 @@ type watch struct {
 	taken        instant // of the last scan
 	sightings    map[string]*sighting
 	missingSince map[string]instant
+	lastStep     instant   // of deliveredBefore; see [watch.marks]
 	closedBefore instant   // see [watch.marks]
 	held         *sighting // see [watch.hold]; nil if no round is held
 	waitingSince instant   // for a round; zero if nothing is
@@ -111,6 +112,7 @@ func (w *watch) observe(path string, s *sighting, found version, diskFull bool) 
 
 // arrived forgets a path's past, now that its version has been delivered.
 func (w *watch) arrived(path string, local version) {
+	w.lastStep = max(w.lastStep, local.ctime+1)
 	if s := w.sightings[path]; s != nil && s.version == local && !s.isOpen() {
 		delete(w.sightings, path)
 	}
@@ -255,8 +257,11 @@ func (w *watch) marks() (deliveredBefore, closedBefore instant) {
 		}
 	}
 	if len(w.sightings) > 0 {
-		deliveredBefore -= deliveredBefore % instant(logEvery)
+		// A step must not leave out a file that has arrived: a later job would deliver it again, though it was removed.
+		step := max(w.lastStep, deliveredBefore-deliveredBefore%instant(logEvery))
+		deliveredBefore = min(deliveredBefore, step)
 	}
+	w.lastStep = max(w.lastStep, deliveredBefore)
 	w.closedBefore = max(w.closedBefore, min(closedBefore, latest+1))
 	return deliveredBefore, w.closedBefore
 }
