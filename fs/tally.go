@@ -39,9 +39,14 @@ func (t *tallied) measureOrigin() {
 	t.roundTrip.Store(int64(trip))
 }
 
-// describe is for a request about a node, which began at start and has just been answered.
-func (t *tallied) describe(in *fuse.InHeader, start time.Time) (r usage.Request, file usage.File) {
-	r = usage.Request{Thread: in.Pid, Start: start, Took: time.Since(start), Dir: "."}
+// requestOf is for a request that began at start and has just been answered.
+func requestOf(in *fuse.InHeader, start time.Time) usage.Request {
+	return usage.Request{Thread: in.Pid, Start: start, Took: time.Since(start), Dir: "."}
+}
+
+// describe is requestOf for a request that is booked with its node's directory.
+func (t *tallied) describe(in *fuse.InHeader, start time.Time) usage.Request {
+	r := requestOf(in, start)
 	t.lock.Do(func() {
 		n := t.nodes.Get(in.NodeId)
 		if n == nil {
@@ -50,9 +55,17 @@ func (t *tallied) describe(in *fuse.InHeader, start time.Time) (r usage.Request,
 		r.Dir = directoryOf(n)
 		r.Trusted = t.nodes.TTLAt(r.Dir) > 0
 		r.Live = n.Attr().Ctime > t.began.UnixNano()
-		file = usage.File{ID: n.ID(), Size: n.Attr().Size}
 	})
-	return r, file
+	return r
+}
+
+func (t *tallied) fileWithID(id uint64) (file usage.File) {
+	t.lock.Do(func() {
+		if n := t.nodes.Get(id); n != nil {
+			file = usage.File{ID: n.ID(), Size: n.Attr().Size}
+		}
+	})
+	return file
 }
 
 // directoryOf is the path of a directory, or of the one that holds a file. A removed one counts as its parent.
@@ -84,7 +97,7 @@ func (t *tallied) QuickLookup(in *fuse.InHeader, name string, out *fuse.EntryOut
 }
 
 func (t *tallied) lookedUp(in *fuse.InHeader, start time.Time, name string, out *fuse.EntryOut) {
-	r, _ := t.describe(in, start)
+	r := t.describe(in, start)
 	found := out.NodeId != 0
 	// A directory's own changes are booked with it, not with its parent.
 	r.Live = r.Live || found && !out.IsDir() && out.ChangeTime().After(t.began)
@@ -117,7 +130,7 @@ func (t *tallied) noteMissingBytecode(id uint64, dir, name string) {
 func (t *tallied) GetAttr(cancel <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
 	start := time.Now()
 	status := t.handler.GetAttr(cancel, in, out)
-	r, _ := t.describe(&in.InHeader, start)
+	r := t.describe(&in.InHeader, start)
 	t.tally.LookedUp(r, true)
 	return status
 }
@@ -135,13 +148,13 @@ func (t *tallied) Readlink(cancel <-chan struct{}, in *fuse.InHeader) ([]byte, f
 }
 
 func (t *tallied) asked(in *fuse.InHeader, start time.Time, trips int64) {
-	t.tally.Asked(usage.Request{Thread: in.Pid, Start: start, Took: time.Since(start)}, trips)
+	t.tally.Asked(requestOf(in, start), trips)
 }
 
 func (t *tallied) OpenDir(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
 	start := time.Now()
 	status := t.handler.OpenDir(cancel, in, out)
-	r, _ := t.describe(&in.InHeader, start)
+	r := t.describe(&in.InHeader, start)
 	t.tally.Listed(r)
 	return status
 }
@@ -175,8 +188,8 @@ func (t *tallied) QuickOpen(in *fuse.OpenIn, out *fuse.OpenOut) (done bool) {
 }
 
 func (t *tallied) opened(in *fuse.OpenIn, start time.Time, out *fuse.OpenOut) {
-	r, file := t.describe(&in.InHeader, start)
-	t.tally.Opened(r, file, out.OpenFlags&fuse.FOPEN_PASSTHROUGH != 0)
+	r := t.describe(&in.InHeader, start)
+	t.tally.Opened(r, t.fileWithID(in.NodeId), out.OpenFlags&fuse.FOPEN_PASSTHROUGH != 0)
 }
 
 func (t *tallied) Read(cancel <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse.ReadResult, fuse.Status) {
@@ -193,13 +206,13 @@ func (t *tallied) QuickRead(in *fuse.ReadIn, buf []byte) (size int, done bool) {
 }
 
 func (t *tallied) read(in *fuse.ReadIn, start time.Time) {
-	r, file := t.describe(&in.InHeader, start)
-	t.tally.Read(r, file, int64(in.Offset), int64(in.Size))
+	r := requestOf(&in.InHeader, start)
+	t.tally.Read(r, t.fileWithID(in.NodeId), int64(in.Offset), int64(in.Size))
 }
 
 // changed is for every request that alters the origin; see [handler.serveChange].
 func (t *tallied) changed(in *fuse.InHeader, start time.Time) {
-	r, _ := t.describe(in, start)
+	r := t.describe(in, start)
 	t.tally.Changed(r)
 	t.lock.Do(func() { // The kernel does not say by which of its names a file was reached.
 		if n := t.nodes.Get(in.NodeId); n != nil && n.Attr().Nlink > 1 && !n.IsDir() {

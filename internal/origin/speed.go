@@ -59,8 +59,7 @@ func (o *Origin) RoundTrip(c Caller) (time.Duration, error) {
 type Speedometer struct {
 	mu      sync.Mutex
 	running int
-	since   time.Time
-	busy    time.Duration
+	busy    timer
 	bytes   int64
 }
 
@@ -76,12 +75,8 @@ func (s *Speedometer) begin(size int) (end func(got int)) {
 func (s *Speedometer) count(reads, bytes int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	now := time.Now()
-	if s.running > 0 {
-		s.busy += now.Sub(s.since)
-	}
-	s.since = now
 	s.running += reads
+	s.busy.run(s.running > 0)
 	s.bytes += int64(bytes)
 }
 
@@ -92,5 +87,5 @@ func (s *Speedometer) Rate() float64 {
 	if s.bytes < enoughRead {
 		return 0
 	}
-	return float64(s.bytes) / s.busy.Seconds()
+	return float64(s.bytes) / s.busy.total().Seconds()
 }

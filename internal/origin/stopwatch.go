@@ -11,8 +11,7 @@ import (
 type Stopwatch struct {
 	mu              sync.Mutex
 	requests, calls int
-	since           time.Time // zero while it stands still
-	total           time.Duration
+	waits           timer
 }
 
 // AddRequests is called with 1 as a program's request begins, and with -1 as it ends.
@@ -31,22 +30,35 @@ func (s *Stopwatch) add(count *int, delta int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	*count += delta
-	waiting := s.requests > 0 && s.calls > 0
-	switch running := !s.since.IsZero(); {
-	case waiting && !running:
-		s.since = time.Now()
-	case !waiting && running:
-		s.total += time.Since(s.since)
-		s.since = time.Time{}
-	}
+	s.waits.run(s.requests > 0 && s.calls > 0)
 }
 
 // Total includes a wait that is still going on.
 func (s *Stopwatch) Total() time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.since.IsZero() {
-		return s.total
+	return s.waits.total()
+}
+
+// timer adds up the periods in which it runs.
+type timer struct {
+	since time.Time // zero while it stands still
+	past  time.Duration
+}
+
+func (t *timer) run(wanted bool) {
+	switch running := !t.since.IsZero(); {
+	case wanted && !running:
+		t.since = time.Now()
+	case !wanted && running:
+		t.past += time.Since(t.since)
+		t.since = time.Time{}
 	}
-	return s.total + time.Since(s.since)
+}
+
+func (t *timer) total() time.Duration {
+	if t.since.IsZero() {
+		return t.past
+	}
+	return t.past + time.Since(t.since)
 }

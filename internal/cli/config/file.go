@@ -19,6 +19,8 @@ import (
 )
 
 const (
+	siteFile = "/etc/stagefs.toml"
+
 	maxFile = 1 << 20
 	// fileLimit leaves a home directory on network storage time to be mounted.
 	fileLimit = 5 * time.Second

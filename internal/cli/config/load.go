@@ -94,7 +94,7 @@ func Load(flags *pflag.FlagSet) (Settings, error) { return LoadWithin(flags, fil
 
 // LoadWithin is Load that waits at most limit for a config file. One that is there, and cannot be read in that time, gives errand.ErrLate.
 func LoadWithin(flags *pflag.FlagSet, limit time.Duration) (Settings, error) {
-	files := []string{"/etc/stagefs.toml"}
+	files := []string{siteFile}
 	if dir, err := os.UserConfigDir(); err == nil {
 		files = append(files, filepath.Join(dir, "stagefs.toml"))
 	}
@@ -110,7 +110,7 @@ func load(flags *pflag.FlagSet, files []string, limit time.Duration) (Settings, 
 		present, err := isPresent(file, limit)
 		if err != nil { // Most users have no such file, and their jobs may need nothing from that storage.
 			settings.Warnings = append(settings.Warnings, fmt.Sprintf("cannot look for the config file %s: %v. Any settings in it are ignored", quote(file), err))
-			settings.HomeIsAway = true
+			settings.HomeIsAway = file != siteFile
 		}
 		if present {
 			problems = append(problems, readFile(file, limit, values))

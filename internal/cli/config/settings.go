@@ -37,7 +37,7 @@ type Settings struct {
 	TraceDir    string // absolute; empty: no traces
 	Share       Share
 
-	// HomeIsAway says that a config file could not be looked for. Nothing else should wait for the home directory then.
+	// HomeIsAway says that the user's config file could not be looked for. Nothing else should wait for the home directory then.
 	// It does not keep the tasks of a step apart.
 	HomeIsAway bool `json:"-"`
 

@@ -1,6 +1,7 @@
 package job
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -33,20 +34,20 @@ type faster struct {
 	stageOut string
 }
 
-// adviseFaster gives a sentence and a whole command line, or nothing. It has to have seen all that the job writes,
+// adviseFaster gives a line with a sentence and one with a whole command, or nothing. It has to have seen all that the job writes,
 // so it keeps quiet about a job that failed, and about one with other tasks or other nodes.
-func (p *plan) adviseFaster(s *stage, c course) (sentence, line string) {
+func (p *plan) adviseFaster(s *stage, c course) string {
 	if !s.ending.Succeeded || p.Settings.HomeIsAway || p.step != nil || step.FindNodes(os.Getenv).Several {
-		return "", ""
+		return ""
 	}
-	advice, _ := errand.Run(lookLimit, nil, func() ([2]string, error) {
+	advice, _ := errand.Run(lookLimit, nil, func() (string, error) {
 		f := p.findFaster(s, c)
 		if len(f.static) == 0 && f.stageOut == "" {
-			return [2]string{}, nil
+			return "", nil
 		}
-		return [2]string{f.sentence(), p.fasterLine(f)}, nil
+		return fmt.Sprintf("stagefs: %s\n  %s\n", f.sentence(), p.fasterLine(f)), nil
 	})
-	return advice[0], advice[1]
+	return advice
 }
 
 func (p *plan) findFaster(s *stage, c course) (f faster) {
@@ -64,7 +65,7 @@ func (p *plan) findFaster(s *stage, c course) (f faster) {
 			if !survey.Broad && waitedForRechecks(o, c.lasted) {
 				f.static = append(f.static, origin)
 			}
-		case !survey.Broad && survey.IsAllInput():
+		case survey.IsAllInput():
 			f.static = append(f.static, origin)
 		case s.isolation != supervisor.Shared: // Under $STAGEFS_ROOT one origin cannot lie in another.
 			inputs := survey.OnlyRead()

@@ -177,9 +177,7 @@ func (p *plan) conclude(s *stage, v aftermath, c course) {
 	for _, line := range p.judge(s, c) {
 		fmt.Fprintln(p.Stderr, "stagefs:", line)
 	}
-	if sentence, line := p.adviseFaster(s, c); line != "" {
-		fmt.Fprintf(p.Stderr, "stagefs: %s\n  %s\n", sentence, line)
-	}
+	fmt.Fprint(p.Stderr, p.adviseFaster(s, c))
 }
 
 // describeCaches gives the summary's lines on which caches served the job.

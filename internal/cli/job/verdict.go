@@ -95,6 +95,6 @@ func (p *plan) tallyOf(origin string) *control.TallySpec {
 	if p.Settings.Quiet {
 		return nil
 	}
-	table, _ := mounts.Read()
+	table, _ := mounts.Read() // Resolving the origin may have set off an automount.
 	return gain.Tally(table.Holder(origin))
 }
