@@ -33,6 +33,8 @@ RACE = $(shell command -v gcc >/dev/null && echo -race)
 WITH_CGO = $(if $(RACE),CGO_ENABLED=1)
 
 UNIT_TESTS = $(shell go list ./... | grep -v '^stagefs/test/')
+# Packages with tests that the race detector leaves out. They run again without it.
+LARGE_UNIT_TESTS = $(sort $(dir $(shell grep -rl '^//go:build !race' --include='*_test.go' .)))
 # The longest start first, so that none is left to run alone.
 MOUNT_TESTS := ./test/writes ./test/faults ./test/jobs ./test/reads ./test/...
 GO_TEST = go test -vet=off -count=1 -timeout 14m
@@ -44,7 +46,7 @@ GO_TEST = go test -vet=off -count=1 -timeout 14m
 test: need-go
 	-@test/need.sh $(TEST_NEEDS)
 	$(WITH_CGO) GORACE=atexit_sleep_ms=0 $(GO_TEST) $(RACE) $(TESTFLAGS) $(UNIT_TESTS)
-	$(WITH_CGO) go run $(RACE) ./test/withprograms env CGO_ENABLED=$(CGO_ENABLED) $(GO_TEST) -p 4 -parallel 5 $(TESTFLAGS) $(MOUNT_TESTS)
+	$(WITH_CGO) go run $(RACE) ./test/withprograms env CGO_ENABLED=$(CGO_ENABLED) $(GO_TEST) -p 4 -parallel 5 $(TESTFLAGS) $(MOUNT_TESTS) $(LARGE_UNIT_TESTS)
 
 lint: need-go
 	@command -v golangci-lint >/dev/null || { echo 'make lint needs golangci-lint 2 on PATH:' \

@@ -16,6 +16,7 @@ SEED ?= 1
 KILLS ?= 20
 soak: need-go
 	@test/need.sh fusermount3:fuse3 mkfs.ext4:e2fsprogs
+	go test -tags soak -count=1 -run LongWalk $(TESTFLAGS) ./test/reads
 	go test -tags soak -count=1 -v -timeout=0 $(TESTFLAGS) ./test/soak -args -seed=$(SEED) -kills=$(KILLS)
 
 # The soak in the QEMU guest, where a long series cannot harm the machine: make soak-vm KILLS=200

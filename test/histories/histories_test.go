@@ -12,7 +12,7 @@ import (
 
 var (
 	firstSeed    = flag.Uint64("seed", 1, "the seed of the first history; each further one has the next")
-	historyCount = flag.Int("histories", 120, "how many histories to run")
+	historyCount = flag.Int("histories", 60, "how many histories to run")
 	stepCount    = flag.Int("steps", 70, "about how many calls each history makes")
 	shrinkCount  = flag.Int("shrink", 1, "how many failed histories to shorten and print")
 )

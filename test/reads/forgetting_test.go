@@ -1,3 +1,5 @@
+//go:build soak
+
 package reads
 
 import (
@@ -24,8 +26,7 @@ func putInMemory(n *node.Node, dir string, count int) (names []string) {
 }
 
 func TestALongWalkMakesTheMountForgetOnlyWhatNothingUses(t *testing.T) {
-	// It takes half a minute of processor time, which it may have to share with twenty other tests.
-	node.RunFor(t, 10*time.Minute, func(n *node.Node) {
+	node.RunFor(t, 5*time.Minute, func(n *node.Node) {
 		const moreThanAMountKeeps = 300_000
 		n.StopOrigin()
 		n.Must(unix.Mount("origin", n.Origin, "tmpfs", 0, "nr_inodes=0"))

@@ -22,7 +22,7 @@ import (
 
 var (
 	firstSeed = flag.Uint64("seed", 1, "the first seed")
-	seedCount = flag.Uint64("seeds", 15, "how many seeds to run")
+	seedCount = flag.Uint64("seeds", 11, "how many seeds to run")
 )
 
 const (

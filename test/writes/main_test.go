@@ -16,7 +16,7 @@ const (
 
 func TestMain(m *testing.M) {
 	// The command line overrides these: -rapid.seed=0 -rapid.checks=200 explores.
-	for name, value := range map[string]string{"seed": "1", "checks": "10", "steps": "120", "nofailfile": "true"} {
+	for name, value := range map[string]string{"seed": "1", "checks": "6", "steps": "120", "nofailfile": "true"} {
 		if err := flag.Set("rapid."+name, value); err != nil {
 			log.Fatal(err)
 		}

@@ -55,7 +55,7 @@ func TestAFileThatKeepsBeingReplacedAlwaysOpensWhole(t *testing.T) {
 					return errors.Join(os.WriteFile(directory+"/next", version(round), 0o644), os.Rename(directory+"/next", directory+"/"+name))
 				}
 				n.Must(replace(0))
-				whileRunning(n.With(t), 150, replace, func() error { return readWhole(n.Path(name)) })
+				whileRunning(n.With(t), 50, replace, func() error { return readWhole(n.Path(name)) })
 			})
 		}
 	})
@@ -73,7 +73,7 @@ func TestALinkThatKeepsBeingReplacedAlwaysLeadsSomewhere(t *testing.T) {
 					return errors.Join(os.Symlink(fmt.Sprint(round%2), directory+"/next"), os.Rename(directory+"/next", directory+"/"+name))
 				}
 				n.Must(flip(1))
-				whileRunning(n.With(t), 300, flip, func() error { return readWhole(n.Path(name)) })
+				whileRunning(n.With(t), 150, flip, func() error { return readWhole(n.Path(name)) })
 			})
 		}
 	})

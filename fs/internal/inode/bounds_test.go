@@ -1,3 +1,7 @@
+//go:build !race
+
+// These tests are large and have one goroutine, so the race detector would only make them slow.
+
 package inode
 
 import (

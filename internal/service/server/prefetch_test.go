@@ -1,3 +1,7 @@
+//go:build !race
+
+// This test is large and has one goroutine, so the race detector would only make it slow.
+
 package server
 
 import (
