@@ -1,14 +1,9 @@
 package process
 
 import (
-	"os"
-	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
-	"runtime/pprof"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"stagefs/internal/sys/await"
 )
@@ -53,58 +48,6 @@ func keepHeapWithin(slack uint64, loaded <-chan struct{}) {
 		if wanted != percent {
 			percent = wanted
 			debug.SetGCPercent(percent)
-		}
-	}
-}
-
-const (
-	// leastProcessors is enough to keep two cores busy. More cores bring more of their own.
-	leastProcessors = 8
-	// coresCheck is how often the runtime itself would look for a change of cores.
-	coresCheck = time.Second
-)
-
-// KeepSpareProcessors is for a process whose goroutines keep blocking in system calls. Each such call
-// holds one of Go's processors until the runtime notices, so with only one for each core, the cores
-// idle while goroutines are ready. It never returns.
-//
-// Setting their number stops the runtime from following the process's cores, and a step's server
-// gains cores as tasks join. So that is done here.
-func KeepSpareProcessors() {
-	for known := -1; ; time.Sleep(coresCheck) {
-		var cores unix.CPUSet
-		_ = unix.SchedGetaffinity(os.Getpid(), &cores)
-		if cores.Count() == known {
-			continue
-		}
-		known = cores.Count()
-		runtime.SetDefaultGOMAXPROCS()
-		if runtime.GOMAXPROCS(0) < leastProcessors {
-			runtime.GOMAXPROCS(leastProcessors)
-		}
-	}
-}
-
-const profileVariable = "STAGEFS_PROFILE"
-
-// StartProfile writes CPU and heap profiles of the process's life if STAGEFS_PROFILE names a
-// file. The suffix is added to that name.
-func StartProfile(suffix string) (stop func()) {
-	path := os.Getenv(profileVariable)
-	if path == "" {
-		return func() {}
-	}
-	path += suffix
-	cpu, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil || pprof.StartCPUProfile(cpu) != nil {
-		return func() {}
-	}
-	return func() {
-		pprof.StopCPUProfile()
-		_ = cpu.Close()
-		if heap, err := os.OpenFile(path+".heap", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600); err == nil {
-			_ = pprof.WriteHeapProfile(heap)
-			_ = heap.Close()
 		}
 	}
 }
